@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.processes import Attached, require, wait_for
-from deep_worker.client import Client
-from deep_worker.home import Home
+from deep_worker.client.transport import Client
+from deep_worker.config.paths import Home
 
 HERE = Path(__file__).parent
 PEERS_ENV = HERE.parent / ".venv-peers"

@@ -6,8 +6,8 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from deep_worker.api import Approval, Backend, CliAgent, RunResult, create_cli_agent
+    from deep_worker.config.turn_ending import TurnEndingTool
     from deep_worker.errors import CapabilityError, DeepWorkerError, DuplicateTurnEndingToolError
-    from deep_worker.turn_ending import TurnEndingTool
 
 __all__ = [
     "Approval",
@@ -28,5 +28,5 @@ if not TYPE_CHECKING:  # a type checker would take any name for valid
             raise AttributeError(f"module 'deep_worker' has no attribute {name!r}")
         from importlib import import_module
 
-        module = "errors" if name.endswith("Error") else "turn_ending" if name == "TurnEndingTool" else "api"
+        module = "errors" if name.endswith("Error") else "config.turn_ending" if name == "TurnEndingTool" else "api"
         return getattr(import_module(f"deep_worker.{module}"), name)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import guarded
+from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
-from deep_worker.home import Home
 
 
 class Command(NamedTuple):
@@ -35,9 +35,9 @@ COMMANDS = {
     "list": Command("threads", "", "list threads, newest first"),
     "history": Command("threads", "[ID]", "print a thread; default: the latest"),
     "search": Command("search", "TEXT", "search every agent's threads"),
-    "replay": Command("exchange", "ID", "show each step's thought, action, result and time"),
-    "fork": Command("exchange", "ID", "copy a thread, up to a step, into a new one"),
-    "export": Command("exchange", "ID", "write a thread as Markdown, HTML, JSON or a WD Agent folder"),
+    "replay": Command("transcripts", "ID", "show each step's thought, action, result and time"),
+    "fork": Command("transcripts", "ID", "copy a thread, up to a step, into a new one"),
+    "export": Command("transcripts", "ID", "write a thread as Markdown, HTML, JSON or a WD Agent folder"),
     "summarize": Command("turns", "ID", "move a thread's older messages out of the model's context"),
     "rm": Command("removal", "ID", "remove a thread"),
     "prune": Command("removal", "DATE", "remove what is older than a date, or an age such as 30d"),

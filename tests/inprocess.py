@@ -1,7 +1,7 @@
 """The real engine, store and providers in the test's own process: for tests with thousands of steps or cases."""
 
-from deep_worker.agent import Agent
-from deep_worker.config import ConfigFile
+from deep_worker.agent.agent import Agent
+from deep_worker.config.file import ConfigFile
 from deep_worker.engine.threads import Feeds
 from deep_worker.providers.registry import close_clients
 from deep_worker.store import log

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from deep_worker.tools.functions import load_tools
+from deep_worker.tools.python.functions import load_tools
 from tests.embedded import inside
 from tests.fakes.model_server import Say
 

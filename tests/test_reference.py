@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from deep_worker.cli.main import make_parser
+from deep_worker.config.settings import OPTIONS
 from deep_worker.errors import Refused
-from deep_worker.settings import OPTIONS
 from dwcli.commands.completion import _parser_of
 from dwcli.commands.config import spelling
 from dwcli.main import COMMANDS

@@ -13,9 +13,9 @@ from unittest import mock
 
 import psutil
 
-from deep_worker.client import Client, at_socket
-from deep_worker.home import Home
-from deep_worker.services import SERVICES
+from deep_worker.client.transport import Client, at_socket
+from deep_worker.config.paths import Home
+from deep_worker.config.services import SERVICES
 
 BIN = Path(sys.executable).parent
 

@@ -9,17 +9,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from deep_worker.config import ConfigFile, Env
+from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.paths import Home, new_id
+from deep_worker.config.settings import Settings
 from deep_worker.errors import DeepWorkerError, Refused
-from deep_worker.home import Home, new_id
 from deep_worker.safety import secrets
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import decide
-from deep_worker.settings import Settings
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.execute import EXECUTE
-from deep_worker.tools.read import open_regular
-from deep_worker.tools.write import WRITE_FILE
+from deep_worker.tools.files.read import open_regular
+from deep_worker.tools.files.write import WRITE_FILE
 
 
 class Executed(NamedTuple):

@@ -9,11 +9,11 @@ from sqlite3 import Connection
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-from deep_worker.agent import Agent
+from deep_worker.agent.agent import Agent
 from deep_worker.api.session import CLOSED, Session
 from deep_worker.api.turn import Callbacks, RunResult, Turn
-from deep_worker.engine.events import Event
 from deep_worker.errors import CapabilityError, NotFound, Refused
+from deep_worker.log.views import Event
 from deep_worker.store import log as sql
 from deep_worker.store.reader import find_thread
 

@@ -11,20 +11,20 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from deep_worker.agent import Agent, Caller
+from deep_worker.agent import launch
+from deep_worker.agent.agent import Agent, Caller
 from deep_worker.api.backend import Backend
 from deep_worker.api.cli_agent import CliAgent
 from deep_worker.api.turn import Approve, AskUser, Callbacks
-from deep_worker.config import ConfigFile
-from deep_worker.daemon import launch
-from deep_worker.daemon.post import OutsidePost
+from deep_worker.config.file import ConfigFile
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home
+from deep_worker.config.settings import OPTIONS, Flags, parse_value, split_model
+from deep_worker.config.turn_ending import TurnEndingTool
+from deep_worker.daemon.mail import OutsidePost
 from deep_worker.engine.threads import Feeds
 from deep_worker.errors import Refused
-from deep_worker.home import DEFAULT_AGENT, AgentDir, Home
 from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel, require
-from deep_worker.settings import OPTIONS, Flags, parse_value, split_model
-from deep_worker.tools.functions import function_tool
-from deep_worker.turn_ending import TurnEndingTool
+from deep_worker.tools.python.functions import function_tool
 
 
 def create_cli_agent(

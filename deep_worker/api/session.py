@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from deep_worker.agent import Agent
-from deep_worker.client import Client
+from deep_worker.agent.agent import Agent
+from deep_worker.client.transport import Client
+from deep_worker.config.settings import saved_environment
 from deep_worker.errors import Conflict, Refused
 from deep_worker.providers.registry import close_clients
-from deep_worker.settings import saved_environment
 from deep_worker.store import metadata
 from deep_worker.store.metadata import Metadata
 

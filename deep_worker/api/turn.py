@@ -10,15 +10,15 @@ from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
-from deep_worker.agent import Agent
-from deep_worker.engine import events
-from deep_worker.engine.events import Event
+from deep_worker.agent.agent import Agent
 from deep_worker.engine.feed import Follower
 from deep_worker.engine.runner import Runner
-from deep_worker.entries import clean_text
 from deep_worker.errors import DeepWorkerError, NotFound
+from deep_worker.log import views
+from deep_worker.log.entries import clean_text
+from deep_worker.log.views import Event
 from deep_worker.store import log as sql
-from deep_worker.tools.functions import call
+from deep_worker.tools.python.functions import call
 
 NO_APPROVER = "this program has no way to approve it. Do without it, or say what you need."
 NO_ANSWER = "Nobody is here to answer. Use your own judgement, and say what you assumed."
@@ -101,7 +101,7 @@ class Turn:
                 await thread.settled()
                 await asyncio.shield(runner.stop("The caller stopped waiting."))
                 raise
-        outcome = events.outcome(self._agent.name, thread.row, thread.step)
+        outcome = views.outcome(self._agent.name, thread.row, thread.step)
         if end := runner.unsaved_end:
             outcome |= {"status": end.status, "reason": end.reason}
         return RunResult({name: outcome[name] for name in RunResult.__annotations__})
@@ -111,7 +111,7 @@ class Turn:
         asks = []
         for id in sql.threads_with_work(db):
             if self._runner.thread.id in (id, *sql.read_settings(db, id).ancestors) and (row := sql.read_row(db, id)):
-                asks += events.approvals(self._agent.name, id, sql.latest_step(db, row))
+                asks += views.approvals(self._agent.name, id, sql.latest_step(db, row))
         return asks
 
     async def _attend(self, follower: Follower) -> None:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from deep_worker.cli.flags import caller
 from deep_worker.cli.output import note, out, print_json, print_table
 from deep_worker.cli.suggest import how_to_attach
-from deep_worker.client import Client, DaemonGone
+from deep_worker.client.transport import Client, DaemonGone
+from deep_worker.config.paths import AgentDir, Home, check_agent_name, unknown_agent
 from deep_worker.errors import DeepWorkerError
-from deep_worker.home import AgentDir, Home, check_agent_name, unknown_agent
 
 if TYPE_CHECKING:
-    from deep_worker.settings import Flags
+    from deep_worker.config.settings import Flags
 
 
 def start(home: Home, name: str, flags: Flags, restart: bool, clean: bool, format: str) -> int:
@@ -101,8 +101,8 @@ def model_name(agent: dict[str, Any]) -> str:
 
 def describe_stopped(home: Home, agent: AgentDir) -> dict[str, Any]:
     """An agent as the daemon would describe it, from its saved settings."""
-    from deep_worker.config import Config
-    from deep_worker.settings import Settings
+    from deep_worker.config.file import Config
+    from deep_worker.config.settings import Settings
     from deep_worker.store import metadata
 
     shown: dict[str, Any] = {"name": agent.name, "state": "stopped", "dir": None, "provider": None}

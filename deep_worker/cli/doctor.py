@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from deep_worker import __version__
-from deep_worker.catalogue import LISTED, KeyRejected, NoAnswer, verify_key
 from deep_worker.cli.output import counted, out, print_json
 from deep_worker.cli.service import for_this_system, interpreter, key_warnings
 from deep_worker.cli.suggest import did_you_mean
-from deep_worker.client import PROTOCOL, Client
-from deep_worker.config import Config, variable
+from deep_worker.client.transport import PROTOCOL, Client
+from deep_worker.config.file import Config, variable
+from deep_worker.config.paths import AgentDir, Home, try_lock
+from deep_worker.config.services import SERVICES, ready
+from deep_worker.config.settings import PROVIDERS, Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
-from deep_worker.home import AgentDir, Home, try_lock
-from deep_worker.safety import sandbox, secrets
-from deep_worker.services import SERVICES, ready
-from deep_worker.settings import PROVIDERS, Settings
+from deep_worker.execution import bubblewrap
+from deep_worker.models import LISTED, KeyRejected, NoAnswer, verify_key
+from deep_worker.safety import secrets
 from deep_worker.store import metadata
 from deep_worker.store.schema import reading
 
@@ -188,12 +189,12 @@ def _faults(agent: AgentDir) -> Iterator[str]:
         settings = Settings(saved.flags)
         if saved.running and not os.path.isdir(settings.dir):
             yield f"Its workspace {settings.dir} is gone. Run: deep-worker {agent.name} --restart --dir PATH"
-        sandbox.check(settings, os.environ)
+        bubblewrap.check(settings, os.environ)
 
 
 def _sandbox(home: Home) -> Said:
     try:
-        sandbox.check(Settings({"sandbox": True, "dir": str(home.run / "scratch")}), os.environ)
+        bubblewrap.check(Settings({"sandbox": True, "dir": str(home.run / "scratch")}), os.environ)
     except CapabilityError as error:
         yield "warning", str(error)
     else:

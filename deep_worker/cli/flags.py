@@ -11,7 +11,7 @@ from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
 
 if TYPE_CHECKING:
-    from deep_worker.settings import Flags
+    from deep_worker.config.settings import Flags
 
 _PREFIX = "launch_"  # keeps launch flags apart from a command's own
 
@@ -59,7 +59,7 @@ def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
 
 
 def add_launch_flags(parser: argparse.ArgumentParser) -> None:
-    from deep_worker.settings import OPTIONS
+    from deep_worker.config.settings import OPTIONS
 
     section = parser.add_argument_group("launch flags", "Each --X has a --no-X that undoes it.")
     for option in OPTIONS.values():
@@ -98,7 +98,7 @@ def launch_flags(args: argparse.Namespace) -> Flags:
     given = {k.removeprefix(_PREFIX): v for k, v in vars(args).items() if k.startswith(_PREFIX)}
     if not given:
         return {}
-    from deep_worker.settings import split_model
+    from deep_worker.config.settings import split_model
 
     flags = split_model(given)
     if given.get("provider") and given["provider"] != flags["provider"]:

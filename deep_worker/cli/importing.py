@@ -11,11 +11,11 @@ from deep_worker.cli.agents import model_name
 from deep_worker.cli.flags import caller
 from deep_worker.cli.output import counted, note, out, print_json
 from deep_worker.cli.suggest import how_to_attach
-from deep_worker.client import Client
+from deep_worker.client.transport import Client
+from deep_worker.config.paths import Home, check_agent_name
+from deep_worker.config.settings import Flags
 from deep_worker.errors import Refused
-from deep_worker.exchange import claude, wdagent
-from deep_worker.home import Home, check_agent_name
-from deep_worker.settings import Flags
+from deep_worker.transcripts import claude, wdagent
 
 
 def start_with_import(

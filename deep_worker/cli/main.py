@@ -8,8 +8,8 @@ import sys
 from deep_worker import __version__
 from deep_worker.cli.flags import Parser, add_format, add_launch_flags_if_used, launch_flags
 from deep_worker.cli.output import guarded, out, print_json
+from deep_worker.config.paths import Home, check_agent_name
 from deep_worker.errors import Refused
-from deep_worker.home import Home, check_agent_name
 
 # What each use accepts besides --format. A start is the use when no other is named.
 _ACCEPTS = {
@@ -174,7 +174,7 @@ def _run(argv: list[str]) -> int:
 
 
 def _described(flags: dict[str, object]) -> str:
-    from deep_worker.settings import describe
+    from deep_worker.config.settings import describe
 
     return ", ".join(describe(flags))
 

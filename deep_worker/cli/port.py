@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from deep_worker.cli.output import note, out, print_json
-from deep_worker.client import Client
+from deep_worker.client.transport import Client
+from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
-from deep_worker.home import Home
 from deep_worker.store import port as stored
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from deep_worker.cli.output import counted, note, one_line, out, print_json, print_table
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import Client, Json
+from deep_worker.client.transport import Client, Json
+from deep_worker.config.paths import Home, iso
 from deep_worker.errors import DeepWorkerError, Refused
-from deep_worker.home import Home, iso
+from deep_worker.removal.threads import Removal, Report, connected, read_summary, summary_files
 from deep_worker.store.reader import check_prefix, find_thread
-from deep_worker.store.removal import Removal, Report, connected, read_summary, summary_files
 from deep_worker.store.schema import StoreError, reading
 
 _DAYS = {"D": 1, "W": 7, "M": 30, "Y": 365}

@@ -12,11 +12,11 @@ from pathlib import Path
 from xml.parsers.expat import ExpatError
 
 from deep_worker.cli.output import note, out, plain, print_json
-from deep_worker.config import Config, variable
+from deep_worker.config.file import Config, variable
+from deep_worker.config.paths import Home, write_private
+from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import PROVIDERS, Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, Refused
-from deep_worker.home import Home, write_private
-from deep_worker.services import SERVICES
-from deep_worker.settings import PROVIDERS, Settings
 from deep_worker.store import metadata
 
 # Installed files outlive upgrades, so these arguments must keep working.

@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from deep_worker.cli.output import note, one_line, out, print_json, print_table
+from deep_worker.config.paths import AgentDir, Home, unknown_agent
 from deep_worker.errors import NotFound
-from deep_worker.home import AgentDir, Home, unknown_agent
 from deep_worker.store import reader
 
 
@@ -15,7 +15,7 @@ def agents_named(home: Home, name: str | None) -> list[AgentDir]:
     """The agent of that name, or all of them."""
     agents = home.agents(with_memory_only=True)
     if any(agent.memory_only for agent in agents):
-        from deep_worker.client import Client
+        from deep_worker.client.transport import Client
 
         agents = agents if Client(home).running() else home.agents()
     if name is None:

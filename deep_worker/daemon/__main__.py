@@ -12,9 +12,9 @@ import sys
 import time
 from pathlib import Path
 
-from deep_worker.client import Client, at_socket
+from deep_worker.client.transport import Client, at_socket
+from deep_worker.config.paths import Home, private_opener, try_lock
 from deep_worker.daemon import standby
-from deep_worker.home import Home, private_opener, try_lock
 
 _LOCK_WAIT_SECONDS = 60  # another daemon may be starting or stopping, or a removal may be under way
 _MAX_LOG_BYTES = 5_000_000
@@ -79,8 +79,8 @@ def _listen(home: Home) -> socket.socket:
 def _prepare_process(home: Home, logs_to_file: bool) -> None:
     import logging
 
+    from deep_worker.execution.processes import TAG_VARIABLE
     from deep_worker.safety.secrets import mask
-    from deep_worker.tools.processes import TAG_VARIABLE
 
     os.environ.pop(TAG_VARIABLE, None)
     os.chdir("/")

@@ -11,16 +11,16 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
-from deep_worker.agent import Agent, Caller
-from deep_worker.config import ConfigFile, Env
-from deep_worker.daemon import launch
-from deep_worker.daemon.post import HostPost
+from deep_worker.agent import launch
+from deep_worker.agent.agent import Agent, Caller
+from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, check_agent_name, make_private_dir, unknown_agent
+from deep_worker.config.settings import Flags, Settings, merge, restore_environment, saved_environment
+from deep_worker.daemon.mail import HostPost
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.engine.threads import Feeds, Threads
 from deep_worker.errors import Conflict, DeepWorkerError, Refused
-from deep_worker.home import DEFAULT_AGENT, AgentDir, Home, check_agent_name, make_private_dir, unknown_agent
 from deep_worker.safety.secrets import learn
-from deep_worker.settings import Flags, Settings, merge, restore_environment, saved_environment
 from deep_worker.store import log as sql
 from deep_worker.store import metadata
 from deep_worker.store.metadata import Metadata

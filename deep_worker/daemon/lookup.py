@@ -8,11 +8,11 @@ from contextlib import suppress
 from sqlite3 import Connection
 from typing import TypeVar
 
+from deep_worker.config.paths import AgentDir
 from deep_worker.daemon.host import Host
-from deep_worker.engine import events
-from deep_worker.engine.events import Event
 from deep_worker.errors import NotFound, Refused
-from deep_worker.home import AgentDir
+from deep_worker.log import views
+from deep_worker.log.views import Event
 from deep_worker.store import log as sql
 from deep_worker.store.reader import check_prefix, find_thread
 from deep_worker.store.schema import StoreError, reading
@@ -45,7 +45,7 @@ def stored_outcome(db: Connection, agent: str, thread_id: str) -> Event | None:
         return None
     children = (stored_outcome(db, agent, child) for child in sql.unfinished_children(db, thread_id))
     below = [approval for child in children if child for approval in child["approvals"]] if row.unfinished else []
-    return events.outcome(agent, row, sql.latest_step(db, row), below) | {"queued": len(sql.read_inbox(db, thread_id))}
+    return views.outcome(agent, row, sql.latest_step(db, row), below) | {"queued": len(sql.read_inbox(db, thread_id))}
 
 
 async def outcome(host: Host, dir: AgentDir, thread_id: str) -> Event:
@@ -70,7 +70,7 @@ async def _pending(host: Host) -> list[tuple[Event, list[str]]]:
             if dir.name not in host.running:
                 with suppress(StoreError), reading(dir) as db:
                     for row in filter(None, (sql.read_row(db, id) for id in sorted(sql.threads_left_waiting(db)))):
-                        for approval in events.approvals(dir.name, row.id, sql.latest_step(db, row)):
+                        for approval in views.approvals(dir.name, row.id, sql.latest_step(db, row)):
                             yield approval, sql.read_settings(db, row.id).ancestors
 
     stored = await asyncio.to_thread(list, of_stopped_agents())
@@ -78,7 +78,7 @@ async def _pending(host: Host) -> list[tuple[Event, list[str]]]:
         (approval, runner.thread.settings.ancestors)
         for agent in host.running.values()
         for runner in agent.threads.runners.values()
-        for approval in events.approvals(agent.name, runner.thread.id, runner.thread.step)
+        for approval in views.approvals(agent.name, runner.thread.id, runner.thread.step)
     ] + stored
 
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
-from deep_worker.agent import Agent, Caller
-from deep_worker.daemon import timing
+from deep_worker.agent.agent import Agent, Caller
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, new_id
+from deep_worker.config.settings import restore_environment
+from deep_worker.daemon import schedule_times
 from deep_worker.errors import Conflict, DeepWorkerError
-from deep_worker.home import DEFAULT_AGENT, AgentDir, new_id
-from deep_worker.settings import restore_environment
 from deep_worker.store import log as sql
 from deep_worker.store import schedules as stored
 from deep_worker.store import spend
@@ -92,7 +92,7 @@ class Scheduler:
 
     async def _advance(self, agent: Agent, schedule: Schedule, due: float, now: float) -> None:
         """Use up a due time: on a new run, unless the last one stands in the way."""
-        schedule.next = timing.following(schedule.kind, schedule.when, schedule.timezone, due, now)
+        schedule.next = schedule_times.following(schedule.kind, schedule.when, schedule.timezone, due, now)
         if schedule.last and not schedule.last.handed_over:
             schedule.skipped += 1
         elif schedule.last and (problem := await _in_the_way(agent, schedule.last.thread_id)):

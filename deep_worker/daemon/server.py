@@ -15,23 +15,23 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from deep_worker import __version__
-from deep_worker.daemon import (
-    attaching,
+from deep_worker.config.paths import Home
+from deep_worker.daemon import standby
+from deep_worker.daemon.host import Host
+from deep_worker.daemon.http import port
+from deep_worker.daemon.http.auth import Apps
+from deep_worker.daemon.http.routing import make_server, no_such_route
+from deep_worker.daemon.routes import (
+    attach,
     dashboard,
-    exchange,
+    description,
+    importing,
     internal,
-    openapi,
-    port,
     public,
     removal,
     schedules,
     search,
-    standby,
 )
-from deep_worker.daemon.guard import Apps
-from deep_worker.daemon.host import Host
-from deep_worker.daemon.web import make_server, no_such_route
-from deep_worker.home import Home
 from deep_worker.providers.registry import close_clients
 
 _WORKER_THREADS = 64  # made on demand; enough that slow file work in a few agents starves no other
@@ -48,8 +48,8 @@ async def serve(home: Home, listener: socket.socket) -> bool:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, reason.put_nowait, number)
 
-    own = (public, openapi, internal, attaching, removal, exchange, search, schedules, dashboard, port)
-    for_programs = [*public.ROUTES, *openapi.ROUTES]
+    own = (public, description, internal, attach, removal, importing, search, schedules, dashboard, port)
+    for_programs = [*public.ROUTES, *description.ROUTES]
     for_dashboard = [*search.ROUTES, *internal.FOR_DASHBOARD, *schedules.FOR_DASHBOARD, *dashboard.FOR_DASHBOARD]
     app = _app([route for module in own for route in module.ROUTES], State())
     over_tcp = (dashboard.FOR_ANYONE, for_programs, for_programs + for_dashboard)

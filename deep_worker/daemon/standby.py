@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from deep_worker.home import Home, make_private_dir, private_opener, try_lock
+from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
 
 
 def take_lock(home: Home) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
-from deep_worker.entries import Charge, Usage
-from deep_worker.settings import Settings
+from deep_worker.log.entries import Charge, Usage
 from deep_worker.store import spend
 from deep_worker.tools.base import ToolError
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
 
-from deep_worker.entries import (
+from deep_worker.config.settings import PROVIDERS, ProviderInfo
+from deep_worker.log.entries import (
     Call,
     Entry,
     Input,
@@ -25,7 +26,6 @@ from deep_worker.entries import (
     Toolset,
 )
 from deep_worker.providers.base import AssistantMessage, CallResult, Conversation, Message, ResultsMessage, UserMessage
-from deep_worker.settings import PROVIDERS, ProviderInfo
 
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")

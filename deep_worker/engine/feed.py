@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from deep_worker.engine.events import Event
+from deep_worker.log.views import Event
 
 MAX_BACKLOG = 2000  # events; a follower further behind is dropped, and can return by its cursor
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 
-from deep_worker.engine.asking import ask_model
-from deep_worker.engine.calls import read_ahead, run_calls
-from deep_worker.engine.kit import Kit, KitSource
+from deep_worker.engine.compaction import shrink
+from deep_worker.engine.model_call import ask_model
 from deep_worker.engine.requests import Halt
-from deep_worker.engine.room import shrink
+from deep_worker.engine.runtime import Kit, KitSource
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread, note
-from deep_worker.entries import Input, Reply, Result, TurnEnd
+from deep_worker.engine.tool_calls import read_ahead, run_calls
 from deep_worker.errors import DeepWorkerError
+from deep_worker.log.entries import Input, Reply, Result, TurnEnd
 from deep_worker.providers.base import ModelError
 
 MAX_SERVER_PAUSES = 5

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from deep_worker.engine.calls import call_tag
 from deep_worker.engine.thread import Thread
-from deep_worker.entries import Result, Resumed, TurnEnd
-from deep_worker.tools.processes import end_tagged
+from deep_worker.engine.tool_calls import call_tag
+from deep_worker.execution.processes import end_tagged
+from deep_worker.log.entries import Result, Resumed, TurnEnd
 
 MAX_RECOVERIES = 3
 

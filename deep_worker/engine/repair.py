@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from deep_worker.engine.kit import Kit
+from deep_worker.engine.compaction import MAX_TRIES, shrink, what_fills
 from deep_worker.engine.requests import Halt
-from deep_worker.engine.room import MAX_TRIES, shrink, what_fills
+from deep_worker.engine.runtime import Kit
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread
-from deep_worker.entries import ModelChange, Repair
+from deep_worker.log.entries import ModelChange, Repair
 from deep_worker.providers.base import ModelError, ResultsMessage
 
 

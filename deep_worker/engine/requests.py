@@ -7,13 +7,13 @@ import random
 import time
 from typing import Any
 
+from deep_worker.config.settings import PROVIDERS
 from deep_worker.engine.budget import is_capped, no_price, over_budget
-from deep_worker.engine.kit import Kit
+from deep_worker.engine.runtime import Kit
 from deep_worker.engine.thread import Thread
-from deep_worker.entries import Call, Parked, Usage
+from deep_worker.log.entries import Call, Parked, Usage
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 from deep_worker.safety.secrets import mask
-from deep_worker.settings import PROVIDERS
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30.0
 PARK_AFTER, LONGEST_PARKING = 60.0, 86_400.0  # seconds

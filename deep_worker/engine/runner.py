@@ -6,17 +6,17 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING, Any
 
-from deep_worker.engine.events import to_event
-from deep_worker.engine.kit import KitSource
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
 from deep_worker.engine.recovery import close_crashed_calls, recover
+from deep_worker.engine.runtime import KitSource
 from deep_worker.engine.thread import Thread
-from deep_worker.entries import Answer, Input, Result, Resumed, TurnEnd
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound
+from deep_worker.log.entries import Answer, Input, Result, Resumed, TurnEnd
+from deep_worker.log.state import child_id
+from deep_worker.log.views import to_event
 from deep_worker.safety.secrets import mask
 from deep_worker.store.log import Queued, save_receipt
 from deep_worker.store.schema import StoreError
-from deep_worker.store.totals import child_id
 
 if TYPE_CHECKING:
     from deep_worker.engine.threads import Threads

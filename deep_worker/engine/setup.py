@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 
-from deep_worker.engine.kit import Kit
+from deep_worker.engine.runtime import Kit
 from deep_worker.engine.thread import Thread
-from deep_worker.entries import Entry, ModelChange, Notice, Prompt, Toolset, ToolSpec, clean_text
+from deep_worker.log.entries import Entry, ModelChange, Notice, Prompt, Toolset, ToolSpec, clean_text
 from deep_worker.safety.policy import denied_outright
 
 _TOOLS_SHARE = 0.35  # of a window

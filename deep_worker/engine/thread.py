@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
+from deep_worker.config.paths import new_id
 from deep_worker.engine.context import RESHAPING, Context
-from deep_worker.engine.events import for_ancestors, to_event
 from deep_worker.engine.feed import Feed
-from deep_worker.entries import (
+from deep_worker.log.entries import (
     Ask,
     Charge,
     Entry,
@@ -28,15 +28,15 @@ from deep_worker.entries import (
     TurnEnd,
     as_dict,
 )
-from deep_worker.home import new_id
+from deep_worker.log.state import Step
+from deep_worker.log.views import for_ancestors, to_event
 from deep_worker.providers.base import Conversation
 from deep_worker.safety.secrets import mask, mask_entry
 from deep_worker.store import log as sql
 from deep_worker.store import spend
-from deep_worker.store.journal import Journal
+from deep_worker.store.agent_log import Journal
 from deep_worker.store.log import Loaded, Queued, ThreadSettings
 from deep_worker.store.schema import transaction
-from deep_worker.store.totals import Step
 from deep_worker.store.writer import Store, Work
 
 E = TypeVar("E", bound=Entry)

@@ -8,17 +8,17 @@ from contextlib import ExitStack, asynccontextmanager
 from sqlite3 import Connection
 from weakref import WeakValueDictionary
 
-from deep_worker.engine import meaning
+from deep_worker.config.paths import AgentDir
 from deep_worker.engine.feed import Feed
-from deep_worker.engine.kit import Kit, KitSource
 from deep_worker.engine.runner import Runner
+from deep_worker.engine.runtime import Kit, KitSource
 from deep_worker.engine.thread import Thread, Watcher
 from deep_worker.errors import DeepWorkerError
-from deep_worker.home import AgentDir
+from deep_worker.search import semantic
+from deep_worker.search.index import index_behind
 from deep_worker.store import log as sql
 from deep_worker.store import summaries
-from deep_worker.store.journal import Journal
-from deep_worker.store.search import index_behind
+from deep_worker.store.agent_log import Journal
 from deep_worker.store.writer import Store
 
 _IDLE_SECONDS = 0.5
@@ -102,7 +102,7 @@ class Threads:
     async def _kit(self, thread: Thread) -> Kit:
         kit = await self._kits(thread)
         model = kit.settings.semantic_model
-        if kit.settings.history_memory and not meaning.is_off(model) and not self._embedding:
+        if kit.settings.history_memory and not semantic.is_off(model) and not self._embedding:
             self._embedding = asyncio.create_task(self._embed_while_working(model))
         return kit
 
@@ -135,11 +135,11 @@ class Threads:
     async def _embed_while_working(self, model: str) -> None:
         """Not only when idle: a long turn is the one that needs what was summarised away."""
         try:
-            embedder, working = await meaning.embedder_of(model), True
+            embedder, working = await semantic.embedder_of(model), True
             while working or self.runners:
                 await asyncio.sleep(_EMBED_SECONDS)
                 working = bool(self.runners)
-                while await meaning.index_some(self.store, embedder):
+                while await semantic.index_some(self.store, embedder):
                     pass
         except DeepWorkerError:  # the next search reports it
             await asyncio.sleep(_EMBED_SECONDS)  # or every step would try again

@@ -9,7 +9,9 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from deep_worker.entries import Call, Image, Part, Text, Thinking, Usage, clean_text
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage, clean_text
+from deep_worker.net import Close, client_options, shared
 from deep_worker.providers import wire
 from deep_worker.providers.base import (
     AssistantMessage,
@@ -22,9 +24,7 @@ from deep_worker.providers.base import (
     Stop,
     UserMessage,
 )
-from deep_worker.providers.clients import Close, client_options, shared
 from deep_worker.providers.stream import read_reply
-from deep_worker.settings import Settings
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic

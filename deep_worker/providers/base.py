@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from deep_worker.entries import Image, Part, ToolSpec, Usage
+from deep_worker.log.entries import Image, Part, ToolSpec, Usage
 
 _BLOCK_BYTES = 250_000
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from deep_worker.entries import Call, Image, Text, Thinking
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Image, Text, Thinking
+from deep_worker.net import httpx_client, shared
 from deep_worker.providers import wire
 from deep_worker.providers.base import (
     AssistantMessage,
@@ -17,9 +19,7 @@ from deep_worker.providers.base import (
     UserMessage,
 )
 from deep_worker.providers.chat_decoder import ChatDecoder
-from deep_worker.providers.clients import httpx_client, shared
 from deep_worker.providers.stream import post_for_reply
-from deep_worker.settings import Settings
 
 if TYPE_CHECKING:
     import httpx

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from deep_worker.entries import Call, Part, Text, Thinking, Usage, clean_text
+from deep_worker.log.entries import Call, Part, Text, Thinking, Usage, clean_text
 from deep_worker.providers import wire
 from deep_worker.providers.base import Completion, ModelError, OnDelta, Stop
 

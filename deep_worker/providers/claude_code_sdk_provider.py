@@ -15,14 +15,14 @@ from collections.abc import AsyncIterator, Collection
 from datetime import UTC, datetime
 from typing import Any
 
-from deep_worker.config import Config, Env
-from deep_worker.entries import Usage, clean_text
-from deep_worker.home import Home
+from deep_worker.config.file import Config, Env
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import PROVIDERS, Settings
+from deep_worker.log.entries import Usage, clean_text
 from deep_worker.providers import failures, wire
 from deep_worker.providers.anthropic import MessageDecoder, encode_message
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 from deep_worker.providers.claude_code_process import Event, Missing, find_cli, run
-from deep_worker.settings import PROVIDERS, Settings
 
 __all__ = ["ClaudeCodeChatModel", "require", "search_web"]
 

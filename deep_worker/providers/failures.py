@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from deep_worker.config import variable
-from deep_worker.entries import clean_text
+from deep_worker.config.file import variable
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import clean_text
 from deep_worker.providers.base import Fault, ModelError
-from deep_worker.settings import Settings
 
 # For errors inside a stream, which have no status of their own.
 _STATUSES = {

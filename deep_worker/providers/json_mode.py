@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from deep_worker.entries import Call, Part, Text, Thinking
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Part, Text, Thinking
 from deep_worker.providers import json_reply
 from deep_worker.providers.base import (
     AssistantMessage,
@@ -24,7 +25,6 @@ from deep_worker.providers.base import (
     UserMessage,
 )
 from deep_worker.providers.json_reply import LiveReply, Malformed
-from deep_worker.settings import Settings
 
 MAX_TRIES = 3
 INVALID = "invalid_reply"

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from deep_worker.home import Home
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import Settings
+from deep_worker.models.tool_support import lacks_tools
+from deep_worker.net import close_clients
 from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
 from deep_worker.providers.chat import ChatModel
-from deep_worker.providers.clients import close_clients
 from deep_worker.providers.json_mode import JsonModeModel
 from deep_worker.providers.responses import ResponsesModel
 from deep_worker.providers.scripted import ScriptedModel
-from deep_worker.providers.tool_support import lacks_tools
-from deep_worker.settings import Settings
 
 __all__ = ["close_clients", "open_model"]
 

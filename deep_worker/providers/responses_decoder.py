@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from deep_worker.entries import Part, Text, Thinking, Usage, clean_text
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Part, Text, Thinking, Usage, clean_text
 from deep_worker.providers import failures, wire
 from deep_worker.providers.base import Completion, OnDelta, Stop
-from deep_worker.settings import Settings
 
 _STATUSES = {None: 500, "server_error": 500, "server_is_overloaded": 503, "rate_limit_exceeded": 429, "slow_down": 429}
 

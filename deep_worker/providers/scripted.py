@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from deep_worker.entries import Call, Part, Text, Thinking, clean_text
 from deep_worker.errors import Refused
+from deep_worker.log.entries import Call, Part, Text, Thinking, clean_text
 from deep_worker.providers import wire
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 

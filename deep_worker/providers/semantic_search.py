@@ -6,8 +6,8 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, how_to_install
-from deep_worker.settings import Settings
 
 if TYPE_CHECKING:
     from deep_worker.providers.embeddings import Embedder

@@ -7,10 +7,10 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
+from deep_worker.config.settings import Settings
 from deep_worker.providers import failures
 from deep_worker.providers.base import Completion, ModelError
 from deep_worker.providers.wire import Body
-from deep_worker.settings import Settings
 
 if TYPE_CHECKING:
     import httpx

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Sized
 from itertools import accumulate
 from typing import Any
 
-from deep_worker.entries import Call, Image, clean_text
+from deep_worker.log.entries import Call, Image, clean_text
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 

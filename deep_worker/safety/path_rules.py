@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
+from deep_worker.config.settings import Settings
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.rules import escape, rules_for, wildcard
-from deep_worker.settings import Settings
 
 
 class File(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from deep_worker.safety import command_rules
-from deep_worker.safety.blocked import blocked_in
+from deep_worker.config.settings import Settings
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.rules import Rule, escape, read_rule, rules_for, url_matches, wildcard
-from deep_worker.safety.shell import Command, Script, parse
-from deep_worker.settings import Settings
+from deep_worker.safety.shell import rules as command_rules
+from deep_worker.safety.shell.blocked import blocked_in
+from deep_worker.safety.shell.parser import Command, Script, parse
 
 MAX_ALWAYS = 20
 

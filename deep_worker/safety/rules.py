@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from deep_worker.rule_syntax import split_rule, tool_key
+from deep_worker.config.rule_syntax import split_rule, tool_key
 
 # A limit on a path would mean little if a sibling tool could reach the same file.
 _ALSO_BOUND_BY = {"grep": ("read_file",), "edit_file": ("write_file", "read_file"), "write_file": ("edit_file",)}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from deep_worker.config import Config, Env, variable
-from deep_worker.entries import Ask, Entry, Notice, Parked, Prompt, Repair, Result, Summary, TurnEnd
-from deep_worker.services import SERVICES
-from deep_worker.settings import PROVIDERS
+from deep_worker.config.file import Config, Env, variable
+from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import PROVIDERS
+from deep_worker.log.entries import Ask, Entry, Notice, Parked, Prompt, Repair, Result, Summary, TurnEnd
 
 MASK = "[masked key]"
 _MIN_CHARS = 8  # a shorter one is a placeholder such as "ollama", and masking it would garble plain text

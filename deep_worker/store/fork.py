@@ -7,12 +7,12 @@ import shutil
 import time
 from sqlite3 import Connection
 
-from deep_worker.entries import Entry, Input, Repair, Reply, Result, Summary, TurnEnd, parse_entry
+from deep_worker.config.paths import AgentDir, make_private_dir, new_id, write_private
 from deep_worker.errors import NotFound, Refused
-from deep_worker.home import AgentDir, make_private_dir, new_id, write_private
+from deep_worker.log.entries import Entry, Input, Repair, Reply, Result, Summary, TurnEnd, parse_entry
+from deep_worker.log.state import Step, ThreadRow
 from deep_worker.store import log, summaries
 from deep_worker.store.schema import transaction
-from deep_worker.store.totals import Step, ThreadRow
 
 
 def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None) -> ThreadRow:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
-from deep_worker.entries import Entry, Input, Reply, Result
-from deep_worker.home import AgentDir, iso
-from deep_worker.services import shown
+from deep_worker.config.paths import AgentDir, iso
+from deep_worker.config.services import shown
+from deep_worker.log.entries import Entry, Input, Reply, Result
 from deep_worker.store.log import read_entries, read_inbox
 from deep_worker.store.schema import reading
 

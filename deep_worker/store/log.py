@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
-from deep_worker.entries import Entry, Input, Reply, Usage, as_dict, parse_entry
-from deep_worker.settings import Flags
-from deep_worker.store.totals import Step, ThreadRow, Turn
+from deep_worker.config.settings import Flags
+from deep_worker.log.entries import Entry, Input, Reply, Usage, as_dict, parse_entry
+from deep_worker.log.state import Step, ThreadRow, Turn
 
 _COLUMNS = ThreadRow.__slots__
 _SAVE_ROW = f"INSERT OR REPLACE INTO threads ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"

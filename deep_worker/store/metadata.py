@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
+from deep_worker.config.paths import AgentDir, Home, write_private
+from deep_worker.config.settings import OPTIONS, Flags
 from deep_worker.errors import DeepWorkerError
-from deep_worker.home import AgentDir, Home, write_private
-from deep_worker.settings import OPTIONS, Flags
 
 VERSION = 1
 

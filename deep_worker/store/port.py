@@ -7,8 +7,8 @@ import re
 import secrets
 from typing import NamedTuple
 
+from deep_worker.config.paths import Home, write_private
 from deep_worker.errors import DeepWorkerError
-from deep_worker.home import Home, write_private
 
 MAX_PORT = 65535
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import NotFound, Refused
-from deep_worker.home import AgentDir, iso
 from deep_worker.store.schema import StoreError, reading
 
 MIN_PREFIX = 4

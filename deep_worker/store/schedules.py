@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from deep_worker.config.paths import AgentDir, iso, write_private
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
-from deep_worker.home import AgentDir, iso, write_private
 from deep_worker.store import log as sql
 from deep_worker.store.reader import check_prefix
 from deep_worker.store.schema import reading

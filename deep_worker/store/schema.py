@@ -7,8 +7,8 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from deep_worker.config.paths import AgentDir, make_private_dir, private_opener
 from deep_worker.errors import Conflict, DeepWorkerError
-from deep_worker.home import AgentDir, make_private_dir, private_opener
 
 BUSY_SECONDS = 5
 TOKENIZER = "porter unicode61 remove_diacritics 2"  # as the `search` table has it

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sqlite3 import Connection
 from typing import Any
 
-from deep_worker.entries import Charge, Entry, Reply, as_dict
+from deep_worker.log.entries import Charge, Entry, Reply, as_dict
 
 FIGURES = (
     "calls", "unpriced_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd"

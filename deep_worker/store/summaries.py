@@ -12,8 +12,8 @@ import re
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from deep_worker.entries import Entry, Input, Reply, Result
-from deep_worker.home import AgentDir, iso, make_private_dir, private_opener, sync_dir
+from deep_worker.config.paths import AgentDir, iso, make_private_dir, private_opener, sync_dir
+from deep_worker.log.entries import Entry, Input, Reply, Result
 from deep_worker.safety.secrets import mask
 
 HEADING = "## Summarized at "

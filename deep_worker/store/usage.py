@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from deep_worker.home import AgentDir
+from deep_worker.config.paths import AgentDir
 from deep_worker.store import spend
 from deep_worker.store.schema import StoreError, reading
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import aiosqlite
 
-from deep_worker.home import AgentDir
+from deep_worker.config.paths import AgentDir
 from deep_worker.store.schema import explain, open_for_writing, transaction
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from deep_worker.entries import Image, ResultStatus, ToolSpec, Usage
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Image, ResultStatus, ToolSpec, Usage
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
-from deep_worker.settings import Settings
 
 
 class ToolError(Exception):

@@ -13,12 +13,12 @@ from subprocess import DEVNULL
 from pydantic import Field
 
 from deep_worker.errors import CapabilityError
+from deep_worker.execution.bubblewrap import Launch, confine
+from deep_worker.execution.processes import TAG_VARIABLE, end_tagged
 from deep_worker.safety.policy import Action
-from deep_worker.safety.sandbox import Launch, confine
 from deep_worker.safety.secrets import mask_bytes
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.limits import excerpt, fit, spill
-from deep_worker.tools.processes import TAG_VARIABLE, end_tagged
 from deep_worker.tools.typed import Arguments, TypedTool
 
 _CHUNK = 1 << 16

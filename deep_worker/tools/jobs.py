@@ -12,14 +12,14 @@ from typing import Any
 
 from pydantic import Field
 
-from deep_worker.entries import clean_text
+from deep_worker.config.paths import AgentDir, iso, new_id
 from deep_worker.errors import DeepWorkerError, NotFound
-from deep_worker.home import AgentDir, iso, new_id
+from deep_worker.execution.job_files import Job, JobFiles
+from deep_worker.execution.processes import end_tagged
+from deep_worker.log.entries import clean_text
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.execute import EXECUTE, ExecuteArguments, prepare
-from deep_worker.tools.jobs_files import Job, JobFiles
-from deep_worker.tools.processes import end_tagged
 from deep_worker.tools.typed import Arguments, TypedTool
 
 MAX_JOBS = 16  # running at once, for one agent

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from deep_worker.home import make_private_dir, private_opener
+from deep_worker.config.paths import make_private_dir, private_opener
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from deep_worker.entries import ToolSpec, clean_text
 from deep_worker.errors import Refused
+from deep_worker.log.entries import ToolSpec, clean_text
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Output, ToolError
 

@@ -6,11 +6,11 @@ from deep_worker.cli.agents import describe_stopped, model_name
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, one_line, out, print_json, print_table
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import Client, DaemonGone, Json
-from deep_worker.home import Home
+from deep_worker.client.transport import Client, DaemonGone, Json
+from deep_worker.config.paths import Home
 from deep_worker.store.reader import list_threads
 from deep_worker.store.usage import report
-from dwcli.render import describe_call
+from dwcli.plain.render import describe_call
 
 _UNFINISHED = ("running", "waiting", "paused")
 _MOST_THREADS = 10  # of one agent, in text

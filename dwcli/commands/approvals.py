@@ -8,9 +8,9 @@ from typing import Any
 
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, out, plain, print_json
-from deep_worker.client import Json
-from dwcli.remote import answer, connect
-from dwcli.render import describe_approval, how_to_answer
+from deep_worker.client.threads import answer, connect
+from deep_worker.client.transport import Json
+from dwcli.plain.render import describe_approval, how_to_answer
 
 
 def approvals_command(parser: Parser, argv: list[str]) -> int:

@@ -8,11 +8,11 @@ import shlex
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import note, one_line
 from deep_worker.cli.suggest import did_you_mean
-from deep_worker.client import Client, Json
-from deep_worker.config import Config
+from deep_worker.client.transport import Client, Json
+from deep_worker.config.file import Config
+from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name, unknown_agent
+from deep_worker.config.settings import Flags, Settings, leaving
 from deep_worker.errors import NotFound, Refused
-from deep_worker.home import DEFAULT_AGENT, Home, check_agent_name, unknown_agent
-from deep_worker.settings import Flags, Settings, leaving
 from deep_worker.store import metadata
 
 _OTHER_MODELS = (

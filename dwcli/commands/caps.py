@@ -6,9 +6,9 @@ import os
 
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, print_json, print_table
-from deep_worker.config import Config, variable
-from deep_worker.home import Home
-from deep_worker.services import SERVICES, ready
+from deep_worker.config.file import Config, variable
+from deep_worker.config.paths import Home
+from deep_worker.config.services import SERVICES, ready
 
 
 def caps_command(parser: Parser, argv: list[str]) -> int:

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.main import make_parser
 from deep_worker.cli.output import out
+from deep_worker.config.paths import Home
+from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import PROVIDERS
 from deep_worker.errors import DeepWorkerError
-from deep_worker.home import Home
-from deep_worker.services import SERVICES
-from deep_worker.settings import PROVIDERS
 from deep_worker.store import schedules
 from deep_worker.store.reader import list_threads
 from dwcli.commands.config import PLAIN_KEYS

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from deep_worker import options
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, out, print_json
 from deep_worker.cli.suggest import did_you_mean
-from deep_worker.client import Client
-from deep_worker.config import Config, variable
+from deep_worker.client.transport import Client
+from deep_worker.config import options
+from deep_worker.config.file import Config, variable
+from deep_worker.config.paths import Home, make_private_dir, private_opener
+from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import OPTIONS, PROVIDERS, parse_value
 from deep_worker.errors import Refused
-from deep_worker.home import Home, make_private_dir, private_opener
-from deep_worker.services import SERVICES
-from deep_worker.settings import OPTIONS, PROVIDERS, parse_value
 from dwcli.stdin import read_stdin
 
 _SETTINGS = {option.config: option for option in OPTIONS.values() if option.config}

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import counted, note, one_line
-from deep_worker.client import Client, Json
+from deep_worker.client.stream import follow
+from deep_worker.client.threads import Thread, send
+from deep_worker.client.transport import Client, Json
+from deep_worker.config.paths import Home
 from deep_worker.errors import DeepWorkerError
-from deep_worker.home import Home
 from deep_worker.store.history import history
-from dwcli.follow import follow
-from dwcli.remote import Thread, send
-from dwcli.render import BOLD, DIM, RED, Renderer, describe_call, describe_end, takes_colour, writer
+from dwcli.plain.render import BOLD, DIM, RED, Renderer, describe_call, describe_end, takes_colour, writer
 
 _AGENT = "demo"
 _TASK = "The tests fail. Find out why and fix it."

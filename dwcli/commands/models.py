@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from deep_worker.catalogue import LISTED, KeyRejected, NoAnswer, list_models
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, print_json, print_table
-from deep_worker.config import Config
+from deep_worker.config.file import Config
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import PROVIDERS, Settings
 from deep_worker.errors import Refused
-from deep_worker.home import Home
-from deep_worker.settings import PROVIDERS, Settings
+from deep_worker.models import LISTED, KeyRejected, NoAnswer, list_models
 from dwcli.setup.columns import HEADER, cells, matches
 
 

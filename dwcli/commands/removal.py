@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from deep_worker.cli import removal
 from deep_worker.cli.flags import Parser, add_format
-from deep_worker.home import Home
+from deep_worker.config.paths import Home
 
 
 def rm_command(parser: Parser, argv: list[str]) -> int:

@@ -8,11 +8,11 @@ from datetime import datetime
 from deep_worker.cli.flags import Parser, add_format, caller, segment
 from deep_worker.cli.output import counted, note, one_line, out, print_json, print_table
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import Client, DaemonGone, Json
+from deep_worker.client import threads
+from deep_worker.client.transport import Client, DaemonGone, Json
+from deep_worker.config.paths import Home, check_agent_name, new_id
 from deep_worker.errors import Refused
-from deep_worker.home import Home, check_agent_name, new_id
 from deep_worker.store import schedules as stored
-from dwcli import remote
 from dwcli.stdin import read_stdin
 
 _KINDS = ("every", "cron", "at")
@@ -50,7 +50,7 @@ def _add(args: Namespace, kind: str) -> int:
         "when": getattr(args, kind),
         "timezone": args.timezone or ("UTC" if kind == "every" else _local_zone()),
     }
-    added = remote.post_until_answered(remote.connect(), path, caller() | body)
+    added = threads.post_until_answered(threads.connect(), path, caller() | body)
     for line in added.pop("notes"):
         note(line)
     if args.format == "json":

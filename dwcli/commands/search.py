@@ -7,9 +7,9 @@ from typing import Any
 
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, one_line, out, print_json
-from deep_worker.client import Client
-from deep_worker.home import Home
-from deep_worker.settings import Settings
+from deep_worker.client.transport import Client
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import Settings
 
 
 def search_command(parser: Parser, argv: list[str]) -> int:

@@ -6,8 +6,8 @@ import os
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note
+from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
-from deep_worker.home import Home
 
 
 def setup_command(parser: Parser, argv: list[str]) -> int:

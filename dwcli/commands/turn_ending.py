@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, out, print_json
-from deep_worker.client import Client
+from deep_worker.client.threads import connect
+from deep_worker.client.transport import Client
+from deep_worker.config.options import turn_ending_spec
+from deep_worker.config.paths import Home, check_agent_name, unknown_agent
+from deep_worker.config.turn_ending import declare, from_spec
 from deep_worker.errors import Refused
-from deep_worker.home import Home, check_agent_name, unknown_agent
-from deep_worker.options import turn_ending_spec
 from deep_worker.store import metadata
-from deep_worker.turn_ending import declare, from_spec
-from dwcli.remote import connect
 
 
 def turn_ending_command(parser: Parser, argv: list[str]) -> int:

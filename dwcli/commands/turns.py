@@ -6,11 +6,11 @@ import os
 
 from deep_worker.cli.flags import Parser, add_format, add_launch_flags, add_launch_flags_if_used, caller, launch_flags
 from deep_worker.cli.output import note, out, print_json
-from deep_worker.client import Json
-from deep_worker.home import DEFAULT_AGENT, check_agent_name
-from dwcli.remote import Thread, connect, find, send
+from deep_worker.client.threads import Thread, connect, find, send
+from deep_worker.client.transport import Json
+from deep_worker.config.paths import DEFAULT_AGENT, check_agent_name
+from dwcli.plain.watch import Watch
 from dwcli.stdin import read_stdin
-from dwcli.watch import Watch
 
 
 def run_command(parser: Parser, argv: list[str]) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import counted, note, one_line, out, print_json, print_table
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import Json
-from deep_worker.home import Home
+from deep_worker.client.transport import Json
+from deep_worker.config.paths import Home
 from deep_worker.store.usage import report
 
 _THREADS = 10

@@ -8,7 +8,7 @@ import sys
 
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, out, print_json
-from dwcli.remote import connect
+from deep_worker.client.threads import connect
 
 
 def web_command(parser: Parser, argv: list[str]) -> int:

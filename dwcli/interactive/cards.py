@@ -7,9 +7,9 @@ import re
 from rich.text import Text
 
 from deep_worker.cli.output import counted, one_line
-from deep_worker.client import Json
+from deep_worker.client.transport import Json
 from dwcli.interactive.paint import Painter, styled
-from dwcli.render import TODO_MARKS, describe_approval, describe_call
+from dwcli.plain.render import TODO_MARKS, describe_approval, describe_call
 
 _INPUT_LINES, _DIFF_LINES, _OUTPUT_LINES = 12, 30, 4
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

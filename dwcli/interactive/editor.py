@@ -16,9 +16,9 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from deep_worker.cli.output import counted, plain
-from deep_worker.client import Json
-from deep_worker.home import make_private_dir, private_opener
-from dwcli.ask import choices
+from deep_worker.client.transport import Json
+from deep_worker.config.paths import make_private_dir, private_opener
+from dwcli.plain.ask import choices
 
 _PASTE_CHARS, _PASTE_LINES = 1000, 10  # a larger paste is shown as a label
 _HISTORY_ENTRY_CHARS, _HISTORY_BYTES = 20_000, 1_000_000

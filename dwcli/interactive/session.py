@@ -13,17 +13,17 @@ from rich.console import RenderableType
 
 from deep_worker.cli.output import note
 from deep_worker.cli.suggest import how_to_attach
-from deep_worker.client import Client, Json
+from deep_worker.client.stream import Stopped, follow
+from deep_worker.client.threads import Thread, answer, send
+from deep_worker.client.transport import Client, Json
 from deep_worker.errors import DeepWorkerError
-from dwcli.ask import parse_answer
-from dwcli.follow import Stopped, follow
 from dwcli.interactive import cards, slash
 from dwcli.interactive.completion import InputCompleter
 from dwcli.interactive.editor import Editor
 from dwcli.interactive.paint import Painter
 from dwcli.interactive.screen import CLEAR, Frame, Screen
 from dwcli.interactive.view import View
-from dwcli.remote import Thread, answer, send
+from dwcli.plain.ask import parse_answer
 
 T = TypeVar("T")
 _RECENT_ENTRIES = 40

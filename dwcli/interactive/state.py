@@ -7,7 +7,7 @@ import time
 from rich.text import Text
 
 from deep_worker.cli.output import one_line
-from deep_worker.client import Json
+from deep_worker.client.transport import Json
 
 
 def _short(tokens: int) -> str:

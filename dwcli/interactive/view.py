@@ -7,13 +7,13 @@ import time
 from rich.text import Text
 
 from deep_worker.cli.output import one_line
-from deep_worker.client import Json
-from dwcli.ask import choices
+from deep_worker.client.transport import Json
 from dwcli.interactive import cards
 from dwcli.interactive.markdown import MarkdownStream
 from dwcli.interactive.paint import Painter, styled
 from dwcli.interactive.state import State
-from dwcli.render import YELLOW, describe_call, describe_end, remark
+from dwcli.plain.ask import choices
+from dwcli.plain.render import YELLOW, describe_call, describe_end, remark
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _THINKING_CHARS, _THINKING_ROWS = 800, 4

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from deep_worker.catalogue import NoAnswer, list_models
 from deep_worker.cli.output import note
-from deep_worker.config import Config, Env
-from deep_worker.home import Home
+from deep_worker.config.file import Config, Env
+from deep_worker.config.paths import Home
+from deep_worker.models import NoAnswer, list_models
 from dwcli.setup.columns import HEADER, cells
 from dwcli.setup.keys import address, usable
 from dwcli.setup.picker import Picker, Row, Tab, pick

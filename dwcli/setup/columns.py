@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from deep_worker.catalogue import Model
+from deep_worker.models import Model
 
 HEADER = ("MODEL", "CONTEXT", "$/M IN", "$/M OUT", "TOOLS")
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from prompt_toolkit import prompt
 
-from deep_worker import options
-from deep_worker.catalogue import KeyRejected, NoAnswer, verify_key
 from deep_worker.cli.output import note
-from deep_worker.config import Config, variable
-from deep_worker.home import Home
-from deep_worker.settings import PROVIDERS, Flags, Settings, split_model
+from deep_worker.config import options
+from deep_worker.config.file import Config, variable
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import PROVIDERS, Flags, Settings, split_model
+from deep_worker.models import KeyRejected, NoAnswer, verify_key
 from dwcli.commands.config import save_settings
 from dwcli.setup.browser import browse
 from dwcli.setup.keys import KEY_PAGES, address, key_remedy

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from deep_worker.catalogue import LISTED, KeyRejected, NoAnswer, verify_key
-from deep_worker.config import Config, Env
-from deep_worker.home import Home
-from deep_worker.settings import PROVIDERS
+from deep_worker.config.file import Config, Env
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import PROVIDERS
+from deep_worker.models import LISTED, KeyRejected, NoAnswer, verify_key
 
 KEY_PAGES = {
     "anthropic": "https://platform.claude.com/settings/keys",

@@ -12,12 +12,12 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from deep_worker import services
 from deep_worker.cli.agents import model_name
 from deep_worker.cli.output import one_line
-from deep_worker.client import Json
-from deep_worker.config import Config
-from deep_worker.home import Home
+from deep_worker.client.transport import Json
+from deep_worker.config import services
+from deep_worker.config.file import Config
+from deep_worker.config.paths import Home
 
 
 def print_panel(home: Home, opened: Json) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from deep_worker.cli.output import note
-from deep_worker.config import Config
+from deep_worker.config.file import Config
+from deep_worker.config.paths import Home
+from deep_worker.config.settings import OPTIONS, PROVIDERS, parse_value
 from deep_worker.errors import Refused
-from deep_worker.home import Home
-from deep_worker.settings import OPTIONS, PROVIDERS, parse_value
 
 FOLDER = Path("~/.wdagent")
 

@@ -2,7 +2,7 @@
 
 import psutil
 
-from deep_worker.entries import Reply, Resumed, TurnEnd
+from deep_worker.log.entries import Reply, Resumed, TurnEnd
 
 
 def strays(world, nursery):

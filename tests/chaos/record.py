@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from deep_worker.entries import Input, Reply, Result
+from deep_worker.log.entries import Input, Reply, Result
 from deep_worker.store import log
 from deep_worker.store.schema import reading
 

@@ -9,7 +9,7 @@ from random import Random
 
 import psutil
 
-from deep_worker.client import DaemonGone
+from deep_worker.client.transport import DaemonGone
 from deep_worker.store import log
 from deep_worker.store.schema import reading
 from tests.chaos import checks

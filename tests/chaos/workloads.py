@@ -9,8 +9,8 @@ import time
 from collections import Counter
 from itertools import pairwise
 
-from deep_worker.entries import Input, Reply, Result, Summary, TurnEnd
-from deep_worker.home import new_id
+from deep_worker.config.paths import new_id
+from deep_worker.log.entries import Input, Reply, Result, Summary, TurnEnd
 from deep_worker.store import schedules
 from deep_worker.store.summaries import render_message
 

@@ -1,7 +1,7 @@
 import json
 import subprocess
 
-from deep_worker.settings import Settings, merge
+from deep_worker.config.settings import Settings, merge
 from tests.fakes.model_server import Say
 from tests.terminal import Terminal
 from tests.world import BIN

@@ -1,9 +1,9 @@
 import pytest
 
 from deep_worker.cli.flags import Parser, add_launch_flags, launch_flags
+from deep_worker.config.options import Option, words
+from deep_worker.config.settings import OPTIONS
 from deep_worker.errors import Refused
-from deep_worker.options import Option, words
-from deep_worker.settings import OPTIONS
 
 
 def parse(*argv):

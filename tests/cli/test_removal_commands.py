@@ -1,9 +1,9 @@
 import threading
 import time
 
-from deep_worker.home import write_private
+from deep_worker.config.paths import write_private
 from tests.fakes.model_server import Say
-from tests.store.test_removal import add_thread, section
+from tests.removal.test_removal import add_thread, section
 from tests.world import eventually
 
 

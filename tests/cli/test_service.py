@@ -17,8 +17,8 @@ import psutil
 import pytest
 
 from deep_worker.cli import service
+from deep_worker.config.paths import Home, try_lock, write_private
 from deep_worker.errors import CapabilityError, Refused
-from deep_worker.home import Home, try_lock, write_private
 from tests.embedded import inside
 from tests.fakes.model_server import Say
 from tests.world import alive, eventually

@@ -3,7 +3,7 @@
 import json
 
 from deep_worker.cli.suggest import SUBCOMMANDS
-from deep_worker.settings import restore_environment, saved_environment
+from deep_worker.config.settings import restore_environment, saved_environment
 from dwcli.main import COMMANDS
 
 

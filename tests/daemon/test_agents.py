@@ -5,7 +5,7 @@ import sqlite3
 import stat
 import threading
 
-from deep_worker.client import PROTOCOL_HEADER
+from deep_worker.client.transport import PROTOCOL_HEADER
 from tests.fakes.model_server import Say
 from tests.world import eventually
 

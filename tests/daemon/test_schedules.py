@@ -8,10 +8,10 @@ from unittest import mock
 
 import pytest
 
-from deep_worker.agent import Caller
-from deep_worker.daemon import timing
+from deep_worker.agent.agent import Caller
+from deep_worker.config.paths import iso, new_id
+from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
-from deep_worker.home import iso, new_id
 from deep_worker.providers.registry import close_clients
 from deep_worker.store import schedules as stored
 from deep_worker.store.reader import list_threads
@@ -41,7 +41,7 @@ class Clocked:
         await self.host.start("a", Caller(str(self.world.workspace), self.world.env, flags))
 
     async def add(self, kind, typed):
-        when, due = timing.first(kind, typed, "UTC", self.now)
+        when, due = schedule_times.first(kind, typed, "UTC", self.now)
         await self.host.scheduler.add(self.dir, stored.Schedule(new_id(), "tick", kind, when, "UTC", self.now, due))
         await asyncio.gather(*self.host.scheduler._looking)  # so that the next look is the test's own
 

@@ -1,7 +1,7 @@
 import re
 
-from deep_worker.client import Client
-from deep_worker.home import Home
+from deep_worker.client.transport import Client
+from deep_worker.config.paths import Home
 from tests.terminal import CTRL_C
 from tests.world import alive, eventually
 

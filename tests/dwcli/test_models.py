@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from deep_worker.catalogue import Model, NoAnswer, list_models
+from deep_worker.models import Model, NoAnswer, list_models
 from dwcli.setup.columns import cells
 from dwcli.setup.keys import check_key
 from tests.fakes.catalogue import KEY, FakeCatalogue

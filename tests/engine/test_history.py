@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from deep_worker.engine.context import build_conversation
-from deep_worker.entries import Repair
+from deep_worker.log.entries import Repair
 from deep_worker.store.fork import fork
 from tests.fakes.model_server import Fail, Say
 from tests.inprocess import is_summary_request

@@ -5,7 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from deep_worker.config import variable
+from deep_worker.config.file import variable
 
 KEY = "sk-made-up-good-key"
 _PATHS = {

@@ -10,11 +10,11 @@ import threading
 import psutil
 import pytest
 
-from deep_worker.config import Config
-from deep_worker.entries import Call, Image, Text, ToolSpec
+from deep_worker.config.file import Config
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Image, Text, ToolSpec
 from deep_worker.providers.base import AssistantMessage, Conversation, ModelError, UserMessage
 from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel, search_web
-from deep_worker.settings import Settings
 from tests.embedded import inside
 from tests.fakes.claude_code_search import SearchingModel, findings
 from tests.fakes.model_server import Fail, Say

@@ -5,7 +5,8 @@ import struct
 
 import pytest
 
-from deep_worker.entries import Call, Image, Reply, ToolSpec
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Image, Reply, ToolSpec
 from deep_worker.providers.base import (
     AssistantMessage,
     CallResult,
@@ -15,7 +16,6 @@ from deep_worker.providers.base import (
     UserMessage,
 )
 from deep_worker.providers.registry import open_model
-from deep_worker.settings import Settings
 
 KEY = "sk-made-up-for-tests"
 MODELS = {

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from deep_worker.config import Config
+from deep_worker.config.file import Config
+from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.providers.base import ModelError
 from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel, search_web
-from deep_worker.settings import Settings
 
 
 def test_the_real_cli_against_the_fake(tmp_path_factory):

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from deep_worker.entries import Text
+from deep_worker.log.entries import Text
 from tests.fakes.model_server import Fail, Say
 from tests.providers.talk import (
     KEY,

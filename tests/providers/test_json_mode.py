@@ -5,12 +5,13 @@ import threading
 
 import pytest
 
-from deep_worker.entries import Call, Text, ToolSpec
-from deep_worker.providers import json_reply, tool_support
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Text, ToolSpec
+from deep_worker.models import tool_support
+from deep_worker.providers import json_reply
 from deep_worker.providers.base import Conversation, UserMessage
 from deep_worker.providers.json_mode import JsonModeModel
 from deep_worker.providers.registry import open_model
-from deep_worker.settings import Settings
 from tests.fakes.catalogue import FakeCatalogue
 from tests.fakes.model_server import Fail, Say
 from tests.providers.talk import KEY, answer, ask, conversation, every_provider, failure, picture, png

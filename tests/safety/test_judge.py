@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from deep_worker.options import rule
+from deep_worker.config.options import rule
+from deep_worker.config.settings import Settings
 from deep_worker.safety.policy import Action, decide
-from deep_worker.settings import Settings
 
 
 def judge(command, **flags):

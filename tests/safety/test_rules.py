@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from deep_worker.options import rule
+from deep_worker.config.options import rule
+from deep_worker.config.settings import Settings
+from deep_worker.safety.mail_rules import mail_action
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action, decide
-from deep_worker.safety.rights import mail_action
-from deep_worker.settings import Settings
 from deep_worker.tools.base import CallContext
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
 

@@ -3,11 +3,11 @@ import uuid
 
 import pytest
 
+from deep_worker.config.settings import Settings
+from deep_worker.execution.processes import end_tagged
 from deep_worker.safety.paths import Workspace
-from deep_worker.settings import Settings
 from deep_worker.tools.base import CallContext
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
-from deep_worker.tools.processes import end_tagged
 
 
 class Bench:

@@ -7,9 +7,9 @@ import tracemalloc
 import psutil
 import pytest
 
+from deep_worker.execution.processes import TAG_VARIABLE, end_tagged
 from deep_worker.safety import secrets
 from deep_worker.tools.limits import fit
-from deep_worker.tools.processes import TAG_VARIABLE, end_tagged
 
 SETSID = f"{sys.executable} -c 'import os,sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
 SLEEPER = "/bin/sh -c 'echo $$ > pid; exec sleep 60'"

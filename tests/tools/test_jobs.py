@@ -5,14 +5,14 @@ import threading
 
 import pytest
 
+from deep_worker.config.paths import AgentDir
 from deep_worker.errors import Conflict
-from deep_worker.home import AgentDir
+from deep_worker.execution.job_keeper import DROPPED, append
+from deep_worker.execution.processes import end_tagged
 from deep_worker.safety import secrets
 from deep_worker.tools import jobs as module
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.jobs import Jobs
-from deep_worker.tools.jobs_keeper import DROPPED, append
-from deep_worker.tools.processes import end_tagged
 from tests.tools.test_execute import SLEEPER, alive, written
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from deep_worker.entries import clean_text
 from deep_worker.errors import Refused
+from deep_worker.log.entries import clean_text
 
 MAX_FILE_BYTES = 50_000_000  # ~/.claude.json also holds history
 MAX_SERVERS = 64

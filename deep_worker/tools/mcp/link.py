@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from deep_worker.entries import clean_text
+from deep_worker.execution.processes import end_tagged
+from deep_worker.log.entries import clean_text
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.mcp.config import ServerConfig
 from deep_worker.tools.mcp.listing import Listed, safe_name
 from deep_worker.tools.mcp.stderr import StderrLog
-from deep_worker.tools.processes import end_tagged
 
 if TYPE_CHECKING:
     from deep_worker.tools.mcp.connection import Connection

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from deep_worker.home import make_private_dir, private_opener
+from deep_worker.config.paths import make_private_dir, private_opener
 
 MAX_BYTES = 1_000_000  # in the file, and again in the one before it
 _CHUNK = 1 << 16

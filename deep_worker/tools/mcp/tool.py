@@ -8,12 +8,12 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from deep_worker.entries import ToolSpec, clean_text, clean_value
+from deep_worker.log.entries import ToolSpec, clean_text, clean_value
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.files.read import IMAGE_START, as_image
 from deep_worker.tools.mcp.link import Link
 from deep_worker.tools.mcp.listing import MAX_DESCRIPTION, Listed, object_schema, wire_name
-from deep_worker.tools.read import IMAGE_START, as_image
 
 MAX_IMAGES = 8
 

@@ -16,12 +16,12 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from deep_worker.config.paths import make_private_dir
+from deep_worker.config.proxy import proxy_for
 from deep_worker.errors import Refused
-from deep_worker.home import make_private_dir
-from deep_worker.proxy import proxy_for
+from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.tools.mcp.config import ServerConfig
 from deep_worker.tools.mcp.link import Link
-from deep_worker.tools.processes import TAG_VARIABLE
 
 MAX_EVENT_BYTES = 64_000_000
 

@@ -14,10 +14,10 @@ from rich.text import Text
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import one_line
-from deep_worker.client import Json
+from deep_worker.client.threads import Thread
+from deep_worker.client.transport import Json
+from deep_worker.config.settings import Flags
 from deep_worker.errors import NotFound, Refused
-from deep_worker.settings import Flags
-from dwcli.remote import Thread
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

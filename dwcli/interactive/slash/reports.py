@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from deep_worker.cli.output import counted, one_line
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import Json
-from deep_worker.exchange import replay
-from deep_worker.exchange.record import load
+from deep_worker.client.transport import Json
+from deep_worker.transcripts import replay
+from deep_worker.transcripts.record import load
 from dwcli.commands.agents import agents_command
 from dwcli.commands.caps import caps_command
 from dwcli.commands.usage import usage_command
 from dwcli.interactive.slash.base import Session, Usage, ask_daemon, started, subcommand, table, words
-from dwcli.render import describe_call
+from dwcli.plain.render import describe_call
 
 _RECENT_STEPS = 20
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from deep_worker.cli.agents import model_name
 from deep_worker.cli.suggest import did_you_mean
-from deep_worker.config import variable
+from deep_worker.config.file import variable
+from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import PROVIDERS, Flags, split_model
 from deep_worker.errors import Refused
-from deep_worker.services import SERVICES
-from deep_worker.settings import PROVIDERS, Flags, split_model
 from dwcli.commands.config import config_command, parse_setting, save_settings, service_of, set_setting, spelling
 from dwcli.commands.turn_ending import turn_ending_command
 from dwcli.interactive.slash.base import Session, Usage, ask, ask_daemon, subcommand, words

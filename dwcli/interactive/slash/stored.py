@@ -9,10 +9,10 @@ import time
 from deep_worker.cli import removal
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import out
+from deep_worker.config.paths import iso
 from deep_worker.errors import DeepWorkerError, Refused
-from deep_worker.home import iso
-from dwcli.commands.exchange import export_command
 from dwcli.commands.search import search_command
+from dwcli.commands.transcripts import export_command
 from dwcli.interactive.slash.base import Session, Usage, ask, ask_daemon, started, subcommand, words
 
 FORMATS = {"md": "Markdown", "html": "one web page", "json": "every entry", "wdagent": "a WD Agent folder"}

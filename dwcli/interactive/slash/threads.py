@@ -6,11 +6,11 @@ from datetime import datetime
 
 from deep_worker.cli.output import counted
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import Json
+from deep_worker.client.threads import Thread, find
+from deep_worker.client.transport import Json
 from deep_worker.errors import NotFound
 from deep_worker.store.reader import list_threads
 from dwcli.interactive.slash.base import Session, Usage, ask_daemon, started, table, words
-from dwcli.remote import Thread, find
 
 _RECENT = 20
 

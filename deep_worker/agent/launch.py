@@ -1,0 +1,100 @@
+"""The rules of a start: which settings an agent gets, given its saved ones and the flags."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from deep_worker.agent.agent import Agent, Caller
+from deep_worker.config.file import Config, Env, variable
+from deep_worker.config.paths import DEFAULT_AGENT
+from deep_worker.config.settings import OPTIONS, Flags, Settings, anchor, describe, leaving, merge
+from deep_worker.errors import Conflict, Refused
+from deep_worker.providers.scripted import check_script
+from deep_worker.store.metadata import Metadata
+
+
+@dataclass(slots=True)
+class Launch:
+    flags: Flags
+    env: Env
+    dropped: list[str]
+    warnings: list[str]
+
+    @property
+    def memory_only(self) -> bool:
+        return bool(self.flags.get("memory_only"))
+
+
+def plan(name: str, caller: Caller, saved: Metadata | None, stored: bool, restart: bool, config: Config) -> Launch:
+    """Check a start in full, before anything is stopped or erased."""
+    inherits = saved is not None and (restart or not caller.flags)
+    flags = merge({}, caller.flags)
+    if saved and inherits:
+        flags = merge(saved.flags, leaving(Settings(saved.flags, saved.environment, config).provider, caller.flags))
+    flags.setdefault("dir", caller.folder)
+    env = {**saved.environment, **caller.env} if saved and inherits else caller.env
+    if not inherits and env.get("DEEP_WORKER_ENV", "").strip().lower() == "test":
+        flags.setdefault("memory_only", True)
+    if flags.get("memory_only") and stored:
+        raise Refused(
+            f"Agent {name} has stored history, so it cannot be memory-only. Choose another name, or pass --use-sqlite."
+        )
+    if caller.flags.get("model"):
+        flags = anchor(flags, caller.cwd, Settings(flags, env, config).provider)
+    settings = Settings(flags, env, config)
+    if name != DEFAULT_AGENT:
+        _check(settings)
+    old = saved.flags if saved and not inherits else {}
+    dropped = describe(
+        {
+            option: value
+            for option, value in old.items()
+            if flags.get(option) != value and caller.flags.get(option) is None
+        }
+    )
+    if saved and (lost := [rule for rule in saved.flags.get("deny", []) if rule not in flags.get("deny", [])]):
+        dropped += [words for words in describe({"deny": lost}) if words not in dropped]  # also by a new list
+    problem = settings.model_problem()
+    return Launch(flags, env, dropped, [f"{problem} Until then, turns pause."] if problem else [])
+
+
+def _check(settings: Settings) -> None:
+    if not os.path.isdir(settings.dir):
+        raise Refused(f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir.")
+    if settings.template and not settings.workspace_per_thread:
+        raise Refused(
+            "--template fills each thread's own folder, so it needs --workspace-per-thread. Add that, or --no-template."
+        )
+    if settings.provider == "scripted" and settings.model:
+        check_script(settings.model)
+
+
+def refuse_different(agent: Agent, caller: Caller) -> None:
+    name, saved, running = agent.name, agent.flags, agent.settings()
+    given = anchor(caller.flags, caller.cwd, running.provider)
+    lacking = {option: value for option, value in given.items() if not _in_force(running, option, value)}
+    # The folder is saved unasked, and the two lists grow while the agent runs, by "always" and `dwcli turn-ending`.
+    unnamed = saved.keys() - given.keys() - {"dir", "allow", "turn_ending_tool"} if given else set()
+    plain = Settings(given, running.env, running.config)
+    extra = {option: saved[option] for option in sorted(unnamed) if not _in_force(plain, option, saved[option])}
+    if running.env.get("DEEP_WORKER_ENV"):
+        extra.pop("memory_only", None)
+    ways = [f"{word} {' '.join(describe(flags))}" for word, flags in (("without", lacking), ("with", extra)) if flags]
+    if ways:
+        raise Conflict(f"Agent {name} is already running, {' and '.join(ways)}. To change its settings, add --restart.")
+
+
+def _in_force(settings: Settings, option: str, value: Any) -> bool:
+    now, wanted = getattr(settings, option), OPTIONS[option].default if value is None else value
+    if option in ("allow", "ask", "deny"):  # in any order, and beside the rules of config.json
+        return set(now) == set(getattr(Settings({option: wanted}, {}, settings.config), option))
+    return bool(now == wanted)
+
+
+def unheeded(running: Settings, caller: Caller) -> list[str]:
+    """A note if the caller brings another key, which a start of a running agent does not apply."""
+    name = variable(running.key_service, "API_KEY")
+    differs = caller.env.get(name, "").strip() not in ("", running.api_key)
+    return [f"It does not use this shell's {name}. To have it do so, add --restart."] if differs else []

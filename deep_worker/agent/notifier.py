@@ -1,0 +1,109 @@
+"""`--notify`: telling the user's command that a turn has ended, or needs them."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import signal
+import time
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
+
+from deep_worker.config.paths import Home, iso
+from deep_worker.config.settings import Settings
+from deep_worker.engine.thread import Thread
+from deep_worker.log import views
+from deep_worker.log.entries import Ask, TurnEnd
+from deep_worker.log.views import Event
+from deep_worker.safety.secrets import for_children, mask_value
+from deep_worker.store.agent_log import Journal
+
+TIMEOUT_SECONDS = 30
+MAX_WAITING = 1000
+_CLOSING_SECONDS = 3
+
+
+class _Notice(NamedTuple):
+    settings: Settings
+    payload: Event
+
+
+class Notifier:
+    """One agent's commands run one at a time and in order, beside its work and never in its way."""
+
+    def __init__(self, home: Home, journal: Journal) -> None:
+        self._home, self._journal = home, journal
+        self._waiting: deque[_Notice] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def tell(self, settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> None:
+        if not settings.notify or (isinstance(entry, TurnEnd) and thread.row.parent_id):
+            return
+        if len(self._waiting) >= MAX_WAITING:
+            thread.log("notify_failed", error=f"{MAX_WAITING} notifications are waiting; this one is dropped.")
+            return
+        self._waiting.append(_Notice(settings, mask_value(_payload(settings, thread, entry))))
+        self._task = self._task or asyncio.create_task(self._send_all())
+
+    async def close(self) -> None:
+        """Give what is waiting a moment."""
+        if task := self._task:
+            await asyncio.wait([task], timeout=_CLOSING_SECONDS)
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _send_all(self) -> None:
+        try:
+            while self._waiting:
+                notice = self._waiting.popleft()
+                try:
+                    error = await self._run(notice)
+                except OSError as failure:
+                    error = str(failure)
+                if error:
+                    self._journal.write("notify_failed", thread_id=notice.payload["thread_id"], error=error)
+        finally:
+            self._task = None
+
+    async def _run(self, notice: _Notice) -> str | None:
+        """Returns what went wrong."""
+        settings = notice.settings
+        process = await asyncio.create_subprocess_shell(
+            settings.notify,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            cwd=self._home.root,  # in the workspace, it could pick up files that the model wrote
+            env=for_children(settings.config, settings.env, settings.pass_env),
+            start_new_session=True,
+        )
+        try:
+            await asyncio.wait_for(process.communicate(json.dumps(notice.payload).encode() + b"\n"), TIMEOUT_SECONDS)
+        except TimeoutError:
+            return f"It was ended after {TIMEOUT_SECONDS} s."
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        return f"It exited with {process.returncode}. Its errors are in daemon.log." if process.returncode else None
+
+
+def _payload(settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> Event:
+    agent, approval = thread.store.agent.name, None
+    if isinstance(entry, Ask):
+        approval = next(found for found in views.approvals(agent, thread.id, thread.step) if found["id"] == entry.id)
+        event, state = "question" if entry.question else "approval", views.outcome(agent, thread.row, thread.step)
+    else:
+        event, state = entry.status, views.to_event(entry, thread.reply, thread.id)
+    return {
+        "event": event,
+        "time": iso(entry.time or time.time()),
+        "agent": agent,
+        "thread_id": thread.root_id,
+        "title": thread.row.title,
+        "dir": settings.workspace(thread.root_id),
+        **{name: state[name] for name in ("status", "reason", "code", "text", "steps", "cost_usd")},
+        "approval": approval,
+    }

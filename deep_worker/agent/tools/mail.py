@@ -1,0 +1,106 @@
+"""The tools by which agents find and write to each other."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic import Field
+
+from deep_worker.config.paths import new_id
+from deep_worker.config.settings import Settings
+from deep_worker.config.turn_ending import MAIL_TOOL
+from deep_worker.engine.threads import Threads
+from deep_worker.errors import DeepWorkerError
+from deep_worker.log.entries import Input, clean_text
+from deep_worker.safety.mail_rules import mail_action
+from deep_worker.safety.policy import Action
+from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.typed import Arguments, TypedTool
+
+MAX_MESSAGE_CHARS = 200_000
+
+
+@dataclass(slots=True)
+class Letter:
+    key: str  # the same after a crash. The receiver stores it with the message, so a repeat adds nothing
+    sender: str
+    sender_thread: str
+    receiver: str
+    thread: str  # the receiver's thread that it replies to; empty for the main thread
+    text: str
+    hops: int
+
+    def input(self) -> Input:
+        return Input(new_id(), self.text, f"agent:{self.sender}", hops=self.hops, reply_to=self.sender_thread)
+
+
+class Post(Protocol):
+    async def agents(self) -> list[dict[str, Any]]: ...
+
+    async def settings(self, agent: str, thread: str) -> Settings:
+        """What the thread that would get the letter may do. Raises NotFound."""
+        ...
+
+    async def deliver(self, letter: Letter) -> dict[str, Any]:
+        """Store the letter with its receiver, once. The receipt has `thread_id`, `queued` and maybe `stopped`."""
+        ...
+
+
+class MailArguments(Arguments):
+    agent: str = Field(min_length=1, max_length=100)
+    message: str = Field(min_length=1, max_length=MAX_MESSAGE_CHARS, pattern=r"\S")
+
+
+class NoArguments(Arguments):
+    pass
+
+
+def mail_tools(name: str, threads: Threads, post: Post) -> list[Tool]:
+    def letter(arguments: MailArguments, context: CallContext) -> Letter:
+        turn, to = threads.runners[context.thread_id].thread.row.turn, arguments.agent.strip()
+        key, text = f"mail:{name}:{context.thread_id}:{context.key}", clean_text(arguments.message)
+        return Letter(key, name, context.thread_id, to, turn.reply_to.get(to, ""), text, turn.hops + 1)
+
+    async def action(arguments: MailArguments, context: CallContext) -> Action:
+        mail = letter(arguments, context)
+        try:
+            receiver = await post.settings(mail.receiver, mail.thread)
+        except DeepWorkerError as error:
+            raise ToolError(f"Not sent. {error}") from None
+        return mail_action(mail.receiver, receiver, context.settings)
+
+    async def send(arguments: MailArguments, context: CallContext) -> Output:
+        mail, most = letter(arguments, context), context.settings.max_hops
+        if mail.hops > most:
+            reason = f"A chain of {most} messages between agents reached its limit (--max-hops)."
+            pause = {"reason": f"{reason} The next, to {mail.receiver}, was not sent.", "code": "hop_limit"}
+            return Output(f"Not sent. {reason}", "error", detail={"pause": pause})
+        try:
+            # Shielded: a letter that is stored must also wake its thread.
+            receipt = await asyncio.shield(post.deliver(mail))
+        except DeepWorkerError as error:
+            raise ToolError(f"Not sent. {error}") from None
+        said = {"success": True, "status": "queued" if receipt["queued"] else "delivered", "agent": mail.receiver}
+        if receipt["queued"]:
+            said["arrives"] = "when the agent is started" if receipt.get("stopped") else "when its thread is idle"
+        detail = {"mailed": mail.receiver, "thread_id": receipt["thread_id"]}
+        return Output(json.dumps(said), detail=detail, data=said | {"delivered_content": mail.text})
+
+    async def list_agents(arguments: NoArguments, context: CallContext) -> Output:
+        lines = (
+            f"{agent['name']}{' (you)' * (agent['name'] == name)}: {agent['state']}, works in {agent['dir']}"
+            for agent in await post.agents()
+        )
+        return Output("\n".join(lines) or "There are no agents.")
+
+    description = (
+        "Send a message to another agent. As a reply's only call it ends your turn; any answer arrives as a new "
+        "message. Send none just to acknowledge."
+    )
+    return [
+        TypedTool(MAIL_TOOL, description, MailArguments, send, action, repeatable=True),
+        TypedTool("list_agents", "List the agents that you can write to.", NoArguments, list_agents, read_only=True),
+    ]

@@ -1,0 +1,87 @@
+"""The `task` tool: a child thread with a fresh context does a piece of work, and reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pydantic import Field
+
+from deep_worker.engine.thread import Thread
+from deep_worker.engine.threads import Threads
+from deep_worker.log.entries import Input, clean_text
+from deep_worker.log.state import TASK_TOOL, child_id
+from deep_worker.store import log as sql
+from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.typed import Arguments, TypedTool
+
+MAX_DEPTH = 2
+MAX_PER_REPLY = 20
+GENERAL = "general-purpose"
+
+
+class TaskArguments(Arguments):
+    description: str = Field(min_length=1, description="The whole job, and what to report. It sees nothing else.")
+    subagent_type: str | None = None
+    resume: str | None = Field(None, description="The id of an earlier sub-agent of yours, to go on with it.")
+
+
+def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
+    """`kinds` has the description of each named kind."""
+
+    async def run(arguments: TaskArguments, context: CallContext) -> Output:
+        parent = threads.runners[context.thread_id].thread
+        _check_number(parent, context)
+        key, own_id = f"task:{parent.id}:{context.key}", child_id(parent.id, context.key)
+        async with threads.open(arguments.resume or own_id) as runner:
+            child = runner.thread
+            if await threads.store.run(lambda db: sql.read_receipt(db, key)):
+                await runner.wake()
+            else:
+                if arguments.resume and child.row.parent_id != parent.id:
+                    raise ToolError(f"{arguments.resume!r} is no sub-agent of yours. Leave `resume` out for a new one.")
+                kind = child.settings.kinds[-1] if arguments.resume else _kind(arguments.subagent_type, kinds)
+                child.row.parent_id = parent.id
+                own = parent.settings
+                await child.change_settings(
+                    replace(own, ancestors=[*own.ancestors, parent.id], kinds=[*own.kinds, kind])
+                )
+                await runner.submit(Input(own_id, clean_text(arguments.description), "parent"), key=key)
+            await runner.until_idle()
+            return _report(child)
+
+    description = (
+        "Hand a self-contained job to a sub-agent, which has your workspace and tools and a fresh context, "
+        "and get its report. Several calls in one reply run side by side."
+    )
+    if kinds:
+        description += " Optional kinds for subagent_type:" + "".join(f"\n- {k}: {v}" for k, v in kinds.items())
+    return TypedTool(TASK_TOOL, description, TaskArguments, run, repeatable=True)
+
+
+def _check_number(parent: Thread, context: CallContext) -> None:
+    before = parent.step.calls[: int(context.key.partition(".")[2])] if parent.step else []
+    if sum(call.name == TASK_TOOL for call in before) >= MAX_PER_REPLY:
+        raise ToolError(f"One reply may start {MAX_PER_REPLY} sub-agents. Start this one in your next.")
+
+
+def _kind(given: str | None, kinds: Mapping[str, str]) -> str:
+    wanted = (given or GENERAL).strip().lower()
+    if found := next((name for name in kinds if name.lower() == wanted), ""):
+        return found
+    if wanted != GENERAL:
+        raise ToolError(f"There is no sub-agent kind {given!r}. The kinds are: {', '.join([GENERAL, *kinds])}.")
+    return ""
+
+
+def _report(child: Thread) -> Output:
+    row, said = child.row, child.reply.text.strip() if child.reply else ""
+    totals = row.turn.totals()
+    detail: dict[str, object] = {"child": {"thread_id": child.id, "status": row.status, **totals}}
+    if row.status == "completed":
+        return Output(said or str(totals.get("tool_result") or "The sub-agent finished with no report."), detail=detail)
+    if row.status == "paused":  # a limit that the user set, so the parent must not just start another
+        detail["pause"] = {"reason": f"Sub-agent {child.id} paused: {row.reason}", "code": row.code}
+    text = f"The sub-agent did not finish ({row.status}): {row.reason}\n"
+    text += f"Its last words: {said}\n" if said else ""
+    return Output(f"{text}To let it go on, call task with resume={child.id!r}.", "error", detail=detail)

@@ -1,7 +1,0 @@
-"""The models that a provider offers. Every call blocks, so the daemon makes it in a thread."""
-
-from deep_worker.catalogue.listing import Listing, list_models
-from deep_worker.catalogue.server import KeyRejected, NoAnswer, verify_key
-from deep_worker.catalogue.sources import LISTED, Model
-
-__all__ = ["LISTED", "KeyRejected", "Listing", "Model", "NoAnswer", "list_models", "verify_key"]

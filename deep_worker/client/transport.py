@@ -1,0 +1,189 @@
+"""HTTP over the daemon's Unix socket: the transport of both commands."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
+from deep_worker.errors import CapabilityError, Conflict, DeepWorkerError, NotFound, Refused
+
+if TYPE_CHECKING:
+    from io import BufferedReader
+    from pathlib import Path
+
+PROTOCOL = 1
+PROTOCOL_HEADER = "x-deep-worker-protocol"
+_MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
+_LOCK_WAIT_SECONDS = 60
+_ERRORS = {error.http_status: error for error in (NotFound, Refused, Conflict, CapabilityError)}
+
+Json = dict[str, Any]
+
+
+class DaemonGone(DeepWorkerError):
+    """No daemon listens, or it went away in mid-request."""
+
+
+def at_socket(path: Path, use: Callable[[str], None]) -> None:
+    """Bind or connect to `path`, through a short-lived symlink if it is too long for a socket address."""
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
+        return use(str(path))
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        os.symlink(path.parent, f"{short}/run")
+        return use(f"{short}/run/{path.name}")
+
+
+class Client:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+    def running(self) -> bool:
+        """Whether a daemon listens now. It starts none."""
+        try:
+            self._connect().close()
+        except DaemonGone:
+            return False
+        return True
+
+    def ensure_daemon(self) -> None:
+        """Start a detached daemon unless one runs. It inherits this process's environment."""
+        if self.running():
+            return
+        import subprocess
+
+        make_private_dir(self.home.run)
+        with open(self.home.daemon_log, "ab", opener=private_opener) as log:
+            # This returns once a daemon listens: ours, or one that won the race for the lock.
+            started = subprocess.run(
+                [sys.executable, "-I", "-m", "deep_worker.daemon", "--detach"],
+                env=os.environ | {"DEEP_WORKER_HOME": str(self.home.root)},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        if started.returncode:
+            last = self.home.daemon_log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise DeepWorkerError(f"The daemon did not start: {last} (more in {self.home.daemon_log})")
+
+    def shutdown(self) -> Json:
+        """Stop the daemon, of whichever version, and return once it has let go of the state folder."""
+        stopped: Json = self.post("/internal/shutdown")
+        deadline = time.monotonic() + 30
+        while (lock := try_lock(self.home.lock)) is None:
+            if time.monotonic() > deadline:
+                raise DeepWorkerError(f"The daemon is still stopping. See {self.home.daemon_log}.")
+            time.sleep(0.02)
+        os.close(lock)
+        return stopped
+
+    def get(self, path: str) -> Any:
+        return self._call("GET", path, None)
+
+    def post(self, path: str, body: Json | None = None) -> Any:
+        return self._call("POST", path, body or {})
+
+    def post_or(self, offline: Callable[[], Json], path: str, body: Json | None = None) -> Json:
+        """Ask the daemon. With none, do the work here and hold its lock, so that none starts in the middle."""
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while not self.running():
+            if (lock := try_lock(self.home.lock)) is not None:
+                try:
+                    return offline()
+                finally:
+                    os.close(lock)
+            if time.monotonic() > deadline:
+                raise Conflict(f"Another process holds {self.home.lock}. Let it finish, then run the command again.")
+            time.sleep(0.02)
+        answer: Json = self.post(path, body)
+        return answer
+
+    def events(self, path: str) -> Generator[Json, None, None]:
+        """Follow a stream of server-sent events. Its end raises DaemonGone, as it has no natural one."""
+        with suppress(OSError, EOFError), self._send("GET", path, None) as answer:
+            for chunk in _chunks(answer):  # the daemon sends whole events in each
+                yield from (json.loads(line[6:]) for line in chunk.split(b"\n") if line.startswith(b"data: "))
+        raise self._gone()
+
+    def _call(self, method: str, path: str, body: Json | None) -> Any:
+        try:
+            with self._send(method, path, body) as answer:
+                return json.loads(answer.read())
+        except (OSError, EOFError, json.JSONDecodeError):
+            raise self._gone() from None
+
+    def _send(self, method: str, path: str, body: Json | None) -> BufferedReader:
+        """The answer, read up to its body. Importing http.client would take longer than the rest of a command."""
+        content = b"" if body is None else json.dumps(body).encode()
+        request = (
+            f"{method} {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n{PROTOCOL_HEADER}: {PROTOCOL}\r\n"
+            f"content-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n"
+        )
+        with self._connect() as connection:  # the file keeps the descriptor until it closes itself
+            with suppress(BrokenPipeError):  # the daemon may answer and close before it has read the body
+                connection.sendall(request.encode() + content)
+            answer = connection.makefile("rb")
+        try:
+            status, headers = _read_head(answer)
+            if status >= 400:
+                raise _error(status, headers, answer.read())
+        except BaseException:
+            answer.close()
+            raise
+        return answer
+
+    def _connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            at_socket(self.home.socket, connection.connect)
+        except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
+            connection.close()
+            raise DaemonGone("No daemon is running. Start one with: deep-worker NAME") from None
+        return connection
+
+    def _gone(self) -> DaemonGone:
+        return DaemonGone(f"The daemon went away. Run the command again, and see {self.home.daemon_log}.")
+
+
+def protocol_mismatch(daemon: str, client: str) -> Conflict:
+    return Conflict(
+        f"The running daemon speaks protocol {daemon}, and this client speaks {client}. "
+        "Run `deep-worker --shutdown`, then run the command again. Stored threads are kept."
+    )
+
+
+def _read_head(answer: BufferedReader) -> tuple[int, dict[str, str]]:
+    lines = []
+    while (line := answer.readline()) != b"\r\n":
+        if not line:
+            raise EOFError
+        lines.append(line.decode("latin-1").strip())
+    return int(lines[0].split()[1]), dict(line.lower().partition(": ")[::2] for line in lines[1:])
+
+
+def _chunks(answer: BufferedReader) -> Iterator[bytes]:
+    while (line := answer.readline()).endswith(b"\n") and (size := int(line, 16)):
+        if len(chunk := answer.read(size + 2)) < size + 2:
+            return
+        yield chunk[:size]
+
+
+def _error(status: int, headers: dict[str, str], body: bytes) -> DeepWorkerError:
+    theirs = headers.get(PROTOCOL_HEADER, str(PROTOCOL))
+    if theirs != str(PROTOCOL):
+        return protocol_mismatch(theirs, str(PROTOCOL))
+    try:
+        message = json.loads(body)["error"]
+    except (ValueError, KeyError):
+        message = f"The daemon answered {status}."
+    return _ERRORS.get(status, DeepWorkerError if status >= 500 else Refused)(message)

@@ -1,0 +1,169 @@
+"""How a launch setting is declared, and the parsers of its values.
+
+A parser takes the text as typed and raises ValueError with what it expected.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar, overload
+
+from deep_worker.config.rule_syntax import split_rule
+
+T = TypeVar("T")
+
+
+class Option(Generic[T]):
+    """One setting. Its flag, its `--no-` form, its saved form and its restart rule all come from here."""
+
+    def __init__(
+        self,
+        default: T,
+        help: str,
+        parse: Callable[[str], Any] | None = None,  # None makes it a switch
+        metavar: str = "",
+        *,
+        flags: tuple[str, ...] = (),  # when they are not just the name with dashes
+        off: str = "",  # a second way to say --no-X
+        repeat: bool = False,
+        env: str = "",
+        config: str = "",
+    ) -> None:
+        self.default, self.help, self.parse, self.metavar = default, help, parse, metavar
+        self.flags, self.off, self.repeat, self.env, self.config = flags, off, repeat, env, config
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.flags = self.flags or ("--" + name.replace("_", "-"),)
+
+    @property
+    def flag(self) -> str:
+        return self.flags[-1]
+
+    @overload
+    def __get__(self, settings: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, settings: object, owner: type) -> T: ...
+    def __get__(self, settings: object, owner: type) -> Self | T:
+        # Values live in the instance's __dict__, which wins; this is reached for the default only.
+        return self if settings is None else self.default
+
+
+def words(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text.strip()
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.strip().lower() not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text.strip().lower()
+
+    return parse
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.strip().isdecimal() or not least <= int(text) < 10**12:
+            raise ValueError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return parse
+
+
+def positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = 0
+    if not 0 < number < 1e9:
+        raise ValueError(f"{text!r} is not a number above 0, such as 2.5")
+    return number
+
+
+def boolean(text: str) -> bool:
+    return one_of("true", "false")(text) == "true"
+
+
+def url(text: str) -> str:
+    from urllib.parse import urlsplit
+
+    parts = urlsplit(text.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{text!r} is not a URL such as http://127.0.0.1:8080/v1")
+    if parts.username or parts.password:
+        raise ValueError("a base URL is saved in the clear, so it may hold no password; set the key instead")
+    return text.strip().rstrip("/")
+
+
+def folder(text: str) -> str:
+    path = os.path.realpath(os.path.expanduser(text))
+    if not text or not os.path.isdir(path):
+        raise ValueError(f"{text!r} is not a folder; create it first")
+    return path
+
+
+def text_or_file(text: str) -> str:
+    """Text, or with a leading @ the content of that file as it is now."""
+    if not text.startswith("@"):
+        return words(text)
+    try:
+        return words(Path(text[1:]).expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ValueError(f"cannot read {text[1:]}: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError(f"{text[1:]} is not UTF-8 text; save it as UTF-8") from None
+
+
+def file(text: str) -> str:
+    path = os.path.abspath(os.path.expanduser(text))
+    if not os.path.isfile(path):
+        raise ValueError(f"{text!r} is not a file")
+    return path
+
+
+def turn_ending_spec(text: str) -> str:
+    name, colon, field = text.partition(":")
+    if not name or (colon and not field) or any(character.isspace() for character in text):
+        raise ValueError(f"{text!r} is not NAME or NAME:FIELD, with no empty part and no whitespace")
+    if "." in field or ":" in field:
+        raise ValueError(f"{field!r} must be one top-level key of the result, with no dot or colon")
+    return text
+
+
+def python_tools(text: str) -> str:
+    module, _, attribute = text.strip().rpartition(":")
+    if module.endswith(".py"):
+        module = file(module)
+    elif not all(part.isidentifier() for part in module.split(".")):
+        module = ""
+    if not module or not attribute.isidentifier():
+        raise ValueError(f"{text!r} is not MODULE:ATTR, such as my_tools:TOOLS or tools/billing.py:refund")
+    return f"{module}:{attribute}"
+
+
+def dollars(text: str) -> float:
+    return positive(text.strip().removeprefix("$"))
+
+
+def variable_name(text: str) -> str:
+    if not (text.strip().isidentifier() and text.isascii()):
+        raise ValueError("give a variable's name alone, such as OPENAI_API_KEY")
+    return text.strip()
+
+
+def rule(text: str) -> str:
+    split_rule(text)
+    return text.strip()
+
+
+def command(text: str) -> str:
+    """A shell command. It will run in another folder, so a leading ./ is tied to this one."""
+    from shlex import quote
+
+    text = words(text)
+    return f"{quote(os.getcwd())}/{text.removeprefix('./')}" if text.startswith(("./", "../")) else text

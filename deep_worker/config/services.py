@@ -1,0 +1,40 @@
+"""The outside services behind the capabilities, and which of them are ready. The tools are in `capabilities`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from deep_worker.config.file import Config, Env
+
+
+class Service(NamedTuple):
+    capabilities: tuple[str, ...]
+    needs_key: bool
+
+
+_OFFERS = {
+    "exa": "search findSimilar contents answer",
+    "tavily": "search extract",
+    "firecrawl": "scrape search map",
+    "openrouter": "chat models",
+    "openalex": "works authors institutions",
+    "fmp": "quote profile financialStatements historicalPrices",
+    "eodhd": "eod fundamentals search",
+    "documents": "generateLatex",
+}
+SERVICES = {
+    name: Service(tuple(f"{name}.{offer}" for offer in offers.split()), name not in ("openalex", "documents"))
+    for name, offers in _OFFERS.items()
+}
+
+
+def ready(config: Config, env: Env) -> list[str]:
+    return [name for name, service in SERVICES.items() if not service.needs_key or config.api_key(name, env)]
+
+
+_DOTTED = {name.replace(".", "__"): name for service in SERVICES.values() for name in service.capabilities}
+
+
+def shown(tool: str) -> str:
+    """A tool's name for people. Model APIs take no dots, so `exa.search` is `exa__search` on the wire."""
+    return _DOTTED.get(tool, tool)

@@ -1,0 +1,267 @@
+"""Launch settings. Each is declared once, here."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from deep_worker.config import options
+from deep_worker.config.file import Config, Env, variable
+from deep_worker.config.options import Option, whole_number
+from deep_worker.errors import Refused
+
+# Settings as given or saved: only what the user chose. None says "drop the saved value".
+Flags = dict[str, Any]
+
+
+class ProviderInfo(NamedTuple):
+    base_url: str | None = None
+    needs_key: bool = False
+    default_model: str | None = None
+    takes_images: bool = True  # if a model of its does not, the first refusal drops them
+    states_cost: bool = False  # each reply says what it cost
+
+
+PROVIDERS = {
+    "anthropic": ProviderInfo("https://api.anthropic.com", True, "claude-opus-5-6"),
+    "openrouter": ProviderInfo("https://openrouter.ai/api/v1", True, states_cost=True),
+    "deepseek": ProviderInfo("https://api.deepseek.com", True, "deepseek-flash", takes_images=False),
+    "openai": ProviderInfo("https://api.openai.com/v1", True),
+    "ollama": ProviderInfo("http://localhost:11434/v1"),
+    "openai-compatible": ProviderInfo(),
+    "claude-code": ProviderInfo(default_model="claude-opus-5-6"),
+    "scripted": ProviderInfo(),
+}
+
+
+def _limit(default: int, help: str, key: str, metavar: str = "CHARS") -> Option[int]:
+    return Option(default, help, whole_number(100), metavar, config=f"limits.{key}")
+
+
+def _seconds(default: float, help: str, key: str) -> Option[float]:
+    return Option(default, help, options.positive, "SECONDS", config=f"limits.{key}")
+
+
+def _many(help: str, parse: Callable[[str], str], metavar: str, config: str = "") -> Option[Sequence[str]]:
+    return Option((), f"{help}; repeatable", parse, metavar, repeat=True, config=config)
+
+
+class Settings:
+    """The settings in force: a flag beats the environment, which beats `config.json`."""
+
+    provider = Option(
+        "anthropic", ", ".join(PROVIDERS), options.one_of(*PROVIDERS), "P",
+        env="DEEP_WORKER_PROVIDER", config="provider",
+    )  # fmt: skip
+    model = Option[str | None](
+        None, "a model id, or provider:model; for scripted, a script file", options.words, "M",
+        env="DEEP_WORKER_MODEL", config="model",
+    )  # fmt: skip
+    base_url = Option[str | None](None, "the provider's address", options.url, "URL")
+    dir = Option("", "the workspace (default: the current folder)", options.folder, "PATH")
+    memory_only = Option(False, "keep no history past a stop", off="--use-sqlite")
+    skip_permissions = Option(False, "ask for no approval", flags=("-sp", "--skip-permissions"))
+    confirm_shell = Option(True, "ask before each shell command", config="confirmShell")
+    system_prompt = Option("", "your own instructions for the agent", options.text_or_file, "TEXT|@FILE")
+    max_steps = Option(50, "steps per turn; 0 is no limit", whole_number(0), "N", config="maxSteps")
+
+    tool_mode = Option[str | None](
+        None, "json, for a model with no tool calling; default: by the catalogue", options.one_of("native", "json"),
+        "native|json",
+    )  # fmt: skip
+    web_search = Option[bool | None](
+        None, "offer web_search, or refuse to start", flags=("--enable-web-search",), off="--disable-web-search"
+    )
+    fetch_private = Option(False, "let fetch_url reach private and local addresses")
+
+    allow = _many("a call that needs no approval", options.rule, "RULE", "permissions.allow")
+    ask = _many("a call that needs approval", options.rule, "RULE", "permissions.ask")
+    deny = _many("a call that never runs", options.rule, "RULE", "permissions.deny")
+    sandbox = Option(False, "run commands confined, without asking")
+    sandbox_network = Option(False, "as --sandbox, and commands may use the network")
+    pass_env = _many("a key's variable that commands may see", options.variable_name, "NAME")
+    budget = Option[float | None](None, "the most that a thread may spend", options.dollars, "USD", config="budget")
+    daily_budget = Option[float | None](
+        None, "the most that the agent may spend in a day", options.dollars, "USD", config="dailyBudget"
+    )
+    notify = Option(
+        "", "gets JSON on stdin when a turn ends, fails, pauses or needs you", options.command, "COMMAND",
+        config="notifyCommand",
+    )  # fmt: skip
+
+    context_limit = Option[int | None](None, "the context window to assume", whole_number(1000), "TOKENS")
+    history_memory = Option(False, "offer the history_memory tool", flags=("-m", "--history-memory"))
+    semantic_model = Option(
+        "Xenova/all-MiniLM-L6-v2", "the embedding model for search: a name, a folder, or off", options.words, "M",
+        env="DEEP_WORKER_SEMANTIC_MODEL", config="semanticModel",
+    )  # fmt: skip
+    workspace_per_thread = Option(False, "each thread works in a folder of its own")
+    template = Option[str | None](None, "fill each thread's folder from this one", options.folder, "DIR")
+    conversations_dir = Option(
+        ".conversations", "where threads' folders go, from the workspace", options.words, "PATH",
+        config="conversationsDir",
+    )  # fmt: skip
+
+    skills = _many("a further folder of skills", options.folder, "DIR")
+    mcp_config = _many("a file of MCP servers", options.file, "FILE")
+    tools = _many("Python functions to offer as tools", options.python_tools, "MODULE:ATTR")
+    turn_ending_tool = _many("a tool whose success ends the turn", options.turn_ending_spec, "NAME[:FIELD]")
+
+    max_stdout = _limit(10_000, "stdout given to the model", "maxStdout")
+    max_stderr = _limit(5_000, "stderr given to the model", "maxStderr")
+    max_output = _limit(5_000_000, "output kept from one command", "maxOutput", "BYTES")
+    max_result = _limit(50_000, "one file read, or any other tool result", "maxResult")
+    command_timeout = _seconds(30, "a command's time-out", "commandTimeout")
+    max_command_timeout = _seconds(600, "the longest time-out that the model may ask for", "maxCommandTimeout")
+    mcp_timeout = _seconds(120, "an MCP call's time-out", "mcpTimeout")
+    max_hops = Option(20, "mails in one chain between agents", whole_number(1), "N", config="limits.maxHops")
+    max_repeats = Option(
+        8, "equal calls with equal results before a pause; 0 is no limit", whole_number(0), "N",
+        config="limits.maxRepeats",
+    )  # fmt: skip
+    idle_timeout = _seconds(300, "how long a model may stay silent before a retry", "idleTimeout")
+    max_retries = Option(6, "retries of a failed model request", whole_number(0), "N", config="limits.maxRetries")
+
+    def __init__(self, flags: Flags | None = None, env: Env | None = None, config: Config | None = None) -> None:
+        env, config = env or {}, config or Config()
+        from_file = {o.name: config.get(o.config) for o in OPTIONS.values() if o.config}
+        from_env = {o.name: env.get(o.env) for o in OPTIONS.values() if o.env}
+        values: Flags = {}
+        for layer in (_parsed(from_file, "config"), _parsed(from_env, "env"), flags or {}):
+            values = overlay(values, layer)
+        self.__dict__.update(values)
+        known = PROVIDERS[self.provider]
+        self.__dict__["model"] = self.model or known.default_model
+        self.__dict__["base_url"] = self.base_url or config.base_url(self.provider, env) or known.base_url
+        self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
+        self.env, self.config = env, config  # for the keys of other services; neither is ever saved
+        self.api_key = config.api_key(self.key_service, env)
+
+    @property
+    def key_service(self) -> str:
+        """Whose key the provider takes."""
+        return "anthropic" if self.provider == "claude-code" else self.provider
+
+    def workspace(self, thread_id: str) -> str:
+        """The folder that a thread works in."""
+        if not self.workspace_per_thread:
+            return self.dir
+        return os.path.normpath(os.path.join(self.dir, os.path.expanduser(self.conversations_dir), thread_id))
+
+    def model_problem(self) -> str | None:
+        """Why no model can be called, with the remedy. None when one can."""
+        service = self.key_service
+        if PROVIDERS[service].needs_key and not self.api_key:
+            return (
+                f"No API key for {service}. Run `dwcli setup` or `dwcli config set apiKeys.{service} KEY`, "
+                f"or set {variable(service, 'API_KEY')}."
+            )
+        if not self.model:
+            return f"No model is chosen for {self.provider}. Run `dwcli config set model NAME`, or pass --model."
+        if self.provider == "openai-compatible" and not self.base_url:
+            return "No server address. Run `dwcli config set baseUrls.openai-compatible URL`, or pass --base-url."
+        return None
+
+
+OPTIONS: dict[str, Option[Any]] = {name: o for name, o in vars(Settings).items() if isinstance(o, Option)}
+
+
+def parse_value(option: Option[Any], value: Any) -> Any:
+    """Check a value from `config.json` or the environment as its flag would be checked."""
+    parse = option.parse or options.boolean
+    if option.repeat:
+        return [parse(str(item)) for item in (value if isinstance(value, list) else [value])]
+    return parse(value if isinstance(value, str) else json.dumps(value))
+
+
+def _parsed(raw: dict[str, Any], origin: str) -> Flags:
+    values = {}
+    for name, value in raw.items():
+        if value is not None and value != "":
+            try:
+                values[name] = parse_value(OPTIONS[name], value)
+            except ValueError as error:
+                where = f"config.json: {OPTIONS[name].config}" if origin == "config" else OPTIONS[name].env
+                raise Refused(f"{where}: {error}.") from None
+    return split_model(values)
+
+
+def split_model(flags: Flags) -> Flags:
+    """Turn `provider:model` into its two settings. Other colons, as in `llama3:8b`, are the model's."""
+    provider, colon, model = (flags.get("model") or "").partition(":")
+    if colon and provider.lower() in PROVIDERS:
+        return flags | {"provider": provider.lower(), "model": model or None}
+    return flags
+
+
+def merge(saved: Flags, given: Flags) -> Flags:
+    """The restart rule: a flag overrides its saved value, a list replaces the whole list."""
+    if given.get("provider") and given["provider"] != saved.get("provider", given["provider"]):
+        # Another provider's model and address would be wrong, and would send it the wrong key.
+        saved = {name: value for name, value in saved.items() if name not in ("model", "base_url")}
+    if given.get("sandbox") is False:
+        given = given | {"sandbox_network": False}
+    elif saved.get("sandbox_network") and given.get("sandbox_network") is False:
+        given = given | {"sandbox": True}  # closing the network must not open everything else
+    return {name: value for name, value in (saved | given).items() if value is not None}
+
+
+def leaving(provider: str, given: Flags) -> Flags:
+    """`given`, dropping the model and address of `provider` if it names another, however that one was chosen."""
+    return {"model": None, "base_url": None} | given if given.get("provider") not in (None, provider) else given
+
+
+def overlay(below: Flags, above: Flags) -> Flags:
+    """A narrower scope's settings over a wider one's. Rules add up, so that adding one never drops a deny."""
+    lists = (name for name in ("allow", "ask", "deny") if below.get(name) and above.get(name))
+    return merge(below, above) | {name: list(dict.fromkeys([*below[name], *above[name]])) for name in lists}
+
+
+def anchor(flags: Flags, cwd: str, provider: str) -> Flags:
+    """Make a script's path absolute, since the daemon does not run in the caller's folder."""
+    if provider == "scripted" and flags.get("model"):
+        return flags | {"model": os.path.normpath(os.path.join(cwd, os.path.expanduser(flags["model"])))}
+    return flags
+
+
+def describe(flags: Flags) -> list[str]:
+    """Settings in the words of the command line, for messages."""
+    described = []
+    for name, value in flags.items():
+        option = OPTIONS[name]
+        if value is None or value is False:
+            described.append((value is False and option.off) or f"--no-{option.flag[2:]}")
+        elif value is True:
+            described.append(option.flag)
+        else:
+            for item in value if option.repeat else [value]:
+                text = str(item)
+                short = text if len(text) <= 120 and "\n" not in text else text[:40].split("\n")[0] + "…"
+                described.append(f"{option.flag} {short!r}" if " " in short else f"{option.flag} {short}")
+    return described
+
+
+_SAVED_VARIABLES = {
+    "PATH",
+    *(option.env for option in OPTIONS.values() if option.env),
+    *(variable(provider, "BASE_URL") for provider in PROVIDERS),
+}
+
+
+def saved_environment(env: Env) -> dict[str, str]:
+    """The part of the environment that is saved with the settings. It holds no key."""
+    return {name: _without_login(value) for name, value in env.items() if name in _SAVED_VARIABLES}
+
+
+def _without_login(value: str) -> str:
+    return re.sub(r"^(\s*\w+://)[^/]*@", r"\1", value)
+
+
+def restore_environment(env: Env, saved: Env) -> dict[str, str]:
+    """Another command's environment, with the saved part exactly as it was: unset stays unset."""
+    # A value that agrees with the saved one is kept, for the login that it may carry.
+    kept = {n: v for n, v in env.items() if n not in _SAVED_VARIABLES or _without_login(v) == saved.get(n)}
+    return {**saved, **kept}

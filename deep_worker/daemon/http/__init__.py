@@ -1,0 +1,1 @@
+"""The daemon's HTTP machinery: routing, authentication, event streams and the OpenAPI description."""

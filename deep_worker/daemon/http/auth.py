@@ -1,0 +1,66 @@
+"""Who may speak over TCP, which any local user and any web page in a browser can reach."""
+
+from __future__ import annotations
+
+import hmac
+import re
+from typing import NamedTuple
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from deep_worker.daemon.http.routing import answer
+from deep_worker.daemon.http.sign_in import SignIn
+
+# Any port, so that an SSH tunnel works: it is the name that gives DNS rebinding away.
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")
+
+
+class Apps(NamedTuple):
+    """What each kind of caller may reach."""
+
+    anyone: ASGIApp  # the dashboard's files, which hold no data, and signing in
+    token: ASGIApp
+    session: ASGIApp
+
+
+class Guard:
+    """ASGI middleware. A refused request reaches no route, and its body is never read."""
+
+    def __init__(self, apps: Apps, token: str, sign_in: SignIn) -> None:
+        self._apps, self._token, self._sign_in = apps, token.encode(), sign_in
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._choose(scope["method"], scope["path"], Headers(scope=scope))(scope, receive, send)
+
+    def _choose(self, method: str, path: str, headers: Headers) -> ASGIApp:
+        host = ",".join(headers.getlist("host")).lower()
+        if not _LOOPBACK.fullmatch(host):
+            return _refuse(403, "The Host header must name 127.0.0.1 or localhost.")
+        if any(origin.lower() != f"http://{host}" for origin in headers.getlist("origin")):
+            return _refuse(403, "Requests from another origin are refused.")
+        app = self._apps.anyone if path == "/" or path.startswith("/web/") else self._signed_in(headers)
+        if not app:
+            refusal = _refuse(
+                401, "Send `Authorization: Bearer TOKEN`, with the token in the state folder's .run/token."
+            )
+            refusal.headers["www-authenticate"] = "Bearer"
+            return refusal
+        media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if method not in ("GET", "HEAD") and media_type != "application/json":
+            return _refuse(415, "Send `Content-Type: application/json`, also when there is no body.")
+        return app
+
+    def _signed_in(self, headers: Headers) -> ASGIApp | None:
+        # Never a cookie: a browser would send that to every other port of 127.0.0.1 too.
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        if hmac.compare_digest(given.strip().encode(), self._token):
+            return self._apps.token
+        return self._apps.session if self._sign_in.is_session(given.strip()) else None
+
+
+def _refuse(status: int, reason: str) -> Response:
+    return answer({"error": reason}, status)

@@ -1,0 +1,85 @@
+"""The routes of `dwcli schedule`."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any, Literal
+
+from pydantic import Field
+from starlette.requests import Request
+
+from deep_worker.agent.agent import Agent
+from deep_worker.config.paths import DEFAULT_AGENT
+from deep_worker.config.settings import saved_environment
+from deep_worker.daemon import schedule_times
+from deep_worker.daemon.host import Host
+from deep_worker.daemon.http.routing import read_body, route
+from deep_worker.daemon.routes.internal import FromCaller
+from deep_worker.daemon.routes.public import THREAD_ID
+from deep_worker.errors import Refused
+from deep_worker.log.entries import clean_text
+from deep_worker.safety.secrets import mask
+from deep_worker.store import schedules as stored
+from deep_worker.store.log import ThreadSettings
+from deep_worker.store.schedules import Schedule
+
+MAX_TASK_CHARS = 50_000
+
+
+class Add(FromCaller):
+    id: str = Field(pattern=f"^{THREAD_ID.pattern}$")
+    task: str
+    kind: Literal["every", "cron", "at"]
+    when: str = Field(max_length=200)
+    timezone: str = Field(max_length=200)
+
+
+async def add(host: Host, request: Request) -> Any:
+    body, now = await read_body(request, Add), host.scheduler.clock()
+    if not body.task.strip():
+        raise Refused("The task is empty. Say what the agent should do.")
+    if len(body.task) > MAX_TASK_CHARS:
+        raise Refused(f"A scheduled task has at most {MAX_TASK_CHARS:,} characters. Put it in a file, and name that.")
+    zone = await asyncio.to_thread(schedule_times.zone_named, body.timezone)
+    when, due = schedule_times.first(body.kind, body.when, zone, now)
+    caller, name = body.caller(), request.path_params["name"]
+    started = name not in host.running
+    agent = await host.ensure(name, caller)
+    schedule = Schedule(body.id, mask(clean_text(body.task)), body.kind, when, zone, now, due)
+    if name == DEFAULT_AGENT:
+        schedule.dir, schedule.environment = caller.folder, saved_environment(caller.env)
+    schedule = await host.scheduler.add(agent.dir, schedule)
+    notes = [f"Agent {name} was stopped, and is now running."] if started and name != DEFAULT_AGENT else []
+    described = await asyncio.to_thread(stored.describe, agent.dir, schedule)
+    return described | {"notes": notes + _cautions(agent, schedule)}
+
+
+def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
+    """What would surprise someone who now walks away."""
+    settings = agent.settings("", ThreadSettings(environment=schedule.environment))
+    cautions = [problem] if (problem := settings.model_problem()) else []
+    if agent.dir.memory_only:
+        cautions.append("The agent is memory-only, so this schedule ends when it stops.")
+    if settings.confirm_shell and not (settings.sandbox or settings.skip_permissions or settings.allow):
+        cautions.append("A run that needs a command waits for your approval. --allow or --sandbox avoids that.")
+    if schedule.kind != "at" and not settings.daily_budget:
+        cautions.append(f"Nothing caps the total spend. Set a cap: deep-worker {agent.name} --restart --daily-budget 5")
+    return cautions
+
+
+async def list_all(host: Host, request: Request) -> Any:
+    found, problems = await asyncio.to_thread(lambda: stored.report(host.home.agents(True)))
+    return {"schedules": [row | {"active": row["agent"] in host.running} for row in found], "problems": problems}
+
+
+async def remove(host: Host, request: Request) -> Any:
+    dir, id = await asyncio.to_thread(lambda: stored.find(host.home.agents(True), request.path_params["id"]))
+    await host.scheduler.remove(dir, id)
+    return {"id": id, "agent": dir.name}
+
+
+FOR_DASHBOARD = [
+    route("GET", "/internal/schedules", list_all),
+    route("POST", "/internal/schedules/{id}/remove", remove),
+]
+ROUTES = [route("POST", "/internal/agents/{name}/schedules", add), *FOR_DASHBOARD]

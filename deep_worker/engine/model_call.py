@@ -1,0 +1,56 @@
+"""One reply from the model, whatever it takes: room in the window, repairs, a second try."""
+
+from __future__ import annotations
+
+import time
+
+from deep_worker.engine.compaction import make_room
+from deep_worker.engine.repair import Repairs
+from deep_worker.engine.requests import announce_retry, request
+from deep_worker.engine.runtime import Kit
+from deep_worker.engine.thread import Thread
+from deep_worker.log.entries import Call, Charge, Part, Reply, Text, Thinking, clean_text, clean_value
+from deep_worker.providers.base import Completion, ModelError
+
+
+async def ask_model(thread: Thread, kit: Kit) -> Reply:
+    """The next reply, not yet committed. Raises ModelError or Halt when nothing more can be tried."""
+    provider, model = kit.settings.provider, kit.settings.model or ""
+    repairs, roomy = Repairs(thread, kit), False
+    await make_room(thread, kit)
+    while True:
+        started = time.monotonic()
+        try:
+            done = await request(thread, kit, thread.conversation(), thread.feed.delta, roomy)
+        except ModelError as error:
+            await repairs.mend(error)
+            continue
+        if done.stop == "context_full" or (done.stop == "max_tokens" and not roomy):
+            await thread.commit(Charge("cut_off", model, done.usage, done.cost_usd))
+            announce_retry(thread, "The reply was cut off; asking again with more room.")
+            if done.stop == "context_full":
+                await repairs.mend(ModelError("overflow", "The reply ran into the end of the context window."))
+            roomy = done.stop == "max_tokens"
+            continue
+        duration = round((time.monotonic() - started) * 1000)
+        return Reply(
+            thread.row.steps + 1, _parts(done), provider, model, done.stop, done.usage, done.cost_usd, duration
+        )
+
+
+def _parts(done: Completion) -> list[Part]:
+    parts = done.parts
+    if done.stop == "refusal":
+        parts = [part for part in parts if not isinstance(part, Call)]
+        parts += [Text(f"\n{done.stop_detail}")] if done.stop_detail else []
+    return [_cleaned(part) for part in parts]
+
+
+def _cleaned(part: Part) -> Part:
+    match part:
+        case Text():
+            return Text(clean_text(part.text))
+        case Thinking():
+            return Thinking(clean_text(part.text), clean_value(part.replay), part.signed)
+        case Call():
+            return Call(*clean_value([part.id, part.name, part.arguments, part.malformed]))

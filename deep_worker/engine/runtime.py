@@ -1,0 +1,35 @@
+"""What a thread works with. `deep_worker.agent` builds it from settings."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from deep_worker.config.file import Env
+from deep_worker.config.settings import Settings
+from deep_worker.config.turn_ending import TurnEndingTool
+from deep_worker.engine.thread import Thread
+from deep_worker.log.entries import ToolSpec
+from deep_worker.models.prices import ModelFacts
+from deep_worker.providers.base import Model
+from deep_worker.safety.paths import Workspace
+from deep_worker.tools.base import Tool
+
+
+@dataclass(slots=True)
+class Kit:
+    settings: Settings
+    env: Env  # for the processes that tools start: it holds no key unless --pass-env names it
+    workspace: Workspace
+    tools: Mapping[str, Tool]  # by the name that goes over the wire
+    turn_ending: Mapping[str, TurnEndingTool]  # by the tool's own name
+    open_model: Callable[[], Awaitable[tuple[Model, ModelFacts]]]
+    write_prompt: Callable[[Sequence[ToolSpec]], str]  # given the tools on offer
+    prompt_basis: str
+    outdated: Callable[[], bool]  # its MCP servers now offer other tools
+    warnings: list[str]  # about what it was meant to hold and lacks
+    optional: Sequence[str]  # the tools that a small window can do without, the most useful first
+
+
+# Asked before each step, so that a new key or model reaches a running turn. Mostly it returns the same kit.
+KitSource = Callable[[Thread], Awaitable[Kit]]

@@ -1,0 +1,1 @@
+"""Where commands run, and how their processes are found and ended."""

@@ -1,0 +1,204 @@
+"""What a log adds up to: a thread's row, and the state of its latest step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from deep_worker.log.entries import (
+    Answer,
+    Ask,
+    Call,
+    Charge,
+    Entry,
+    Input,
+    Parked,
+    Reply,
+    Result,
+    Resumed,
+    Started,
+    Summary,
+    TurnEnd,
+    Usage,
+    as_dict,
+)
+
+TASK_TOOL = "task"
+
+_TITLE_CHARS = 80
+_LONGEST_CYCLE = 12  # calls; the loop guard misses a longer one
+_INTERRUPTED = "This call was interrupted while it ran, and may have had part of its effect."
+_NOT_RUN = "This call was not run, because the turn ended first."
+
+
+def title_of(text: str) -> str:
+    return " ".join(text[:1000].split())[:_TITLE_CHARS]
+
+
+def child_id(parent_id: str, call_key: str) -> str:
+    """The sub-agent that a call starts. It follows from the call, so that after a crash there is no second one."""
+    from hashlib import sha256
+
+    return sha256(f"{parent_id}:{call_key}".encode()).hexdigest()[:12]
+
+
+@dataclass(slots=True)
+class Turn:
+    """The latest turn."""
+
+    steps: int = 0
+    resumed_at: int = 0  # the step limit counts from here
+    resumed_seq: int = 0  # where the user last said to go on
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = 0.0  # None once a call had no known price
+    recoveries: int = 0  # crashes since a tool call last finished
+    open_asks: int = 0
+    reply_seq: int = 0
+    task_seq: int = 0  # the first input since a turn last completed: "go on" is not the task
+    tool_result: dict[str, Any] | None = None  # of the turn-ending tool that has ended it
+    hops: int = 0  # of the mail that began it
+    # By agent: the thread that a message to it replies to. It lapses with the turn that answers it.
+    reply_to: dict[str, str] = field(default_factory=dict)
+    mailed: list[str] = field(default_factory=list)
+    # The digests of recent results, each with how often it has come since the last that was new.
+    repeats: dict[str, int] = field(default_factory=dict)
+    parked_until: float = 0.0
+    parked_model: str = ""
+
+    def totals(self) -> dict[str, Any]:
+        totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
+        return totals if self.tool_result is None else totals | {"tool_result": self.tool_result}
+
+    def count(self, digest: str) -> None:
+        if digest in self.repeats:
+            self.repeats = self.repeats | {digest: self.repeats[digest] + 1}
+        else:
+            self.repeats = dict.fromkeys([*self.repeats, digest][-_LONGEST_CYCLE:], 1)
+
+    def next(self, input: Input, task_seq: int) -> Turn:
+        reply_to = {agent: thread for agent, thread in self.reply_to.items() if agent not in self.mailed}
+        reply_to |= {input.sender: input.reply_to} if input.sender else {}
+        return Turn(task_seq=task_seq, hops=input.hops, reply_to=reply_to)
+
+
+@dataclass(slots=True)
+class ThreadRow:
+    id: str
+    parent_id: str | None = None
+    title: str = ""
+    status: str = "completed"
+    reason: str = ""
+    code: str = ""
+    created: float = 0.0
+    updated: float = 0.0
+    steps: int = 0
+    messages: int = 0
+    cost_usd: float = 0.0
+    last_seq: int = 0
+    context_start: int = 1  # the first entry that the model still sees
+    turn: Turn = field(default_factory=Turn)
+
+    @property
+    def unfinished(self) -> bool:
+        return self.status in ("running", "waiting")
+
+    def copy(self) -> ThreadRow:
+        row = ThreadRow(**as_dict(self))
+        row.turn = Turn(**as_dict(self.turn))
+        return row
+
+    def add(self, entry: Entry) -> None:
+        self.last_seq, self.updated, self.created = entry.seq, entry.time, self.created or entry.time
+        self.messages += isinstance(entry, Input | Reply | Result)
+        turn = self.turn
+        if isinstance(entry, Result) and entry.digest:
+            turn.count(entry.digest)
+        match entry:
+            case Reply():
+                self.reason, self.code, turn.parked_until = "", "", 0.0
+                turn.steps += entry.step > self.steps
+                self.steps, turn.reply_seq = entry.step, entry.seq
+                self._pay(entry.usage, entry.cost_usd)
+            case Result(status="ok" | "error", detail=detail):
+                turn.recoveries, turn.tool_result = 0, detail.get("ends_turn")
+                if "mailed" in detail and detail["mailed"] not in turn.mailed:
+                    turn.mailed = [*turn.mailed, detail["mailed"]]
+                if child := detail.get("child"):
+                    self._pay(Usage(**child["usage"]), child["cost_usd"])
+            case Charge():
+                self._pay(entry.usage, entry.cost_usd)
+            case Input(starts_turn=True):
+                self.title = self.title or title_of(entry.text)
+                self.turn = turn.next(entry, entry.seq if self.status == "completed" else turn.task_seq)
+                self.status, self.reason, self.code = "running", "", ""
+            case Parked():
+                self.reason, self.code = entry.reason, "parked"
+                turn.parked_until, turn.parked_model, turn.recoveries = entry.until, entry.model, 0
+            case Summary():
+                self.context_start = entry.first_kept
+            case Ask() | Answer():
+                turn.open_asks += 1 if isinstance(entry, Ask) else -1
+                self.status = "waiting" if turn.open_asks else "running"
+            case Resumed(after_crash=True):
+                turn.recoveries += entry.time >= turn.parked_until  # a parked turn cannot have caused it
+            case Resumed():
+                self.status, self.reason, self.code = "running", "", ""
+                turn.resumed_at, turn.resumed_seq, turn.recoveries, turn.hops = turn.steps, entry.seq, 0, 0
+                turn.repeats, turn.parked_until = {}, 0.0
+            case TurnEnd():
+                self.status, self.reason, self.code, turn.open_asks = (
+                    entry.status,
+                    entry.reason,
+                    entry.code,
+                    0,
+                )
+
+    def _pay(self, usage: Usage, cost: float | None) -> None:
+        turn = self.turn
+        turn.usage += usage
+        turn.cost_usd = None if turn.cost_usd is None or cost is None else turn.cost_usd + cost
+        self.cost_usd += cost or 0
+
+
+class Step:
+    """A reply, and how far each of its calls has come."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+        self.calls: list[Call] = reply.calls
+        self.started: dict[int, Started] = {}
+        self.results: dict[int, Result] = {}
+        self.asks: dict[int, Ask] = {}
+        self.answers: dict[str, Answer] = {}
+
+    def add(self, entry: Entry) -> None:
+        match entry:
+            case Result():
+                self.results[entry.index] = entry
+            case Started():
+                self.started[entry.index] = entry
+            case Ask():
+                self.asks[entry.index] = entry
+            case Answer():
+                self.answers[entry.id] = entry
+
+    def key(self, index: int) -> str:
+        """Names a call within its thread, the same after a crash."""
+        return f"{self.reply.seq}.{index}"
+
+    def open_calls(self) -> list[int]:
+        return [index for index in range(len(self.calls)) if index not in self.results]
+
+    def open_tasks(self) -> list[int]:
+        """The calls whose sub-agents may be at work."""
+        return [index for index in self.open_calls() if index in self.started and self.calls[index].name == TASK_TOOL]
+
+    def cut_short(self) -> list[Result]:
+        """Results for the calls that the end of a turn leaves open."""
+        return [
+            Result(index, self.calls[index].name, "interrupted", _INTERRUPTED if index in self.started else _NOT_RUN)
+            for index in self.open_calls()
+        ]
+
+    def open_asks(self) -> list[Ask]:
+        return [ask for ask in self.asks.values() if ask.id not in self.answers and ask.index not in self.results]

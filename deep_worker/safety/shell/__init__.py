@@ -1,0 +1,1 @@
+"""Parsing a shell command, and judging its parts."""

@@ -1,0 +1,1 @@
+"""Searching an agent's history, by words and by meaning."""

@@ -1,0 +1,115 @@
+"""The full-text index of an agent's log. It trails the log, so that no step pays for it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, Any
+
+from deep_worker.log.entries import Input, Reply, Result, parse_entry
+from deep_worker.store.schema import transaction
+
+if TYPE_CHECKING:
+    from deep_worker.store.writer import Store
+
+HISTORY_TOOL = "history_memory"
+MAX_INDEXED_CHARS = 1_000_000  # of one message
+_BATCH_ENTRIES = 500
+_BATCH_CHARS = 200_000
+
+# Scripts without spaces between words: Thai, Lao, Burmese, Khmer, Japanese, Chinese, and Korean for its particles.
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f"
+    "\U00020000-\U000323af]+"
+)
+GAP = "\x1f"  # parts words for the tokenizer, and can be taken out again
+_COLOUR = re.compile(r"\x1b\[[0-?]*[@-~]")  # it would become part of the next word
+_NO_TEXT = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
+_MESSAGES = "kind IN ('input', 'reply', 'result')"
+
+
+def spaced(text: str) -> str:
+    """Text as the index takes it: each character of an unspaced script is a word, so a run of them is a phrase."""
+    text = _NO_TEXT.sub(" ", _COLOUR.sub("", text))
+    return text if text.isascii() else UNSPACED.sub(lambda run: GAP + GAP.join(run[0]) + GAP, text)
+
+
+def indexed_text(kind: str, data: str) -> str:
+    """What the index holds of an entry.
+
+    A row is deleted by naming its text again, so any change to this function needs a migration that empties the index.
+    """
+    try:
+        entry = parse_entry(kind, 0, 0, json.loads(data))
+    except (ValueError, TypeError, KeyError):
+        return ""  # one damaged entry must not block searching, nor the removal of its thread
+    # Searches of the history are left out, or each would find the ones before it.
+    match entry:
+        case Reply():
+            calls = [call for call in entry.calls if call.name != HISTORY_TOOL]
+            pieces = [entry.text, *(" ".join([c.name, *_values(c.malformed or c.arguments)]) for c in calls)]
+        case Input():
+            pieces = [entry.text]
+        case Result() if entry.name != HISTORY_TOOL:
+            pieces = [entry.text]
+        case _:
+            pieces = []
+    return spaced("\n".join(filter(None, pieces))[:MAX_INDEXED_CHARS])
+
+
+def _values(value: Any) -> Iterator[str]:
+    """The values alone, unescaped: in JSON, a word after a line break would begin with an n."""
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _values(inner)
+    elif value is not None:
+        yield str(value)
+
+
+def catch_up(db: Connection, limit: int) -> bool:
+    """Index up to `limit` new entries, fewer if they are long, in a transaction of its own. True if more remain."""
+    if not _is_behind(db):
+        return False
+    with transaction(db):
+        query = (
+            "SELECT id, kind, data FROM entries WHERE id > (SELECT last_id FROM search_progress) ORDER BY id LIMIT ?"
+        )
+        last_id, size = 0, 0
+        with closing(db.execute(query, (limit,))) as rows:
+            for last_id, kind, data in rows:
+                if text := indexed_text(kind, data):
+                    db.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", (last_id, text))
+                size += len(data)
+                if size >= _BATCH_CHARS:
+                    break
+        db.execute("UPDATE search_progress SET last_id = max(last_id, ?)", (last_id,))
+    return _is_behind(db)
+
+
+def _is_behind(db: Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM entries WHERE id > (SELECT last_id FROM search_progress) LIMIT 1").fetchone())
+
+
+async def index_behind(store: Store) -> None:
+    """Bring the index up to date. The agent's own commits get their turn between the batches. Raises StoreError."""
+    while await store.run(lambda db: catch_up(db, _BATCH_ENTRIES)):
+        pass
+
+
+def forget(db: Connection, thread_id: str) -> None:
+    """Take a thread out of the index. Call it in the transaction that deletes its entries, before that."""
+    rows = db.execute(
+        f"SELECT id, kind, data FROM entries WHERE thread_id = ? AND {_MESSAGES}"
+        " AND EXISTS (SELECT 1 FROM search_docsize AS indexed WHERE indexed.id = entries.id) ORDER BY seq",
+        (thread_id,),
+    )
+    for id, kind, data in rows:
+        db.execute("INSERT INTO search (search, rowid, text) VALUES ('delete', ?, ?)", (id, indexed_text(kind, data)))
+
+
+def compact(db: Connection) -> None:
+    """Rewrite the index. Until then the words of forgotten threads, though never found, stay in the file."""
+    db.execute("INSERT INTO search (search) VALUES ('optimize')")

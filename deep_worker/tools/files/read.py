@@ -1,0 +1,160 @@
+"""read_file: text by numbered lines, and images."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import re
+import stat
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from pydantic import Field
+
+from deep_worker.log.entries import Image
+from deep_worker.safety.path_rules import File
+from deep_worker.safety.policy import Action
+from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
+from deep_worker.tools.typed import Arguments, TypedTool
+
+MAX_IMAGE_BYTES = 5_000_000
+MAX_IMAGE_SIDE = 8000
+SNIFF = 8192
+_CHUNK = 1 << 20
+_NOTE_ROOM = 80
+_SMALL = 32_000
+_SAFELY = os.O_NONBLOCK | os.O_NOFOLLOW
+IMAGE_START = re.compile(
+    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
+)
+
+
+class ReadArguments(Arguments):
+    file_path: str = Field(min_length=1, description="Relative to the workspace, or absolute.")
+    offset: int = Field(1, ge=0, description="The first line to show, from 1.")
+    limit: int | None = Field(None, ge=1, description="The most lines to show.")
+    column: int = Field(1, ge=1, description="Where to start in the first line. Only for very long lines.")
+
+
+def open_regular(path: Path | str, shown: str) -> io.BufferedReader:
+    """Open a plain file. A FIFO would block for ever, and opening a device can act on it."""
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{shown} is a folder. List it with ls.")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{shown} is a pipe, socket or device, not a regular file.")
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _SAFELY))
+
+
+def require_text(start: bytes, shown: str) -> None:
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ToolError(f"{shown} is UTF-16 or UTF-32 text. Convert it to UTF-8 first, as with iconv.")
+    if b"\0" in start[:SNIFF]:
+        raise ToolError(f"{shown} is a binary file. Use execute with a program that knows its format.")
+
+
+def _cached(path: Path) -> bytes | None:
+    """A small file, if the kernel can hand all of it over without waiting for a disk or a network."""
+    if sys.platform == "linux":
+        with suppress(OSError, NotImplementedError):
+            found = os.stat(path)
+            if stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _SMALL:
+                file, data = os.open(path, os.O_RDONLY | _SAFELY), bytearray(found.st_size + 1)
+                try:
+                    if os.preadv(file, [data], 0, os.RWF_NOWAIT) == found.st_size:
+                        return bytes(data[:-1])
+                finally:
+                    os.close(file)
+    return None
+
+
+def _read(arguments: ReadArguments, context: CallContext, path: Path, data: bytes | None, deadline: Deadline) -> Output:
+    shown = context.workspace.show(path)
+    with io.BytesIO(data) if data else open_regular(path, shown) as file:
+        start = file.read(SNIFF)
+        if kind := IMAGE_START.match(start):
+            return as_image(start + file.read(MAX_IMAGE_BYTES), f"image/{kind.lastgroup}", shown)
+        if not context.workspace.in_state(path):  # a command's saved output may hold any byte
+            require_text(start, shown)
+        file.seek(0)
+        with io.TextIOWrapper(file, "utf-8-sig", "replace", newline="\n") as text:
+            return Output(_lines(text, arguments, context.settings.max_result - _NOTE_ROOM, deadline))
+
+
+def _skip(file: io.TextIOWrapper, arguments: ReadArguments, deadline: Deadline) -> int:
+    """Move to the first character wanted, and return its line."""
+    number, open_line = 1, False
+    while number < arguments.offset and (piece := file.readline(_CHUNK)):
+        deadline.check()
+        open_line = not piece.endswith("\n")
+        number += not open_line
+    left = arguments.column - 1
+    while left and number >= arguments.offset:
+        deadline.check()
+        piece = file.readline(min(left, _CHUNK))
+        if not piece or piece.endswith("\n"):
+            raise ToolError(f"Line {number} ends before column {arguments.column}.")
+        left -= len(piece)
+    return number + open_line
+
+
+def _lines(file: io.TextIOWrapper, arguments: ReadArguments, room: int, deadline: Deadline) -> str:
+    number = _skip(file, arguments, deadline)
+    shown: list[str] = []
+    while line := file.readline(max(room, 0) + 2):
+        label = f"{number}\t"
+        row = label + (line[:-1].removesuffix("\r") if line.endswith("\n") else line)
+        if shown and (len(row) > room or len(shown) == arguments.limit):
+            return "\n".join([*shown, f"[More follows. Continue with offset={number}.]"])
+        if len(row) > room:
+            column = arguments.column + room - len(label)
+            return f"{row[:room]}\n[The line goes on. Continue with offset={number}, column={column}.]"
+        shown.append(row)
+        room -= len(row) + 1
+        number += 1
+    if not shown and number > 1:
+        raise ToolError(f"offset={arguments.offset} is past the end: the last line is {number - 1}.")
+    return "\n".join(shown) or "(empty file)"
+
+
+def as_image(data: bytes, media_type: str, shown: str) -> Output:
+    import imagesize  # type: ignore[import-untyped, unused-ignore]
+
+    if len(data) > MAX_IMAGE_BYTES:
+        raise ToolError(f"{shown} is over the {MAX_IMAGE_BYTES:,} bytes allowed. Read a smaller copy.")
+    try:
+        width, height = imagesize.get(io.BytesIO(data))
+    except ValueError:
+        width = height = 0
+    if min(width, height) <= 0:
+        raise ToolError(f"{shown} starts like {media_type}, but is damaged.")
+    if max(width, height) > MAX_IMAGE_SIDE:
+        raise ToolError(f"{shown} is {width}x{height}, over {MAX_IMAGE_SIDE} pixels. Read a smaller copy.")
+    image = Image(media_type, base64.b64encode(data).decode(), shown)
+    return Output(f"{shown}: {media_type}, {width}x{height}", images=[image])
+
+
+async def _run(arguments: ReadArguments, context: CallContext) -> Output:
+    path, seconds = context.workspace.resolve(arguments.file_path), context.settings.command_timeout
+    data = _cached(path)
+    read = partial(_read, arguments, context, path, data)
+    try:
+        # The hop to a thread and back costs more than numbering a small file's lines.
+        return read(Deadline(seconds)) if data else await in_thread(read, seconds)
+    except OutOfTime:
+        raise ToolError("Reaching that offset took too long. Use execute with tail or sed.") from None
+
+
+READ_FILE = TypedTool(
+    "read_file",
+    "Read a text file, or look at a PNG, JPEG, GIF or WebP image. Each line comes after its number and a "
+    "tab, which are not part of the file. A long file is cut, with a note on how to continue.",
+    ReadArguments,
+    _run,
+    lambda given, context: Action("read_file", given.file_path, file=File(context.workspace, given.file_path)),
+    read_only=True,
+)

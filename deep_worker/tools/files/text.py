@@ -1,0 +1,107 @@
+"""Changes to text that leave its line ends alone, and their diffs."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+
+from deep_worker.log.entries import clean_text
+from deep_worker.tools.base import ToolError
+
+MAX_FILE_BYTES = 20_000_000
+_BOM = "\ufeff"
+_CONTEXT = 3
+_MAX_COMPARED = 2000  # difflib is quadratic, so more changed lines than this show as one block
+
+
+def replace(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
+    """Replace `old`, whichever line ends either side has. Returns the text and the count."""
+    plain, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
+    if old == new:
+        raise ToolError("old_string and new_string are the same, so nothing would change.")
+    first = plain.find(old)
+    if first < 0:
+        close = old.strip() and "".join(old.split()) in "".join(plain.split())
+        hint = "Only its whitespace differs." if close else "The file may have changed."
+        raise ToolError(f"old_string is not in the file. {hint} Read the file and copy the text exactly.")
+    if not every and plain.find(old, first + 1) >= 0:
+        raise ToolError(
+            f"old_string occurs {max(plain.count(old), 2)} times. "
+            "Add surrounding lines to make it unique, or set replace_all."
+        )
+    if len(text) + plain.count(old) * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError(f"The edit would make the file larger than {MAX_FILE_BYTES:,} bytes. Use execute.")
+    if len(plain) == len(text):
+        return text.replace(old, new), text.count(old)
+
+    # What the two strings share at either end only locates the edit, and keeps its own line ends.
+    before = old[: _shared(old, new)].count("\n")
+    shared = old[len(old) - _shared(old[::-1], new[::-1]) :].count("\n")
+    had, needs = old.count("\n"), new.count("\n")
+    after = min(shared, had - before, needs - before)
+    last = max(had - after - 1, 0)  # added lines end as the last replaced one did
+    ends = re.findall(r"\r?\n", text)
+    pieces = plain.split(old)
+    kept: list[str] = []
+    at = 0
+    for piece in pieces[:-1]:
+        start = at + piece.count("\n")
+        kept += ends[at:start]
+        kept += [ends[min(start + min(n, last), len(ends) - 1)] for n in range(needs - after)]
+        at = start + had - after
+        kept += ends[at : at + after]
+        at += after
+    kept += [*ends[at:], ""]
+    lines = new.join(pieces).split("\n")
+    return "".join(line + end for line, end in zip(lines, kept, strict=True)), len(pieces) - 1
+
+
+def in_style_of(old: str, new: str) -> str:
+    """New content with the BOM and the usual line end of the old, unless it brings its own."""
+    if "\r\n" not in new and old.count("\r\n") * 2 > old.count("\n"):
+        new = new.replace("\n", "\r\n")
+    return _BOM + new.removeprefix(_BOM) if old.startswith(_BOM) else new
+
+
+def diff(old: str, new: str, name: str, limit: int) -> str:
+    """A unified diff for people to read, of at most `limit` characters."""
+    a, b = (re.findall(r"[^\n]*\n|[^\n]+", text.replace("\r\n", "\n")) for text in (old, new))
+    if a == b:
+        return ""
+    start = max(_shared(a, b) - _CONTEXT, 0)
+    a, b = a[start:], b[start:]
+    end = max(_shared(a[::-1], b[::-1]) - _CONTEXT, 0)
+    a, b = a[: len(a) - end], b[: len(b) - end]
+    if min(len(a), len(b)) > _MAX_COMPARED and len(a) != len(b):
+        rows = [
+            f"@@ -1,{len(a)} +1,{len(b)} @@\n",
+            *("-" + x for x in a[:limit]),
+            *("+" + x for x in b[:limit]),
+        ]
+    elif min(len(a), len(b)) > _MAX_COMPARED:
+        rows = _line_by_line(a, b, limit)
+    else:
+        rows = list(difflib.unified_diff(a, b, n=_CONTEXT))[2:]
+    text = f"--- a/{name}\n+++ b/{name}\n"
+    for row in rows:
+        if row.startswith("@@"):
+            row = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), row)
+        text += row if row.endswith("\n") else row + "\n\\ No newline at end of file\n"
+        if len(text) > limit:
+            note = "\n[The rest of the diff is not shown.]\n"
+            return clean_text(text[: limit - len(note)] + note)
+    return clean_text(text)
+
+
+def _shared(a: Sequence[str], b: Sequence[str]) -> int:
+    """The length of the start that both have."""
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def _line_by_line(a: list[str], b: list[str], most: int) -> list[str]:
+    rows: list[str] = []
+    for number, (x, y) in enumerate(zip(a, b, strict=True), 1):
+        if x != y and len(rows) < most:
+            rows += [f"@@ -{number} +{number} @@\n", "-" + x, "+" + y]
+    return rows

@@ -1,0 +1,87 @@
+"""Exa: search by meaning, page contents and cited answers."""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import Any, Literal
+
+from pydantic import Field
+
+from deep_worker.tools.base import CallContext, Tool
+from deep_worker.tools.services.api import Answer, Api, Fault
+from deep_worker.tools.services.base import capability, clip
+from deep_worker.tools.services.results import Hit, Offset, Words, list_hits, show_pages
+from deep_worker.tools.typed import Arguments
+
+
+class Search(Arguments):
+    query: Words
+    numResults: int = Field(8, ge=1, le=30)
+    type: Literal["auto", "fast", "deep"] | None = None
+    category: Literal["company", "news", "publication", "people", "personal site", "financial report"] | None = None
+    includeDomains: list[str] | None = None
+    excludeDomains: list[str] | None = None
+    startPublishedDate: date | None = None
+    endPublishedDate: date | None = None
+
+
+class Similar(Arguments):
+    url: Words
+    numResults: int = Field(8, ge=1, le=30)
+    excludeSourceDomain: bool | None = None
+
+
+class Contents(Arguments):
+    urls: list[str] = Field(min_length=1, max_length=10)
+    offset: Offset = 0
+
+
+class Question(Arguments):
+    query: Words
+
+
+def tools(key: str | None, base_url: str | None) -> list[Tool]:
+    api = Api("exa", base_url or "https://api.exa.ai", key, _fault, {"x-api-key": key or ""})
+
+    async def find(path: str, given: Arguments) -> str:
+        data = (await api.post(path, given.model_dump(mode="json") | {"contents": {"highlights": True}})).data
+        return list_hits(map(_hit, data["results"])) + _notices(data)
+
+    async def contents(given: Contents, context: CallContext) -> str:
+        data = (await api.post("/contents", {"urls": given.urls, "text": True})).data
+        failures = [(row["id"], _why(row)) for row in data.get("statuses") or [] if row["status"] == "error"]
+        pages = [Hit(row["url"], row.get("title"), row.get("text")) for row in data["results"]]
+        return show_pages(pages, failures, given.offset, context) + _notices(data)
+
+    async def answer(given: Question, context: CallContext) -> str:
+        data = (await api.post("/answer", {"query": given.query})).data
+        cited = data.get("citations")
+        sources = f"Sources:\n{list_hits(map(_hit, cited))}" if cited else "No sources were cited."
+        return f"{(data['answer'] or '').strip() or 'No answer.'}\n\n{sources}"
+
+    return [
+        capability("exa.search", "Search the web by meaning.", Search, lambda given, _: find("/search", given)),
+        capability("exa.findSimilar", "Find pages like a URL.", Similar, lambda given, _: find("/findSimilar", given)),
+        capability("exa.contents", "Read the text of pages.", Contents, contents),
+        capability("exa.answer", "Answer a question from the web, with sources.", Question, answer),
+    ]
+
+
+def _hit(row: dict[str, Any]) -> Hit:
+    text = " … ".join(row.get("highlights") or []) or row.get("text")
+    return Hit(row["url"], row.get("title"), text, (row.get("publishedDate") or "")[:10])
+
+
+def _notices(data: dict[str, Any]) -> str:
+    return "".join(f"\n\nExa notes: {clip(notice['message'], 300)}" for notice in data.get("notices") or [])
+
+
+def _why(status: dict[str, Any]) -> str:
+    error = status.get("error") or {}
+    return " ".join(str(error[part]) for part in ("tag", "httpStatusCode") if error.get(part)) or "no reason given"
+
+
+def _fault(answer: Answer) -> Fault | None:
+    if isinstance(answer.data, dict) and (error := answer.data.get("error")):
+        return Fault(f"{error} ({tag})" if (tag := answer.data.get("tag")) else str(error))
+    return None

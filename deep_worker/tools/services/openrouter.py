@@ -1,0 +1,91 @@
+"""OpenRouter: a question to another model, and the list of models."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from deep_worker.config.settings import PROVIDERS
+from deep_worker.log.entries import Usage
+from deep_worker.tools.base import CallContext, Tool, ToolError
+from deep_worker.tools.services.api import Answer, Api, Fault
+from deep_worker.tools.services.base import capability, clip
+from deep_worker.tools.typed import Arguments
+
+MODELS_PER_PAGE = 50
+_ENDINGS = {"length": "Cut off at max_tokens.", "content_filter": "Stopped by a content filter."}
+
+
+class Message(Arguments):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Chat(Arguments):
+    model: str = Field(min_length=1, description="vendor/name")
+    messages: list[Message] = Field(min_length=1)
+    temperature: float | None = Field(None, ge=0, le=2)
+    max_tokens: int = Field(8192, ge=16)
+
+
+class Models(Arguments):
+    query: str = Field("", description="words in the id or name")
+    offset: int = Field(0, ge=0)
+
+
+def tools(key: str | None, base_url: str | None) -> list[Tool]:
+    address = base_url or PROVIDERS["openrouter"].base_url or ""
+    api = Api("openrouter", address, key, _fault, {"authorization": f"Bearer {key}"})
+
+    async def chat(given: Chat, context: CallContext) -> str:
+        if context.meter:
+            await context.meter.check()
+        body = given.model_dump(exclude={"max_tokens"}) | {"max_completion_tokens": given.max_tokens}
+        data = (await api.post("/chat/completions", body, timeout=300)).data
+        model = str(data.get("model") or given.model)
+        if context.meter:  # before the reply is judged: a failed one may be billed too
+            used = data.get("usage") or {}
+            usage = Usage(int(used.get("prompt_tokens") or 0), int(used.get("completion_tokens") or 0))
+            cost = None if used.get("cost") is None else float(used["cost"])
+            await context.meter.charge("openrouter.chat", model, usage, cost)
+        choice = (data.get("choices") or [{}])[0] if data.get("error") else data["choices"][0]
+        text = ((choice.get("message") or {}).get("content") or "").strip()
+        if (error := data.get("error") or choice.get("error")) or choice.get("finish_reason") == "error":
+            said = clip((error or {}).get("message"), 500) or "no reason given"
+            raise ToolError(f"{model} failed while answering: {said}" + (f"\nIt had written: {text}" if text else ""))
+        ending = _ENDINGS.get(choice.get("finish_reason"))
+        return (f"{model} says:\n{text}" if text else f"{model} gave no text.") + (f"\n[{ending}]" if ending else "")
+
+    async def models(given: Models, context: CallContext) -> str:
+        rows, words = (await api.get("/models", {})).data["data"], given.query.lower().split()
+        rows = [row for row in rows if all(word in f"{row['id']} {row.get('name', '')}".lower() for word in words)]
+        page = rows[given.offset : given.offset + MODELS_PER_PAGE]
+        if not page:
+            return f"Nothing at offset {given.offset}: there are {len(rows)} models." if rows else "No results."
+        end = given.offset + len(page)
+        more = f" Call again with offset={end} for more." if end < len(rows) else ""
+        head = "id | context tokens | USD per million tokens in | out"
+        return "\n".join([head, *map(_model, page), f"[{given.offset + 1} to {end} of {len(rows)}.{more}]"])
+
+    return [
+        capability("openrouter.chat", "Ask another model. It costs money.", Chat, chat, read_only=False),
+        capability("openrouter.models", "List OpenRouter's models and prices.", Models, models),
+    ]
+
+
+def _model(row: dict[str, Any]) -> str:
+    prices = [float((row.get("pricing") or {}).get(side) or -1) for side in ("prompt", "completion")]
+    shown = [f"{price * 1e6:g}" if price >= 0 else "varies" for price in prices]  # a router's price is -1
+    return " | ".join([row["id"], str(row.get("context_length") or "unknown"), *shown])
+
+
+def _fault(answer: Answer) -> Fault | None:
+    match answer.data:
+        case {"usage": dict()} if answer.status == 200:
+            return None  # `chat` charges for it first
+        case {"error": {"message": said, **rest}}:
+            kinds = {"401": "key", "402": "quota"} | dict.fromkeys(("408", "429", "502", "503"), "passing")
+            why = f" {rest['metadata']}" if rest.get("metadata") else ""
+            return Fault(f"{said}{why}", kinds.get(str(rest.get("code")), ""))
+    return None

@@ -1,0 +1,57 @@
+"""Export as one HTML page that loads nothing and runs nothing."""
+
+from __future__ import annotations
+
+import html
+from base64 import b64encode
+from hashlib import sha256
+
+from deep_worker.transcripts.outline import Section, byline, sections, without_escapes
+from deep_worker.transcripts.record import Record
+
+_STYLE = """
+:root { color-scheme: light dark; }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem;
+  overflow-wrap: anywhere; }
+h1 { font-size: 1.5rem; line-height: 1.25; margin-bottom: .25rem; }
+h2, h3 { font-size: .875rem; margin: 0; break-after: avoid; }
+h3 { font-weight: 500; margin-top: .5rem; }
+time, header p { font-size: .8125rem; font-weight: 400; opacity: .75; }
+time { float: right; margin-left: 1rem; }
+section { border-left: 3px solid #8886; margin: 1.25rem 0; padding-left: 1rem; }
+.input { border-color: #3478d4; }
+.reply { border-color: #2c9664; }
+.result { margin: -.5rem 0 1.25rem 1.2rem; }
+section div, pre { white-space: pre-wrap; margin: .25rem 0; }
+pre { font: .8125rem/1.45 ui-monospace, monospace; background: #8882; border-radius: 4px; padding: .5rem .75rem; }
+@page { margin: 18mm; }
+@media print { :root { color-scheme: light; font-size: 13px; } body { font-size: 1rem; max-width: none; margin: 0; } }
+"""
+
+
+def render(record: Record) -> str:
+    digest = b64encode(sha256(_STYLE.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    title = _text(record.row.title or record.row.id)
+    return (
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n"
+        f"<header><h1>{title}</h1><p>{_text(byline(record))}</p></header>\n"
+        f"<main>\n{''.join(map(_section, sections(record)))}</main>\n</body>\n</html>\n"
+    )
+
+
+def _text(text: str) -> str:
+    return html.escape(without_escapes(text))
+
+
+def _section(section: Section) -> str:
+    parts = [f'<section class="{section.kind}"><h2>{_text(section.heading)} <time>{section.time}</time></h2>']
+    for block in section.blocks:
+        if block.label:
+            parts.append(f"<h3>{_text(block.label)}</h3>")
+        text = _text(block.text.rstrip())
+        parts.append(f"<pre>{text}</pre>" if block.code else f'<div dir="auto">{text}</div>')
+    return "\n".join(parts) + "</section>\n"

@@ -1,0 +1,172 @@
+"""Events as text for people."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from typing import TextIO
+
+from deep_worker.cli.output import counted, one_line, plain
+from deep_worker.client.transport import Json
+
+Write = Callable[[str], None]
+
+DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
+_SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")
+TODO_MARKS = {"pending": "☐", "in_progress": "▸", "completed": "☑"}
+
+
+def writer(stream: TextIO) -> Write:
+    def write(text: str) -> None:
+        stream.write(text)
+        stream.flush()
+
+    return write
+
+
+def takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def describe_call(call: Json, width: int = 100) -> str:
+    arguments = call["arguments"]
+    subject = next((arguments[key] for key in _SUBJECTS if key in arguments), None)
+    if subject is None:
+        subject = json.dumps(arguments, ensure_ascii=False) if arguments.keys() - {"todos"} else ""
+    return one_line(f"{call['name']} {subject}", width)
+
+
+def describe_approval(approval: Json) -> str:
+    """All of what would run, never shortened, with its control characters spelt out."""
+    if approval["question"]:
+        return plain(f"Question: {approval['arguments']['question']}").replace("\n", "\n  ")
+    lines = [f"Approval needed for {approval['tool']}" + (f": {approval['reason']}" * bool(approval["reason"]))]
+    for name, value in approval["arguments"].items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if not (approval["preview"] and name in ("content", "old_string", "new_string")):
+            lines.append(f"{name}: {text}")
+    if approval["preview"]:
+        lines.append(approval["preview"].rstrip("\n"))
+    if approval["always"]:
+        lines.append(f"Always would allow: {', '.join(approval['always'])}")
+    return plain("\n".join(lines), reveal=True).replace("\n", "\n  ")
+
+
+def how_to_answer(approval: Json) -> str:
+    id = approval["id"]
+    return (
+        f"`dwcli answer {id} TEXT`" if approval["question"] else f"`dwcli approve {id}` or `dwcli deny {id} [REASON]`"
+    )
+
+
+def describe_end(end: Json) -> str:
+    """How a turn ended, and what it took."""
+    facts = [counted(end["steps"], "step")]
+    usage = end["usage"] or {}
+    if tokens := usage.get("input_tokens", 0) + usage.get("output_tokens", 0):
+        facts.append(f"{tokens:,} tokens")
+    if end["cost_usd"]:
+        facts.append(f"${end['cost_usd']:.4f}")
+    return f"{end['status'].capitalize()} ({', '.join(facts)})" + (f": {end['reason']}" * bool(end["reason"]))
+
+
+def remark(event: Json) -> tuple[str, str] | None:
+    """The words and style of an event that takes just a line."""
+    match event["type"]:
+        case "summary":
+            return f"Summarised {counted(event['messages'], 'message')}; all are in {event['path']}", DIM
+        case "offload":
+            return f"That was too large for the model. It gets a preview, and the file {event['path']}", YELLOW
+        case "answer":
+            verdict = "Denied" if not event["approved"] else "Answered" if event["text"] else "Approved"
+            return f"{verdict}: {event['text']}" if event["text"] else f"{verdict}.", DIM
+        case "retry":
+            return f"Retry {event['attempt']} of {event['of']} in {event['delay']:.1f} s: {event['reason']}", YELLOW
+        case "parked":
+            return event["reason"], YELLOW
+        case "notice":
+            return event["text"], YELLOW
+        case "repair":
+            return f"Going on without earlier {event['drop']}: {event['reason']}", YELLOW
+        case "reconnect":
+            return "The daemon went away. Starting it again.", YELLOW
+        case "resumed":
+            return "Recovered after a crash." if event["after_crash"] else "Resumed.", YELLOW
+    return None
+
+
+class Renderer:
+    """Writes steps to `steps` and the model's words to `words`.
+
+    Without `words` nothing streams: the answer is left to the caller, and the words that lead up
+    to a tool call count as steps.
+    """
+
+    def __init__(self, steps: Write, words: Write | None, colour: bool) -> None:
+        self._steps, self._words, self._colour = steps, words, colour
+        self._calls: list[Json] = []
+        self._announced: set[int] = set()
+        self._in_line = False
+        self.said = ""  # the text of the latest reply that was shown
+
+    def show(self, event: Json) -> None:
+        match event["type"]:
+            case "text" if self._words and (text := plain(event["text"])):
+                self._words(text)
+                self._in_line = not text.endswith("\n")
+            case "discard" if self._words and event["what"] == "text":
+                self.line("(That reply was cut off. It starts again.)", YELLOW)
+            case "reply":
+                self.end_line()
+                self._calls, self._announced = event["calls"], set()
+                if event["text"].strip():
+                    self.said = event["text"] if self._words or self._calls else ""
+                    if self.said and not self._words:
+                        self.line(self.said.strip())
+            case "started":
+                self._announce(event["index"])
+            case "result":
+                self._result(event)
+            case "child":
+                doing = [describe_call(call) for call in event["calls"]]
+                if event["status"] != "running" or not event["steps"]:
+                    doing = [f"{event['status']}: {one_line(event['title'], 60)}"]
+                for what in doing:
+                    self.line(f"  ↳ {event['thread_id']} {what}", DIM)
+            case _ if said := remark(event):
+                self.line(*said)
+
+    def line(self, text: str, style: str = "") -> None:
+        self.end_line()
+        text = plain(text)
+        self._steps(f"\x1b[{style}m{text}\x1b[0m\n" if style and self._colour else text + "\n")
+
+    def end_line(self) -> None:
+        if self._in_line and self._words:
+            self._words("\n")
+        self._in_line = False
+
+    def _announce(self, index: int, name: str = "") -> None:
+        if index not in self._announced:
+            # A follower that joined in mid-step never saw the reply that holds the call.
+            call = describe_call(self._calls[index]) if index < len(self._calls) else name
+            if call:
+                self._announced.add(index)
+                self.line(f"→ {call}", BOLD)
+
+    def _result(self, result: Json) -> None:
+        self._announce(result["index"], result["name"])
+        if todos := result["detail"].get("todos"):
+            self.line("\n".join(f"  {TODO_MARKS[todo['status']]} {one_line(todo['content'])}" for todo in todos))
+            return
+        lines = [line for line in result["text"].splitlines() if line.strip()]
+        code = result["detail"].get("exit_code")
+        facts = [] if result["status"] == "ok" else [result["status"]]
+        if code:
+            facts.append(f"exit {code}")
+        failed = bool(facts)
+        facts.append(one_line(lines[0], 160 if failed else 70) if len(lines) == 1 else counted(len(lines), "line"))
+        self.line(f"  {', '.join(facts)} ({result['duration_ms'] / 1000:.1f} s)", RED if failed else DIM)
+        if len(lines) > 1 and (failed or code is not None):  # a command's verdict is at its end
+            self.line("\n".join(f"  │ {one_line(line)}" for line in lines[-3:]), DIM)
