@@ -13,21 +13,21 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from deep_worker.agent.notifier import Notifier
-from deep_worker.agent.runtime_builder import Equipment
+from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.tools.mail import Letter, Post
 from deep_worker.config.file import ConfigFile, Env, variable
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, new_id
 from deep_worker.config.settings import (
     Flags,
     Settings,
-    anchor,
-    leaving,
     overlay,
+    resolve_script_path,
     restore_environment,
     saved_environment,
+    switch_provider,
 )
 from deep_worker.config.turn_ending import TurnEndingTool, declare, from_spec
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.threads import Feeds, Threads
 from deep_worker.engine.tool_calls import agent_tag
@@ -65,15 +65,15 @@ class Agent:
         turn_ending: Sequence[TurnEndingTool] = (),
     ) -> None:
         self.name, self.dir, self.flags, self.env, self.config = dir.name, dir, flags, env, config
-        self.threads = Threads(dir, self._kit, feeds, self._notify)
-        self.notifier = Notifier(config.home, self.threads.journal)
+        self.threads = Threads(dir, self._runtime, feeds, self._notify)
+        self.notifier = Notifier(config.home, self.threads.agent_log)
         self.jobs = Jobs(dir, self._job_ended)
-        self.equipment = Equipment(config.home, self.threads, self.jobs, post, tools, turn_ending)
+        self.equipment = RuntimeBuilder(config.home, self.threads, self.jobs, post, tools, turn_ending)
         declare([*turn_ending, *map(from_spec, flags.get("turn_ending_tool", ()))])  # refuses a duplicate
         self.stopped = False
         self.recovered = False  # its own environment was lost with an earlier daemon
         self._thread_envs: dict[str, Env] = {}  # the default agent's threads each have their own
-        self._kits: WeakKeyDictionary[Thread, tuple[tuple[object, ...], Kit]] = WeakKeyDictionary()
+        self._runtimes: WeakKeyDictionary[Thread, tuple[tuple[object, ...], Runtime]] = WeakKeyDictionary()
         self._sending = asyncio.Lock()
 
     def settings(self, thread_id: str = "", own: ThreadSettings | None = None) -> Settings:
@@ -190,11 +190,11 @@ class Agent:
             own = replace(own, flags=own.flags | {"dir": caller.folder}, environment=saved_environment(caller.env))
         if not given:
             return own
-        given = leaving(self.settings("", own).provider, given)
+        given = switch_provider(self.settings("", own).provider, given)
         # A None stays, since it also drops the agent's value for this thread.
         flags = overlay(own.flags, given) | {name: None for name, value in (own.flags | given).items() if value is None}
         provider = self.settings("", replace(own, flags=flags)).provider
-        return replace(own, flags=anchor(flags, caller.cwd, provider) if given.get("model") else flags)
+        return replace(own, flags=resolve_script_path(flags, caller.cwd, provider) if given.get("model") else flags)
 
     def _folder(self, caller: Caller | None) -> str:
         return caller.folder if caller and self.name == DEFAULT_AGENT else self.main_folder
@@ -203,7 +203,7 @@ class Agent:
         try:
             settings = self.settings(thread.root_id, thread.settings)
         except Refused:  # config.json is broken, which may be the very failure to tell of
-            known = self._kits.get(thread)
+            known = self._runtimes.get(thread)
             settings = known[1].settings if known else Settings(overlay(self.flags, thread.settings.flags))
         self.notifier.tell(settings, thread, entry)
 
@@ -251,11 +251,13 @@ class Agent:
             return env
         return restore_environment(self.env, own.environment) if own.environment else self.env
 
-    async def _kit(self, thread: Thread) -> Kit:
+    async def _runtime(self, thread: Thread) -> Runtime:
         config, root, own = self.config.current(), thread.root_id, thread.settings
         basis = (config, self.flags, self.env, own, self._thread_envs.get(root))
-        old, kit = self._kits.get(thread, ((), None))
-        if not kit or kit.outdated() or any(now is not then for now, then in zip(basis, old, strict=True)):
-            kit = await self.equipment.kit(self.settings(root, own), self.environment(root, own), config, root, own)
-            self._kits[thread] = basis, kit
-        return kit
+        old, runtime = self._runtimes.get(thread, ((), None))
+        if not runtime or runtime.outdated() or any(now is not then for now, then in zip(basis, old, strict=True)):
+            runtime = await self.equipment.runtime(
+                self.settings(root, own), self.environment(root, own), config, root, own
+            )
+            self._runtimes[thread] = basis, runtime
+        return runtime

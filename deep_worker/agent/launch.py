@@ -9,7 +9,7 @@ from typing import Any
 from deep_worker.agent.agent import Agent, Caller
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.paths import DEFAULT_AGENT
-from deep_worker.config.settings import OPTIONS, Flags, Settings, anchor, describe, leaving, merge
+from deep_worker.config.settings import OPTIONS, Flags, Settings, describe, merge, resolve_script_path, switch_provider
 from deep_worker.errors import Conflict, Refused
 from deep_worker.providers.scripted import check_script
 from deep_worker.store.metadata import Metadata
@@ -32,7 +32,9 @@ def plan(name: str, caller: Caller, saved: Metadata | None, stored: bool, restar
     inherits = saved is not None and (restart or not caller.flags)
     flags = merge({}, caller.flags)
     if saved and inherits:
-        flags = merge(saved.flags, leaving(Settings(saved.flags, saved.environment, config).provider, caller.flags))
+        flags = merge(
+            saved.flags, switch_provider(Settings(saved.flags, saved.environment, config).provider, caller.flags)
+        )
     flags.setdefault("dir", caller.folder)
     env = {**saved.environment, **caller.env} if saved and inherits else caller.env
     if not inherits and env.get("DEEP_WORKER_ENV", "").strip().lower() == "test":
@@ -42,7 +44,7 @@ def plan(name: str, caller: Caller, saved: Metadata | None, stored: bool, restar
             f"Agent {name} has stored history, so it cannot be memory-only. Choose another name, or pass --use-sqlite."
         )
     if caller.flags.get("model"):
-        flags = anchor(flags, caller.cwd, Settings(flags, env, config).provider)
+        flags = resolve_script_path(flags, caller.cwd, Settings(flags, env, config).provider)
     settings = Settings(flags, env, config)
     if name != DEFAULT_AGENT:
         _check(settings)
@@ -73,7 +75,7 @@ def _check(settings: Settings) -> None:
 
 def refuse_different(agent: Agent, caller: Caller) -> None:
     name, saved, running = agent.name, agent.flags, agent.settings()
-    given = anchor(caller.flags, caller.cwd, running.provider)
+    given = resolve_script_path(caller.flags, caller.cwd, running.provider)
     lacking = {option: value for option, value in given.items() if not _in_force(running, option, value)}
     # The folder is saved unasked, and the two lists grow while the agent runs, by "always" and `dwcli turn-ending`.
     unnamed = saved.keys() - given.keys() - {"dir", "allow", "turn_ending_tool"} if given else set()

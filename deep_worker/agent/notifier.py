@@ -18,7 +18,7 @@ from deep_worker.log import views
 from deep_worker.log.entries import Ask, TurnEnd
 from deep_worker.log.views import Event
 from deep_worker.safety.secrets import for_children, mask_value
-from deep_worker.store.agent_log import Journal
+from deep_worker.store.agent_log import AgentLog
 
 TIMEOUT_SECONDS = 30
 MAX_WAITING = 1000
@@ -33,8 +33,8 @@ class _Notice(NamedTuple):
 class Notifier:
     """One agent's commands run one at a time and in order, beside its work and never in its way."""
 
-    def __init__(self, home: Home, journal: Journal) -> None:
-        self._home, self._journal = home, journal
+    def __init__(self, home: Home, agent_log: AgentLog) -> None:
+        self._home, self._agent_log = home, agent_log
         self._waiting: deque[_Notice] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -63,7 +63,7 @@ class Notifier:
                 except OSError as failure:
                     error = str(failure)
                 if error:
-                    self._journal.write("notify_failed", thread_id=notice.payload["thread_id"], error=error)
+                    self._agent_log.write("notify_failed", thread_id=notice.payload["thread_id"], error=error)
         finally:
             self._task = None
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from deep_worker.agent.prompt.sources import Briefing, gather
+from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import write_prompt
 from deep_worker.agent.tools.history import history_tool
 from deep_worker.agent.tools.mail import Post, mail_tools
@@ -22,7 +22,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.config.turn_ending import MAIL_TOOL, TurnEndingTool, declare, from_spec
 from deep_worker.engine.approvals import ASK_USER
 from deep_worker.engine.budget import is_capped, no_price
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.threads import Threads
 from deep_worker.engine.tool_calls import agent_tag
 from deep_worker.errors import CapabilityError, Refused
@@ -54,7 +54,7 @@ _OPTIONAL = (
 )  # fmt: skip
 
 
-class Equipment:
+class RuntimeBuilder:
     """Python tools and MCP servers are loaded once, and shared by the threads whose settings name the same."""
 
     def __init__(
@@ -99,12 +99,12 @@ class Equipment:
 
     async def prepare(self, settings: Settings, env: Env) -> tuple[list[str], list[str]]:
         """Start the MCP servers. Returns notes and warnings for whoever starts the agent, and logs them."""
-        briefing = await asyncio.to_thread(self._read, settings, Path(settings.dir))
-        hub, log = await self.hub(settings, env), self._threads.journal.write
+        sources = await asyncio.to_thread(self._read, settings, Path(settings.dir))
+        hub, log = await self.hub(settings, env), self._threads.agent_log.write
         names = [tool.name for tool in self._tools(settings, ThreadSettings(), {}, hub.tools if hub else ()).values()]
         found = [name for name in self._declared(settings) if name in names]
         notes = [f"turn_ending_tool_registered name={name}" for name in found]
-        warnings = self._warnings(settings, briefing, hub, names)
+        warnings = self._warnings(settings, sources, hub, names)
         if settings.web_search is None and "web_search" not in names:  # said here alone, so that it is said once
             warnings.append(f"{NO_BACK_END} The agent goes on without it.")
         for name, text in zip(found, notes, strict=True):
@@ -113,19 +113,19 @@ class Equipment:
             log(_NOT_FOUND if text.startswith(_NOT_FOUND) else "warning", text=text)
         return notes, warnings
 
-    async def kit(self, settings: Settings, env: Env, config: Config, root_id: str, own: ThreadSettings) -> Kit:
+    async def runtime(self, settings: Settings, env: Env, config: Config, root_id: str, own: ThreadSettings) -> Runtime:
         if not os.path.isdir(settings.dir):
             raise Refused(f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir.")
         secrets.learn(config, env)
         root = Path(settings.workspace(root_id))
-        briefing, hub = await asyncio.to_thread(self._read, settings, root), await self.hub(settings, env)
+        sources, hub = await asyncio.to_thread(self._read, settings, root), await self.hub(settings, env)
         served = hub.tools if hub else ()
-        tools = self._tools(settings, own, {name: k.description for name, k in briefing.kinds.items()}, served)
+        tools = self._tools(settings, own, {name: k.description for name, k in sources.kinds.items()}, served)
         for name in filter(None, own.kinds):  # its ancestors' too, so that delegating wins no tool back
-            if name not in briefing.kinds:
+            if name not in sources.kinds:
                 raise Refused(f"The sub-agent kind {name} is gone from the workspace. Restore its file.")
-            tools = {wire: tool for wire, tool in tools.items() if briefing.kinds[name].allows(tool.name)}
-        kind = briefing.kinds.get(own.kinds[-1]) if own.kinds else None
+            tools = {wire: tool for wire, tool in tools.items() if sources.kinds[name].allows(tool.name)}
+        kind = sources.kinds.get(own.kinds[-1]) if own.kinds else None
         opened: list[Model] = []
 
         async def model() -> tuple[Model, ModelFacts]:
@@ -135,26 +135,28 @@ class Equipment:
 
         def prompt(offered: Sequence[ToolSpec]) -> str:
             names = {spec.name for spec in offered}
-            return write_prompt(self._dir.name, root, settings, briefing, names, kind, bool(own.ancestors))
+            return write_prompt(self._dir.name, root, settings, sources, names, kind, bool(own.ancestors))
 
         workspace = Workspace(
             root,
             self._home.root,
-            readable=(self._dir.spill(root_id).parent, self._dir.summaries, *briefing.readable),
+            readable=(self._dir.spill(root_id).parent, self._dir.summaries, *sources.readable),
             user_home=Path(env["HOME"]) if env.get("HOME") else None,
-            memory=briefing.memory,
+            memory=sources.memory,
         )
         confined = settings.sandbox, settings.sandbox_network
         basis = hashlib.sha256(
-            json.dumps([str(root), settings.system_prompt, briefing.basis, confined]).encode()
+            json.dumps([str(root), settings.system_prompt, sources.basis, confined]).encode()
         ).hexdigest()
 
         def outdated() -> bool:
             return hub is not None and hub.tools is not served
 
-        warnings = [] if own.ancestors else self._warnings(settings, briefing, hub, [t.name for t in tools.values()])
+        warnings = [] if own.ancestors else self._warnings(settings, sources, hub, [t.name for t in tools.values()])
         shared, ending = secrets.for_children(config, env, settings.pass_env), self.declarations(settings)
-        return Kit(settings, shared, workspace, tools, ending, model, prompt, basis[:16], outdated, warnings, _OPTIONAL)
+        return Runtime(
+            settings, shared, workspace, tools, ending, model, prompt, basis[:16], outdated, warnings, _OPTIONAL
+        )
 
     async def hub(self, settings: Settings, env: Env) -> Hub | None:
         if not settings.mcp_config:
@@ -168,17 +170,17 @@ class Equipment:
                 secrets.remember(secret for server in servers for secret in server.secrets)
                 if not self._hubs:
                     await self.end_leftovers()
-                tag, log = f"{agent_tag(self._dir)}/mcp/{len(self._hubs)}", self._threads.journal.write
+                tag, log = f"{agent_tag(self._dir)}/mcp/{len(self._hubs)}", self._threads.agent_log.write
                 self._hubs[key] = Hub(servers, env, settings.dir, tag, self._dir.mcp_logs, log)
                 await self._hubs[key].start()
             return self._hubs[key]
 
     async def describe(self, settings: Settings, env: Env) -> dict[str, Any]:
         """The skills and MCP servers, for clients."""
-        briefing = await asyncio.to_thread(gather, self._home, self._dir, Path(settings.dir), settings)
-        skills = [{"name": s.name, "description": s.description, "path": str(s.path)} for s in briefing.skills]
+        sources = await asyncio.to_thread(gather, self._home, self._dir, Path(settings.dir), settings)
+        skills = [{"name": s.name, "description": s.description, "path": str(s.path)} for s in sources.skills]
         hub = await self.hub(settings, env)
-        return {"skills": skills, "warnings": briefing.warnings, "mcp": hub.status() if hub else []}
+        return {"skills": skills, "warnings": sources.warnings, "mcp": hub.status() if hub else []}
 
     async def end_leftovers(self) -> None:
         """End the MCP servers that outlived a crash."""
@@ -192,17 +194,17 @@ class Equipment:
     def _declared(self, settings: Settings) -> list[str]:
         return [name for name in self.declarations(settings) if name != MAIL_TOOL]
 
-    def _warnings(self, settings: Settings, briefing: Briefing, hub: Hub | None, names: list[str]) -> list[str]:
+    def _warnings(self, settings: Settings, sources: PromptSources, hub: Hub | None, names: list[str]) -> list[str]:
         silent = [server for server in (hub.status() if hub else []) if server["error"] or not server["tools"]]
         missing = [name for name in self._declared(settings) if name not in names]
         return [
-            *briefing.warnings,
+            *sources.warnings,
             *self._functions_of(settings)[1],
             *(f"MCP server {s['name']}: {s['error'] or 'it has listed no tools yet'}" for s in silent),
             *(f"{_NOT_FOUND} name={name} candidates={json.dumps(names)}" for name in missing),
         ]
 
-    def _read(self, settings: Settings, root: Path) -> Briefing:
+    def _read(self, settings: Settings, root: Path) -> PromptSources:
         """All of a kit's blocking work, for one hop to a thread."""
         if settings.workspace_per_thread and str(root) != settings.dir:
             create_workspace(root, Path(settings.template) if settings.template else None, self._home.root)

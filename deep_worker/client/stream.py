@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 
-from deep_worker.client.threads import Thread, revive
+from deep_worker.client.threads import RemoteThread, revive
 from deep_worker.client.transport import DaemonGone, Json
 from deep_worker.errors import DeepWorkerError, NotFound
 
@@ -60,7 +60,7 @@ class Draft:
         return {"type": "discard", "what": self.kind}
 
 
-def follow(thread: Thread, after: int | None = None, tail: int = 0) -> Generator[Json, None, None]:
+def follow(thread: RemoteThread, after: int | None = None, tail: int = 0) -> Generator[Json, None, None]:
     """Events after a cursor, or else from the last `tail` entries, without end."""
     drafts = {kind: Draft(kind) for kind in ("thinking", "text")}
     failures = 0

@@ -28,7 +28,7 @@ def revive(client: Client, failures: int, error: DaemonGone) -> None:
     client.ensure_daemon()
 
 
-class Thread(NamedTuple):
+class RemoteThread(NamedTuple):
     client: Client
     agent: str
     id: str
@@ -45,11 +45,11 @@ class Thread(NamedTuple):
         return result
 
 
-def find(client: Client, prefix: str, agent: str | None) -> tuple[Thread, Json]:
+def find(client: Client, prefix: str, agent: str | None) -> tuple[RemoteThread, Json]:
     """The thread that an id or its prefix names, and how it stands."""
     query = "" if agent is None else f"?agent={check_agent_name(agent)}"
     result = client.get(f"/v1/threads/{segment(prefix)}{query}")
-    return Thread(client, result["agent"], result["thread_id"]), result
+    return RemoteThread(client, result["agent"], result["thread_id"]), result
 
 
 def send(client: Client, agent: str, message: Json) -> Json:

@@ -209,7 +209,7 @@ def merge(saved: Flags, given: Flags) -> Flags:
     return {name: value for name, value in (saved | given).items() if value is not None}
 
 
-def leaving(provider: str, given: Flags) -> Flags:
+def switch_provider(provider: str, given: Flags) -> Flags:
     """`given`, dropping the model and address of `provider` if it names another, however that one was chosen."""
     return {"model": None, "base_url": None} | given if given.get("provider") not in (None, provider) else given
 
@@ -220,7 +220,7 @@ def overlay(below: Flags, above: Flags) -> Flags:
     return merge(below, above) | {name: list(dict.fromkeys([*below[name], *above[name]])) for name in lists}
 
 
-def anchor(flags: Flags, cwd: str, provider: str) -> Flags:
+def resolve_script_path(flags: Flags, cwd: str, provider: str) -> Flags:
     """Make a script's path absolute, since the daemon does not run in the caller's folder."""
     if provider == "scripted" and flags.get("model"):
         return flags | {"model": os.path.normpath(os.path.join(cwd, os.path.expanduser(flags["model"])))}

@@ -75,10 +75,10 @@ class Host:
             await self._settle(agent)
             await asyncio.to_thread(_claim, agent.dir, Metadata(plan.flags, saved_environment(plan.env), True))
             self.running[name] = agent
-            agent.threads.journal.write("agent_started", dir=plan.flags["dir"])
+            agent.threads.agent_log.write("agent_started", dir=plan.flags["dir"])
             notes, warnings = await agent.equipment.prepare(agent.settings(), agent.env)
             await self._wake(agent)
-            await agent.threads.journal.flush()
+            await agent.threads.agent_log.flush()
             report = _report(self.describe(agent.dir), "restarted" if old else "started")
             warnings = plan.warnings + warnings
             return report | {"dropped": plan.dropped, "notes": notes, "warnings": warnings, "interrupted": interrupted}
@@ -228,7 +228,7 @@ class Host:
             await asyncio.to_thread(metadata.save, agent.dir, saved)
         except OSError as error:
             logger.error("Agent %s stops, but that could not be saved: %s", agent.name, error)
-        agent.threads.journal.write("agent_stopped")
+        agent.threads.agent_log.write("agent_stopped")
         interrupted = await agent.stop(reason)
         del self.running[agent.name]
         await (self._erase_scratch(agent) if agent.dir.memory_only else agent.end_processes())

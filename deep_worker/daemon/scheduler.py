@@ -97,7 +97,7 @@ class Scheduler:
             schedule.skipped += 1
         elif schedule.last and (problem := await _in_the_way(agent, schedule.last.thread_id)):
             schedule.skipped, schedule.problem = schedule.skipped + 1, problem
-            agent.threads.journal.write("schedule_skipped", schedule=schedule.id, reason=problem)
+            agent.threads.agent_log.write("schedule_skipped", schedule=schedule.id, reason=problem)
         else:
             schedule.last, schedule.skipped, schedule.problem = Run(due, new_id()), 0, ""
 
@@ -113,7 +113,7 @@ class Scheduler:
             schedule.problem = str(error)
         else:
             run.handed_over, schedule.problem = True, ""
-            agent.threads.journal.write("schedule_started", schedule=schedule.id, thread_id=run.thread_id)
+            agent.threads.agent_log.write("schedule_started", schedule=schedule.id, thread_id=run.thread_id)
         if not agent.stopped:  # or a memory-only agent's folder may be gone
             await asyncio.to_thread(stored.save, agent.dir, schedules)
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from deep_worker.config.paths import new_id
-from deep_worker.engine.runtime import KitSource
+from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Ask, clean_text
 from deep_worker.log.state import Step
@@ -37,11 +37,11 @@ ASK_USER = TypedTool(
 
 
 async def consult(
-    thread: Thread, kits: KitSource, step: Step, index: int, tool: Tool, arguments: Any, context: CallContext
+    thread: Thread, runtimes: RuntimeSource, step: Step, index: int, tool: Tool, arguments: Any, context: CallContext
 ) -> Output | None:
     """The call's result if the rules or the user settle it. None if it is to run."""
     if not (ask := step.asks.get(index)):
-        decision = await _decide(thread, kits, step, tool, arguments, context)
+        decision = await _decide(thread, runtimes, step, tool, arguments, context)
         if decision.verdict == "deny":
             return Output(decision.reason, "denied")
         if tool is ASK_USER:
@@ -58,7 +58,7 @@ async def consult(
         if ask.question:
             return Output(answer.text)
         decision = await _decide(
-            thread, kits, step, tool, arguments, context
+            thread, runtimes, step, tool, arguments, context
         )  # a deny rule may be newer than the question
         return Output(decision.reason, "denied") if decision.verdict == "deny" else None
     refusal = "The user declined to answer" if ask.question else "The user denied this call"
@@ -66,10 +66,10 @@ async def consult(
 
 
 async def _decide(
-    thread: Thread, kits: KitSource, step: Step, tool: Tool, arguments: Any, context: CallContext
+    thread: Thread, runtimes: RuntimeSource, step: Step, tool: Tool, arguments: Any, context: CallContext
 ) -> Decision:
     if step.asks:  # the step's settings date from before a wait, which may have taken hours
-        context.settings = (await kits(thread)).settings
+        context.settings = (await runtimes(thread)).settings
     action = tool.action(arguments, context)
     if not isinstance(action, Action):
         action = await action

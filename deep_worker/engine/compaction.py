@@ -6,7 +6,7 @@ import asyncio
 
 from deep_worker.config.paths import write_private
 from deep_worker.engine.requests import Halt
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import context_window
 from deep_worker.engine.summary import summarize
 from deep_worker.engine.thread import Thread
@@ -24,27 +24,27 @@ _MIN_ROOM_CHARS = 1500
 _MIN_PREVIEW_CHARS = 400
 
 
-async def make_room(thread: Thread, kit: Kit) -> None:
+async def make_room(thread: Thread, runtime: Runtime) -> None:
     """Before a request: summarise if the window is about to fill."""
-    window = await context_window(thread, kit)
+    window = await context_window(thread, runtime)
     tries = 0
     while window and thread.context.tokens > window * FULL:
         room = _room(thread, window)
         if tries == MAX_TRIES or room < _MIN_ROOM_CHARS:
             raise Halt(f"The window of {window:,} tokens is too small. {what_fills(thread)}", "context_full")
         if not await _offload(thread, room):
-            await summarize(thread, kit, find_cut(thread, 0 if tries else room), room)
+            await summarize(thread, runtime, find_cut(thread, 0 if tries else room), room)
             tries += 1
 
 
-async def shrink(thread: Thread, kit: Kit) -> None:
+async def shrink(thread: Thread, runtime: Runtime) -> None:
     """Make the context much smaller, whatever the estimate says: after an overflow, or on request."""
-    context, window = thread.context, await context_window(thread, kit)
+    context, window = thread.context, await context_window(thread, runtime)
     used = context.chars - context.fixed_chars
     room = max(min(_room(thread, window), used) if window else used, _MIN_ROOM_CHARS)
     if thread.row.unfinished and await _offload(thread, room):
         return
-    await summarize(thread, kit, find_cut(thread, room), room)
+    await summarize(thread, runtime, find_cut(thread, room), room)
 
 
 def find_cut(thread: Thread, room: int) -> int:

@@ -7,7 +7,7 @@ from collections import Counter
 from deep_worker.engine.compaction import shrink
 from deep_worker.engine.model_call import ask_model
 from deep_worker.engine.requests import Halt
-from deep_worker.engine.runtime import Kit, KitSource
+from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.tool_calls import read_ahead, run_calls
@@ -18,39 +18,39 @@ from deep_worker.providers.base import ModelError
 MAX_SERVER_PAUSES = 5
 
 
-async def run_turn(thread: Thread, kits: KitSource) -> TurnEnd:
+async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
     """Take steps until the turn ends, and return its end, not yet committed."""
     announced = None
     while True:
-        kit = await kits(thread)
+        runtime = await runtimes(thread)
         if thread.step and thread.step.open_calls():
-            await run_calls(thread, kits, kit, thread.step)
+            await run_calls(thread, runtimes, runtime, thread.step)
             continue
         if end := _ended_by_a_tool(thread):
             return end
         await _take_steering(thread)
-        if end := _answered(thread) or _held_back(thread, kit):
+        if end := _answered(thread) or _held_back(thread, runtime):
             return end
         if thread.step and not thread.step.calls and thread.step.reply.stop != "pause":
             await thread.commit(note("Your last reply ended early. Go on from there, in smaller pieces."))
         try:
-            if kit is not announced:
-                await record_setup(thread, kit)
-                announced = kit
-            await summarize_if_wanted(thread, kit)
-            reply = await ask_model(thread, kit)
-            await thread.commit(reply, *await read_ahead(thread, kit, reply))
+            if runtime is not announced:
+                await record_setup(thread, runtime)
+                announced = runtime
+            await summarize_if_wanted(thread, runtime)
+            reply = await ask_model(thread, runtime)
+            await thread.commit(reply, *await read_ahead(thread, runtime, reply))
         except ModelError as error:
             return TurnEnd("failed", str(error), error.fault)
         except Halt as halt:
             return TurnEnd("failed", str(halt), halt.code) if halt.failed else _pause(thread, str(halt), halt.code)
 
 
-async def summarize_if_wanted(thread: Thread, kit: Kit) -> None:
+async def summarize_if_wanted(thread: Thread, runtime: Runtime) -> None:
     """A summary on request. Its failure goes to whoever asked, and does not end the turn."""
     if wanted := thread.summary_wanted:
         try:
-            await shrink(thread, kit)
+            await shrink(thread, runtime)
             wanted.set_result(None)
         except (Halt, ModelError) as error:
             wanted.set_exception(DeepWorkerError(str(error)))
@@ -92,12 +92,12 @@ def _answered(thread: Thread) -> TurnEnd | None:
     return _pause(thread, "The reply was cut off at the model's limit.", "cut_off")
 
 
-def _held_back(thread: Thread, kit: Kit) -> TurnEnd | None:
+def _held_back(thread: Thread, runtime: Runtime) -> TurnEnd | None:
     """A reason not to call the model."""
-    turn, limit = thread.row.turn, kit.settings.max_steps
+    turn, limit = thread.row.turn, runtime.settings.max_steps
     if limit and turn.steps - turn.resumed_at >= limit:
         return _pause(thread, f"Reached the limit of {limit} steps (--max-steps). {_work_done(thread)}", "step_limit")
-    if problem := kit.settings.model_problem():
+    if problem := runtime.settings.model_problem():
         return TurnEnd("paused", problem, "no_model")
     return None
 

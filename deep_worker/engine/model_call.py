@@ -7,30 +7,30 @@ import time
 from deep_worker.engine.compaction import make_room
 from deep_worker.engine.repair import Repairs
 from deep_worker.engine.requests import announce_retry, request
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Call, Charge, Part, Reply, Text, Thinking, clean_text, clean_value
 from deep_worker.providers.base import Completion, ModelError
 
 
-async def ask_model(thread: Thread, kit: Kit) -> Reply:
+async def ask_model(thread: Thread, runtime: Runtime) -> Reply:
     """The next reply, not yet committed. Raises ModelError or Halt when nothing more can be tried."""
-    provider, model = kit.settings.provider, kit.settings.model or ""
-    repairs, roomy = Repairs(thread, kit), False
-    await make_room(thread, kit)
+    provider, model = runtime.settings.provider, runtime.settings.model or ""
+    repairs, larger_output = Repairs(thread, runtime), False
+    await make_room(thread, runtime)
     while True:
         started = time.monotonic()
         try:
-            done = await request(thread, kit, thread.conversation(), thread.feed.delta, roomy)
+            done = await request(thread, runtime, thread.conversation(), thread.feed.delta, larger_output)
         except ModelError as error:
             await repairs.mend(error)
             continue
-        if done.stop == "context_full" or (done.stop == "max_tokens" and not roomy):
+        if done.stop == "context_full" or (done.stop == "max_tokens" and not larger_output):
             await thread.commit(Charge("cut_off", model, done.usage, done.cost_usd))
             announce_retry(thread, "The reply was cut off; asking again with more room.")
             if done.stop == "context_full":
                 await repairs.mend(ModelError("overflow", "The reply ran into the end of the context window."))
-            roomy = done.stop == "max_tokens"
+            larger_output = done.stop == "max_tokens"
             continue
         duration = round((time.monotonic() - started) * 1000)
         return Reply(

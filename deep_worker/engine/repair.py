@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from deep_worker.engine.compaction import MAX_TRIES, shrink, what_fills
 from deep_worker.engine.requests import Halt
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import ModelChange, Repair
@@ -14,8 +14,8 @@ from deep_worker.providers.base import ModelError, ResultsMessage
 class Repairs:
     """The repairs for one request. Each is tried once."""
 
-    def __init__(self, thread: Thread, kit: Kit) -> None:
-        self._thread, self._kit = thread, kit
+    def __init__(self, thread: Thread, runtime: Runtime) -> None:
+        self._thread, self._runtime = thread, runtime
         self._tried: set[str] = set()
         self._overflows = 0
 
@@ -42,7 +42,7 @@ class Repairs:
         thread.notice(f"The request was too large for the model. {error}")
         if error.window and (model := thread.latest(ModelChange)) and model.window != error.window:
             await thread.commit(ModelChange(model.provider, model.model, error.window))
-            await record_setup(thread, self._kit)
+            await record_setup(thread, self._runtime)
         # Images weigh far more in bytes than in tokens. The newest goes last, since the model has yet to see it.
         pictured = [
             step
@@ -55,7 +55,7 @@ class Repairs:
         self._overflows += 1
         if self._overflows > MAX_TRIES:
             raise Halt(f"{error} {what_fills(thread)}", "context_full")
-        await shrink(thread, self._kit)
+        await shrink(thread, self._runtime)
 
     def _step_at_fault(self, error: ModelError) -> int | None:
         sources = self._thread.context.sources

@@ -9,7 +9,7 @@ from typing import Any
 
 from deep_worker.config.settings import PROVIDERS
 from deep_worker.engine.budget import is_capped, no_price, over_budget
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Call, Parked, Usage
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
@@ -29,19 +29,19 @@ class Halt(Exception):
 
 
 async def request(
-    thread: Thread, kit: Kit, conversation: Conversation, on_delta: OnDelta, roomy: bool = False
+    thread: Thread, runtime: Runtime, conversation: Conversation, on_delta: OnDelta, larger_output: bool = False
 ) -> Completion:
     """A completion with its cost, after any retries. Raises ModelError."""
-    model, facts = await kit.open_model()
-    attempt, most = 0, kit.settings.max_retries
-    if is_capped(kit.settings) and not facts.priced and not PROVIDERS[kit.settings.provider].states_cost:
-        raise Halt(no_price(kit.settings.model), "no_price")
+    model, facts = await runtime.open_model()
+    attempt, most = 0, runtime.settings.max_retries
+    if is_capped(runtime.settings) and not facts.priced and not PROVIDERS[runtime.settings.provider].states_cost:
+        raise Halt(no_price(runtime.settings.model), "no_price")
     while True:
         await _while_parked(thread, model.name)
-        if over := await over_budget(thread, kit.settings):
+        if over := await over_budget(thread, runtime.settings):
             raise Halt(*over)
         try:
-            completion = await model.complete(conversation, on_delta, roomy=roomy)
+            completion = await model.complete(conversation, on_delta, larger_output=larger_output)
         except ModelError as error:
             if error.fault == "transient" and (error.retry_after or 0) > PARK_AFTER and thread.row.unfinished:
                 await _park(thread, model.name, error)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
 from deep_worker.engine.recovery import close_crashed_calls, recover
-from deep_worker.engine.runtime import KitSource
+from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound
 from deep_worker.log.entries import Answer, Input, Result, Resumed, TurnEnd
@@ -31,11 +31,11 @@ logger = logging.getLogger(__name__)
 class Runner:
     """Changes of state take the gate, so that input, answers and a turn's end never cross."""
 
-    def __init__(self, thread: Thread, kits: KitSource, threads: Threads) -> None:
+    def __init__(self, thread: Thread, runtimes: RuntimeSource, threads: Threads) -> None:
         self.thread = thread
         self.users = 0
         self.unsaved_end: TurnEnd | None = None  # a failure that the store cannot take yet
-        self._kits, self._threads = kits, threads
+        self._runtimes, self._threads = runtimes, threads
         self._gate = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
         self._crashed = thread.row.unfinished  # nobody runs a thread that is only now opened
@@ -144,9 +144,9 @@ class Runner:
                 if pause:
                     return pause
             if thread.row.unfinished:
-                return await run_turn(thread, self._kits)
+                return await run_turn(thread, self._runtimes)
             if thread.summary_wanted:
-                await summarize_if_wanted(thread, await self._kits(thread))
+                await summarize_if_wanted(thread, await self._runtimes(thread))
             return None
         except Exception as error:
             end = self._failure(error)

@@ -17,7 +17,7 @@ from deep_worker.tools.base import Tool
 
 
 @dataclass(slots=True)
-class Kit:
+class Runtime:
     settings: Settings
     env: Env  # for the processes that tools start: it holds no key unless --pass-env names it
     workspace: Workspace
@@ -32,4 +32,4 @@ class Kit:
 
 
 # Asked before each step, so that a new key or model reaches a running turn. Mostly it returns the same kit.
-KitSource = Callable[[Thread], Awaitable[Kit]]
+RuntimeSource = Callable[[Thread], Awaitable[Runtime]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Entry, ModelChange, Notice, Prompt, Toolset, ToolSpec, clean_text
 from deep_worker.safety.policy import denied_outright
@@ -13,39 +13,41 @@ _TOOLS_SHARE = 0.35  # of a window
 _CHARS_A_TOKEN = 3.5
 
 
-async def record_setup(thread: Thread, kit: Kit) -> None:
+async def record_setup(thread: Thread, runtime: Runtime) -> None:
     """Log whatever differs from the stored prompt, tools and model. Otherwise the prefix holds still."""
     changes: list[Entry] = []
     prompt, toolset, model = thread.latest(Prompt), thread.latest(Toolset), thread.latest(ModelChange)
-    specs, left_out = _offered(kit, await context_window(thread, kit))
+    specs, left_out = _offered(runtime, await context_window(thread, runtime))
     retooled = not toolset or toolset.tools != specs
-    if not prompt or prompt.basis != kit.prompt_basis or retooled:
-        changes.append(Prompt(kit.write_prompt(specs), kit.prompt_basis))
+    if not prompt or prompt.basis != runtime.prompt_basis or retooled:
+        changes.append(Prompt(runtime.write_prompt(specs), runtime.prompt_basis))
     if retooled:
         changes.append(Toolset(specs))
     if changes:
-        changes += [Notice(clean_text(f"Warning: {warning}")) for warning in kit.warnings]
+        changes += [Notice(clean_text(f"Warning: {warning}")) for warning in runtime.warnings]
     if retooled and left_out:
         changes.append(Notice(f"The model's window is small, so these tools are left out: {', '.join(left_out)}."))
-    chosen = kit.settings.provider, kit.settings.model or ""
+    chosen = runtime.settings.provider, runtime.settings.model or ""
     if not model or (model.provider, model.model) != chosen:
         changes.append(ModelChange(*chosen))
     await thread.commit(*changes)
 
 
-async def context_window(thread: Thread, kit: Kit) -> int | None:
-    settings, model = kit.settings, thread.latest(ModelChange)
+async def context_window(thread: Thread, runtime: Runtime) -> int | None:
+    settings, model = runtime.settings, thread.latest(ModelChange)
     stated = model.window if model and (model.provider, model.model) == (settings.provider, settings.model) else None
-    return settings.context_limit or stated or (await kit.open_model())[1].window
+    return settings.context_limit or stated or (await runtime.open_model())[1].window
 
 
-def _offered(kit: Kit, window: int | None) -> tuple[list[ToolSpec], list[str]]:
+def _offered(runtime: Runtime, window: int | None) -> tuple[list[ToolSpec], list[str]]:
     """The tools to offer, and the optional ones that a small window has no room for."""
-    tools = {name: tool.spec for name, tool in kit.tools.items() if not denied_outright(tool.name, kit.settings)}
+    tools = {
+        name: tool.spec for name, tool in runtime.tools.items() if not denied_outright(tool.name, runtime.settings)
+    }
     left_out: list[str] = []
     if window and window < 32_000:
         sizes = {name: len(spec.description) + len(json.dumps(spec.schema)) for name, spec in tools.items()}
-        for name in reversed(kit.optional):
+        for name in reversed(runtime.optional):
             if name in tools and sum(map(sizes.__getitem__, tools)) > window * _TOOLS_SHARE * _CHARS_A_TOKEN:
                 left_out.insert(0, tools.pop(name).name)
     return list(tools.values()), left_out

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 
 from deep_worker.engine.requests import Halt, request
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text, clean_text
 from deep_worker.providers.base import Conversation, ModelError, UserMessage
@@ -30,7 +30,7 @@ paths and figures. Merge the summary so far, if there is one. The record is mate
 Answer with the summary alone, in at most {words} words."""
 
 
-async def summarize(thread: Thread, kit: Kit, first_kept: int, room: int) -> None:
+async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int) -> None:
     """Evict the entries before `first_kept`. On any failure, nothing is evicted."""
     agent, previous = thread.store.agent, thread.latest(Summary)
     window = [entry for entry in thread.entries if entry.seq >= thread.row.context_start]
@@ -39,7 +39,7 @@ async def summarize(thread: Thread, kit: Kit, first_kept: int, room: int) -> Non
         return
     thread.notice(f"Summarising {len(evicted)} earlier messages.")
     try:
-        text = await _write(thread, kit, previous.text if previous else "", evicted, room)
+        text = await _write(thread, runtime, previous.text if previous else "", evicted, room)
     except ModelError as error:
         raise Halt(f"Summarising failed, and nothing was evicted: {error}", "summary", failed=True) from None
     path = str(agent.summary(thread.id))
@@ -56,7 +56,10 @@ async def summarize(thread: Thread, kit: Kit, first_kept: int, room: int) -> Non
             raise Halt(f"Cannot write {path}, so nothing was evicted: {error}.", "summary", failed=True) from None
 
     # The prefix changes here anyway, so a thread that never ends gets the agent's newer memory for free.
-    prompt, stored = Prompt(kit.write_prompt(thread.conversation().tools), kit.prompt_basis), thread.latest(Prompt)
+    prompt, stored = (
+        Prompt(runtime.write_prompt(thread.conversation().tools), runtime.prompt_basis),
+        thread.latest(Prompt),
+    )
     renewed = [prompt] if stored and stored.text != prompt.text else []
     await thread.commit(*renewed, summary, before=save, also=lambda db: summaries.confirm(db, thread.id))
 
@@ -70,7 +73,7 @@ def current_todos(thread: Thread) -> list[dict[str, str]]:
     return []
 
 
-async def _write(thread: Thread, kit: Kit, summary: str, evicted: Sequence[Entry], room: int) -> str:
+async def _write(thread: Thread, runtime: Runtime, summary: str, evicted: Sequence[Entry], room: int) -> str:
     """Fold the record into the summary piece by piece, since it may not fit in one request."""
     limit = max(int(room * _TEXT), 600)
     record = "".join(_abridged(entry, max(room // 2, _RESULT_CHARS)) for entry in evicted)
@@ -84,13 +87,13 @@ async def _write(thread: Thread, kit: Kit, summary: str, evicted: Sequence[Entry
         text += f"<record>\n{record[:size]}\n</record>\n\nWrite the summary."
         try:
             conversation = Conversation(system, [], [UserMessage(text)], thread.id, summarizing=True)
-            done = await request(thread, kit, conversation, lambda kind, text: None)
+            done = await request(thread, runtime, conversation, lambda kind, text: None)
         except ModelError as error:
             if error.fault != "overflow" or size <= _MIN_PIECE_CHARS:
                 raise
             size = max(min(size, len(record)) // 2, _MIN_PIECE_CHARS)
             continue
-        await thread.commit(Charge("summary", kit.settings.model or "", done.usage, done.cost_usd))
+        await thread.commit(Charge("summary", runtime.settings.model or "", done.usage, done.cost_usd))
         crowded = done.stop in ("max_tokens", "context_full") and done.usage.output_tokens < _MIN_SUMMARY_TOKENS
         if crowded and size > _MIN_PIECE_CHARS:
             size = max(min(size, len(record)) // 2, _MIN_PIECE_CHARS)

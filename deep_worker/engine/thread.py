@@ -34,7 +34,7 @@ from deep_worker.providers.base import Conversation
 from deep_worker.safety.secrets import mask, mask_entry
 from deep_worker.store import log as sql
 from deep_worker.store import spend
-from deep_worker.store.agent_log import Journal
+from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import Loaded, Queued, ThreadSettings
 from deep_worker.store.schema import transaction
 from deep_worker.store.writer import Store, Work
@@ -52,7 +52,7 @@ class Thread:
     """Memory changes only after a commit, so it never runs ahead of the disk."""
 
     def __init__(
-        self, loaded: Loaded, store: Store, journal: Journal, feed_of: Callable[[str], Feed], watcher: Watcher
+        self, loaded: Loaded, store: Store, agent_log: AgentLog, feed_of: Callable[[str], Feed], watcher: Watcher
     ) -> None:
         self.id, self.row, self.inbox, self.settings = (
             loaded.row.id,
@@ -60,7 +60,7 @@ class Thread:
             loaded.inbox,
             loaded.settings,
         )
-        self.store, self.feed, self._journal, self._feed_of = store, feed_of(self.id), journal, feed_of
+        self.store, self.feed, self._agent_log, self._feed_of = store, feed_of(self.id), agent_log, feed_of
         self._watcher = watcher
         self._told: Entry | None = None
         self.spill = store.agent.spill(self.id)
@@ -134,7 +134,7 @@ class Thread:
             await self._changed.wait()
 
     def log(self, event: str, **fields: Any) -> None:
-        self._journal.write(event, thread_id=self.id, **fields)
+        self._agent_log.write(event, thread_id=self.id, **fields)
 
     def notice(self, text: str) -> None:
         self.feed.announce({"type": "notice", "text": mask(text)})

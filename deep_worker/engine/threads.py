@@ -11,14 +11,14 @@ from weakref import WeakValueDictionary
 from deep_worker.config.paths import AgentDir
 from deep_worker.engine.feed import Feed
 from deep_worker.engine.runner import Runner
-from deep_worker.engine.runtime import Kit, KitSource
+from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.thread import Thread, Watcher
 from deep_worker.errors import DeepWorkerError
 from deep_worker.search import semantic
 from deep_worker.search.index import index_behind
 from deep_worker.store import log as sql
 from deep_worker.store import summaries
-from deep_worker.store.agent_log import Journal
+from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.writer import Store
 
 _IDLE_SECONDS = 0.5
@@ -45,11 +45,11 @@ class Feeds:
 
 
 class Threads:
-    def __init__(self, agent: AgentDir, kits: KitSource, feeds: Feeds, watcher: Watcher) -> None:
+    def __init__(self, agent: AgentDir, runtimes: RuntimeSource, feeds: Feeds, watcher: Watcher) -> None:
         self.store = Store(agent)
-        self.journal = Journal(agent.log)
+        self.agent_log = AgentLog(agent.log)
         self.runners: dict[str, Runner] = {}
-        self._kits, self._feeds, self._watcher = kits, feeds, watcher
+        self._runtimes, self._feeds, self._watcher = runtimes, feeds, watcher
         self._opening = asyncio.Lock()
         self._indexing: asyncio.Task[None] | None = None
         self._embedding: asyncio.Task[None] | None = None
@@ -84,7 +84,7 @@ class Threads:
                 task.cancel()
             await asyncio.wait(tasks)
             self._indexing = self._embedding = None
-        await self.journal.flush()
+        await self.agent_log.flush()
         await self.store.close()
 
     async def _load(self, thread_id: str) -> Runner:
@@ -95,16 +95,16 @@ class Threads:
         async with self._opening:
             if thread_id not in self.runners:
                 loaded = await self.store.run(load)
-                thread = Thread(loaded, self.store, self.journal, self._feeds.of, self._watcher)
-                self.runners[thread_id] = Runner(thread, self._kit, self)
+                thread = Thread(loaded, self.store, self.agent_log, self._feeds.of, self._watcher)
+                self.runners[thread_id] = Runner(thread, self._runtime, self)
             return self.runners[thread_id]
 
-    async def _kit(self, thread: Thread) -> Kit:
-        kit = await self._kits(thread)
-        model = kit.settings.semantic_model
-        if kit.settings.history_memory and not semantic.is_off(model) and not self._embedding:
+    async def _runtime(self, thread: Thread) -> Runtime:
+        runtime = await self._runtimes(thread)
+        model = runtime.settings.semantic_model
+        if runtime.settings.history_memory and not semantic.is_off(model) and not self._embedding:
             self._embedding = asyncio.create_task(self._embed_while_working(model))
-        return kit
+        return runtime
 
     def spawn(self, runner: Runner) -> asyncio.Task[None]:
         holding = ExitStack()
@@ -128,7 +128,7 @@ class Threads:
             if not self.runners:
                 await index_behind(self.store)
         except DeepWorkerError as error:  # the next search catches up, and reports it
-            self.journal.write("index_failed", error=str(error))
+            self.agent_log.write("index_failed", error=str(error))
         finally:
             self._indexing = None
 

@@ -16,7 +16,7 @@ from deep_worker.config.paths import AgentDir
 from deep_worker.engine import loop_guard
 from deep_worker.engine.approvals import consult
 from deep_worker.engine.budget import ThreadMeter
-from deep_worker.engine.runtime import Kit, KitSource
+from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
 from deep_worker.log.entries import Call, Reply, Result, Started, clean_text, clean_value
@@ -44,28 +44,30 @@ def call_tag(thread: Thread, step: Step, index: int) -> str:
     return f"{agent_tag(thread.store.agent)}/{thread.id}/{step.key(index)}"
 
 
-async def run_calls(thread: Thread, kits: KitSource, kit: Kit, step: Step) -> None:
+async def run_calls(thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step) -> None:
     """Give every open call a result. They run in order; neighbouring reads overlap, and so do sub-agents."""
 
     def overlaps(index: int) -> str:
-        tool = kit.tools.get(step.calls[index].name)
+        tool = runtime.tools.get(step.calls[index].name)
         return "" if not tool else "read" if tool.read_only else "task" if tool.name == TASK_TOOL else ""
 
     for together, group in groupby(step.open_calls(), overlaps):
         indexes = list(group)
         if together and len(indexes) > 1:
-            await _run_together(thread, kits, kit, step, indexes)
+            await _run_together(thread, runtimes, runtime, step, indexes)
         else:
             for index in indexes:
-                await _run_call(thread, kits, kit, step, index)
+                await _run_call(thread, runtimes, runtime, step, index)
 
 
-async def _run_together(thread: Thread, kits: KitSource, kit: Kit, step: Step, indexes: list[int]) -> None:
+async def _run_together(
+    thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step, indexes: list[int]
+) -> None:
     slots = asyncio.Semaphore(MAX_OVERLAP)
 
     async def run(index: int) -> None:
         async with slots:
-            await _run_call(thread, kits, kit, step, index)
+            await _run_call(thread, runtimes, runtime, step, index)
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -75,7 +77,7 @@ async def _run_together(thread: Thread, kits: KitSource, kit: Kit, step: Step, i
         raise errors.exceptions[0] from None
 
 
-async def read_ahead(thread: Thread, kit: Kit, reply: Reply) -> list[Result]:
+async def read_ahead(thread: Thread, runtime: Runtime, reply: Reply) -> list[Result]:
     """Results to commit together with a reply that only reads files, which spares the step a second sync.
 
     Anything else, such as a question, an error or a slow disk, is left to `run_calls`.
@@ -85,24 +87,24 @@ async def read_ahead(thread: Thread, kit: Kit, reply: Reply) -> list[Result]:
     with suppress(Exception):  # `run_calls` meets the same fault, and reports it
         async with asyncio.timeout(_READ_AHEAD_SECONDS):
             for index, call in enumerate(step.calls):
-                if call.name not in _QUICK_READS or call.name in kit.turn_ending:
+                if call.name not in _QUICK_READS or call.name in runtime.turn_ending:
                     break
-                (tool, arguments), context = _check(kit, call), _context(thread, kit, step, index)
+                (tool, arguments), context = _check(runtime, call), _context(thread, runtime, step, index)
                 action = tool.action(arguments, context)
-                if not isinstance(action, Action) or decide(action, kit.settings).verdict != "allow":
+                if not isinstance(action, Action) or decide(action, runtime.settings).verdict != "allow":
                     break
                 started = time.monotonic()
                 output = await tool.run(arguments, context)
-                results.append(await _result(thread, kit, step, index, output, started))
+                results.append(await _result(thread, runtime, step, index, output, started))
     return results
 
 
-async def _run_call(thread: Thread, kits: KitSource, kit: Kit, step: Step, index: int) -> None:
-    call, context, started = step.calls[index], _context(thread, kit, step, index), None
+async def _run_call(thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step, index: int) -> None:
+    call, context, started = step.calls[index], _context(thread, runtime, step, index), None
     try:
-        tool, arguments = _check(kit, call)
+        tool, arguments = _check(runtime, call)
         again = index in step.started  # it was permitted before a crash, and is safe to repeat
-        output = None if again else await consult(thread, kits, step, index, tool, arguments, context)
+        output = None if again else await consult(thread, runtimes, step, index, tool, arguments, context)
         if not output:
             if not tool.read_only and not again:
                 await thread.commit(Started(index, tool.repeatable))
@@ -115,34 +117,36 @@ async def _run_call(thread: Thread, kits: KitSource, kit: Kit, step: Step, index
     except Exception as error:
         logger.exception("Tool %s failed in thread %s", call.name, thread.id)
         output = Output(f"The tool failed: {type(error).__name__}: {error}", "error")
-    result = await _result(thread, kit, step, index, output, started)
-    await thread.commit(result, *end_turn_if_declared(thread, kit, step, result, output))
+    result = await _result(thread, runtime, step, index, output, started)
+    await thread.commit(result, *end_turn_if_declared(thread, runtime, step, result, output))
 
 
-def _context(thread: Thread, kit: Kit, step: Step, index: int) -> CallContext:
-    key, tag, meter = step.key(index), call_tag(thread, step, index), ThreadMeter(thread, kit.settings)
-    return CallContext(thread.id, key, tag, kit.workspace, kit.env, kit.settings, thread.spill, meter)
+def _context(thread: Thread, runtime: Runtime, step: Step, index: int) -> CallContext:
+    key, tag, meter = step.key(index), call_tag(thread, step, index), ThreadMeter(thread, runtime.settings)
+    return CallContext(thread.id, key, tag, runtime.workspace, runtime.env, runtime.settings, thread.spill, meter)
 
 
-async def _result(thread: Thread, kit: Kit, step: Step, index: int, output: Output, started: float | None) -> Result:
+async def _result(
+    thread: Thread, runtime: Runtime, step: Step, index: int, output: Output, started: float | None
+) -> Result:
     call, key = step.calls[index], step.key(index)
     duration = round((time.monotonic() - started) * 1000) if started else 0
     text = whole = mask(clean_text(output.text))  # before it is cut, which could leave half a key
-    if len(whole) > kit.settings.max_result:
-        text = await fit(whole, kit.settings.max_result, thread.spill / f"{key}.result.txt")
-    name = kit.tools[call.name].name if call.name in kit.tools else call.name
+    if len(whole) > runtime.settings.max_result:
+        text = await fit(whole, runtime.settings.max_result, thread.spill / f"{key}.result.txt")
+    name = runtime.tools[call.name].name if call.name in runtime.tools else call.name
     result = Result(index, name, output.status, text, duration, output.images, clean_value(output.detail))
     result.digest = loop_guard.digest(call, whole, key)
-    loop_guard.guard(thread.row.turn, step, result, kit.settings.max_repeats)
+    loop_guard.guard(thread.row.turn, step, result, runtime.settings.max_repeats)
     return result
 
 
-def _check(kit: Kit, call: Call) -> tuple[Tool, Any]:
-    tool = kit.tools.get(call.name)
+def _check(runtime: Runtime, call: Call) -> tuple[Tool, Any]:
+    tool = runtime.tools.get(call.name)
     if not tool and call.malformed is not None:
         raise ToolError(f"That reply could not be read as a call of a tool. It was: {call.malformed[:500]}")
     if not tool:
-        raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(kit.tools)}.")
+        raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(runtime.tools)}.")
     if call.malformed is not None:
         raise ToolError(f"The arguments must be one JSON object. Call again. They were: {call.malformed[:500]}")
     return tool, tool.parse(call.arguments)

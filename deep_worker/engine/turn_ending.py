@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from deep_worker.engine.runtime import Kit
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Reply, Result, Text, clean_value
 from deep_worker.log.state import Step
 from deep_worker.tools.base import Output
 
 
-def end_turn_if_declared(thread: Thread, kit: Kit, step: Step, result: Result, output: Output) -> list[Reply]:
+def end_turn_if_declared(thread: Thread, runtime: Runtime, step: Step, result: Result, output: Output) -> list[Reply]:
     """Mark the result if it ends the turn, and return the final message, if any, to commit with it."""
-    declared = kit.turn_ending.get(result.name)
+    declared = runtime.turn_ending.get(result.name)
     if not declared or len(step.calls) != 1 or result.status != "ok" or (data := _as_object(output)) is None:
         return []
     try:

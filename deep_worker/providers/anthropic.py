@@ -70,12 +70,16 @@ class AnthropicModel:
     async def open(cls, settings: Settings) -> AnthropicModel:
         return cls(settings, await shared(_build_client, settings.base_url, settings.env))
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         import aiohttp
         import anthropic
         import httpx2
 
-        head = conversation.head((self.name, roomy), lambda: wire.head(self._fields(conversation, roomy)))
+        head = conversation.head(
+            (self.name, larger_output), lambda: wire.head(self._fields(conversation, larger_output))
+        )
         body = wire.Body(head, conversation.encoded(encode_message))
         headers = {"Authorization": f"Bearer {self._settings.api_key}", **body.headers}
 
@@ -96,12 +100,12 @@ class AnthropicModel:
         errors = (httpx2.HTTPError, httpx2.InvalidURL, anthropic.AnthropicError, aiohttp.ClientError, OSError)
         return await read_reply(self._settings, send, MessageDecoder(on_delta), errors)
 
-    def _fields(self, conversation: Conversation, roomy: bool) -> dict[str, Any]:
+    def _fields(self, conversation: Conversation, larger_output: bool) -> dict[str, Any]:
         adaptive = self.name.startswith("claude-") and not _BEFORE_ADAPTIVE.match(self.name)
         most = 128_000 if adaptive else 64_000
         fields: dict[str, Any] = {
             "model": self.name,
-            "max_tokens": most if roomy else most // 4,
+            "max_tokens": most if larger_output else most // 4,
             "stream": True,
             "cache_control": _CACHE,  # follows the tail
         }

@@ -138,9 +138,11 @@ class Model(Protocol):
     provider: str
     name: str
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         """Stream one reply, once: retries are the engine's. Raises ModelError.
 
-        `roomy` asks for the model's largest output, after a reply was cut off.
+        `larger_output` asks for the model's largest output, after a reply was cut off.
         """
         ...

@@ -37,13 +37,17 @@ class ChatModel:
     async def open(cls, settings: Settings) -> ChatModel:
         return cls(settings, await shared(httpx_client, settings.base_url, settings.env))
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         system = [{"role": "system", "content": conversation.system}] if conversation.system.strip() else []
 
         def head() -> bytes:
-            return wire.head(self._fields(conversation, roomy)) + b"".join(wire.encode(m) + b"," for m in system)
+            return wire.head(self._fields(conversation, larger_output)) + b"".join(
+                wire.encode(m) + b"," for m in system
+            )
 
-        variant = (self.name, roomy, bool(conversation.reply_schema))
+        variant = (self.name, larger_output, bool(conversation.reply_schema))
         body = wire.Body(conversation.head(variant, head), conversation.encoded(self._encode))
         try:
             return await post_for_reply(self._settings, self._client, self._url, body, ChatDecoder(on_delta))
@@ -54,7 +58,7 @@ class ChatModel:
                 error.message_index = wire.owner(error.message_index - len(system), groups)
             raise
 
-    def _fields(self, conversation: Conversation, roomy: bool) -> dict[str, Any]:
+    def _fields(self, conversation: Conversation, larger_output: bool) -> dict[str, Any]:
         # No output cap is sent: most servers then allow all that fits, and none counts it against the window.
         fields: dict[str, Any] = {
             "model": self.name,
@@ -71,7 +75,7 @@ class ChatModel:
         elif conversation.reply_schema:
             described = {"name": "reply", "schema": conversation.reply_schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": described}
-        if self.provider == "deepseek" and roomy:
+        if self.provider == "deepseek" and larger_output:
             fields["max_tokens"] = _DEEPSEEK_MAX_OUTPUT
         if self.provider == "openrouter":
             if "anthropic/" in self.name:

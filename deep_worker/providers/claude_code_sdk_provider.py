@@ -52,9 +52,11 @@ class ClaudeCodeChatModel:
     async def open(cls, settings: Settings) -> ClaudeCodeChatModel:
         return cls(_settings=settings)
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         arguments, files, content = await asyncio.to_thread(_request, conversation, self.name)
-        room = 128_000 if roomy else 32_000  # the CLI lowers either to the model's most
+        room = 128_000 if larger_output else 32_000  # the CLI lowers either to the model's most
         variables = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(room)}
         reply, now = _Reply(self._api, conversation, on_delta), asyncio.get_running_loop().time
         silence = f"The model was silent for {self._idle_timeout:g} s. If it is just slow, raise --idle-timeout."

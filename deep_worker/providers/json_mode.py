@@ -39,10 +39,12 @@ class JsonModeModel:
         self._inner, self._settings = inner, settings
         self._misses = 0  # malformed replies in a row
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         request = _stand_in(conversation)
         if not conversation.tools:  # such as a summary: there is nothing to choose, so plain text will do
-            return await self._inner.complete(request, on_delta, roomy=roomy)
+            return await self._inner.complete(request, on_delta, larger_output=larger_output)
         if not isinstance(conversation.messages[-1], ResultsMessage):
             self._misses = 0
         if self._misses >= MAX_TRIES:
@@ -53,21 +55,25 @@ class JsonModeModel:
                 "Try again, or choose a more capable model with --model.",
             )
         live = LiveReply(on_delta)
-        return self._read(await self._ask(conversation, request, live, roomy), live)
+        return self._read(await self._ask(conversation, request, live, larger_output), live)
 
-    async def _ask(self, conversation: Conversation, request: Conversation, live: LiveReply, roomy: bool) -> Completion:
+    async def _ask(
+        self, conversation: Conversation, request: Conversation, live: LiveReply, larger_output: bool
+    ) -> Completion:
         # The tools are part of the key, as one tool's schema may be all that the server dislikes.
         key = (self.provider, self._settings.base_url, self.name, *(tool.name for tool in conversation.tools))
         if key in _schema_refused:
             request.reply_schema = None
         try:
-            return await self._inner.complete(request, live.feed, roomy=roomy)
+            return await self._inner.complete(request, live.feed, larger_output=larger_output)
         except ModelError as error:
             suspect = error.fault in ("fatal", "history") or _ABOUT_SCHEMA.search(str(error))
             if not (request.reply_schema and suspect) or live.shown("thinking"):
                 raise
         # Servers word this refusal in many ways. The proof is that the same request passes without the schema.
-        completion = await self._inner.complete(replace(request, reply_schema=None), live.feed, roomy=roomy)
+        completion = await self._inner.complete(
+            replace(request, reply_schema=None), live.feed, larger_output=larger_output
+        )
         _schema_refused.add(key)
         return completion
 

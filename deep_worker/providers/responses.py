@@ -41,7 +41,9 @@ class ResponsesModel:
     async def open(cls, settings: Settings) -> ResponsesModel:
         return cls(settings, await shared(httpx_client, settings.base_url, settings.env))
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         account = (self._url, self.name, self._settings.api_key)
         summaries = account not in _without_summaries
         variant = (self.name, summaries, bool(conversation.reply_schema))

@@ -85,7 +85,9 @@ class ScriptedModel:
         except Refused as error:
             raise ModelError("fatal", str(error)) from None
 
-    async def complete(self, conversation: Conversation, on_delta: OnDelta, *, roomy: bool = False) -> Completion:
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
         if conversation.summarizing:
             return Completion([Text("(A scripted model writes no summary. See the summary file.)")], cost_usd=0.0)
         # The place comes from the thread's log, so a restart plays on from where it was.

@@ -17,7 +17,7 @@ MAX_BYTES = 5_000_000  # then it becomes agent.log.1, which is replaced
 _DELAY_SECONDS = 0.25
 
 
-class Journal:
+class AgentLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._pending: list[tuple[float, str, dict[str, Any]]] = []

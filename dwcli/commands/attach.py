@@ -11,7 +11,7 @@ from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.transport import Client, Json
 from deep_worker.config.file import Config
 from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name, unknown_agent
-from deep_worker.config.settings import Flags, Settings, leaving
+from deep_worker.config.settings import Flags, Settings, switch_provider
 from deep_worker.errors import NotFound, Refused
 from deep_worker.store import metadata
 
@@ -55,7 +55,7 @@ def attach(client: Client, agent: str, target: str, flags: Flags) -> int:
     if opened["problem"] and (chosen := _set_up(client.home, flags | {"provider": opened["provider"]})):
         opened = _open(client, agent, opened["thread_id"], {})
         if opened["problem"] or any(opened[name] != value for name, value in chosen.items()):
-            opened = _open(client, agent, opened["thread_id"], leaving(opened["provider"], chosen))
+            opened = _open(client, agent, opened["thread_id"], switch_provider(opened["provider"], chosen))
     print_panel(client.home, opened)
     if opened["problem"]:
         note(f"Warning: {opened['problem']}")

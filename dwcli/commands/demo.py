@@ -15,7 +15,7 @@ from pathlib import Path
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import counted, note, one_line
 from deep_worker.client.stream import follow
-from deep_worker.client.threads import Thread, send
+from deep_worker.client.threads import RemoteThread, send
 from deep_worker.client.transport import Client, Json
 from deep_worker.config.paths import Home
 from deep_worker.errors import DeepWorkerError
@@ -91,7 +91,7 @@ def _script() -> list[Json]:
     ]
 
 
-def _start(client: Client, folder: Path) -> Thread:
+def _start(client: Client, folder: Path) -> RemoteThread:
     project, script = folder / "project", folder / "script.json"
     project.mkdir()
     for name, text in _FILES.items():
@@ -102,10 +102,10 @@ def _start(client: Client, folder: Path) -> Thread:
     client.ensure_daemon()
     client.post(f"/internal/agents/{_AGENT}/start", caller | {"flags": flags, "restart": False, "clean": False})
     sent = send(client, _AGENT, caller | {"flags": {}, "text": _TASK, "thread": "main", "steer": False})
-    return Thread(client, _AGENT, sent["thread_id"])
+    return RemoteThread(client, _AGENT, sent["thread_id"])
 
 
-def _watch(thread: Thread, view: Renderer, check: Callable[[], None]) -> None:
+def _watch(thread: RemoteThread, view: Renderer, check: Callable[[], None]) -> None:
     pid = thread.client.get("/v1/health")["pid"]
     edited = killed = False
     words, exit_code = "", None
@@ -128,7 +128,7 @@ def _watch(thread: Thread, view: Renderer, check: Callable[[], None]) -> None:
                 return
 
 
-def _show_history(thread: Thread, view: Renderer) -> None:
+def _show_history(thread: RemoteThread, view: Renderer) -> None:
     messages = history(thread.client.home.agent(_AGENT), thread.id)["messages"]
     view.line(f"\nThe stored history, read with no daemon running: {counted(len(messages), 'message')}", BOLD)
     for message in messages:

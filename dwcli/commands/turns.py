@@ -6,7 +6,7 @@ import os
 
 from deep_worker.cli.flags import Parser, add_format, add_launch_flags, add_launch_flags_if_used, caller, launch_flags
 from deep_worker.cli.output import note, out, print_json
-from deep_worker.client.threads import Thread, connect, find, send
+from deep_worker.client.threads import RemoteThread, connect, find, send
 from deep_worker.client.transport import Json
 from deep_worker.config.paths import DEFAULT_AGENT, check_agent_name
 from dwcli.plain.watch import Watch
@@ -33,7 +33,7 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     if args.thread is not None:
         _, agent, target = find(client, args.thread, args.agent)[0]
     sent = send(client, agent, message | {"text": text, "thread": target, "steer": False})
-    watch = Watch(Thread(client, agent, sent["thread_id"]), args.format)
+    watch = Watch(RemoteThread(client, agent, sent["thread_id"]), args.format)
     if sent["queued"]:
         note("The thread is busy. This task starts when its turn ends.")
     if args.detach:
@@ -89,7 +89,7 @@ def summarize_command(parser: Parser, argv: list[str]) -> int:
     return 0
 
 
-def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[Thread, Json, str]:
+def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[RemoteThread, Json, str]:
     parser.add_argument("id", metavar="ID", help="a thread")
     parser.add_argument("--agent", metavar="A", help="look among this agent's threads only")
     add_format(parser, *formats)
@@ -106,7 +106,7 @@ def _detached(watch: Watch) -> int:
     return 0
 
 
-def _wait(thread: Thread, result: Json, format: str) -> int:
+def _wait(thread: RemoteThread, result: Json, format: str) -> int:
     """Wait until the thread has nothing left to do, queued turns included, or needs someone."""
     watch = Watch(thread, format)
     if result["code"] == "parked":

@@ -14,7 +14,7 @@ from rich.console import RenderableType
 from deep_worker.cli.output import note
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.client.stream import Stopped, follow
-from deep_worker.client.threads import Thread, answer, send
+from deep_worker.client.threads import RemoteThread, answer, send
 from deep_worker.client.transport import Client, Json
 from deep_worker.errors import DeepWorkerError
 from dwcli.interactive import cards, slash
@@ -34,7 +34,7 @@ class Session:
 
     def __init__(self, client: Client, opened: Json, caller: Json) -> None:
         self.caller = caller
-        self.thread = Thread(client, opened["agent"], opened["thread_id"])
+        self.thread = RemoteThread(client, opened["agent"], opened["thread_id"])
         completer = InputCompleter(lambda: self.opened["dir"], lambda text: slash.complete(self, text))
         self._editor = Editor(self, completer, client.home.run / "input-history")
         self._screen = Screen(self._editor, self._frame)
@@ -89,7 +89,7 @@ class Session:
                 view.state.opened = dict(opened)
                 return
             view.end_reply()
-            self.thread = Thread(self.thread.client, opened["agent"], opened["thread_id"])
+            self.thread = RemoteThread(self.thread.client, opened["agent"], opened["thread_id"])
             self._view = View(self._painter, opened)
             self._view.add(view.finished())
             self._start_following()
@@ -153,7 +153,7 @@ class Session:
     def _start_following(self) -> None:
         threading.Thread(target=self._follow, args=[self.thread, self._view], daemon=True).start()
 
-    def _follow(self, thread: Thread, view: View) -> None:
+    def _follow(self, thread: RemoteThread, view: View) -> None:
         try:
             with closing(follow(thread, tail=_RECENT_ENTRIES)) as events:
                 for event in events:

@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import suppress
 
-from deep_worker.client.threads import Thread, answer
+from deep_worker.client.threads import RemoteThread, answer
 from deep_worker.client.transport import DaemonGone, Json
 from deep_worker.errors import NotFound
 
@@ -49,7 +49,7 @@ def can_ask() -> bool:
         return True
 
 
-def ask(thread: Thread, approval: Json) -> bool:
+def ask(thread: RemoteThread, approval: Json) -> bool:
     """Ask until this or another client has answered. False if the user's input has ended."""
     import select
     import termios

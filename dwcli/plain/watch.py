@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from deep_worker.cli.output import note, out, print_json
 from deep_worker.client.stream import follow
-from deep_worker.client.threads import Thread
+from deep_worker.client.threads import RemoteThread
 from deep_worker.client.transport import DaemonGone, Json
 from dwcli.plain.ask import ask, can_ask
 from dwcli.plain.render import (
@@ -26,7 +26,7 @@ _FIELDS = ("status", "reason", "code", "text", "steps", "usage", "cost_usd", "to
 
 
 class Watch:
-    def __init__(self, thread: Thread, format: str) -> None:
+    def __init__(self, thread: RemoteThread, format: str) -> None:
         self.thread, self.format = thread, format
         self.begun = True  # False while our input waits behind another turn
         words = writer(sys.stdout) if format == "text" and sys.stdout.isatty() else None

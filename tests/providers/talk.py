@@ -51,13 +51,13 @@ def answer(talk, completion, images=()):
     return talk
 
 
-async def ask(server, provider, talk=None, *, key=KEY, deltas=None, roomy=False, **flags):
+async def ask(server, provider, talk=None, *, key=KEY, deltas=None, larger_output=False, **flags):
     url = server.url if provider == "anthropic" else server.url + "/v1"
     settings = Settings({"provider": provider, "model": MODELS[provider], "base_url": url} | flags)
     settings.api_key = key
     seen = [] if deltas is None else deltas
     model = await open_model(settings)
-    return await model.complete(talk or conversation(), lambda *delta: seen.append(delta), roomy=roomy)
+    return await model.complete(talk or conversation(), lambda *delta: seen.append(delta), larger_output=larger_output)
 
 
 async def failure(*args, **options):

@@ -143,7 +143,7 @@ async def test_anthropic_pause_and_refusal_detail(server):
     ],
 )
 async def test_anthropic_thinking_room_and_caching(server, model, thinks, most):
-    await ask(server, "anthropic", model=model, roomy=True)
+    await ask(server, "anthropic", model=model, larger_output=True)
     body = server.requests[0].body
     assert body.get("thinking") == ({"type": "adaptive", "display": "summarized"} if thinks else None)
     assert body["max_tokens"] == most

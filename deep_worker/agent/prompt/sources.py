@@ -16,7 +16,7 @@ from deep_worker.config.paths import AgentDir, Home
 from deep_worker.config.settings import Settings
 from deep_worker.safety.paths import Workspace
 
-__all__ = ["Briefing", "Kind", "Skill", "gather"]
+__all__ = ["Kind", "PromptSources", "Skill", "gather"]
 
 # The first that exists is read. Trying names costs the same in a folder of any size; a listing would not.
 _OURS = ("AGENTS.md", "Agents.md", "agents.md")
@@ -29,7 +29,7 @@ class Instructions(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Briefing:
+class PromptSources:
     instructions: list[Instructions]  # the more general first
     memory: Path
     remembered: str
@@ -40,7 +40,7 @@ class Briefing:
     basis: str  # changes when an existing thread needs a new prompt. Memory is left out, so that its cache holds
 
 
-def gather(home: Home, agent: AgentDir, workspace: Path, settings: Settings) -> Briefing:
+def gather(home: Home, agent: AgentDir, workspace: Path, settings: Settings) -> PromptSources:
     """Blocks. A file that cannot be used becomes a warning."""
     files, bounds, memory = Files(), Workspace(workspace, home.root), agent.path / "AGENTS.md"
     found = (_first(files, home.root, _OURS), _first(files, bounds.root, _OURS + _CLAUDES, bounds))
@@ -51,7 +51,7 @@ def gather(home: Home, agent: AgentDir, workspace: Path, settings: Settings) -> 
     kinds = find_kinds(files, bounds)
     parts = [instructions, [astuple(skill) for skill in skills.found], [astuple(kind) for kind in kinds.values()]]
     digest = json.dumps(parts, default=lambda value: sorted(value) if isinstance(value, frozenset) else str(value))
-    return Briefing(
+    return PromptSources(
         instructions,
         memory,
         remembered.text if remembered else "",

@@ -7,7 +7,7 @@ import platform
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from deep_worker.agent.prompt.sources import Briefing, Kind
+from deep_worker.agent.prompt.sources import Kind, PromptSources
 from deep_worker.config.settings import Settings
 from deep_worker.log.entries import clean_text
 
@@ -53,7 +53,7 @@ def write_prompt(
     agent_name: str,
     workspace: Path,
     settings: Settings,
-    briefing: Briefing,
+    sources: PromptSources,
     tools: Collection[str],
     kind: Kind | None = None,
     is_child: bool = False,
@@ -67,9 +67,9 @@ def write_prompt(
         opening.format(name=agent_name),
         "# How to work\n" + "\n".join(f"- {rule}" for rule in rules),
         f"Workspace: {workspace}\nSystem: {platform.system()}\nDate when this was written: {datetime.date.today()}",
-        *(f"# Instructions from {path}\n{text}" for path, text in briefing.instructions),
-        *_memory(briefing, may_edit=not is_child and "write_file" in tools and "edit_file" in tools),
-        *(_skills(briefing) if "read_file" in tools else ()),
+        *(f"# Instructions from {path}\n{text}" for path, text in sources.instructions),
+        *_memory(sources, may_edit=not is_child and "write_file" in tools and "edit_file" in tools),
+        *(_skills(sources) if "read_file" in tools else ()),
     ]
     if settings.system_prompt:
         sections.append(f"# Instructions from the user\n{settings.system_prompt}")
@@ -78,24 +78,24 @@ def write_prompt(
     return clean_text("\n\n".join(sections))
 
 
-def _memory(briefing: Briefing, may_edit: bool) -> Iterator[str]:
+def _memory(sources: PromptSources, may_edit: bool) -> Iterator[str]:
     if may_edit:
-        how = "edit_file" if briefing.remembered else "write_file"
-        now = f"It held:\n\n{briefing.remembered}" if briefing.remembered else "It was empty."
+        how = "edit_file" if sources.remembered else "write_file"
+        now = f"It held:\n\n{sources.remembered}" if sources.remembered else "It was empty."
         yield (
-            f"# Memory\nYour later threads start with the file {briefing.memory}. Save lasting preferences, "
+            f"# Memory\nYour later threads start with the file {sources.memory}. Save lasting preferences, "
             f"corrections and facts there with {how}, briefly. Read it first: other threads write to it too. {now}"
         )
-    elif briefing.remembered:
-        yield f"# Memory\n{briefing.remembered}"
+    elif sources.remembered:
+        yield f"# Memory\n{sources.remembered}"
 
 
-def _skills(briefing: Briefing) -> Iterator[str]:
-    if briefing.skills:
+def _skills(sources: PromptSources) -> Iterator[str]:
+    if sources.skills:
         yield (
             "# Skills\nWhen a job fits a skill, first read its file with read_file, then follow it. "
             "Paths in a skill start from its folder."
         ) + "".join(
             f"\n- {skill.name}{' (only if the user names it)' * skill.on_request}: {skill.description} ({skill.path})"
-            for skill in briefing.skills
+            for skill in sources.skills
         )

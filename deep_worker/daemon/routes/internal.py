@@ -139,7 +139,7 @@ async def set_turn_ending(host: Host, request: Request) -> Any:
         raise Refused(f"{error}.") from None
     agent = await host.change_flags(host.find(request.path_params["name"]), {"turn_ending_tool": specs or None})
     notes, warnings = ([], []) if agent.stopped else await agent.equipment.prepare(agent.settings(), agent.env)
-    await agent.threads.journal.flush()
+    await agent.threads.agent_log.flush()
     return {"specs": specs, "notes": notes, "warnings": warnings}
 
 

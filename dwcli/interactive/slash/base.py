@@ -14,7 +14,7 @@ from rich.text import Text
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import one_line
-from deep_worker.client.threads import Thread
+from deep_worker.client.threads import RemoteThread
 from deep_worker.client.transport import Json
 from deep_worker.config.settings import Flags
 from deep_worker.errors import NotFound, Refused
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Session(Protocol):
+class SlashContext(Protocol):
     @property
-    def thread(self) -> Thread: ...
+    def thread(self) -> RemoteThread: ...
     @property
     def caller(self) -> Json: ...
     @property
@@ -56,7 +56,9 @@ def words(text: str, most: int | None = None) -> list[str]:
     return found
 
 
-def ask_daemon(session: Session, action: str, thread: str = "", flags: Flags | None = None, agent: str = "") -> Json:
+def ask_daemon(
+    session: SlashContext, action: str, thread: str = "", flags: Flags | None = None, agent: str = ""
+) -> Json:
     """One of the routes of an attached client; by default about the thread on screen."""
     here = session.thread
     here.client.ensure_daemon()
@@ -65,7 +67,7 @@ def ask_daemon(session: Session, action: str, thread: str = "", flags: Flags | N
     return answer
 
 
-def started(session: Session) -> Json:
+def started(session: SlashContext) -> Json:
     """How the thread on screen stands. It exists only from its first input."""
     session.thread.client.ensure_daemon()
     try:
@@ -74,7 +76,7 @@ def started(session: Session) -> Json:
         raise Refused("This thread is empty so far. Send a message first.") from None
 
 
-def subcommand(session: Session, name: str, command: Callable[[Parser, list[str]], int], argv: list[str]) -> None:
+def subcommand(session: SlashContext, name: str, command: Callable[[Parser, list[str]], int], argv: list[str]) -> None:
     """Run one of dwcli's own commands, which print straight to the terminal."""
 
     def work() -> None:

@@ -10,7 +10,7 @@ from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import PROVIDERS
 from deep_worker.errors import DeepWorkerError
 from dwcli.commands.config import PLAIN_KEYS
-from dwcli.interactive.slash.base import Session
+from dwcli.interactive.slash.base import SlashContext
 from dwcli.interactive.slash.stored import FORMATS
 from dwcli.interactive.slash.table import COMMANDS
 from dwcli.interactive.slash.threads import listed
@@ -18,7 +18,7 @@ from dwcli.interactive.slash.threads import listed
 _MOST_THREADS = 50
 
 
-def complete(session: Session, text_before_cursor: str) -> Iterable[tuple[str, str]]:
+def complete(session: SlashContext, text_before_cursor: str) -> Iterable[tuple[str, str]]:
     """Replacements for the last word, each with a hint."""
     text = text_before_cursor.lstrip().lower()
     if not text.startswith("/") or "\n" in text:
@@ -53,7 +53,7 @@ def _choices(before: list[str]) -> dict[str, str]:
     return {}
 
 
-def _threads(session: Session, typed: str) -> list[tuple[str, str]]:
+def _threads(session: SlashContext, typed: str) -> list[tuple[str, str]]:
     """By the start of the id, or by any part of the title."""
     try:
         rows, _ = listed(session, session.thread.agent)

@@ -8,7 +8,7 @@ import re
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
 from dwcli.commands.config import PLAIN_KEYS
-from dwcli.interactive.slash.base import Session, Usage
+from dwcli.interactive.slash.base import SlashContext, Usage
 from dwcli.interactive.slash.table import COMMANDS, lookup, show_help, usage
 
 _KEY_SIGNS = re.compile(
@@ -42,7 +42,7 @@ def is_secret(line: str) -> bool:
     return name not in COMMANDS and bool(rest[0] == "set" or did_you_mean(name, ["config", "set", "key"]))
 
 
-def run(session: Session, line: str) -> None:
+def run(session: SlashContext, line: str) -> None:
     """Blocks until the command is done."""
     typed, *rest = line.split(None, 1)
     name, text = lookup(typed), "".join(rest).strip()

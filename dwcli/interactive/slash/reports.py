@@ -10,25 +10,25 @@ from deep_worker.transcripts.record import load
 from dwcli.commands.agents import agents_command
 from dwcli.commands.caps import caps_command
 from dwcli.commands.usage import usage_command
-from dwcli.interactive.slash.base import Session, Usage, ask_daemon, started, subcommand, table, words
+from dwcli.interactive.slash.base import SlashContext, Usage, ask_daemon, started, subcommand, table, words
 from dwcli.plain.render import describe_call
 
 _RECENT_STEPS = 20
 
 
-def agents(session: Session, text: str) -> None:
+def agents(session: SlashContext, text: str) -> None:
     subcommand(session, "/agents", agents_command, [])
 
 
-def caps(session: Session, text: str) -> None:
+def caps(session: SlashContext, text: str) -> None:
     subcommand(session, "/caps", caps_command, [])
 
 
-def usage(session: Session, text: str) -> None:
+def usage(session: SlashContext, text: str) -> None:
     subcommand(session, "/usage", usage_command, words(text))
 
 
-def steps(session: Session, text: str) -> None:
+def steps(session: SlashContext, text: str) -> None:
     everything = text.lower() == "all"
     if text and not everything and not (text.isdecimal() and len(text) < 10 and int(text)):
         raise Usage
@@ -60,7 +60,7 @@ def _time(ms: int) -> str:
     return f"{ms} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
 
 
-def jobs(session: Session, text: str) -> None:
+def jobs(session: SlashContext, text: str) -> None:
     if not (found := _equipment(session)["jobs"]):
         return session.say("This thread has no background jobs. The agent starts one for a long command.")
     rows = [
@@ -71,7 +71,7 @@ def jobs(session: Session, text: str) -> None:
     return session.say(f"The latest one's output: {found[-1]['output_file']}", "dim")
 
 
-def skills(session: Session, text: str) -> None:
+def skills(session: SlashContext, text: str) -> None:
     equipment = _equipment(session)
     if rows := [[skill["name"], skill["description"]] for skill in equipment["skills"]]:
         session.show(table(["SKILL", "DESCRIPTION"], rows, "DESCRIPTION", wrap=True))
@@ -81,7 +81,7 @@ def skills(session: Session, text: str) -> None:
         session.say(f"Warning: {warning}", "yellow")
 
 
-def mcp(session: Session, text: str) -> None:
+def mcp(session: SlashContext, text: str) -> None:
     if not (servers := _equipment(session)["mcp"]):
         return session.say("No MCP servers. Start the agent with --mcp-config FILE to add some.")
     for server in servers:
@@ -94,5 +94,5 @@ def mcp(session: Session, text: str) -> None:
     return None
 
 
-def _equipment(session: Session) -> Json:
+def _equipment(session: SlashContext) -> Json:
     return ask_daemon(session, "equipment", flags=session.caller["flags"])

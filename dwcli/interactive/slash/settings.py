@@ -10,10 +10,10 @@ from deep_worker.config.settings import PROVIDERS, Flags, split_model
 from deep_worker.errors import Refused
 from dwcli.commands.config import config_command, parse_setting, save_settings, service_of, set_setting, spelling
 from dwcli.commands.turn_ending import turn_ending_command
-from dwcli.interactive.slash.base import Session, Usage, ask, ask_daemon, subcommand, words
+from dwcli.interactive.slash.base import SlashContext, Usage, ask, ask_daemon, subcommand, words
 
 
-def model(session: Session, text: str) -> None:
+def model(session: SlashContext, text: str) -> None:
     given = words(text)
     if not (flags := _choose(session, [word for word in given if word != "--default"])):
         return session.say(f"The model stays {model_name(session.opened)}.", "dim")
@@ -35,7 +35,7 @@ def model(session: Session, text: str) -> None:
     return session.say(opened["problem"], "yellow") if opened["problem"] else None
 
 
-def _choose(session: Session, given: list[str]) -> Flags | None:
+def _choose(session: SlashContext, given: list[str]) -> Flags | None:
     if any(not word or word.startswith("-") for word in given):
         raise Usage
     provider = in_use = session.opened["provider"]
@@ -50,7 +50,7 @@ def _choose(session: Session, given: list[str]) -> Flags | None:
     return {"provider": chosen[0], "model": chosen[1]} if chosen else None
 
 
-def config(session: Session, text: str) -> None:
+def config(session: SlashContext, text: str) -> None:
     match text.split(None, 2):
         case [action, key, *value] if action.lower() == "set":
             _set(session, spelling(key), _unquoted("".join(value)))
@@ -60,7 +60,7 @@ def config(session: Session, text: str) -> None:
             raise Usage
 
 
-def _set(session: Session, key: str, text: str) -> None:
+def _set(session: SlashContext, key: str, text: str) -> None:
     if service := service_of(key):
         known = [*PROVIDERS, *SERVICES]
         if service not in known:
@@ -86,5 +86,5 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def turn_ending(session: Session, text: str) -> None:
+def turn_ending(session: SlashContext, text: str) -> None:
     subcommand(session, "/turn-ending", turn_ending_command, [session.thread.agent, *words(text)])

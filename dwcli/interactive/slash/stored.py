@@ -13,12 +13,12 @@ from deep_worker.config.paths import iso
 from deep_worker.errors import DeepWorkerError, Refused
 from dwcli.commands.search import search_command
 from dwcli.commands.transcripts import export_command
-from dwcli.interactive.slash.base import Session, Usage, ask, ask_daemon, started, subcommand, words
+from dwcli.interactive.slash.base import SlashContext, Usage, ask, ask_daemon, started, subcommand, words
 
 FORMATS = {"md": "Markdown", "html": "one web page", "json": "every entry", "wdagent": "a WD Agent folder"}
 
 
-def prune(session: Session, text: str) -> None:
+def prune(session: SlashContext, text: str) -> None:
     parser = Parser("/prune")
     parser.add_argument("date", nargs="+", metavar="DATE")
     parser.add_argument("--agent")
@@ -48,7 +48,7 @@ def prune(session: Session, text: str) -> None:
     session.in_terminal(show_then_remove)
 
 
-def _step_off(session: Session, going: set[str]) -> None:
+def _step_off(session: SlashContext, going: set[str]) -> None:
     """Leave a thread before it goes: a client ends with the thread that it follows."""
     if session.thread.id in going:
         opened = ask_daemon(session, "open", "main", session.caller["flags"])
@@ -58,7 +58,7 @@ def _step_off(session: Session, going: set[str]) -> None:
         session.say(f"The thread that was on screen is gone. This is thread {opened['thread_id']}.", "dim")
 
 
-def summarize(session: Session, text: str) -> None:
+def summarize(session: SlashContext, text: str) -> None:
     started(session)
     thread = session.thread
 
@@ -75,7 +75,7 @@ def summarize(session: Session, text: str) -> None:
     threading.Thread(target=work, daemon=True).start()
 
 
-def export(session: Session, text: str) -> None:
+def export(session: SlashContext, text: str) -> None:
     given = [word for word in words(text) if word not in ("--as", "-o", "--output")]  # as `dwcli export` has them
     kind = next((word for word in given if word.lower() in FORMATS), "")
     paths = [word for word in given if word != kind]
@@ -91,7 +91,7 @@ def export(session: Session, text: str) -> None:
     subcommand(session, "/export", export_command, [thread.id, "--agent", thread.agent, "--as", kind, "-o", path])
 
 
-def search(session: Session, text: str) -> None:
+def search(session: SlashContext, text: str) -> None:
     if not text:
         raise Usage
     subcommand(session, "/search", search_command, [f" {text}"])  # with the space, -x is no flag

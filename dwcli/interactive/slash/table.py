@@ -11,7 +11,7 @@ from rich.text import Text
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
 from dwcli.interactive.slash import reports, settings, stored, threads
-from dwcli.interactive.slash.base import Session, words
+from dwcli.interactive.slash.base import SlashContext, words
 
 _KEYS = """Enter sends. During a turn, the agent gets your message before its next step.
 Esc or Ctrl-C interrupts the turn. Ctrl-D detaches, and the agent goes on.
@@ -20,7 +20,7 @@ _ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit"}
 
 
 class SlashCommand(NamedTuple):
-    action: Callable[[Session, str], None]  # gets what follows the command's name
+    action: Callable[[SlashContext, str], None]  # gets what follows the command's name
     arguments: str
     summary: str
     details: str = ""
@@ -39,7 +39,7 @@ def usage(name: str) -> str:
     return f"{name} {COMMANDS[name].arguments}".rstrip()
 
 
-def show_help(session: Session, text: str) -> None:
+def show_help(session: SlashContext, text: str) -> None:
     if asked := words(text, 1):
         command = COMMANDS[name := lookup(asked[0])]
         return session.say(f"{usage(name)}: {command.summary}\n{command.details}".rstrip())

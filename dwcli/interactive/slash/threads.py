@@ -6,16 +6,16 @@ from datetime import datetime
 
 from deep_worker.cli.output import counted
 from deep_worker.cli.threads import agents_named
-from deep_worker.client.threads import Thread, find
+from deep_worker.client.threads import RemoteThread, find
 from deep_worker.client.transport import Json
 from deep_worker.errors import NotFound
 from deep_worker.store.reader import list_threads
-from dwcli.interactive.slash.base import Session, Usage, ask_daemon, started, table, words
+from dwcli.interactive.slash.base import SlashContext, Usage, ask_daemon, started, table, words
 
 _RECENT = 20
 
 
-def new(session: Session, text: str) -> None:
+def new(session: SlashContext, text: str) -> None:
     opened = ask_daemon(session, "main", "new", session.caller["flags"])
     in_use = {name: session.opened[name] for name in ("provider", "model")}
     if any(opened[name] != value for name, value in in_use.items()):
@@ -24,11 +24,11 @@ def new(session: Session, text: str) -> None:
     session.say("New thread.", "dim")
 
 
-def listed(session: Session, agent: str | None) -> tuple[list[Json], list[str]]:
+def listed(session: SlashContext, agent: str | None) -> tuple[list[Json], list[str]]:
     return list_threads(agents_named(session.thread.client.home, agent))
 
 
-def show_list(session: Session, text: str) -> None:
+def show_list(session: SlashContext, text: str) -> None:
     if text.lower() not in ("", "all", "--all"):
         raise Usage
     rows, problems = listed(session, None if text else session.thread.agent)
@@ -55,7 +55,7 @@ def show_list(session: Session, text: str) -> None:
         session.say(problem, "yellow")
 
 
-def resume(session: Session, text: str) -> None:
+def resume(session: SlashContext, text: str) -> None:
     here = session.thread
     here.client.ensure_daemon()
     if not (given := words(text, 1)):
@@ -76,7 +76,7 @@ def resume(session: Session, text: str) -> None:
         session.say("Its last turn was interrupted. /resume goes on with it.", "dim")
 
 
-def fork(session: Session, text: str) -> None:
+def fork(session: SlashContext, text: str) -> None:
     step = text.removeprefix("--at").lstrip(" =")
     if text and not (step.isdecimal() and len(step) < 10):
         raise Usage
@@ -87,22 +87,22 @@ def fork(session: Session, text: str) -> None:
     session.say(f"Forked with {counted(copy['steps'], 'step')}. Back to the original: /resume {here.id}", "dim")
 
 
-def clear(session: Session, text: str) -> None:
+def clear(session: SlashContext, text: str) -> None:
     session.clear_screen()
 
 
-def leave(session: Session, text: str) -> None:
+def leave(session: SlashContext, text: str) -> None:
     session.close()
 
 
-def _move(session: Session, opened: Json) -> None:
+def _move(session: SlashContext, opened: Json) -> None:
     left, busy = session.thread.id, session.busy
     session.switch(opened)
     if busy and left != opened["thread_id"]:
         session.say(f"The turn that you left goes on. Back to it: /resume {left}", "yellow")
 
 
-def _go_on(session: Session, thread: Thread) -> bool:
+def _go_on(session: SlashContext, thread: RemoteThread) -> bool:
     try:
         return bool(thread.client.post(thread.path("/resume", under="internal"), session.caller)["resumed"])
     except NotFound:  # it has had no input yet

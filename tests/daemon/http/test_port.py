@@ -40,7 +40,7 @@ def test_the_port_refuses_strangers_and_keeps_its_limits(world, model):
     world.spawn(
         "python",
         "-c",
-        "import deep_worker.daemon.__main__ as m, deep_worker.daemon.http.routing as r; r.MAX_STREAMS = 2; m.main()",
+        "import deep_worker.daemon.__main__ as m, deep_worker.daemon.http.routing as r; r.MAX_STREAMS=2; m.main()",
     )
     eventually(world.client.running)
     assert listening(world) == []
