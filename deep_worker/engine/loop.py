@@ -68,7 +68,7 @@ def _ended_by_a_tool(thread: Thread) -> TurnEnd | None:
     if thread.row.turn.tool_result is not None:
         return TurnEnd("completed")
     for result in thread.step.results.values() if thread.step else ():
-        if (pause := result.detail.get("pause")) and thread.row.turn.resumed_seq < result.seq:
+        if (pause := result.effects.pause) and thread.row.turn.resumed_seq < result.seq:
             return _pause(thread, pause["reason"], pause["code"])
     return None
 

@@ -25,7 +25,7 @@ def guard(turn: Turn, step: Step, result: Result, limit: int) -> None:
     times = turn.repeats.get(result.digest, 0) + 1
     if times >= max(limit, 3):
         reason = f"The agent is going in circles: {result.name} gave the same result {times} times (--max-repeats)."
-        result.detail.setdefault("pause", {"reason": reason, "code": "loop"})
+        result.effects.pause = result.effects.pause or {"reason": reason, "code": "loop"}
     elif times >= max(limit // 2, 2):
         result.text += (
             f"\n[deep-worker] This call has now given the same result {times} times. Try another way, or report that "

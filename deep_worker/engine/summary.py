@@ -68,8 +68,8 @@ def current_todos(thread: Thread) -> list[dict[str, str]]:
     for entry in reversed(thread.entries):
         if isinstance(entry, Summary):
             return entry.todos
-        if isinstance(entry, Result) and "todos" in entry.detail:
-            return list(entry.detail["todos"])
+        if isinstance(entry, Result) and entry.effects.todos is not None:
+            return entry.effects.todos
     return []
 
 

@@ -136,6 +136,7 @@ async def _result(
         text = await fit(whole, runtime.settings.max_result, thread.spill / f"{key}.result.txt")
     name = runtime.tools[call.name].name if call.name in runtime.tools else call.name
     result = Result(index, name, output.status, text, duration, output.images, clean_value(output.detail))
+    result.effects = output.effects
     result.digest = loop_guard.digest(call, whole, key)
     loop_guard.guard(thread.row.turn, step, result, runtime.settings.max_repeats)
     return result

@@ -23,7 +23,7 @@ def end_turn_if_declared(thread: Thread, runtime: Runtime, step: Step, result: R
     except Exception as error:
         thread.log("turn_ending_predicate_failed", name=result.name, error=f"{type(error).__name__}: {error}")
         return []
-    data = result.detail["ends_turn"] = clean_value(_as_object(output))  # afresh: the predicate may have changed it
+    data = result.effects.ends_turn = clean_value(_as_object(output))  # afresh: the predicate may have changed it
     echo = data.get(declared.echo_field)
     # It has the number of the step before it, as no model call made it.
     return [Reply(step.reply.step, [Text(echo)], cost_usd=0.0)] if isinstance(echo, str) and echo else []

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
+from deep_worker.log.effects import Effects
+
 ResultStatus = Literal["ok", "error", "denied", "interrupted", "unknown"]
 Outcome = Literal["completed", "paused", "interrupted", "failed"]
 
@@ -203,17 +205,18 @@ class Result(Entry):
     text: str
     duration_ms: int = 0
     images: list[Image] = field(default_factory=list)
-    # For clients and the engine, never for the model: a diff, an exit code.
-    detail: dict[str, Any] = field(default_factory=dict)
+    detail: dict[str, Any] = field(default_factory=dict)  # for clients to show, such as a diff or an exit code
     digest: str = ""  # of the call and what came of it, for the loop guard
+    effects: Effects = field(default_factory=Effects, kw_only=True)
 
     def data(self) -> dict[str, Any]:
-        return Entry.data(self) | {"images": [as_dict(image) for image in self.images]}
+        images = [as_dict(image) for image in self.images]
+        return Entry.data(self) | {"images": images, "detail": self.detail | self.effects.data()}
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> Self:
         data["images"] = [Image(**image) for image in data["images"]]
-        return cls(**data)
+        return cls(**data, effects=Effects.take_from(data["detail"]))
 
 
 @dataclass(slots=True)

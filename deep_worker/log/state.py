@@ -119,11 +119,11 @@ class ThreadRow:
                 turn.steps += entry.step > self.steps
                 self.steps, turn.reply_seq = entry.step, entry.seq
                 self._pay(entry.usage, entry.cost_usd)
-            case Result(status="ok" | "error", detail=detail):
-                turn.recoveries, turn.tool_result = 0, detail.get("ends_turn")
-                if "mailed" in detail and detail["mailed"] not in turn.mailed:
-                    turn.mailed = [*turn.mailed, detail["mailed"]]
-                if child := detail.get("child"):
+            case Result(status="ok" | "error", effects=effects):
+                turn.recoveries, turn.tool_result = 0, effects.ends_turn
+                if effects.mailed and effects.mailed not in turn.mailed:
+                    turn.mailed = [*turn.mailed, effects.mailed]
+                if child := effects.child:
                     self._pay(Usage(**child["usage"]), child["cost_usd"])
             case Charge():
                 self._pay(entry.usage, entry.cost_usd)

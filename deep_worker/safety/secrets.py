@@ -8,6 +8,7 @@ from typing import Any
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import PROVIDERS
+from deep_worker.log.effects import Effects
 from deep_worker.log.entries import Ask, Entry, Notice, Parked, Prompt, Repair, Result, Summary, TurnEnd
 
 MASK = "[masked key]"
@@ -57,6 +58,7 @@ def mask_entry(entry: Entry) -> None:
     match entry:
         case Result():
             entry.text, entry.detail = mask(entry.text), mask_value(entry.detail)
+            entry.effects = Effects(**mask_value(entry.effects.data()))
         case Ask():
             entry.preview = mask(entry.preview)
         case Prompt() | Notice():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from deep_worker.config.settings import Settings
+from deep_worker.log.effects import Effects
 from deep_worker.log.entries import Image, ResultStatus, ToolSpec, Usage
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
@@ -24,6 +25,7 @@ class Output:
     images: list[Image] = field(default_factory=list)
     detail: dict[str, Any] = field(default_factory=dict)  # for clients, never for the model
     data: Any = None  # the result as JSON data, if `text` is not just that; turn-ending tests look at it
+    effects: Effects = field(default_factory=Effects)
 
 
 class Meter(Protocol):

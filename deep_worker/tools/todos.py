@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from deep_worker.log.effects import Effects
 from deep_worker.tools.base import CallContext, Output
 from deep_worker.tools.typed import Arguments, TypedTool
 
@@ -21,8 +22,8 @@ class TodoArguments(Arguments):
 
 async def _run(arguments: TodoArguments, context: CallContext) -> Output:
     done = sum(todo.status == "completed" for todo in arguments.todos)
-    detail = {"todos": [todo.model_dump() for todo in arguments.todos]}
-    return Output(f"Saved: {done} of {len(arguments.todos)} completed.", detail=detail)
+    effects = Effects(todos=[todo.model_dump() for todo in arguments.todos])
+    return Output(f"Saved: {done} of {len(arguments.todos)} completed.", effects=effects)
 
 
 WRITE_TODOS = TypedTool(

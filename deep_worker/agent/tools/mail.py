@@ -14,6 +14,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError
+from deep_worker.log.effects import Effects, Pause
 from deep_worker.log.entries import Input, clean_text
 from deep_worker.safety.mail_rules import mail_action
 from deep_worker.safety.policy import Action
@@ -76,8 +77,8 @@ def mail_tools(name: str, threads: Threads, post: Post) -> list[Tool]:
         mail, most = letter(arguments, context), context.settings.max_hops
         if mail.hops > most:
             reason = f"A chain of {most} messages between agents reached its limit (--max-hops)."
-            pause = {"reason": f"{reason} The next, to {mail.receiver}, was not sent.", "code": "hop_limit"}
-            return Output(f"Not sent. {reason}", "error", detail={"pause": pause})
+            pause = Pause(reason=f"{reason} The next, to {mail.receiver}, was not sent.", code="hop_limit")
+            return Output(f"Not sent. {reason}", "error", effects=Effects(pause=pause))
         try:
             # Shielded: a letter that is stored must also wake its thread.
             receipt = await asyncio.shield(post.deliver(mail))
@@ -86,8 +87,8 @@ def mail_tools(name: str, threads: Threads, post: Post) -> list[Tool]:
         said = {"success": True, "status": "queued" if receipt["queued"] else "delivered", "agent": mail.receiver}
         if receipt["queued"]:
             said["arrives"] = "when the agent is started" if receipt.get("stopped") else "when its thread is idle"
-        detail = {"mailed": mail.receiver, "thread_id": receipt["thread_id"]}
-        return Output(json.dumps(said), detail=detail, data=said | {"delivered_content": mail.text})
+        detail, data = {"thread_id": receipt["thread_id"]}, said | {"delivered_content": mail.text}
+        return Output(json.dumps(said), detail=detail, data=data, effects=Effects(mailed=mail.receiver))
 
     async def list_agents(arguments: NoArguments, context: CallContext) -> Output:
         lines = (

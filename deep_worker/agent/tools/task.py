@@ -9,7 +9,8 @@ from pydantic import Field
 
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
-from deep_worker.log.entries import Input, clean_text
+from deep_worker.log.effects import Effects, Pause, SubAgent
+from deep_worker.log.entries import Input, as_dict, clean_text
 from deep_worker.log.state import TASK_TOOL, child_id
 from deep_worker.store import log as sql
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
@@ -75,13 +76,15 @@ def _kind(given: str | None, kinds: Mapping[str, str]) -> str:
 
 
 def _report(child: Thread) -> Output:
-    row, said = child.row, child.reply.text.strip() if child.reply else ""
-    totals = row.turn.totals()
-    detail: dict[str, object] = {"child": {"thread_id": child.id, "status": row.status, **totals}}
+    row, turn, said = child.row, child.row.turn, child.reply.text.strip() if child.reply else ""
+    spent = SubAgent(
+        thread_id=child.id, status=row.status, steps=turn.steps, usage=as_dict(turn.usage), cost_usd=turn.cost_usd
+    )
+    effects = Effects(child=spent)
     if row.status == "completed":
-        return Output(said or str(totals.get("tool_result") or "The sub-agent finished with no report."), detail=detail)
-    if row.status == "paused":  # a limit that the user set, so the parent must not just start another
-        detail["pause"] = {"reason": f"Sub-agent {child.id} paused: {row.reason}", "code": row.code}
+        return Output(said or str(turn.tool_result or "The sub-agent finished with no report."), effects=effects)
+    if row.status == "paused":  # it met a limit that the user set, so the parent must not just start another
+        effects.pause = Pause(reason=f"Sub-agent {child.id} paused: {row.reason}", code=row.code)
     text = f"The sub-agent did not finish ({row.status}): {row.reason}\n"
     text += f"Its last words: {said}\n" if said else ""
-    return Output(f"{text}To let it go on, call task with resume={child.id!r}.", "error", detail=detail)
+    return Output(f"{text}To let it go on, call task with resume={child.id!r}.", "error", effects=effects)

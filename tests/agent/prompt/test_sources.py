@@ -43,8 +43,8 @@ class Disk:
         return write_prompt("ann", self.work, Settings(flags), self.gather(**flags), tools, kind, is_child)
 
     def bounds(self, **flags):
-        sources = self.gather(**flags)
-        return Workspace(self.work, self.home.root, sources.readable, memory=sources.memory)
+        briefing = self.gather(**flags)
+        return Workspace(self.work, self.home.root, briefing.readable, memory=briefing.memory)
 
 
 @pytest.fixture
@@ -89,14 +89,14 @@ def test_skills_come_from_every_source_and_the_nearest_wins(disk):
             disk.put(f"{source}/s{rank}/SKILL.md", front(source))
     disk.put("single/skill.md", front("itself", "disable-model-invocation: true\n"))
     flags = {"skills": [str(disk.root / "extra"), str(disk.root / "single")]}
-    sources, bounds = disk.gather(**flags), disk.bounds(**flags)
-    assert [skill.description for skill in sources.skills] == [*sources, "itself"] and not sources.warnings
-    assert all(bounds.resolve(str(skill.path)).is_file() for skill in sources.skills)
+    briefing, bounds = disk.gather(**flags), disk.bounds(**flags)
+    assert [skill.description for skill in briefing.skills] == [*sources, "itself"] and not briefing.warnings
+    assert all(bounds.resolve(str(skill.path)).is_file() for skill in briefing.skills)
     assert "single (only if the user names it)" in disk.prompt(**flags) and "The body" not in disk.prompt(**flags)
     for path in ("extra/s0/SKILL.md", "state/skills/s4/new.md", "state/AGENTS.md", "state/ann/AGENTS.md/below"):
         with pytest.raises(Refused):
             bounds.resolve(str(disk.root / path), write=True)
-    assert bounds.resolve(str(sources.memory), write=True) == disk.root / "state/ann/AGENTS.md"
+    assert bounds.resolve(str(briefing.memory), write=True) == disk.root / "state/ann/AGENTS.md"
 
 
 @pytest.mark.parametrize(
@@ -110,8 +110,8 @@ def test_skills_come_from_every_source_and_the_nearest_wins(disk):
 )
 def test_front_matter_as_people_save_it(disk, text):
     disk.put(SKILL, text)
-    sources = disk.gather()
-    assert [(s.name, s.description) for s in sources.skills] == [("pdf", "Use when: forms")] and not sources.warnings
+    briefing = disk.gather()
+    assert [(s.name, s.description) for s in briefing.skills] == [("pdf", "Use when: forms")] and not briefing.warnings
 
 
 @pytest.mark.parametrize(
@@ -132,9 +132,9 @@ def test_a_broken_file_is_one_warning_and_spares_the_rest(disk, content, cause):
     broken = [disk.put(SKILL, content), disk.put("work/.agents/agents/bad.md", content)]
     disk.put("work/.claude/skills/fine/SKILL.md", front())
     disk.put("work/.agents/agents/fine.md", front())
-    sources = disk.gather()
-    assert [skill.name for skill in sources.skills] == list(sources.kinds) == ["fine"]
-    for path, warning in zip(broken, sources.warnings, strict=True):
+    briefing = disk.gather()
+    assert [skill.name for skill in briefing.skills] == list(briefing.kinds) == ["fine"]
+    for path, warning in zip(broken, briefing.warnings, strict=True):
         assert warning.startswith(str(path)) and cause in warning
 
 
@@ -146,10 +146,10 @@ def test_limits_and_odd_files(disk):
     disk.put("work/.claude/skills/loop", link="work/.claude/skills/loop")
     for number in range(200):
         disk.put(f"state/skills/s{number}/SKILL.md", front())
-    sources = disk.gather(skills=[str(disk.root / "gone")])
+    briefing = disk.gather(skills=[str(disk.root / "gone")])
     causes = ["regular file", "cut at 40,000", "not UTF-8", "no folder", "link to nothing", "first line", "200 skills"]
-    assert all(cause in warning for cause, warning in zip(causes, sources.warnings, strict=True))
-    assert len(sources.skills) == 200 and sources.skills[0].description == "Fill forms"
+    assert all(cause in warning for cause, warning in zip(causes, briefing.warnings, strict=True))
+    assert len(briefing.skills) == 200 and briefing.skills[0].description == "Fill forms"
     assert "BEYOND" not in disk.prompt()
 
 
@@ -170,8 +170,8 @@ def test_a_link_exposes_nothing(disk, link, target):
     disk.put(".ssh/SKILL.md", front("SECRET"))
     disk.put("state/SKILL.md", front("SECRET"))
     disk.put(link, link=target)
-    sources = disk.gather()
-    assert len(sources.warnings) == 1 and not sources.readable and "SECRET" not in disk.prompt()
+    briefing = disk.gather()
+    assert len(briefing.warnings) == 1 and not briefing.readable and "SECRET" not in disk.prompt()
 
 
 def test_harmless_links_work_and_no_skill_opens_the_state_folder(disk):
@@ -212,7 +212,7 @@ def test_any_front_matter_gives_a_one_line_entry_or_a_warning(disk):
         text = f"---\n{''.join(chance.choices(pieces, k=chance.randrange(12)))}\n---\nBody"
         disk.put(SKILL, text)
         disk.put("work/.claude/agents/a.md", text)
-        sources = disk.gather()
-        found = [*sources.skills, *sources.kinds.values()]
-        assert len(found) + len(sources.warnings) >= 2, text
+        briefing = disk.gather()
+        found = [*briefing.skills, *briefing.kinds.values()]
+        assert len(found) + len(briefing.warnings) >= 2, text
         assert all(len((one.name + one.description).encode().splitlines()) == 1 for one in found), text

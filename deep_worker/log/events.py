@@ -1,0 +1,288 @@
+"""The events that clients get, as typed JSON objects. `type` tells them apart, so a front end is one `match`.
+
+They are TypedDicts because one-shot commands read them, and must start fast. The OpenAPI description is made from
+these classes: the text in each `Annotated` becomes that field's description.
+"""
+
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+Json = dict[str, Any]
+ResultStatus = Literal["ok", "error", "denied", "interrupted", "unknown"]
+Outcome = Literal["completed", "paused", "interrupted", "failed"]
+Status = Literal["running", "waiting", Outcome]
+Time = Annotated[str, "ISO 8601, in UTC."]
+Cost = Annotated[float | None, "Null when a price is unknown."]
+Index = Annotated[int, "The call's place in the latest reply, from 0."]
+
+
+class Usage(TypedDict):
+    input_tokens: Annotated[int, "Cached tokens included."]
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class Intent(TypedDict):
+    name: str
+    arguments: Json
+
+
+class Call(Intent):
+    id: str
+
+
+class Approval(TypedDict):
+    """A call or a question that waits for the user."""
+
+    id: str
+    agent: str
+    thread_id: Annotated[str, "The thread that asks, which may be a sub-agent's."]
+    tool: str
+    arguments: Json
+    reason: str
+    preview: Annotated[str, "The diff that an edit would make."]
+    question: Annotated[bool, "It wants an `answer` in words."]
+    always: Annotated[list[str], "The rules that approving with `always` would save."]
+
+
+class TurnResult(TypedDict):
+    reason: Annotated[str, "Why it paused or ended early, for people; or empty."]
+    code: Annotated[str, "The reason for programs, such as `step_limit` or `no_model`; or empty."]
+    text: Annotated[str, "The turn's latest reply: the answer, once it is completed."]
+    tool_result: Annotated[Json | None, "The result of the turn-ending tool that ended the turn."]
+    steps: int
+    usage: Usage
+    cost_usd: Cost
+
+
+class ThreadState(TurnResult):
+    """How a thread's latest turn stands."""
+
+    thread_id: str
+    agent: str
+    parent_id: Annotated[str | None, "Set for a sub-agent."]
+    title: str
+    status: Status
+    cursor: Annotated[int, "The `seq` of its last stored event."]
+    queued: Annotated[int, "How many messages wait for this turn to end."]
+    approval: Annotated[Approval | None, "The first of `approvals`."]
+    approvals: Annotated[list[Approval], "Its own and its sub-agents'."]
+
+
+class Receipt(TypedDict):
+    """The message is stored."""
+
+    agent: str
+    thread_id: str
+    input_id: Annotated[str, "The `id` of the `input` event with which its turn starts."]
+    queued: Annotated[bool, "It waits for an earlier turn to end."]
+    cursor: Annotated[int, "Follow the thread with this as `after` to miss nothing of its turn."]
+    stopped: NotRequired[Annotated[bool, "For mail: it waits until its agent is started."]]
+
+
+class _Stored(TypedDict):
+    seq: Annotated[int, "Its place in the thread, from 1, and the event's `id`."]
+    time: Time
+
+
+class _MaybeStored(TypedDict, total=False):
+    seq: Annotated[int, "Its place in the thread, and the event's `id`. Absent if it is not in this thread's log."]
+    time: Time
+
+
+class InputEvent(_Stored):
+    """The thread takes a message."""
+
+    type: Literal["input"]
+    id: str
+    text: str
+    source: Annotated[str, "`user`, `system`, `parent` (a sub-agent's task) or `agent:NAME` (mail)."]
+    starts_turn: bool
+    hops: Annotated[int, "For mail: its place in the chain of messages that led to it."]
+    reply_to: Annotated[str, "For mail: the thread that wrote it."]
+
+
+class ReplyEvent(_Stored):
+    """A whole reply of the model. It replaces the `text` and `thinking` pieces before it."""
+
+    type: Literal["reply"]
+    step: int
+    text: str
+    thinking: str
+    calls: list[Call]
+    provider: str
+    model: str
+    stop: str
+    usage: Usage
+    cost_usd: Cost
+    duration_ms: int
+
+
+class StartedEvent(_Stored):
+    """A call with side effects is about to run."""
+
+    type: Literal["started"]
+    index: Index
+    repeatable: Annotated[bool, "It may safely run again after a crash."]
+
+
+class ResultEvent(_Stored):
+    """A call has ended."""
+
+    type: Literal["result"]
+    index: Index
+    name: str
+    status: ResultStatus
+    text: str
+    duration_ms: int
+    images: Annotated[list[str], "Where each image came from."]
+    detail: Annotated[Json, "Depends on the tool: a diff, an exit code."]
+    digest: Annotated[str, "Equal for calls that were the same and came out the same."]
+
+
+class AskEvent(_MaybeStored, Approval):
+    """A call waits for the user. Settle it by its `id`."""
+
+    type: Literal["ask"]
+    index: Index
+
+
+class AnswerEvent(_MaybeStored):
+    """An `ask` is settled."""
+
+    type: Literal["answer"]
+    id: str
+    approved: bool
+    text: str
+
+
+class TurnEndEvent(_MaybeStored, TurnResult):
+    """The turn has ended. The stream stays open."""
+
+    type: Literal["turn_end"]
+    status: Outcome
+
+
+class ChargeEvent(_Stored):
+    """A model call that was paid for but is no step."""
+
+    type: Literal["charge"]
+    purpose: str
+    model: str
+    usage: Usage
+    cost_usd: Cost
+
+
+class SetupEvent(_Stored):
+    """The system prompt, or the tools on offer, were set."""
+
+    type: Literal["prompt", "toolset"]
+
+
+class ModelEvent(_Stored):
+    """The model that answers from here on."""
+
+    type: Literal["model"]
+    provider: str
+    model: str
+    window: Annotated[int | None, "In tokens, once the provider has stated it."]
+
+
+class SummaryEvent(_Stored):
+    """Earlier messages left the model's context for the file at `path`."""
+
+    type: Literal["summary"]
+    text: str
+    messages: int
+    path: str
+    todos: list[dict[str, str]]
+
+
+class OffloadEvent(_Stored):
+    """The event whose `seq` is `target` was too large for the model, and went to the file at `path`."""
+
+    type: Literal["offload"]
+    target: int
+    path: str
+
+
+class RepairEvent(_Stored):
+    """The provider refused the history, which is now sent without `drop`."""
+
+    type: Literal["repair"]
+    drop: Literal["thinking", "images", "calls"]
+    reason: str
+    steps: Annotated[list[int] | None, "The first and last step affected, if not all."]
+
+
+class ResumedEvent(_Stored):
+    """The turn goes on."""
+
+    type: Literal["resumed"]
+    after_crash: bool
+
+
+class ParkedEvent(_Stored):
+    """The turn waits for a rate limit to reset."""
+
+    type: Literal["parked"]
+    until: Annotated[float, "In seconds since 1970."]
+    model: str
+    reason: str
+
+
+class NoticeEvent(_MaybeStored):
+    """A word to the user, which the model never sees."""
+
+    type: Literal["notice"]
+    text: str
+
+
+class LiveEvent(TypedDict):
+    """All stored events are sent, and this is how the thread stands."""
+
+    type: Literal["live"]
+    status: Annotated[Status | None, "Null before the thread's first message."]
+    approvals: list[Approval]
+
+
+class PieceEvent(TypedDict):
+    """The next piece of the reply under way. After `live` or `retry`, the pieces start again from its beginning."""
+
+    type: Literal["text", "thinking"]
+    text: str
+
+
+class RetryEvent(TypedDict):
+    """The model is asked again after `delay` seconds."""
+
+    type: Literal["retry"]
+    attempt: int
+    of: int
+    delay: float
+    reason: str
+
+
+class ChildEvent(TypedDict):
+    """A sub-agent's progress."""
+
+    type: Literal["child"]
+    thread_id: str
+    parent_id: str
+    title: str
+    status: Status
+    steps: int
+    calls: list[Intent]
+
+
+class LastEvent(TypedDict):
+    """The stream ends: the daemon is `closing`, or the thread is `gone`."""
+
+    type: Literal["closing", "gone"]
+
+
+Event = (
+    InputEvent | ReplyEvent | StartedEvent | ResultEvent | AskEvent | AnswerEvent | TurnEndEvent | ChargeEvent
+    | SetupEvent | ModelEvent | SummaryEvent | OffloadEvent | RepairEvent | ResumedEvent | ParkedEvent
+    | NoticeEvent | LiveEvent | PieceEvent | RetryEvent | ChildEvent | LastEvent
+)  # fmt: skip
