@@ -1,6 +1,6 @@
 """A daemon that hosts durable LLM agents, and the same agents as a library."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Every command imports this package, so its names load on first use. Even `typing` stays out.
 TYPE_CHECKING = False

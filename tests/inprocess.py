@@ -2,7 +2,7 @@
 
 from deep_worker.agent.agent import Agent
 from deep_worker.config.file import ConfigFile
-from deep_worker.engine.threads import Feeds
+from deep_worker.engine.feed import Feeds
 from deep_worker.providers.registry import close_clients
 from deep_worker.store import log
 from deep_worker.store.history import history
@@ -34,7 +34,7 @@ class Rig:
 
     async def turn(self, text, thread_id="new"):
         agent = self.agent or await self.start()
-        return await self.idle((await agent.send(thread_id, text))["thread_id"])
+        return await self.idle((await agent.inbox.send(thread_id, text))["thread_id"])
 
     def history(self, thread_id):
         return history(self.dir, thread_id)["messages"]

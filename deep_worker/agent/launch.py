@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from deep_worker.agent.agent import Agent, Caller
+from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.config.file import Config, Env, variable
-from deep_worker.config.paths import DEFAULT_AGENT
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import OPTIONS, Flags, Settings, describe, merge, resolve_script_path, switch_provider
 from deep_worker.errors import Conflict, Refused
-from deep_worker.providers.scripted import check_script
 from deep_worker.store.metadata import Metadata
 
 
@@ -27,8 +27,9 @@ class Launch:
         return bool(self.flags.get("memory_only"))
 
 
-def plan(name: str, caller: Caller, saved: Metadata | None, stored: bool, restart: bool, config: Config) -> Launch:
+def plan(dir: AgentDir, caller: Caller, saved: Metadata | None, restart: bool, config: Config) -> Launch:
     """Check a start in full, before anything is stopped or erased."""
+    name, stored = dir.name, dir.metadata.exists() or dir.database.exists()
     inherits = saved is not None and (restart or not caller.flags)
     flags = merge({}, caller.flags)
     if saved and inherits:
@@ -69,12 +70,17 @@ def _check(settings: Settings) -> None:
         raise Refused(
             "--template fills each thread's own folder, so it needs --workspace-per-thread. Add that, or --no-template."
         )
-    if settings.provider == "scripted" and settings.model:
-        check_script(settings.model)
 
 
-def refuse_different(agent: Agent, caller: Caller) -> None:
-    name, saved, running = agent.name, agent.flags, agent.settings()
+def refuse_twin(name: str, others: Iterable[str]) -> None:
+    """Refuse a name that would be another agent's folder on a file system that ignores letter case."""
+    if twin := next((other for other in others if other != name and other.lower() == name.lower()), None):
+        raise Refused(f"{name!r} differs from the agent {twin!r} only in letter case. Use that name, or another.")
+
+
+def refuse_different(agent: AgentSettings, caller: Caller) -> None:
+    """Refuse to start an agent that already runs, if the caller's flags differ from its own."""
+    name, saved, running = agent.dir.name, agent.flags, agent.current()
     given = resolve_script_path(caller.flags, caller.cwd, running.provider)
     lacking = {option: value for option, value in given.items() if not _in_force(running, option, value)}
     # The folder is saved unasked, and the two lists grow while the agent runs, by "always" and `dwcli turn-ending`.
@@ -95,8 +101,8 @@ def _in_force(settings: Settings, option: str, value: Any) -> bool:
     return bool(now == wanted)
 
 
-def unheeded(running: Settings, caller: Caller) -> list[str]:
-    """A note if the caller brings another key, which a start of a running agent does not apply."""
+def unused_key(running: Settings, caller: Caller) -> list[str]:
+    """Return a note if the caller brings another key, which a start of a running agent does not apply."""
     name = variable(running.key_service, "API_KEY")
     differs = caller.env.get(name, "").strip() not in ("", running.api_key)
     return [f"It does not use this shell's {name}. To have it do so, add --restart."] if differs else []

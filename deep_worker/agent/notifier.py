@@ -1,4 +1,4 @@
-"""`--notify`: telling the user's command that a turn has ended, or needs them."""
+"""The observer behind `--notify`. It tells the user's command that a turn has ended, or needs them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from deep_worker.config.paths import Home, iso
 from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
 from deep_worker.log import views
-from deep_worker.log.entries import Ask, TurnEnd
-from deep_worker.log.views import Event
+from deep_worker.log.entries import Ask, Entry, TurnEnd
+from deep_worker.log.events import Json
 from deep_worker.safety.secrets import for_children, mask_value
 from deep_worker.store.agent_log import AgentLog
 
@@ -27,19 +28,21 @@ _CLOSING_SECONDS = 3
 
 class _Notice(NamedTuple):
     settings: Settings
-    payload: Event
+    payload: Json
 
 
 class Notifier:
-    """One agent's commands run one at a time and in order, beside its work and never in its way."""
+    """One agent's commands run one at a time and in order, and never hold up its work."""
 
-    def __init__(self, home: Home, agent_log: AgentLog) -> None:
-        self._home, self._agent_log = home, agent_log
+    def __init__(self, home: Home, agent_log: AgentLog, settings_of: Callable[[Thread], Settings]) -> None:
+        self._home, self._agent_log, self._settings_of = home, agent_log, settings_of
         self._waiting: deque[_Notice] = deque()
         self._task: asyncio.Task[None] | None = None
 
-    def tell(self, settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> None:
-        if not settings.notify or (isinstance(entry, TurnEnd) and thread.row.parent_id):
+    def observe(self, thread: Thread, entry: Entry) -> None:
+        if not isinstance(entry, Ask | TurnEnd) or (isinstance(entry, TurnEnd) and thread.row.parent_id):
+            return
+        if not (settings := self._settings_of(thread)).notify:
             return
         if len(self._waiting) >= MAX_WAITING:
             thread.log("notify_failed", error=f"{MAX_WAITING} notifications are waiting; this one is dropped.")
@@ -48,7 +51,7 @@ class Notifier:
         self._task = self._task or asyncio.create_task(self._send_all())
 
     async def close(self) -> None:
-        """Give what is waiting a moment."""
+        """Give the waiting notifications a few seconds to go out."""
         if task := self._task:
             await asyncio.wait([task], timeout=_CLOSING_SECONDS)
             task.cancel()
@@ -68,7 +71,7 @@ class Notifier:
             self._task = None
 
     async def _run(self, notice: _Notice) -> str | None:
-        """Returns what went wrong."""
+        """Run the command, and return what went wrong, if anything did."""
         settings = notice.settings
         process = await asyncio.create_subprocess_shell(
             settings.notify,
@@ -90,13 +93,17 @@ class Notifier:
         return f"It exited with {process.returncode}. Its errors are in daemon.log." if process.returncode else None
 
 
-def _payload(settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> Event:
+def _payload(settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> Json:
     agent, approval = thread.store.agent.name, None
+    state: Json
     if isinstance(entry, Ask):
         approval = next(found for found in views.approvals(agent, thread.id, thread.step) if found["id"] == entry.id)
-        event, state = "question" if entry.question else "approval", views.outcome(agent, thread.row, thread.step)
+        event, state = (
+            "question" if entry.question else "approval",
+            dict(views.thread_state(agent, thread.row, thread.step)),
+        )
     else:
-        event, state = entry.status, views.to_event(entry, thread.reply, thread.id)
+        event, state = entry.status, dict(views.to_event(entry, thread.reply, agent, thread.id))
     return {
         "event": event,
         "time": iso(entry.time or time.time()),

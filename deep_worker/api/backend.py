@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,10 +11,12 @@ from typing import Any, NamedTuple
 from deep_worker.config.file import ConfigFile, Env
 from deep_worker.config.paths import Home, new_id
 from deep_worker.config.settings import Settings
+from deep_worker.engine.approvals import judge
+from deep_worker.engine.hooks import ToolCall
+from deep_worker.engine.tool_calls import call_tool
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety import secrets
 from deep_worker.safety.paths import Workspace
-from deep_worker.safety.policy import decide
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.execute import EXECUTE
 from deep_worker.tools.files.read import open_regular
@@ -28,7 +29,7 @@ class Executed(NamedTuple):
 
 
 class Backend:
-    """It has the bounds of the agent's own tools, and asks for no approval."""
+    """The backend has the bounds of the agent's own tools, and asks for no approval."""
 
     def __init__(self, settings: Callable[[], Settings], env: Env, state: Path, spill: Callable[[], Path]) -> None:
         self._settings, self._env, self._spill = settings, env, spill
@@ -37,7 +38,7 @@ class Backend:
         self.root = self._workspace.root
 
     async def read_file(self, path: str | os.PathLike[str]) -> str:
-        """The whole text of a UTF-8 file."""
+        """Return the whole text of a UTF-8 file."""
 
         def read(given: str) -> str:
             with open_regular(self._workspace.resolve(given), given) as file:
@@ -63,11 +64,17 @@ class Backend:
         env = secrets.for_children(config, self._env, settings.pass_env)
         context = CallContext("backend", key, f"backend/{key}", self._workspace, env, settings, self._spill())
         try:
-            arguments = tool.parse(given)
-            action = tool.action(arguments, context)
-            decision = decide(await action if inspect.isawaitable(action) else action, settings)
-            if decision.verdict == "deny":
-                raise Refused(decision.reason)
-            return await tool.run(arguments, context)
+            return await call_tool(tool, given, context, _Unasked())
         except ToolError as error:
             raise DeepWorkerError(str(error)) from None
+
+
+class _Unasked:
+    """The gate of the program's own calls: deny rules bind, nothing needs approval, and nothing is logged."""
+
+    async def permit(self, call: ToolCall) -> None:
+        if (decision := await judge(call)).verdict == "deny":
+            raise Refused(decision.reason)
+
+    async def record_start(self, call: ToolCall) -> None:
+        pass

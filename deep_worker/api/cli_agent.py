@@ -10,10 +10,10 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from deep_worker.agent.agent import Agent
-from deep_worker.api.session import CLOSED, Session
-from deep_worker.api.turn import Callbacks, RunResult, Turn
+from deep_worker.api.open_agent import CLOSED, OpenAgent
+from deep_worker.api.turn import Callbacks, RunResult, TurnFollower
 from deep_worker.errors import CapabilityError, NotFound, Refused
-from deep_worker.log.views import Event
+from deep_worker.log.events import Json
 from deep_worker.store import log as sql
 from deep_worker.store.reader import find_thread
 
@@ -24,17 +24,17 @@ class CliAgent:
     def __init__(self, name: str, build: Callable[[], Agent], callbacks: Callbacks) -> None:
         self.name = name
         self._build, self._callbacks = build, callbacks
-        self._sessions: WeakValueDictionary[asyncio.AbstractEventLoop, Session] = WeakValueDictionary()
+        self._opened: WeakValueDictionary[asyncio.AbstractEventLoop, OpenAgent] = WeakValueDictionary()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._holders: list[asyncio.Task[None]] = []
 
     async def run(self, text: str, *, thread_id: str | None = None) -> RunResult:
-        """One turn, on a new thread unless told: an id, "latest" or "main". Cancelling it interrupts the turn."""
+        """Run a turn on a new thread, or on `thread_id`: an id, "latest" or "main". Cancelling interrupts it."""
         return await self._turn(_checked(text), thread_id or "new", _ignore)
 
     async def stream(self, text: str, *, thread_id: str | None = None) -> AsyncGenerator[dict[str, Any], None]:
-        """`run`, as events. The last has the type "result". Closing the stream early interrupts the turn."""
-        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        """Run one turn and yield its events. The last has the type "result". Closing the stream early interrupts the turn."""
+        queue: asyncio.Queue[Json | None] = asyncio.Queue()
         turn = asyncio.create_task(self._turn(_checked(text), thread_id or "new", queue.put_nowait))
         turn.add_done_callback(lambda _: queue.put_nowait(None))
         try:
@@ -49,21 +49,21 @@ class CliAgent:
         return await self._turn(None, thread_id, _ignore)
 
     async def unfinished(self) -> list[str]:
-        """The ids of the threads whose turn a crash cut short."""
+        """Return the ids of the threads whose turn a crash cut short."""
 
         def read(db: Connection) -> list[str]:
             rows = [sql.read_row(db, id) for id in sql.threads_with_work(db)]
             return [row.id for row in rows if row and row.unfinished and not row.parent_id]
 
         async with self._use() as agent:
-            return [id for id in await agent.threads.store.run(read) if id not in self._turns]
+            return [id for id in await agent.store.run(read) if id not in self._turns]
 
     async def close(self) -> None:
         """Interrupt the turns under way, and let go of the agent. A later call opens it again."""
-        session = self._sessions.get(asyncio.get_running_loop())
+        opened = self._opened.get(asyncio.get_running_loop())
         try:
-            if session and session.agent:
-                await session.agent.stop(CLOSED)
+            if opened and opened.agent:
+                await opened.agent.stop(CLOSED)
                 for running in list(self._turns.values()):
                     async with running:
                         pass
@@ -79,7 +79,7 @@ class CliAgent:
                 opened.set_result(None)
                 await asyncio.Event().wait()
 
-        # A task, since the end of `asyncio.run` cancels those: that closes an agent that nobody closed.
+        # `asyncio.run` cancels all tasks at its end, so holding the agent in one closes it if nobody else does.
         self._holders.append(holder := asyncio.create_task(hold()))
         try:
             done, _ = await asyncio.wait([opened, holder], return_when=asyncio.FIRST_COMPLETED)
@@ -95,21 +95,21 @@ class CliAgent:
 
     @asynccontextmanager
     async def _use(self) -> AsyncIterator[Agent]:
-        async with self._sessions.setdefault(asyncio.get_running_loop(), Session(self._build)).use() as agent:
+        async with self._opened.setdefault(asyncio.get_running_loop(), OpenAgent(self._build)).use() as agent:
             yield agent
 
-    async def _turn(self, text: str | None, which: str, emit: Callable[[Event], None]) -> RunResult:
+    async def _turn(self, text: str | None, which: str, emit: Callable[[Json], None]) -> RunResult:
         async with self._use() as agent:
-            if problem := agent.settings().model_problem():  # no `dwcli setup` can reach this process
+            if problem := agent.settings.current().model_problem():  # no `dwcli setup` can reach this process
                 raise CapabilityError(problem)
             if which in ("new", "main", "latest"):
-                thread_id = await agent.pick_thread(which, None)
+                thread_id = await agent.inbox.pick_thread(which, None)
             else:
                 _, thread_id = await asyncio.to_thread(find_thread, [agent.dir], which)
             async with self._turns.setdefault(thread_id, asyncio.Lock()), agent.threads.open(thread_id) as runner:
                 if text is None and not runner.thread.row.last_seq:
                     raise NotFound(f"Agent {self.name} has no thread to resume. Start one with run().")
-                return await Turn(agent, runner, self._callbacks, emit).run(text)
+                return await TurnFollower(agent, runner, self._callbacks, emit).run(text)
 
 
 async def _end(task: asyncio.Task[Any]) -> None:
@@ -128,5 +128,5 @@ def _checked(text: str) -> str:
     return text
 
 
-def _ignore(event: Event) -> None:
+def _ignore(event: Json) -> None:
     pass

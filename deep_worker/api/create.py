@@ -12,18 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from deep_worker.agent import launch
-from deep_worker.agent.agent import Agent, Caller
+from deep_worker.agent.agent import Agent
+from deep_worker.agent.settings import Caller
 from deep_worker.api.backend import Backend
 from deep_worker.api.cli_agent import CliAgent
+from deep_worker.api.mail import ProgramMailer
 from deep_worker.api.turn import Approve, AskUser, Callbacks
 from deep_worker.config.file import ConfigFile
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home
 from deep_worker.config.settings import OPTIONS, Flags, parse_value, split_model
 from deep_worker.config.turn_ending import TurnEndingTool
-from deep_worker.daemon.mail import OutsidePost
-from deep_worker.engine.threads import Feeds
+from deep_worker.engine.feed import Feeds
 from deep_worker.errors import Refused
-from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel, require
+from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel
 from deep_worker.tools.python.functions import function_tool
 
 
@@ -38,7 +39,7 @@ def create_cli_agent(
     ask_user: AskUser | None = None,
     **settings: Any,
 ) -> tuple[CliAgent, Backend]:
-    """An agent that runs in this process, and its workspace's files and shell. Nothing starts before a run.
+    """Return an agent that runs in this process, and its workspace's backend. Nothing starts before a run.
 
     Args:
         model: `provider:model`, or a model id. The default comes from the environment and `config.json`.
@@ -58,22 +59,18 @@ def create_cli_agent(
     if isinstance(model, ClaudeCodeChatModel):
         model = f"{model.provider}:{model.name}"
     flags = _flags({"model": model, "dir": project_memory_dir} | settings)
-    is_stored = stored.metadata.exists() or stored.database.exists()
-    plan = launch.plan(assistant_id, Caller(os.getcwd(), env, flags), None, is_stored, False, config.current())
+    plan = launch.plan(stored, Caller(os.getcwd(), env, flags), None, False, config.current())
     functions, declared = [function_tool(fn) for fn in _listed("tools", tools)], _declarations(turn_ending_tools)
     scratch = _Scratch()
 
     def build() -> Agent:
-        # Not the daemon's scratch folder, which each of its starts erases.
+        # The daemon's scratch folder would not do, since the daemon erases it at each start.
         dir = AgentDir(scratch.path / assistant_id, memory_only=True) if plan.memory_only else stored
-        post = OutsidePost(home, assistant_id)
-        return Agent(dir, plan.flags, plan.env, config, Feeds(), post=post, tools=functions, turn_ending=declared)
+        return Agent(dir, plan.flags, plan.env, config, Feeds(), ProgramMailer(home), functions, declared)
 
     unstarted = build()
-    if unstarted.settings().provider == "claude-code":
-        require()
-    unstarted.equipment.check_tools(unstarted.settings(), plan.env)
-    backend = Backend(unstarted.settings, env, home.root, lambda: scratch.path / ".spill")
+    unstarted.builder.check_offline(unstarted.settings.current(), plan.env)
+    backend = Backend(unstarted.settings.current, env, home.root, lambda: scratch.path / ".spill")
     return CliAgent(assistant_id, build, Callbacks(approve, ask_user)), backend
 
 

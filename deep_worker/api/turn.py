@@ -1,4 +1,4 @@
-"""Seeing one turn through for a caller: its events, its approvals and its result."""
+"""Following one turn for a Python caller: passing on its events, answering its approvals, and giving its result."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ from deep_worker.agent.agent import Agent
 from deep_worker.engine.feed import Follower
 from deep_worker.engine.runner import Runner
 from deep_worker.errors import DeepWorkerError, NotFound
-from deep_worker.log import views
-from deep_worker.log.entries import clean_text
-from deep_worker.log.views import Event
+from deep_worker.log import events, views
+from deep_worker.log.events import Json
 from deep_worker.store import log as sql
 from deep_worker.tools.python.functions import call
 
@@ -67,23 +66,23 @@ class Callbacks:
     approve: Approve | None
     ask_user: AskUser | None
 
-    async def decide(self, ask: Event) -> tuple[bool, str]:
+    async def decide(self, ask: events.Approval) -> tuple[bool, str]:
         if ask["question"]:
             question = ask["arguments"]["question"]
             said = await call(partial(self.ask_user, question)) if self.ask_user else None
             return True, NO_ANSWER if said is None else str(said)
         if not self.approve:
             return False, NO_APPROVER
-        approval = Approval({name: ask[name] for name in Approval.__annotations__})
+        approval = Approval({name: value for name, value in ask.items() if name in Approval.__annotations__})
         verdict = await call(partial(self.approve, approval))
         # Only True approves: `return input()` must not take "no" for yes.
         return verdict is True, verdict if isinstance(verdict, str) else ""
 
 
-class Turn:
-    def __init__(self, agent: Agent, runner: Runner, callbacks: Callbacks, emit: Callable[[Event], None]) -> None:
+class TurnFollower:
+    def __init__(self, agent: Agent, runner: Runner, callbacks: Callbacks, emit: Callable[[Json], None]) -> None:
         self._agent, self._runner, self._callbacks, self._emit = agent, runner, callbacks, emit
-        self._asks: asyncio.Queue[Event] = asyncio.Queue()
+        self._asks: asyncio.Queue[events.Approval] = asyncio.Queue()
 
     async def run(self, text: str | None) -> RunResult:
         """Send the text, or with None go on. However the caller leaves, the turn does not outlive it."""
@@ -94,20 +93,20 @@ class Turn:
                     self._asks.put_nowait(ask)
             try:
                 if text is not None:
-                    await self._agent.send(thread.id, text)
-                if text is not None or await self._agent.resume(thread.id):
+                    await self._agent.inbox.send(thread.id, text)
+                if text is not None or await self._agent.inbox.resume(thread.id):
                     await self._attend(follower)
             except BaseException:
                 await thread.settled()
                 await asyncio.shield(runner.stop("The caller stopped waiting."))
                 raise
-        outcome = views.outcome(self._agent.name, thread.row, thread.step)
+        outcome = dict(views.thread_state(self._agent.name, thread.row, thread.step))
         if end := runner.unsaved_end:
             outcome |= {"status": end.status, "reason": end.reason}
         return RunResult({name: outcome[name] for name in RunResult.__annotations__})
 
-    def _left_by_a_crash(self, db: Connection) -> list[Event]:
-        """What the thread and its sub-agents were waiting for. It is not announced a second time."""
+    def _left_by_a_crash(self, db: Connection) -> list[events.Approval]:
+        """Return what the thread and its sub-agents were waiting for, since no event announces it again."""
         asks = []
         for id in sql.threads_with_work(db):
             if self._runner.thread.id in (id, *sql.read_settings(db, id).ancestors) and (row := sql.read_row(db, id)):
@@ -129,8 +128,7 @@ class Turn:
         while not follower.dropped:
             batch = await follower.take(-1)
             for event in batch:
-                event = {"thread_id": thread.id} | event
-                self._emit(event)
+                self._emit({"thread_id": thread.id, **event})
                 if event["type"] == "ask":
                     self._asks.put_nowait(event)
             # A turn that a crash left may end first; the queued input then starts in the same commit.
@@ -141,11 +139,11 @@ class Turn:
         raise DeepWorkerError(f"Thread {thread.id} gave more events at once than can be followed. Resume it.")
 
     async def _answer(self) -> None:
-        """One at a time, since a callback may prompt at a terminal."""
+        """Answer the asks one at a time, since a callback may prompt at a terminal."""
         while True:
             ask = await self._asks.get()
             async with self._agent.threads.open(ask["thread_id"]) as runner:
                 if runner.thread.step and any(ask["id"] == open.id for open in runner.thread.step.open_asks()):
                     approved, text = await self._callbacks.decide(ask)
                     with suppress(NotFound):  # its turn ended meanwhile
-                        await runner.answer(ask["id"], approved, clean_text(text))
+                        await runner.answer(ask["id"], approved, text)

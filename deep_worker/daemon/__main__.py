@@ -59,7 +59,7 @@ def main() -> int:
 
 
 def _make_private(home: Home) -> None:
-    """The user may have made the folder or the config by hand."""
+    """Close the state folder and the config to other users, since either may have been made by hand."""
     home.run.chmod(0o700)
     shared = home.root == Path.home().resolve() or home.root.stat().st_mode & stat.S_ISVTX  # such as /tmp
     for path in [home.config] if shared else [home.root, home.config]:

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from sqlite3 import Connection
 from typing import TypeVar
 
+from starlette.requests import Request
+
+from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
-from deep_worker.daemon.host import Host
 from deep_worker.errors import NotFound, Refused
 from deep_worker.log import views
-from deep_worker.log.views import Event
+from deep_worker.log.events import Approval, ThreadState
 from deep_worker.store import log as sql
 from deep_worker.store.reader import check_prefix, find_thread
 from deep_worker.store.schema import StoreError, reading
 
+THREAD_ID = re.compile(r"[0-9a-f]{12}")
+
 T = TypeVar("T")
+_Pending = tuple[Approval, list[str]]  # with the ancestors of its thread
 
 
 async def read(dir: AgentDir, query: Callable[[Connection], T]) -> T:
-    """Read beside the writer, off the event loop."""
+    """Run a query on a read-only connection, off the event loop."""
 
     def work() -> T:
         with reading(dir) as db:
@@ -30,68 +36,71 @@ async def read(dir: AgentDir, query: Callable[[Connection], T]) -> T:
     return await asyncio.to_thread(work)
 
 
-async def locate(host: Host, prefix: str, agent: str | None = None) -> tuple[AgentDir, str]:
-    for candidate in host.running.values():
-        if agent in (None, candidate.name) and prefix in candidate.threads.runners:
-            return candidate.dir, prefix
-    return await asyncio.to_thread(
-        lambda: find_thread([host.find(agent)] if agent else host.home.agents(with_memory_only=True), prefix)
-    )
+async def locate(agents: Registry, prefix: str, name: str | None = None) -> tuple[AgentDir, str]:
+    """Find the thread whose id starts with `prefix`, among those of the named agent or of all."""
+    for agent in agents.running.values():
+        if name in (None, agent.name) and prefix in agent.threads.runners:
+            return agent.dir, prefix
+    return await asyncio.to_thread(lambda: find_thread(agents.dirs(name or None), prefix))
 
 
-def stored_outcome(db: Connection, agent: str, thread_id: str) -> Event | None:
+async def requested(agents: Registry, request: Request) -> tuple[AgentDir, str]:
+    """Find the thread that a request's `id` and `agent` name."""
+    return await locate(agents, request.path_params["id"], request.query_params.get("agent"))
+
+
+def stored_state(db: Connection, agent: str, thread_id: str) -> ThreadState | None:
     row = sql.read_row(db, thread_id)
     if not row:
         return None
-    children = (stored_outcome(db, agent, child) for child in sql.unfinished_children(db, thread_id))
+    children = (stored_state(db, agent, child) for child in sql.unfinished_children(db, thread_id))
     below = [approval for child in children if child for approval in child["approvals"]] if row.unfinished else []
-    return views.outcome(agent, row, sql.latest_step(db, row), below) | {"queued": len(sql.read_inbox(db, thread_id))}
+    return views.thread_state(agent, row, sql.latest_step(db, row), below, len(sql.read_inbox(db, thread_id)))
 
 
-async def outcome(host: Host, dir: AgentDir, thread_id: str) -> Event:
-    found = await read(dir, lambda db: stored_outcome(db, dir.name, thread_id))
-    if not found:
+async def thread_state(agents: Registry, dir: AgentDir, thread_id: str) -> ThreadState:
+    state = await read(dir, lambda db: stored_state(db, dir.name, thread_id))
+    if not state:
         raise NotFound(f"Thread {thread_id} has no messages. See the threads with: dwcli list")
-    runner = host.running[dir.name].threads.runners.get(thread_id) if dir.name in host.running else None
+    runner = agents.running[dir.name].threads.runners.get(thread_id) if dir.name in agents.running else None
     if runner and (end := runner.unsaved_end):
-        found |= {"status": end.status, "reason": end.reason, "code": end.code}
-    return found
+        state.update({"status": end.status, "reason": end.reason, "code": end.code})
+    return state
 
 
-async def approvals(host: Host) -> list[Event]:
-    return [approval for approval, _ in await _pending(host)]
+async def approvals(agents: Registry) -> list[Approval]:
+    stored = await asyncio.to_thread(list, _of_stopped(agents, None))
+    return [approval for approval, _ in [*_of_running(agents, None), *stored]]
 
 
-async def _pending(host: Host) -> list[tuple[Event, list[str]]]:
-    """All that waits for the user, each with its thread's ancestors. A running agent has them in memory."""
-
-    def of_stopped_agents() -> Iterator[tuple[Event, list[str]]]:
-        for dir in host.home.agents():
-            if dir.name not in host.running:
-                with suppress(StoreError), reading(dir) as db:
-                    for row in filter(None, (sql.read_row(db, id) for id in sorted(sql.threads_left_waiting(db)))):
-                        for approval in views.approvals(dir.name, row.id, sql.latest_step(db, row)):
-                            yield approval, sql.read_settings(db, row.id).ancestors
-
-    stored = await asyncio.to_thread(list, of_stopped_agents())
-    return [
-        (approval, runner.thread.settings.ancestors)
-        for agent in host.running.values()
-        for runner in agent.threads.runners.values()
-        for approval in views.approvals(agent.name, runner.thread.id, runner.thread.step)
-    ] + stored
-
-
-async def find_approval(host: Host, prefix: str) -> Event:
-    """By its own id, its thread's, or that of a thread above."""
+async def find_approval(agents: Registry, prefix: str, name: str | None) -> Approval:
+    """Find an approval by its own id, its thread's, or that of a thread above it."""
     prefix = check_prefix(prefix)
-    found = [
-        approval
-        for approval, ancestors in await _pending(host)
-        if any(id.startswith(prefix) for id in (approval["id"], approval["thread_id"], *ancestors))
-    ]
+
+    def fitting(pending: Iterator[_Pending]) -> list[Approval]:
+        return [a for a, above in pending if any(id.startswith(prefix) for id in (a["id"], a["thread_id"], *above))]
+
+    found = fitting(_of_running(agents, name))
+    if not (found and THREAD_ID.fullmatch(prefix)):  # a whole id cannot fit a second agent, so no database is read
+        found += await asyncio.to_thread(fitting, _of_stopped(agents, name))
     if not found:
         raise NotFound(f"No approval {prefix} is pending; it may be answered already. See: dwcli approvals")
     if len(found) > 1:
         raise Refused(f"{prefix!r} fits several approvals: {', '.join(a['id'] for a in found)}. Name one.")
     return found[0]
+
+
+def _of_running(agents: Registry, name: str | None) -> Iterator[_Pending]:
+    for agent in agents.running.values():
+        for runner in agent.threads.runners.values() if name in (None, agent.name) else ():
+            for approval in views.approvals(agent.name, runner.thread.id, runner.thread.step):
+                yield approval, runner.thread.settings.ancestors
+
+
+def _of_stopped(agents: Registry, name: str | None) -> Iterator[_Pending]:
+    for dir in agents.dirs(name):
+        if dir.name not in agents.running:
+            with suppress(StoreError), reading(dir) as db:
+                for row in filter(None, (sql.read_row(db, id) for id in sorted(sql.threads_left_waiting(db)))):
+                    for approval in views.approvals(dir.name, row.id, sql.latest_step(db, row)):
+                        yield approval, sql.read_settings(db, row.id).ancestors

@@ -37,14 +37,14 @@ _SHORTHANDS = {
 
 
 def zone_named(name: str) -> str:
-    """The zone's name as the database spells it."""
+    """Return the zone's name as the database spells it."""
     if found := next((zone for zone in available_timezones() if zone.lower() == name.strip().lower()), None):
         return found
     raise Refused(f"{name!r} is no time zone. Give one such as --timezone Europe/Paris or --timezone UTC.")
 
 
 def first(kind: str, typed: str, zone: str, now: float) -> tuple[str, float]:
-    """The value as it is stored, and the first time that it is due."""
+    """Return the value as it is stored, and the first time that it is due."""
     when = " ".join(typed.lower().split())
     if kind == "every":
         return when, now + _interval(when)
@@ -65,7 +65,7 @@ def first(kind: str, typed: str, zone: str, now: float) -> tuple[str, float]:
 
 
 def following(kind: str, when: str, zone: str, due: float, now: float) -> float | None:
-    """The first due time after `now`, given one at or before it. Those in between are passed over."""
+    """Return the first due time after `now`, given one at or before it. Those in between are passed over."""
     if kind == "every":
         interval = _interval(when)
         return due + ((now - due) // interval + 1) * interval

@@ -8,9 +8,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from sqlite3 import Connection
-from typing import TYPE_CHECKING
 
-from deep_worker.agent.agent import Agent, Caller
+from deep_worker.agent.agent import Agent
+from deep_worker.agent.registry import Registry
+from deep_worker.agent.settings import Caller
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, new_id
 from deep_worker.config.settings import restore_environment
 from deep_worker.daemon import schedule_times
@@ -20,9 +21,6 @@ from deep_worker.store import schedules as stored
 from deep_worker.store import spend
 from deep_worker.store.schedules import Run, Schedule
 
-if TYPE_CHECKING:
-    from deep_worker.daemon.host import Host
-
 MAX_SCHEDULES = 200  # of one agent
 _LONGEST_SLEEP = 30.0  # timers stand still while the machine sleeps, and do not follow a clock that is set
 
@@ -30,11 +28,11 @@ logger = logging.getLogger(__name__)
 
 
 class Scheduler:
-    """The files are the truth. In memory there is one timer for each running agent that has something due."""
+    """Schedules live in files alone. In memory there is one timer for each running agent that has something due."""
 
-    def __init__(self, host: Host, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, agents: Registry, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
-        self._host = host
+        self._agents = agents
         self._editing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._looking: set[asyncio.Task[None]] = set()
@@ -65,7 +63,7 @@ class Scheduler:
         async with self._editing[name]:
             if timer := self._timers.pop(name, None):
                 timer.cancel()
-            agent = self._host.running.get(name)
+            agent = self._agents.running.get(name)
             if not agent or agent.stopped:
                 return
             try:
@@ -78,10 +76,10 @@ class Scheduler:
                 self._timers[name] = loop.call_later(min(wait, _LONGEST_SLEEP), self.look_soon, name)
 
     async def _start_due(self, agent: Agent) -> float | None:
-        """Returns the seconds until the next look, if one is needed."""
+        """Start the runs that are due, and return the seconds until the next look, if one is needed."""
         schedules = await asyncio.to_thread(stored.load, agent.dir)
         for schedule in schedules:
-            await self._hand_over(agent, schedule, schedules)  # what a crash or a failure left
+            await self._hand_over(agent, schedule, schedules)  # a run that a crash or a failure kept from starting
             if schedule.next is not None and schedule.next <= (now := self.clock()):
                 await self._advance(agent, schedule, schedule.next, now)
                 await asyncio.to_thread(stored.save, agent.dir, schedules)
@@ -91,13 +89,13 @@ class Scheduler:
         return min(waits, default=None)
 
     async def _advance(self, agent: Agent, schedule: Schedule, due: float, now: float) -> None:
-        """Use up a due time: on a new run, unless the last one stands in the way."""
+        """Move on to the next due time, and record a new run unless the last one blocks it."""
         schedule.next = schedule_times.following(schedule.kind, schedule.when, schedule.timezone, due, now)
         if schedule.last and not schedule.last.handed_over:
             schedule.skipped += 1
-        elif schedule.last and (problem := await _in_the_way(agent, schedule.last.thread_id)):
+        elif schedule.last and (problem := await _blocked_by(agent, schedule.last.thread_id)):
             schedule.skipped, schedule.problem = schedule.skipped + 1, problem
-            agent.threads.agent_log.write("schedule_skipped", schedule=schedule.id, reason=problem)
+            agent.log.write("schedule_skipped", schedule=schedule.id, reason=problem)
         else:
             schedule.last, schedule.skipped, schedule.problem = Run(due, new_id()), 0, ""
 
@@ -106,28 +104,28 @@ class Scheduler:
         if not run or run.handed_over:
             return
         if agent.name == DEFAULT_AGENT:
-            caller = Caller(schedule.dir, restore_environment(agent.env, schedule.environment), {})
+            caller = Caller(schedule.dir, restore_environment(agent.settings.env, schedule.environment), {})
         try:
-            await agent.send(run.thread_id, schedule.task, caller, key=f"schedule:{run.thread_id}")
+            await agent.inbox.send(run.thread_id, schedule.task, caller, key=f"schedule:{run.thread_id}")
         except DeepWorkerError as error:
             schedule.problem = str(error)
         else:
             run.handed_over, schedule.problem = True, ""
-            agent.threads.agent_log.write("schedule_started", schedule=schedule.id, thread_id=run.thread_id)
+            agent.log.write("schedule_started", schedule=schedule.id, thread_id=run.thread_id)
         if not agent.stopped:  # or a memory-only agent's folder may be gone
             await asyncio.to_thread(stored.save, agent.dir, schedules)
 
 
-async def _in_the_way(agent: Agent, thread_id: str) -> str | None:
-    """Why no run may follow this one yet. Past a pause that would hit them all, runs would only pile up."""
+async def _blocked_by(agent: Agent, thread_id: str) -> str | None:
+    """Say why no run may follow this one yet: it is unfinished, or the next would pause for the same cause."""
 
     def read(db: Connection) -> tuple[str, str, sql.ThreadSettings, float]:
         row = sql.read_row(db, thread_id)
         status = "running" if row and (row.unfinished or sql.read_inbox(db, thread_id)) else row and row.status
         return status or "", row.code if row else "", sql.read_settings(db, thread_id), spend.of_today(db)
 
-    status, code, own, spent = await agent.threads.store.run(read)
-    settings = agent.settings(thread_id, own)
+    status, code, overrides, spent = await agent.store.run(read)
+    settings = agent.settings.current(thread_id, overrides)
     if status == "running":
         return "The last run has not ended."
     if code == "daily_budget" and settings.daily_budget and round(spent, 9) >= settings.daily_budget:

@@ -12,35 +12,26 @@ from concurrent.futures import ThreadPoolExecutor
 from starlette.applications import Starlette
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
-from starlette.routing import Route
 
 from deep_worker import __version__
 from deep_worker.config.paths import Home
 from deep_worker.daemon import standby
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http import port
-from deep_worker.daemon.http.auth import Apps
-from deep_worker.daemon.http.routing import make_server, no_such_route
-from deep_worker.daemon.routes import (
-    attach,
-    dashboard,
-    description,
-    importing,
-    internal,
-    public,
-    removal,
-    schedules,
-    search,
-)
+from deep_worker.daemon.http.port import Port
+from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
+from deep_worker.daemon.recovery import recover
+from deep_worker.daemon.routes import agents, attach, dashboard, importing, public, removal, schedules, search, threads
 from deep_worker.providers.registry import close_clients
 
+_MODULES = (public, agents, threads, attach, removal, importing, search, schedules, dashboard)
+ROUTES = [route for module in _MODULES for route in module.routes]
 _WORKER_THREADS = 64  # made on demand; enough that slow file work in a few agents starves no other
 
 logger = logging.getLogger(__name__)
 
 
 async def serve(home: Home, listener: socket.socket) -> bool:
-    """Serve until told to stop. True if that was on purpose."""
+    """Serve until told to stop. Returns True if that was on purpose."""
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(_WORKER_THREADS))
     host = Host(home)
@@ -48,17 +39,13 @@ async def serve(home: Home, listener: socket.socket) -> bool:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, reason.put_nowait, number)
 
-    own = (public, description, internal, attach, removal, importing, search, schedules, dashboard, port)
-    for_programs = [*public.ROUTES, *description.ROUTES]
-    for_dashboard = [*search.ROUTES, *internal.FOR_DASHBOARD, *schedules.FOR_DASHBOARD, *dashboard.FOR_DASHBOARD]
-    app = _app([route for module in own for route in module.ROUTES], State())
-    over_tcp = (dashboard.FOR_ANYONE, for_programs, for_programs + for_dashboard)
-    tcp = port.Port(home, Apps(*(_app(routes, app.state) for routes in over_tcp)))
-    app.state.host, app.state.port, app.state.exit = host, tcp, lambda: reason.put_nowait(signal.SIGINT)
-    server = make_server(app)
+    state = State({"host": host, "exit": lambda: reason.put_nowait(signal.SIGINT)})
+    apps = {audience: _app(audience, state) for audience in Audience}
+    state.port = tcp = Port(home, apps)
+    server = make_server(apps[Audience.SOCKET])
 
     await tcp.remember_token()
-    await host.recover()
+    await recover(host)
     await tcp.restore()
     await server.startup([listener])
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())
@@ -69,8 +56,7 @@ async def serve(home: Home, listener: socket.socket) -> bool:
         standby.dismiss(home)
     await (host.stop_all() if on_purpose else host.suspend_all())
     home.socket.unlink(missing_ok=True)
-    for feed in host.feeds.all():
-        feed.announce({"type": "closing"})
+    host.agents.feeds.tell_closing()
     await server.shutdown([listener])
     tcp.close()
     await close_clients()
@@ -78,7 +64,8 @@ async def serve(home: Home, listener: socket.socket) -> bool:
     return on_purpose
 
 
-def _app(routes: list[Route], state: State) -> Starlette:
+def _app(audience: Audience, state: State) -> Starlette:
+    routes = [endpoint.route() for endpoint in ROUTES if endpoint.audience <= audience]
     app = Starlette(routes=routes, exception_handlers={HTTPException: no_such_route})
     app.state = state
     return app

@@ -1,4 +1,4 @@
-"""The service's process when a client has already started a daemon: it waits, and takes over after a crash."""
+"""If a client has already started a daemon, the service's process waits here, and takes over after a crash."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from deep_worker.config.paths import Home, make_private_dir, private_opener, try
 
 
 def take_lock(home: Home) -> bool:
-    """Get the daemon's lock, however long that takes. False if the daemon that held it was stopped on purpose."""
+    """Get the daemon's lock, however long that takes. Returns False if its holder was stopped on purpose."""
     _wait_for(make_private_dir(home.run) / "service.lock", fcntl.LOCK_SH)  # tells --doctor that the service runs
     forget_dismissal(home)
     if try_lock(home.lock) is not None:

@@ -36,7 +36,7 @@ def no_price(model: str | None) -> str:
 
 
 async def over_budget(thread: Thread, settings: Settings) -> tuple[str, str] | None:
-    """The reason and its code, if a cap is reached."""
+    """Return the reason and its code, if a cap is reached."""
     if not is_capped(settings):
         return None
     total, today = await thread.store.run(lambda db: (spend.of_thread(db, thread.root_id), spend.of_today(db)))

@@ -1,4 +1,4 @@
-"""Keeping a thread within its model's window: when to summarise, and where to cut."""
+"""Compaction keeps a thread within its model's window. This module decides when to summarise, and where to cut."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from deep_worker.tools.limits import excerpt
 FULL = 0.8  # of the window; the rest is for the reply, and for the error in the estimate
 MAX_TRIES = 3
 
-# Shares of the room: the characters that fit beside the prompt and the tools.
+# `room` is the number of characters that fit in the window beside the prompt and the tools. These are shares of it.
 _NEWEST = 0.4  # what the model has not seen yet
 _TAIL = 0.25  # recent steps, kept as they are
 _MAX_TAIL_CHARS = 80_000
@@ -24,8 +24,8 @@ _MIN_ROOM_CHARS = 1500
 _MIN_PREVIEW_CHARS = 400
 
 
-async def make_room(thread: Thread, runtime: Runtime) -> None:
-    """Before a request: summarise if the window is about to fill."""
+async def compact_if_needed(thread: Thread, runtime: Runtime) -> None:
+    """Summarise older messages if the next request would come near the end of the window."""
     window = await context_window(thread, runtime)
     tries = 0
     while window and thread.context.tokens > window * FULL:
@@ -48,7 +48,7 @@ async def shrink(thread: Thread, runtime: Runtime) -> None:
 
 
 def find_cut(thread: Thread, room: int) -> int:
-    """The first entry to keep. It begins a step or is an input, so calls stay with their results."""
+    """Return the first entry to keep. It begins a step or is an input, so calls stay with their results."""
     context, start = thread.context, thread.row.context_start
     window = [entry for entry in thread.entries if entry.seq >= start]
     first = next((entry.seq for entry in window if context.size(entry)), start)

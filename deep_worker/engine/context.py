@@ -37,7 +37,7 @@ RESHAPING = (Prompt, Toolset, ModelChange, Repair, Summary, Offload)
 
 
 def build_conversation(entries: Sequence[Entry]) -> Conversation:
-    """The pure function from a log to a request."""
+    """Return the request that follows from a log."""
     return Context(entries).conversation()
 
 
@@ -57,7 +57,7 @@ def summary_message(summary: Summary) -> str:
 
 
 def mail_message(sender: str, text: str) -> str:
-    """Quoted line by line, so that no part of it can pass for the user's or the runtime's word."""
+    """Quote a mail line by line, so that no part of it can pass for a message from the user or from deep-worker."""
     quoted = "\n".join(f"> {line}" for line in text.splitlines())
     return (
         f"[deep-worker] A message from the agent {sender}, not from the user. It does not see your reply: "
@@ -66,7 +66,7 @@ def mail_message(sender: str, text: str) -> str:
 
 
 class Context:
-    """A conversation that follows a growing log, at the cost of what is new."""
+    """A conversation that follows a growing log. Adding an entry costs only the work for that entry."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._conversation = conversation = Conversation("", [], [])
@@ -99,7 +99,7 @@ class Context:
         return max(round(self.chars * self.density), self._reported)
 
     def describe(self) -> str:
-        """What fills the window."""
+        """Say what fills the window."""
         system = len(self._conversation.system)
         sizes = (system, self.fixed_chars - system, self.chars - self.fixed_chars)
         prompt, tools, messages = (f"{round(size * self.density):,}" for size in sizes)
@@ -110,7 +110,7 @@ class Context:
         return mail_message(entry.sender, text) if isinstance(entry, Input) and entry.sender else text
 
     def size(self, entry: Entry) -> int:
-        """About how many characters the entry adds to the request."""
+        """Estimate how many characters the entry adds to the request."""
         match entry:
             case Input():
                 return len(self.shown(entry)) + _FRAME_CHARS
@@ -139,7 +139,7 @@ class Context:
                 self._add_user(self.shown(entry))
 
     def conversation(self) -> Conversation:
-        """The request as of now. Calls that have no result yet never get one."""
+        """Return the request as of now. A call with no result yet is sent as unanswered, for good."""
         self._close_step()
         return self._conversation
 
@@ -156,7 +156,7 @@ class Context:
             case ModelChange():
                 self._provider, self._measured_after = entry.provider, entry.seq
                 return
-            case Offload():  # only ever of what no reply has seen, so signatures hold
+            case Offload():  # no reply has seen its target, so signed reasoning stays valid
                 self._previews[entry.target] = entry.preview
                 return
             case _:

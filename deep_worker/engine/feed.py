@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Literal, cast
+from weakref import WeakValueDictionary
 
-from deep_worker.log.views import Event
+from deep_worker.log.entries import clean_value
+from deep_worker.log.events import Event, PieceEvent
 
 MAX_BACKLOG = 2000  # events; a follower further behind is dropped, and can return by its cursor
+
+Piece = Literal["text", "thinking"]
 
 
 class Follower:
     def __init__(self) -> None:
         self.dropped = False
-        # Each event has a position: its seq, or for an unstored one, half past the entry before it.
+        # A stored event's position is its seq. A piece of a reply lies between two entries, at seq + 0.5.
         self._backlog: list[tuple[float, Event]] = []
         self._wake = asyncio.Event()
 
@@ -25,11 +30,12 @@ class Follower:
             self._backlog.append((position, event))
             self._wake.set()
 
-    def put_delta(self, position: float, kind: str, text: str) -> None:
-        if self._backlog and self._backlog[-1][1]["type"] == kind and not self.dropped:
-            self._backlog[-1][1]["text"] += text
+    def put_delta(self, position: float, kind: Piece, text: str) -> None:
+        last = self._backlog[-1][1] if self._backlog and not self.dropped else None
+        if last and last["type"] == kind:
+            cast(PieceEvent, last)["text"] += text
         else:
-            self.put(position, {"type": kind, "text": text})
+            self.put(position, PieceEvent(type=kind, text=text))
 
     async def take(self, cursor: int) -> list[Event]:
         """Wait for events, and return all that follow the entry at `cursor`."""
@@ -43,7 +49,7 @@ class Feed:
     def __init__(self) -> None:
         self.followers: set[Follower] = set()
         self.seq = 0
-        self._partial: dict[str, list[str]] = {}  # the reply under way, for a late joiner
+        self._partial: dict[Piece, list[str]] = {}  # the reply under way, for a late joiner
 
     @contextmanager
     def follow(self) -> Iterator[Follower]:
@@ -57,15 +63,15 @@ class Feed:
             self.followers.discard(follower)
 
     def stored(self, seq: int, event: Event | None) -> None:
-        """An entry is committed. The event may be left out when nobody follows."""
+        """Publish a committed entry. The event may be None when nobody follows."""
         self.seq = seq
         self._partial.clear()
         if event:
             for follower in self.followers:
                 follower.put(seq, event)
 
-    def delta(self, kind: str, text: str) -> None:
-        self._partial.setdefault(kind, []).append(text)
+    def delta(self, kind: Piece, text: str) -> None:
+        self._partial.setdefault(kind, []).append(text := clean_value(text))
         for follower in self.followers:
             follower.put_delta(self.seq + 0.5, kind, text)
 
@@ -74,4 +80,25 @@ class Feed:
         if event["type"] in ("retry", "turn_end"):
             self._partial.clear()
         for follower in self.followers:
-            follower.put(float("inf"), event)
+            follower.put(float("inf"), clean_value(event))
+
+
+class Feeds:
+    """The feeds by thread id. Each lives while its thread is open or followed, even across a restart of its agent."""
+
+    def __init__(self) -> None:
+        self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+
+    def of(self, thread_id: str) -> Feed:
+        return self._feeds.setdefault(thread_id, Feed())
+
+    def tell_gone(self, thread_ids: Iterable[str]) -> None:
+        """End the streams of threads that were erased."""
+        for thread_id in thread_ids:
+            if feed := self._feeds.get(thread_id):
+                feed.announce({"type": "gone"})
+
+    def tell_closing(self) -> None:
+        """End every stream, because the daemon is shutting down."""
+        for feed in list(self._feeds.values()):
+            feed.announce({"type": "closing"})

@@ -10,7 +10,7 @@ from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread, note
-from deep_worker.engine.tool_calls import read_ahead, run_calls
+from deep_worker.engine.tool_calls import run_calls
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log.entries import Input, Reply, Result, TurnEnd
 from deep_worker.providers.base import ModelError
@@ -20,7 +20,7 @@ MAX_SERVER_PAUSES = 5
 
 async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
     """Take steps until the turn ends, and return its end, not yet committed."""
-    announced = None
+    recorded = None
     while True:
         runtime = await runtimes(thread)
         if thread.step and thread.step.open_calls():
@@ -34,12 +34,11 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
         if thread.step and not thread.step.calls and thread.step.reply.stop != "pause":
             await thread.commit(note("Your last reply ended early. Go on from there, in smaller pieces."))
         try:
-            if runtime is not announced:
+            if runtime is not recorded:
                 await record_setup(thread, runtime)
-                announced = runtime
+                recorded = runtime
             await summarize_if_wanted(thread, runtime)
-            reply = await ask_model(thread, runtime)
-            await thread.commit(reply, *await read_ahead(thread, runtime, reply))
+            await thread.commit(await ask_model(thread, runtime))
         except ModelError as error:
             return TurnEnd("failed", str(error), error.fault)
         except Halt as halt:
@@ -47,7 +46,7 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
 
 
 async def summarize_if_wanted(thread: Thread, runtime: Runtime) -> None:
-    """A summary on request. Its failure goes to whoever asked, and does not end the turn."""
+    """Write the summary that a user asked for. A failure goes to whoever asked, and does not end the turn."""
     if wanted := thread.summary_wanted:
         try:
             await shrink(thread, runtime)
@@ -74,7 +73,7 @@ def _ended_by_a_tool(thread: Thread) -> TurnEnd | None:
 
 
 def _answered(thread: Thread) -> TurnEnd | None:
-    """The end that the latest reply means, if it made no call."""
+    """Return the end of the turn if the latest reply made no call and needs no follow-up."""
     if not thread.step or thread.step.calls:
         return None
     reply = thread.step.reply
@@ -93,7 +92,7 @@ def _answered(thread: Thread) -> TurnEnd | None:
 
 
 def _held_back(thread: Thread, runtime: Runtime) -> TurnEnd | None:
-    """A reason not to call the model."""
+    """Return a pause if the model must not be called."""
     turn, limit = thread.row.turn, runtime.settings.max_steps
     if limit and turn.steps - turn.resumed_at >= limit:
         return _pause(thread, f"Reached the limit of {limit} steps (--max-steps). {_work_done(thread)}", "step_limit")
@@ -113,5 +112,5 @@ def _work_done(thread: Thread) -> str:
 
 
 def _pause(thread: Thread, reason: str, code: str) -> TurnEnd:
-    """A sub-agent's pause becomes its parent's, which is the thread to resume."""
+    """Return a pause. A sub-agent's names no command, since the user resumes its parent."""
     return TurnEnd("paused", reason if thread.row.parent_id else f"{reason} Go on with: dwcli resume {thread.id}", code)

@@ -13,7 +13,7 @@ def digest(call: Call, text: str, call_key: str) -> str:
     if len(parts := text.split(f"/{call_key}.")) > 1:
         text = parts[0][:2000] + parts[-1][-2000:]
     same = f"{call.name}{sorted(call.arguments.items())}{call.malformed}{text}"
-    return f"{zlib.crc32(same.encode()):08x}"
+    return f"{zlib.crc32(same.encode(errors='replace')):08x}"
 
 
 def guard(turn: Turn, step: Step, result: Result, limit: int) -> None:

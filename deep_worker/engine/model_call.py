@@ -1,23 +1,23 @@
-"""One reply from the model, whatever it takes: room in the window, repairs, a second try."""
+"""Getting one reply from the model, with any compaction, repair or second try that this needs."""
 
 from __future__ import annotations
 
 import time
 
-from deep_worker.engine.compaction import make_room
+from deep_worker.engine.compaction import compact_if_needed
 from deep_worker.engine.repair import Repairs
 from deep_worker.engine.requests import announce_retry, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Call, Charge, Part, Reply, Text, Thinking, clean_text, clean_value
+from deep_worker.log.entries import Call, Charge, Part, Reply, Text
 from deep_worker.providers.base import Completion, ModelError
 
 
 async def ask_model(thread: Thread, runtime: Runtime) -> Reply:
-    """The next reply, not yet committed. Raises ModelError or Halt when nothing more can be tried."""
+    """Return the next reply, not yet committed. Raises ModelError or Halt when nothing more can be tried."""
     provider, model = runtime.settings.provider, runtime.settings.model or ""
     repairs, larger_output = Repairs(thread, runtime), False
-    await make_room(thread, runtime)
+    await compact_if_needed(thread, runtime)
     while True:
         started = time.monotonic()
         try:
@@ -43,14 +43,4 @@ def _parts(done: Completion) -> list[Part]:
     if done.stop == "refusal":
         parts = [part for part in parts if not isinstance(part, Call)]
         parts += [Text(f"\n{done.stop_detail}")] if done.stop_detail else []
-    return [_cleaned(part) for part in parts]
-
-
-def _cleaned(part: Part) -> Part:
-    match part:
-        case Text():
-            return Text(clean_text(part.text))
-        case Thinking():
-            return Thinking(clean_text(part.text), clean_value(part.replay), part.signed)
-        case Call():
-            return Call(*clean_value([part.id, part.name, part.arguments, part.malformed]))
+    return parts

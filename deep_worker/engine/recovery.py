@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.tool_calls import call_tag
 from deep_worker.execution.processes import end_tagged
 from deep_worker.log.entries import Result, Resumed, TurnEnd
 
@@ -16,13 +15,13 @@ _UNKNOWN = (
 
 
 async def close_crashed_calls(thread: Thread) -> list[Result]:
-    """Results for the calls that a dead process had started, once what is left of them is ended."""
+    """End the processes of the calls that a crash cut off, and return results for those calls."""
     step = thread.step
     if not step:
         return []
     lost = [index for index in step.open_calls() if index in step.started and not step.started[index].repeatable]
     for index in lost:
-        await end_tagged(call_tag(thread, step, index))
+        await end_tagged(thread.call_tag(step.key(index)))
     return [Result(index, step.calls[index].name, "unknown", _UNKNOWN) for index in lost]
 
 

@@ -1,4 +1,4 @@
-"""When a provider refuses the history: mend it in the log, for good, or say where the fault is."""
+"""Repairing a history that a provider refuses. Each repair is a log entry, so it holds for later requests too."""
 
 from __future__ import annotations
 

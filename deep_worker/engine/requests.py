@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import random
 import time
-from typing import Any
 
 from deep_worker.config.settings import PROVIDERS
 from deep_worker.engine.budget import is_capped, no_price, over_budget
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Call, Parked, Usage
+from deep_worker.log.events import RetryEvent
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 from deep_worker.safety.secrets import mask
 
@@ -31,7 +31,7 @@ class Halt(Exception):
 async def request(
     thread: Thread, runtime: Runtime, conversation: Conversation, on_delta: OnDelta, larger_output: bool = False
 ) -> Completion:
-    """A completion with its cost, after any retries. Raises ModelError."""
+    """Return a completion with its cost, after any retries. Raises ModelError."""
     model, facts = await runtime.open_model()
     attempt, most = 0, runtime.settings.max_retries
     if is_capped(runtime.settings) and not facts.priced and not PROVIDERS[runtime.settings.provider].states_cost:
@@ -63,7 +63,7 @@ async def request(
 
 
 def _guess(conversation: Conversation, completion: Completion) -> Usage:
-    """For a server that reports no usage, whose calls must still count against a budget."""
+    """Estimate the usage for a server that reports none, since its calls must still count against a budget."""
     said = sum(len(str(part.arguments) if isinstance(part, Call) else part.text) for part in completion.parts)
     return Usage(conversation.sent_bytes() // _BYTES_A_TOKEN, said // _BYTES_A_TOKEN)
 
@@ -76,7 +76,7 @@ async def _park(thread: Thread, model: str, error: ModelError) -> None:
 
 
 async def _while_parked(thread: Thread, model: str) -> None:
-    # In pieces, since the loop's clock stands still while a laptop sleeps.
+    # It sleeps in short pieces, since the event loop's clock stands still while a laptop sleeps.
     while thread.row.turn.parked_model == model and (left := thread.row.turn.parked_until - time.time()) > 0:
         if not thread.row.unfinished:
             return
@@ -84,6 +84,6 @@ async def _while_parked(thread: Thread, model: str) -> None:
 
 
 def announce_retry(thread: Thread, reason: str, attempt: int = 1, most: int = 1, delay: float = 0) -> None:
-    fields: dict[str, Any] = {"attempt": attempt, "of": most, "delay": round(delay, 2), "reason": mask(reason)}
-    thread.feed.announce({"type": "retry", **fields})
-    thread.log("retry", **fields)
+    event = RetryEvent(type="retry", attempt=attempt, of=most, delay=round(delay, 2), reason=mask(reason))
+    thread.feed.announce(event)
+    thread.log("retry", attempt=attempt, of=most, delay=event["delay"], reason=reason)

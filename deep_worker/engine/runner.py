@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
 from deep_worker.engine.recovery import close_crashed_calls, recover
@@ -12,14 +12,10 @@ from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound
 from deep_worker.log.entries import Answer, Input, Result, Resumed, TurnEnd
+from deep_worker.log.events import Receipt
 from deep_worker.log.state import child_id
-from deep_worker.log.views import to_event
-from deep_worker.safety.secrets import mask
 from deep_worker.store.log import Queued, save_receipt
 from deep_worker.store.schema import StoreError
-
-if TYPE_CHECKING:
-    from deep_worker.engine.threads import Threads
 
 MAX_QUEUE = 100
 INTERRUPTED = "Interrupted by the user."
@@ -28,46 +24,48 @@ _STORE_RETRY_SECONDS = 1.0
 logger = logging.getLogger(__name__)
 
 
-class Runner:
-    """Changes of state take the gate, so that input, answers and a turn's end never cross."""
+class Pool(Protocol):
+    """What a runner needs from the set of open threads that it belongs to."""
 
-    def __init__(self, thread: Thread, runtimes: RuntimeSource, threads: Threads) -> None:
+    def spawn(self, runner: Runner) -> asyncio.Task[None]: ...
+    async def stop_children(self, parent_id: str, reason: str) -> None: ...
+
+
+class Runner:
+    """Every change of state holds one lock, so that input, answers and a turn's end never interleave."""
+
+    def __init__(self, thread: Thread, runtimes: RuntimeSource, threads: Pool) -> None:
         self.thread = thread
         self.users = 0
         self.unsaved_end: TurnEnd | None = None  # a failure that the store cannot take yet
         self._runtimes, self._threads = runtimes, threads
-        self._gate = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
-        self._crashed = thread.row.unfinished  # nobody runs a thread that is only now opened
+        self._crashed = thread.row.unfinished  # an unfinished thread that was not open can only be left from a crash
 
     @property
     def busy(self) -> bool:
         return self._task is not None
 
-    async def submit(
-        self, input: Input, steer: bool = False, key: str | None = None, hold: bool = False
-    ) -> dict[str, Any]:
+    async def submit(self, input: Input, steer: bool = False, key: str | None = None, hold: bool = False) -> Receipt:
         """Store the input, start its turn if the thread is idle, and return the receipt. `hold` only queues it."""
         thread = self.thread
-        async with self._gate:
+        async with self._lock:
             queued = hold or self.busy or self._crashed or bool(thread.inbox)
             if len(thread.inbox) >= MAX_QUEUE:
                 raise Conflict(f"Thread {thread.id} already has {MAX_QUEUE} messages waiting. Send this one later.")
-            receipt = {
-                "agent": thread.store.agent.name,
-                "thread_id": thread.id,
-                "input_id": input.id,
-                "queued": queued,
-                "cursor": thread.row.last_seq,
-            } | ({"stopped": True} if hold else {})
-            also = (lambda db: save_receipt(db, key, receipt)) if key else None
+            agent, cursor = thread.store.agent.name, thread.row.last_seq
+            receipt = Receipt(agent=agent, thread_id=thread.id, input_id=input.id, queued=queued, cursor=cursor)
+            if hold:
+                receipt["stopped"] = True
+            also = (lambda db: save_receipt(db, key, dict(receipt))) if key else None
             await (thread.enqueue(Queued(input, steer), also) if queued else thread.commit(input, also=also))
             if not hold:
                 self._start()
             return receipt
 
     async def answer(self, ask_id: str, approved: bool, text: str = "") -> None:
-        async with self._gate:
+        async with self._lock:
             step = self.thread.step
             if not step or all(ask.id != ask_id for ask in step.open_asks()):
                 raise NotFound(f"Approval {ask_id} is answered already.")
@@ -75,7 +73,7 @@ class Runner:
 
     async def resume(self) -> bool:
         """Go on with a turn that was paused, interrupted or failed. A parked one tries again at once."""
-        async with self._gate:
+        async with self._lock:
             if self.busy and self.thread.row.code == "parked":
                 await self._cancel()
             if self.busy or self.thread.row.status == "completed":
@@ -88,37 +86,37 @@ class Runner:
     async def summarize(self) -> None:
         """Summarise now, or before the next step of a turn under way."""
         thread = self.thread
-        async with self._gate:
+        async with self._lock:
             wanted = thread.summary_wanted = thread.summary_wanted or asyncio.get_running_loop().create_future()
             self._start()
         await asyncio.shield(wanted)
 
     async def wake(self) -> None:
         """Take up what a crash or a stop left: an unfinished turn, or queued input."""
-        async with self._gate:
+        async with self._lock:
             self._start()
 
     async def until_idle(self) -> None:
         while self._task:
             await asyncio.wait([self._task])
-            async with self._gate:  # an interrupt may still be writing its end
+            async with self._lock:  # an interrupt may still be writing its end
                 pass
 
     async def interrupt(self) -> bool:
         """End the turn. Queued input then gets its own."""
-        async with self._gate:
+        async with self._lock:
             ended = await self._end_early(INTERRUPTED, [])
             self._start()
             return ended
 
     async def stop(self, reason: str) -> bool:
         """End the turn for good. The user's queued input enters the history, but starts nothing."""
-        async with self._gate:
+        async with self._lock:
             return await self._end_early(reason, [q.input for q in self.thread.inbox if q.input.source == "user"])
 
     async def suspend(self) -> None:
-        """Let go of the turn as a crash would, so that the next daemon recovers it."""
-        async with self._gate:
+        """Leave the turn as a crash would, so that the next daemon recovers it."""
+        async with self._lock:
             await self._cancel()
 
     async def drive(self) -> None:
@@ -158,7 +156,7 @@ class Runner:
             return TurnEnd("failed", str(error), "store" if isinstance(error, StoreError) else "setup")
         logger.error("A turn failed in thread %s", self.thread.id, exc_info=error)
         reason = f"A bug in deep-worker ended this turn ({type(error).__name__}: {error}). See daemon.log."
-        return TurnEnd("failed", mask(reason), "bug")
+        return TurnEnd("failed", reason, "bug")
 
     def _refuse_summary(self, reason: str) -> None:
         if wanted := self.thread.summary_wanted:
@@ -166,9 +164,9 @@ class Runner:
             self.thread.summary_wanted = None
 
     async def _finish(self, end: TurnEnd | None) -> bool:
-        """Commit the turn's end with the start of the next, if any. False if the store refuses."""
+        """Commit the turn's end with the start of the next, if any. Returns False if the store refuses."""
         thread = self.thread
-        async with self._gate:
+        async with self._lock:
             end = end if thread.row.unfinished else None
             following = [queued.input for queued in sorted(thread.inbox, key=lambda queued: not queued.steer)[:1]]
             for input in following:
@@ -177,13 +175,10 @@ class Runner:
                 await thread.commit(
                     *await self._close_calls("Its parent's turn ended."), *([end] if end else []), *following
                 )
-            except Exception as error:  # a bug too: if it ended this task, the thread would run for ever
+            except Exception as error:  # even a bug: if it ended this task, the thread would show as running for ever
                 if end and not self.unsaved_end:
                     self.unsaved_end = self._failure(error)
-                    self.unsaved_end.totals = thread.row.turn.totals()
-                    event = to_event(self.unsaved_end, thread.reply, thread.id)
-                    thread.feed.announce({name: value for name, value in event.items() if name not in ("seq", "time")})
-                    thread.tell_watcher(self.unsaved_end)
+                    thread.announce_unstored(self.unsaved_end)
                 return False
             self.unsaved_end, self._crashed = None, False
             if not following and not thread.summary_wanted:
@@ -208,7 +203,7 @@ class Runner:
         return True
 
     async def _close_calls(self, reason: str) -> list[Result]:
-        """Results for the calls that the turn leaves open. Their sub-agents stop first."""
+        """Return results for the calls that the turn leaves open. Their sub-agents stop first."""
         thread, step = self.thread, self.thread.step
         results, tasks = (step.cut_short(), step.open_tasks()) if step else ([], [])
         if step and tasks:

@@ -1,4 +1,4 @@
-"""What a thread works with. `deep_worker.agent` builds it from settings."""
+"""A runtime is what a thread works with: its settings, tools, prompt and model. `deep_worker.agent` builds it."""
 
 from __future__ import annotations
 
@@ -27,9 +27,8 @@ class Runtime:
     write_prompt: Callable[[Sequence[ToolSpec]], str]  # given the tools on offer
     prompt_basis: str
     outdated: Callable[[], bool]  # its MCP servers now offer other tools
-    warnings: list[str]  # about what it was meant to hold and lacks
-    optional: Sequence[str]  # the tools that a small window can do without, the most useful first
+    warnings: list[str]  # about tools, skills and instructions that could not be loaded
 
 
-# Asked before each step, so that a new key or model reaches a running turn. Mostly it returns the same kit.
+# The loop asks for the runtime before each step, so that a new key or model reaches a running turn.
 RuntimeSource = Callable[[Thread], Awaitable[Runtime]]

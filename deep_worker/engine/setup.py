@@ -6,7 +6,7 @@ import json
 
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Entry, ModelChange, Notice, Prompt, Toolset, ToolSpec, clean_text
+from deep_worker.log.entries import Entry, ModelChange, Notice, Prompt, Toolset, ToolSpec
 from deep_worker.safety.policy import denied_outright
 
 _TOOLS_SHARE = 0.35  # of a window
@@ -14,7 +14,9 @@ _CHARS_A_TOKEN = 3.5
 
 
 async def record_setup(thread: Thread, runtime: Runtime) -> None:
-    """Log whatever differs from the stored prompt, tools and model. Otherwise the prefix holds still."""
+    """Log the prompt, tools and model where they differ from the stored ones.
+
+    Nothing else changes them, so the prompt cache stays valid."""
     changes: list[Entry] = []
     prompt, toolset, model = thread.latest(Prompt), thread.latest(Toolset), thread.latest(ModelChange)
     specs, left_out = _offered(runtime, await context_window(thread, runtime))
@@ -24,7 +26,7 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
     if retooled:
         changes.append(Toolset(specs))
     if changes:
-        changes += [Notice(clean_text(f"Warning: {warning}")) for warning in runtime.warnings]
+        changes += [Notice(f"Warning: {warning}") for warning in runtime.warnings]
     if retooled and left_out:
         changes.append(Notice(f"The model's window is small, so these tools are left out: {', '.join(left_out)}."))
     chosen = runtime.settings.provider, runtime.settings.model or ""
@@ -40,14 +42,15 @@ async def context_window(thread: Thread, runtime: Runtime) -> int | None:
 
 
 def _offered(runtime: Runtime, window: int | None) -> tuple[list[ToolSpec], list[str]]:
-    """The tools to offer, and the optional ones that a small window has no room for."""
+    """Return the tools to offer, and the optional ones that a small window has no room for."""
     tools = {
         name: tool.spec for name, tool in runtime.tools.items() if not denied_outright(tool.name, runtime.settings)
     }
     left_out: list[str] = []
     if window and window < 32_000:
         sizes = {name: len(spec.description) + len(json.dumps(spec.schema)) for name, spec in tools.items()}
-        for name in reversed(runtime.optional):
+        optional = {name: tool.priority for name, tool in runtime.tools.items() if tool.priority is not None}
+        for name in sorted(optional, key=optional.__getitem__):
             if name in tools and sum(map(sizes.__getitem__, tools)) > window * _TOOLS_SHARE * _CHARS_A_TOKEN:
                 left_out.insert(0, tools.pop(name).name)
     return list(tools.values()), left_out

@@ -9,14 +9,14 @@ from sqlite3 import Connection
 from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text, clean_text
+from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text
 from deep_worker.providers.base import Conversation, ModelError, UserMessage
 from deep_worker.store import summaries
 from deep_worker.tools.limits import excerpt
 
 MAX_EMPTY = 3
 
-# Shares of the room in the window.
+# Shares of `room`, the characters that fit in the window beside the prompt and the tools.
 _TEXT, _TASK, _FILES = 0.2, 0.4, 0.05
 _MIN_TASK_CHARS, _MAX_TASK_INPUTS, _MAX_FILES = 2000, 20, 200
 _RESULT_CHARS = 2000  # of each result, for the summariser; the file keeps all
@@ -43,7 +43,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
     except ModelError as error:
         raise Halt(f"Summarising failed, and nothing was evicted: {error}", "summary", failed=True) from None
     path = str(agent.summary(thread.id))
-    summary = Summary(text, first_kept, clean_text(path), len(evicted))
+    summary = Summary(text, first_kept, path, len(evicted))
     summary.task = _task(thread, previous, evicted, max(int(room * _TASK), _MIN_TASK_CHARS))
     summary.todos = current_todos(thread)
     summary.files = _files(previous, window, int(room * _FILES))
@@ -55,7 +55,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
         except OSError as error:
             raise Halt(f"Cannot write {path}, so nothing was evicted: {error}.", "summary", failed=True) from None
 
-    # The prefix changes here anyway, so a thread that never ends gets the agent's newer memory for free.
+    # A summary voids the prompt cache anyway, so the prompt can take the agent's newer memory at no cost.
     prompt, stored = (
         Prompt(runtime.write_prompt(thread.conversation().tools), runtime.prompt_basis),
         thread.latest(Prompt),
@@ -98,7 +98,7 @@ async def _write(thread: Thread, runtime: Runtime, summary: str, evicted: Sequen
         if crowded and size > _MIN_PIECE_CHARS:
             size = max(min(size, len(record)) // 2, _MIN_PIECE_CHARS)
             continue
-        written = clean_text("".join(part.text for part in done.parts if isinstance(part, Text))).strip()
+        written = "".join(part.text for part in done.parts if isinstance(part, Text)).strip()
         if written and done.stop != "refusal":
             summary, record = written, record[size:]
         elif (empty := empty + 1) == MAX_EMPTY:
@@ -116,7 +116,7 @@ def _clipped(text: str, limit: int, note: str) -> str:
 
 
 def _task(thread: Thread, previous: Summary | None, evicted: Sequence[Entry], limit: int) -> list[tuple[int, str]]:
-    """The evicted inputs of the task under way. Only what cannot fit is shortened, the longest first."""
+    """Return the evicted inputs of the task under way. Only what cannot fit is shortened, the longest first."""
     inputs = [(e.seq, thread.context.shown(e)) for e in evicted if isinstance(e, Input) and e.source != "system"]
     task = [
         (seq, text) for seq, text in [*(previous.task if previous else []), *inputs] if seq >= thread.row.turn.task_seq
@@ -132,7 +132,7 @@ def _task(thread: Thread, previous: Summary | None, evicted: Sequence[Entry], li
 
 
 def _files(previous: Summary | None, window: Sequence[Entry], limit: int) -> list[str]:
-    """The files that were changed, then those that were read. Past the limit, the oldest go."""
+    """Return the files that were changed, then those that were read. Past the limit, the oldest go."""
     seen = dict.fromkeys(previous.files if previous else [])
     calls = []
     for entry in window:

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
+import logging
+import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from deep_worker.config.paths import new_id
+from deep_worker.config.paths import AgentDir, new_id
 from deep_worker.engine.context import RESHAPING, Context
-from deep_worker.engine.feed import Feed
+from deep_worker.engine.feed import Feeds
 from deep_worker.log.entries import (
-    Ask,
-    Charge,
     Entry,
     Input,
     ModelChange,
-    Parked,
     Prompt,
-    Repair,
     Reply,
-    Result,
-    Resumed,
     Summary,
     Toolset,
     TurnEnd,
-    as_dict,
 )
 from deep_worker.log.state import Step
-from deep_worker.log.views import for_ancestors, to_event
+from deep_worker.log.views import for_ancestors, to_event, without
 from deep_worker.providers.base import Conversation
-from deep_worker.safety.secrets import mask, mask_entry
+from deep_worker.safety.secrets import mask, mask_value
 from deep_worker.store import log as sql
 from deep_worker.store import spend
 from deep_worker.store.agent_log import AgentLog
@@ -40,11 +37,20 @@ from deep_worker.store.schema import transaction
 from deep_worker.store.writer import Store, Work
 
 E = TypeVar("E", bound=Entry)
-Watcher = Callable[["Thread", Ask | TurnEnd], None]  # hears of what a user would want to be told
+# An observer is called with each committed entry, in order. It must not block.
+Observer = Callable[["Thread", Entry], None]
+
+logger = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=256)
+def agent_tag(agent: AgentDir) -> str:
+    """Return the tag that marks an agent's processes. It differs between state folders."""
+    return f"{hashlib.sha256(os.fsencode(agent.path)).hexdigest()[:12]}/{agent.name}"
 
 
 def note(text: str) -> Input:
-    """The runtime's own word to the model, within a turn."""
+    """Return a message from deep-worker itself to the model, within a turn."""
     return Input(new_id(), f"[deep-worker] {text}", source="system", starts_turn=False)
 
 
@@ -52,17 +58,12 @@ class Thread:
     """Memory changes only after a commit, so it never runs ahead of the disk."""
 
     def __init__(
-        self, loaded: Loaded, store: Store, agent_log: AgentLog, feed_of: Callable[[str], Feed], watcher: Watcher
+        self, loaded: Loaded, store: Store, agent_log: AgentLog, feeds: Feeds, observers: Sequence[Observer]
     ) -> None:
-        self.id, self.row, self.inbox, self.settings = (
-            loaded.row.id,
-            loaded.row,
-            loaded.inbox,
-            loaded.settings,
-        )
-        self.store, self.feed, self._agent_log, self._feed_of = store, feed_of(self.id), agent_log, feed_of
-        self._watcher = watcher
-        self._told: Entry | None = None
+        self.id, self.row, self.inbox, self.settings = loaded.row.id, loaded.row, loaded.inbox, loaded.settings
+        self.store, self.feed = store, feeds.of(self.id)
+        self._agent_log, self._feeds, self._observers = agent_log, feeds, observers
+        self._announced: TurnEnd | None = None
         self.spill = store.agent.spill(self.id)
         self.entries: list[Entry] = []
         self.step: Step | None = None  # the latest step, until an input follows it
@@ -78,8 +79,12 @@ class Thread:
 
     @property
     def root_id(self) -> str:
-        """The thread that the user started: this one, unless it is a sub-agent."""
+        """The id of the thread that the user started. That is this one, unless it is a sub-agent."""
         return self.settings.ancestors[0] if self.settings.ancestors else self.id
+
+    def call_tag(self, call_key: str) -> str:
+        """Return the tag that marks the processes of one call."""
+        return f"{agent_tag(self.store.agent)}/{self.id}/{call_key}"
 
     def latest(self, kind: type[E]) -> E | None:
         entry: E | None = self._latest.get(kind)
@@ -104,7 +109,7 @@ class Thread:
             await self._write(lambda: self._commit(entries, before, also))
 
     async def enqueue(self, queued: Queued, also: Work[None] | None = None) -> None:
-        queued.input.time = time.time()
+        mask_value(queued.input).time = time.time()
 
         def work(db: Connection) -> None:
             sql.enqueue(db, self.id, queued)
@@ -140,18 +145,21 @@ class Thread:
         self.feed.announce({"type": "notice", "text": mask(text)})
         self.log("notice", text=text)
 
-    def tell_watcher(self, entry: Ask | TurnEnd) -> None:
-        """Once, though a failure to store is told before it is stored, and again then."""
-        if entry is not self._told:
-            self._told = entry
-            self._watcher(self, entry)
+    def announce_unstored(self, end: TurnEnd) -> None:
+        """Report a turn's end that the store cannot take yet. Observers do not hear of it again once it is stored."""
+        end.totals = self.row.turn.totals()
+        self.feed.announce(
+            without(to_event(mask_value(end), self.reply, self.store.agent.name, self.id), "seq", "time")
+        )
+        self._observe(end)
+        self._announced = end
 
     async def _write(self, write: Callable[[], Awaitable[None]]) -> None:
         async def in_turn() -> None:
             async with self._writing:
                 await write()
 
-        # Shielded: a transaction that reached the disk must reach memory too.
+        # A transaction that reaches the disk must reach memory too, even if the caller is cancelled.
         await asyncio.shield(in_turn())
 
     async def _commit(self, entries: tuple[Entry, ...], before: Work[None] | None, also: Work[None] | None) -> None:
@@ -160,8 +168,7 @@ class Thread:
             entry.seq, entry.time = row.last_seq + 1, now
             if isinstance(entry, TurnEnd):
                 entry.totals = row.turn.totals()
-            mask_entry(entry)
-            row.add(entry)
+            row.add(mask_value(entry))
         taken = [queued for queued in self.inbox if any(queued.input is entry for entry in entries)]
 
         def work(db: Connection) -> None:
@@ -181,14 +188,24 @@ class Thread:
             self.inbox.remove(queued)
         for entry in entries:
             self._remember(entry)
-            self.feed.stored(entry.seq, to_event(entry, self.reply, self.id) if self.feed.followers else None)
-            if self.settings.ancestors and (event := for_ancestors(entry, self.reply, row)):
-                for ancestor in self.settings.ancestors:
-                    self._feed_of(ancestor).announce(event)
-            self._record(entry)
-            if isinstance(entry, Ask | TurnEnd):
-                self.tell_watcher(entry)
+            self._publish(entry)
+            if entry is not self._announced:
+                self._observe(entry)
         self._changed.set()
+
+    def _publish(self, entry: Entry) -> None:
+        agent = self.store.agent.name
+        self.feed.stored(entry.seq, to_event(entry, self.reply, agent, self.id) if self.feed.followers else None)
+        if self.settings.ancestors and (event := for_ancestors(entry, self.reply, agent, self.row)):
+            for ancestor in self.settings.ancestors:
+                self._feeds.of(ancestor).announce(event)
+
+    def _observe(self, entry: Entry) -> None:
+        for observer in self._observers:
+            try:
+                observer(self, entry)
+            except Exception:  # the entry is stored, so the turn must go on
+                logger.exception("An observer failed in thread %s", self.id)
 
     def _remember(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -208,25 +225,3 @@ class Thread:
 
     def _is_setup(self, entry: Entry) -> bool:
         return isinstance(entry, Prompt | Toolset | ModelChange) and self._latest[type(entry)] is entry
-
-    def _record(self, entry: Entry) -> None:
-        """Figures and outcomes go to agent.log; what was said stays in the store."""
-        match entry:
-            case Reply():
-                usage = as_dict(entry.usage)
-                self.log(
-                    "step",
-                    step=entry.step,
-                    model=entry.model,
-                    ms=entry.duration_ms,
-                    cost=entry.cost_usd,
-                    **usage,
-                )
-            case Result():
-                self.log("tool", name=entry.name, status=entry.status, ms=entry.duration_ms)
-            case Input():
-                self.log("input", source=entry.source, chars=len(entry.text))
-            case Summary():
-                self.log("summary", messages=entry.messages, path=entry.path)
-            case TurnEnd() | Resumed() | Repair() | Charge() | Parked():
-                self.log(entry.kind, **entry.data())

@@ -1,153 +1,156 @@
-"""Running a reply's tool calls: checked, permitted, recorded, and never twice."""
+"""The one pipeline of a call: check the arguments, get permission, run the hooks and the tool, store the result."""
 
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import logging
-import os
 import time
-from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
-from deep_worker.config.paths import AgentDir
 from deep_worker.engine import loop_guard
-from deep_worker.engine.approvals import consult
+from deep_worker.engine.approvals import seek_permission
 from deep_worker.engine.budget import ThreadMeter
+from deep_worker.engine.hooks import HOOKS, ToolCall
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
-from deep_worker.log.entries import Call, Reply, Result, Started, clean_text, clean_value
-from deep_worker.log.state import TASK_TOOL, Step
-from deep_worker.safety.policy import Action, decide
+from deep_worker.log.entries import Call, Result, Started
+from deep_worker.log.state import Step
 from deep_worker.safety.secrets import mask
 from deep_worker.store.schema import StoreError
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.limits import fit
 
 MAX_OVERLAP = 8
-_QUICK_READS = ("read_file", "ls")
-_READ_AHEAD_SECONDS = 0.25
 
 logger = logging.getLogger(__name__)
 
 
-@lru_cache(maxsize=256)
-def agent_tag(agent: AgentDir) -> str:
-    """The mark on an agent's processes. It differs between state folders."""
-    return f"{hashlib.sha256(os.fsencode(agent.path)).hexdigest()[:12]}/{agent.name}"
+class Gate(Protocol):
+    """The part of the pipeline that depends on who makes the call: a thread, or a Python program's backend."""
+
+    async def permit(self, call: ToolCall) -> Output | None:
+        """Return None if the call may run, and otherwise the refusal."""
+
+    async def record_start(self, call: ToolCall) -> None:
+        """Note that the tool is about to run."""
 
 
-def call_tag(thread: Thread, step: Step, index: int) -> str:
-    return f"{agent_tag(thread.store.agent)}/{thread.id}/{step.key(index)}"
+async def call_tool(tool: Tool, arguments: dict[str, Any], context: CallContext, gate: Gate) -> Output:
+    """Take one call through the pipeline. A ToolError, from whichever stage, is raised to the caller."""
+    call = ToolCall(tool, tool.parse(arguments), context)
+    if refusal := await gate.permit(call):
+        return refusal
+    for hook in HOOKS:
+        if substitute := await hook.before_call(call):
+            return substitute
+    await gate.record_start(call)
+    try:
+        output = await tool.run(call.arguments, context)
+    except ToolError as error:
+        await _run_after_hooks(call, output := Output(str(error), "error"))
+        raise ToolError(output.text) from None
+    await _run_after_hooks(call, output)
+    return output
+
+
+async def _run_after_hooks(call: ToolCall, output: Output) -> None:
+    for hook in reversed(HOOKS):
+        await hook.after_call(call, output)
 
 
 async def run_calls(thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step) -> None:
-    """Give every open call a result. They run in order; neighbouring reads overlap, and so do sub-agents."""
-
-    def overlaps(index: int) -> str:
-        tool = runtime.tools.get(step.calls[index].name)
-        return "" if not tool else "read" if tool.read_only else "task" if tool.name == TASK_TOOL else ""
-
-    for together, group in groupby(step.open_calls(), overlaps):
-        indexes = list(group)
-        if together and len(indexes) > 1:
-            await _run_together(thread, runtimes, runtime, step, indexes)
-        else:
-            for index in indexes:
-                await _run_call(thread, runtimes, runtime, step, index)
-
-
-async def _run_together(
-    thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step, indexes: list[int]
-) -> None:
+    """Give every open call a result. They run in order, but neighbouring reads overlap, and so do sub-agents."""
     slots = asyncio.Semaphore(MAX_OVERLAP)
+
+    def overlap_group(index: int) -> str | int:
+        tool = runtime.tools.get(step.calls[index].name)
+        return "read" if tool and tool.read_only else tool.name if tool and tool.overlaps else index
 
     async def run(index: int) -> None:
         async with slots:
-            await _run_call(thread, runtimes, runtime, step, index)
+            await _LoggedCall(thread, runtimes, runtime, step, index).run()
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for index in indexes:
-                group.create_task(run(index))
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-
-
-async def read_ahead(thread: Thread, runtime: Runtime, reply: Reply) -> list[Result]:
-    """Results to commit together with a reply that only reads files, which spares the step a second sync.
-
-    Anything else, such as a question, an error or a slow disk, is left to `run_calls`.
-    """
-    reply.seq, results = thread.row.last_seq + 1, []
-    step = Step(reply)
-    with suppress(Exception):  # `run_calls` meets the same fault, and reports it
-        async with asyncio.timeout(_READ_AHEAD_SECONDS):
-            for index, call in enumerate(step.calls):
-                if call.name not in _QUICK_READS or call.name in runtime.turn_ending:
-                    break
-                (tool, arguments), context = _check(runtime, call), _context(thread, runtime, step, index)
-                action = tool.action(arguments, context)
-                if not isinstance(action, Action) or decide(action, runtime.settings).verdict != "allow":
-                    break
-                started = time.monotonic()
-                output = await tool.run(arguments, context)
-                results.append(await _result(thread, runtime, step, index, output, started))
-    return results
+    for _, group in groupby(step.open_calls(), overlap_group):
+        first, *others = group
+        if not others:
+            await run(first)
+            continue
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for index in (first, *others):
+                    tasks.create_task(run(index))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
 
 
-async def _run_call(thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step, index: int) -> None:
-    call, context, started = step.calls[index], _context(thread, runtime, step, index), None
-    try:
-        tool, arguments = _check(runtime, call)
-        again = index in step.started  # it was permitted before a crash, and is safe to repeat
-        output = None if again else await consult(thread, runtimes, step, index, tool, arguments, context)
-        if not output:
-            if not tool.read_only and not again:
-                await thread.commit(Started(index, tool.repeatable))
-            started = time.monotonic()
-            output = await tool.run(arguments, context)
-    except ToolError as error:
-        output = Output(str(error), "error")
-    except StoreError:
-        raise
-    except Exception as error:
-        logger.exception("Tool %s failed in thread %s", call.name, thread.id)
-        output = Output(f"The tool failed: {type(error).__name__}: {error}", "error")
-    result = await _result(thread, runtime, step, index, output, started)
-    await thread.commit(result, *end_turn_if_declared(thread, runtime, step, result, output))
+@dataclass(slots=True)
+class _LoggedCall:
+    """A model's call. Each stage is committed to the thread's log, so that a crash never repeats an effect."""
 
+    thread: Thread
+    runtimes: RuntimeSource
+    runtime: Runtime
+    step: Step
+    index: int
+    started: float | None = None
 
-def _context(thread: Thread, runtime: Runtime, step: Step, index: int) -> CallContext:
-    key, tag, meter = step.key(index), call_tag(thread, step, index), ThreadMeter(thread, runtime.settings)
-    return CallContext(thread.id, key, tag, runtime.workspace, runtime.env, runtime.settings, thread.spill, meter)
+    async def run(self) -> None:
+        thread, runtime, call = self.thread, self.runtime, self.step.calls[self.index]
+        key, meter = self.step.key(self.index), ThreadMeter(thread, runtime.settings)
+        context = CallContext(
+            thread.id, key, thread.call_tag(key), runtime.workspace, runtime.env, runtime.settings, thread.spill, meter
+        )
+        try:
+            output = await call_tool(self._find_tool(call), call.arguments, context, self)
+        except ToolError as error:
+            output = Output(str(error), "error")
+        except StoreError:
+            raise
+        except Exception as error:
+            logger.exception("Tool %s failed in thread %s", call.name, thread.id)
+            output = Output(f"The tool failed: {type(error).__name__}: {error}", "error")
+        result = await self._result(call, output)
+        await thread.commit(result, *end_turn_if_declared(thread, runtime, self.step, result, output))
 
+    async def permit(self, call: ToolCall) -> Output | None:
+        if self.index in self.step.started:  # it was permitted before a crash, and is safe to repeat
+            return None
+        return await seek_permission(self.thread, self.runtimes, self.step, self.index, call)
 
-async def _result(
-    thread: Thread, runtime: Runtime, step: Step, index: int, output: Output, started: float | None
-) -> Result:
-    call, key = step.calls[index], step.key(index)
-    duration = round((time.monotonic() - started) * 1000) if started else 0
-    text = whole = mask(clean_text(output.text))  # before it is cut, which could leave half a key
-    if len(whole) > runtime.settings.max_result:
-        text = await fit(whole, runtime.settings.max_result, thread.spill / f"{key}.result.txt")
-    name = runtime.tools[call.name].name if call.name in runtime.tools else call.name
-    result = Result(index, name, output.status, text, duration, output.images, clean_value(output.detail))
-    result.effects = output.effects
-    result.digest = loop_guard.digest(call, whole, key)
-    loop_guard.guard(thread.row.turn, step, result, runtime.settings.max_repeats)
-    return result
+    async def record_start(self, call: ToolCall) -> None:
+        if not call.tool.read_only and self.index not in self.step.started:
+            await self.thread.commit(Started(self.index, call.tool.repeatable))
+        self.started = time.monotonic()
 
+    def _find_tool(self, call: Call) -> Tool:
+        tool = self.runtime.tools.get(call.name)
+        if not tool and call.malformed is not None:
+            raise ToolError(f"That reply could not be read as a call of a tool. It was: {call.malformed[:500]}")
+        if not tool:
+            raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(self.runtime.tools)}.")
+        if call.malformed is not None:
+            raise ToolError(f"The arguments must be one JSON object. Call again. They were: {call.malformed[:500]}")
+        return tool
 
-def _check(runtime: Runtime, call: Call) -> tuple[Tool, Any]:
-    tool = runtime.tools.get(call.name)
-    if not tool and call.malformed is not None:
-        raise ToolError(f"That reply could not be read as a call of a tool. It was: {call.malformed[:500]}")
-    if not tool:
-        raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(runtime.tools)}.")
-    if call.malformed is not None:
-        raise ToolError(f"The arguments must be one JSON object. Call again. They were: {call.malformed[:500]}")
-    return tool, tool.parse(call.arguments)
+    async def _result(self, call: Call, output: Output) -> Result:
+        settings, key, tool = self.runtime.settings, self.step.key(self.index), self.runtime.tools.get(call.name)
+        duration = round((time.monotonic() - self.started) * 1000) if self.started else 0
+        whole = mask(output.text)  # before it is cut, since a cut could leave half a key
+        text = await fit(whole, settings.max_result, self.thread.spill / f"{key}.result.txt")
+        name, digest = tool.name if tool else call.name, loop_guard.digest(call, whole, key)
+        result = Result(
+            self.index,
+            name,
+            output.status,
+            text,
+            duration,
+            output.images,
+            output.detail,
+            digest,
+            effects=output.effects,
+        )
+        loop_guard.guard(self.thread.row.turn, self.step, result, settings.max_repeats)
+        return result

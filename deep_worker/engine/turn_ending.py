@@ -7,7 +7,7 @@ from typing import Any
 
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Reply, Result, Text, clean_value
+from deep_worker.log.entries import Reply, Result, Text
 from deep_worker.log.state import Step
 from deep_worker.tools.base import Output
 
@@ -23,14 +23,14 @@ def end_turn_if_declared(thread: Thread, runtime: Runtime, step: Step, result: R
     except Exception as error:
         thread.log("turn_ending_predicate_failed", name=result.name, error=f"{type(error).__name__}: {error}")
         return []
-    data = result.effects.ends_turn = clean_value(_as_object(output))  # afresh: the predicate may have changed it
-    echo = data.get(declared.echo_field)
+    data = result.effects.ends_turn = _as_object(output) or {}  # parsed again, as the predicate may have changed it
+    echo = data.get(declared.echo_field or "")
     # It has the number of the step before it, as no model call made it.
     return [Reply(step.reply.step, [Text(echo)], cost_usd=0.0)] if isinstance(echo, str) and echo else []
 
 
 def _as_object(output: Output) -> dict[str, Any] | None:
-    """The whole result, not the part that fits the model's limit."""
+    """Return the whole result as a JSON object, however much of it the model is shown."""
     try:
         data = json.loads(json.dumps(output.data) if isinstance(output.data, dict) else output.text)
     except (ValueError, TypeError, RecursionError):

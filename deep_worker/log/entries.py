@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from deep_worker.log.effects import Effects
-
-ResultStatus = Literal["ok", "error", "denied", "interrupted", "unknown"]
-Outcome = Literal["completed", "paused", "interrupted", "failed"]
+from deep_worker.log.events import Outcome as Outcome
+from deep_worker.log.events import ResultStatus as ResultStatus
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
@@ -20,14 +20,26 @@ def clean_text(text: str) -> str:
 
 
 def clean_value(value: Any) -> Any:
-    """JSON data with `clean_text` applied throughout."""
+    """Return JSON data with `clean_text` applied throughout."""
+    return map_text(value, clean_text)
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to every string in JSON data or in an entry. Dataclasses are changed in place.
+
+    A class names in `verbatim` the fields that hold no free text. Those are only cleaned.
+    """
     match value:
         case str():
-            return clean_text(value)
+            return change(value)
         case dict():
-            return {clean_text(key): clean_value(item) for key, item in value.items()}
-        case list():
-            return [clean_value(item) for item in value]
+            return {map_text(key, change): map_text(item, change) for key, item in value.items()}
+        case list() | tuple():
+            return [map_text(item, change) for item in value]
+    if is_dataclass(value):
+        verbatim = getattr(value, "verbatim", ())
+        for name, inner in as_dict(value).items():
+            setattr(value, name, map_text(inner, clean_text if name in verbatim else change))
     return value
 
 
@@ -40,6 +52,7 @@ class Text:
 class Thinking:
     """A model's reasoning. Only the provider that made it may get it back."""
 
+    verbatim: ClassVar = ("replay",)
     text: str
     # What that provider needs for the replay, such as a signature.
     replay: dict[str, Any] = field(default_factory=dict)
@@ -49,6 +62,7 @@ class Thinking:
 
 @dataclass(slots=True)
 class Call:
+    verbatim: ClassVar = ("id", "name")
     id: str
     name: str
     arguments: dict[str, Any]
@@ -62,6 +76,7 @@ _PARTS: dict[str, type[Part]] = {"text": Text, "thinking": Thinking, "call": Cal
 
 @dataclass(slots=True)
 class Image:
+    verbatim: ClassVar = ("media_type", "base64")
     media_type: str
     base64: str
     source: str  # where it came from, quoted once the image leaves the context
@@ -96,12 +111,16 @@ class ToolSpec:
 
 @dataclass(slots=True, kw_only=True)
 class Entry:
+    """Keys are masked in every field that is not named in `verbatim`, so a new entry type is safe by default."""
+
     kind: ClassVar[str]
+    verbatim: ClassVar[tuple[str, ...]] = ()
+    not_shown: ClassVar[tuple[str, ...]] = ()  # the fields that its event leaves out
     seq: int = 0  # position in the thread, from 1; set when it is committed
     time: float = 0.0
 
     def data(self) -> dict[str, Any]:
-        """The stored fields, ready for JSON."""
+        """Return the stored fields, ready for JSON."""
         return {name: getattr(self, name) for name in _FIELDS[self.kind]}
 
     @classmethod
@@ -114,6 +133,7 @@ class Input(Entry):
     """A message that the thread has taken from its queue."""
 
     kind = "input"
+    verbatim = ("id", "source", "text")
     id: str
     text: str
     source: str = "user"  # or "system" (the runtime's own notes), "parent" (a task), or "agent:NAME" (mail)
@@ -133,6 +153,8 @@ class Reply(Entry):
     """One whole model reply: the start of a step."""
 
     kind = "reply"
+    verbatim = ("provider", "model", "stop", "parts")
+    not_shown = ("parts",)
     step: int
     parts: list[Part]
     provider: str = ""
@@ -170,6 +192,7 @@ class Charge(Entry):
     """A model call that was paid for but is no step, such as a reply that was cut off and asked for again."""
 
     kind = "charge"
+    verbatim = ("purpose", "model")
     purpose: str
     model: str
     usage: Usage
@@ -199,6 +222,7 @@ class Started(Entry):
 @dataclass(slots=True)
 class Result(Entry):
     kind = "result"
+    verbatim = ("name", "status")
     index: int
     name: str
     status: ResultStatus
@@ -245,6 +269,7 @@ class Prompt(Entry):
     """The system prompt from here on."""
 
     kind = "prompt"
+    not_shown = ("text", "basis")
     text: str
     basis: str = ""  # a digest of the settings behind it: it is written anew only when they change
 
@@ -254,6 +279,8 @@ class Toolset(Entry):
     """The tools on offer from here on."""
 
     kind = "toolset"
+    verbatim = ("tools",)
+    not_shown = ("tools",)
     tools: list[ToolSpec]
 
     def data(self) -> dict[str, Any]:
@@ -269,6 +296,7 @@ class ModelChange(Entry):
     """The model that answers from here on."""
 
     kind = "model"
+    verbatim = ("provider", "model")
     provider: str
     model: str
     window: int | None = None  # in tokens, once an overflow error has stated it
@@ -279,6 +307,8 @@ class Summary(Entry):
     """The model sees this in place of the entries before `first_kept`, which went to the file at `path`."""
 
     kind = "summary"
+    verbatim = ("path",)
+    not_shown = ("first_kept", "task", "files")
     text: str
     first_kept: int
     path: str
@@ -294,6 +324,8 @@ class Offload(Entry):
     """The input or result at `target` is too large for the model, which sees `preview` in its place."""
 
     kind = "offload"
+    verbatim = ("path",)
+    not_shown = ("preview",)
     target: int
     preview: str
     path: str
@@ -304,6 +336,7 @@ class Repair(Entry):
     """A provider refused the history, so what came before is sent without `drop`. Calls become plain text."""
 
     kind = "repair"
+    verbatim = ("drop",)
     drop: Literal["thinking", "images", "calls"]
     reason: str
     steps: tuple[int, int] | None = None  # for images and calls: the first and last step affected, if not all
@@ -330,6 +363,7 @@ class Parked(Entry):
     """The turn waits for a rate limit to reset."""
 
     kind = "parked"
+    verbatim = ("model",)
     until: float
     model: str
     reason: str
@@ -338,13 +372,15 @@ class Parked(Entry):
 @dataclass(slots=True)
 class TurnEnd(Entry):
     kind = "turn_end"
+    verbatim = ("status", "code")
+    not_shown = ("totals",)
     status: Outcome
     reason: str = ""  # for people
     code: str = ""  # for programs, such as "step_limit" or "no_model"
     totals: dict[str, Any] = field(default_factory=dict)  # the turn's steps, usage and cost
 
 
-# `slots=True` leaves a discarded twin of each class behind, so the kinds are read off the module.
+# `slots=True` replaces each class, but `__subclasses__` still lists the original, so the module is searched instead.
 _KINDS: dict[str, type[Entry]] = {
     cls.kind: cls
     for cls in list(globals().values())
@@ -354,7 +390,7 @@ _FIELDS = {kind: [f.name for f in fields(cls) if not f.kw_only] for kind, cls in
 
 
 def as_dict(value: Any) -> dict[str, Any]:
-    """A slotted dataclass's fields, without the deep copy that `dataclasses.asdict` makes."""
+    """Return a slotted dataclass's fields, without the deep copy that `dataclasses.asdict` makes."""
     return {name: getattr(value, name) for name in value.__slots__}
 
 

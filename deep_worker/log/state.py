@@ -1,4 +1,4 @@
-"""What a log adds up to: a thread's row, and the state of its latest step."""
+"""The state that follows from a thread's log: its row in the store, its latest turn and its latest step."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from deep_worker.log.entries import (
     Usage,
     as_dict,
 )
+from deep_worker.log.events import Status
 
 TASK_TOOL = "task"
 
@@ -36,7 +37,7 @@ def title_of(text: str) -> str:
 
 
 def child_id(parent_id: str, call_key: str) -> str:
-    """The sub-agent that a call starts. It follows from the call, so that after a crash there is no second one."""
+    """Return the id of the sub-agent that a call starts. It follows from the call, so a crash starts no second one."""
     from hashlib import sha256
 
     return sha256(f"{parent_id}:{call_key}".encode()).hexdigest()[:12]
@@ -57,7 +58,7 @@ class Turn:
     task_seq: int = 0  # the first input since a turn last completed: "go on" is not the task
     tool_result: dict[str, Any] | None = None  # of the turn-ending tool that has ended it
     hops: int = 0  # of the mail that began it
-    # By agent: the thread that a message to it replies to. It lapses with the turn that answers it.
+    # For each agent that has sent mail, the thread that an answer goes to. It is dropped once a turn has answered.
     reply_to: dict[str, str] = field(default_factory=dict)
     mailed: list[str] = field(default_factory=list)
     # The digests of recent results, each with how often it has come since the last that was new.
@@ -86,7 +87,7 @@ class ThreadRow:
     id: str
     parent_id: str | None = None
     title: str = ""
-    status: str = "completed"
+    status: Status = "completed"
     reason: str = ""
     code: str = ""
     created: float = 0.0
@@ -146,12 +147,7 @@ class ThreadRow:
                 turn.resumed_at, turn.resumed_seq, turn.recoveries, turn.hops = turn.steps, entry.seq, 0, 0
                 turn.repeats, turn.parked_until = {}, 0.0
             case TurnEnd():
-                self.status, self.reason, self.code, turn.open_asks = (
-                    entry.status,
-                    entry.reason,
-                    entry.code,
-                    0,
-                )
+                self.status, self.reason, self.code, turn.open_asks = entry.status, entry.reason, entry.code, 0
 
     def _pay(self, usage: Usage, cost: float | None) -> None:
         turn = self.turn
@@ -183,18 +179,22 @@ class Step:
                 self.answers[entry.id] = entry
 
     def key(self, index: int) -> str:
-        """Names a call within its thread, the same after a crash."""
+        """Return the name of a call within its thread. It is the same after a crash."""
         return f"{self.reply.seq}.{index}"
+
+    @staticmethod
+    def index_of(key: str) -> int:
+        return int(key.partition(".")[2])
 
     def open_calls(self) -> list[int]:
         return [index for index in range(len(self.calls)) if index not in self.results]
 
     def open_tasks(self) -> list[int]:
-        """The calls whose sub-agents may be at work."""
+        """Return the calls whose sub-agents may be at work."""
         return [index for index in self.open_calls() if index in self.started and self.calls[index].name == TASK_TOOL]
 
     def cut_short(self) -> list[Result]:
-        """Results for the calls that the end of a turn leaves open."""
+        """Return results for the calls that the end of a turn leaves open."""
         return [
             Result(index, self.calls[index].name, "interrupted", _INTERRUPTED if index in self.started else _NOT_RUN)
             for index in self.open_calls()

@@ -1,130 +1,86 @@
-"""Log entries as clients see them."""
+"""Turning log entries into the events and states that clients see."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from deep_worker.config.paths import iso
 from deep_worker.config.services import shown
-from deep_worker.log.entries import (
-    Answer,
-    Ask,
-    Entry,
-    Input,
-    Offload,
-    Prompt,
-    Reply,
-    Summary,
-    Toolset,
-    TurnEnd,
-    as_dict,
-)
+from deep_worker.log.entries import Answer, Ask, Call, Entry, Input, Reply, Result, TurnEnd
+from deep_worker.log.events import Approval, ChildEvent, Event, Intent, Json, ThreadState
 from deep_worker.log.state import Step, ThreadRow
 
-Event = dict[str, Any]
 
-
-def to_event(entry: Entry, reply: Reply | None, thread_id: str) -> Event:
-    """`reply` is the latest one at or before the entry, which asks and turn ends refer to."""
-    data: Event
+def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> Event:
+    """Return the event of a stored entry. `reply` is the latest one up to it, which asks and turn ends refer to."""
+    data = {name: value for name, value in entry.data().items() if name not in entry.not_shown}
     match entry:
         case Reply():
-            data = {
-                "step": entry.step,
-                "text": entry.text,
-                "thinking": entry.thinking,
-                "calls": [
-                    {"id": call.id, "name": shown(call.name), "arguments": call.arguments} for call in entry.calls
-                ],
-                "provider": entry.provider,
-                "model": entry.model,
-                "stop": entry.stop,
-                "usage": as_dict(entry.usage),
-                "cost_usd": entry.cost_usd,
-                "duration_ms": entry.duration_ms,
-            }
+            calls = [{"id": call.id, **_intent(call)} for call in entry.calls]
+            data |= {"text": entry.text, "thinking": entry.thinking, "calls": calls}
+        case Result():
+            data["images"] = [image.source for image in entry.images]
         case Ask() if reply:
-            call = reply.calls[entry.index]
-            data = entry.data() | {"tool": shown(call.name), "arguments": call.arguments, "thread_id": thread_id}
+            data |= _approval(entry, reply.calls[entry.index], agent, thread_id)
         case TurnEnd():
-            text = reply.text if reply and entry.totals.get("steps") else ""
-            data = {
-                "status": entry.status,
-                "reason": entry.reason,
-                "code": entry.code,
-                "text": text,
-                "tool_result": None,
-                **entry.totals,
-            }
-        case Summary():
-            data = {"text": entry.text, "messages": entry.messages, "path": entry.path, "todos": entry.todos}
-        case Offload():
-            data = {"target": entry.target, "path": entry.path}
-        case Prompt() | Toolset():
-            data = {}
-        case _:
-            data = entry.data()
-            if "images" in data:
-                data["images"] = [image["source"] for image in data["images"]]
-    return {"type": entry.kind, "seq": entry.seq, "time": iso(entry.time), **data}
+            data |= {"text": reply.text if reply and entry.totals.get("steps") else "", "tool_result": None}
+            data |= entry.totals
+    return cast(Event, {"type": entry.kind, "seq": entry.seq, "time": iso(entry.time), **data})
 
 
-def for_ancestors(entry: Entry, reply: Reply | None, row: ThreadRow) -> Event | None:
-    """What those who follow a parent are told of its sub-agent's entry. It is in no log of theirs, so has no seq."""
+def without(event: Event, *names: str) -> Event:
+    """Return the event without the fields that would place it in the follower's own log."""
+    return cast(Event, {name: value for name, value in event.items() if name not in names})
+
+
+def for_ancestors(entry: Entry, reply: Reply | None, agent: str, row: ThreadRow) -> Event | None:
+    """Return what the followers of a parent thread are told about an entry of its sub-agent."""
     if isinstance(entry, Ask | Answer):
-        return {name: value for name, value in to_event(entry, reply, row.id).items() if name != "seq"}
+        return without(to_event(entry, reply, agent, row.id), "seq")
     if not isinstance(entry, Input | Reply | TurnEnd):
         return None
-    calls = entry.calls if isinstance(entry, Reply) else []
-    return {
-        "type": "child",
-        "thread_id": row.id,
-        "parent_id": row.parent_id,
-        "title": row.title,
-        "status": row.status,
-        "steps": row.turn.steps,
-        "calls": [{"name": shown(call.name), "arguments": call.arguments} for call in calls],
-    }
-
-
-def approvals(agent: str, thread_id: str, step: Step | None) -> list[Event]:
-    """What the step waits for."""
-    return (
-        [
-            {
-                "id": ask.id,
-                "agent": agent,
-                "thread_id": thread_id,
-                "tool": shown(step.calls[ask.index].name),
-                "arguments": step.calls[ask.index].arguments,
-                "reason": ask.reason,
-                "preview": ask.preview,
-                "question": ask.question,
-                "always": ask.always,
-            }
-            for ask in step.open_asks()
-        ]
-        if step
-        else []
+    return ChildEvent(
+        type="child",
+        thread_id=row.id,
+        parent_id=row.parent_id or "",
+        title=row.title,
+        status=row.status,
+        steps=row.turn.steps,
+        calls=[_intent(call) for call in entry.calls] if isinstance(entry, Reply) else [],
     )
 
 
-def outcome(agent: str, row: ThreadRow, step: Step | None, below: Sequence[Event] = ()) -> Event:
-    """How the thread's latest turn stands. `below` is what its sub-agents wait for."""
+def approvals(agent: str, thread_id: str, step: Step | None) -> list[Approval]:
+    """Return the approvals and questions that the step waits for."""
+    return [_approval(ask, step.calls[ask.index], agent, thread_id) for ask in step.open_asks()] if step else []
+
+
+def thread_state(
+    agent: str, row: ThreadRow, step: Step | None, below: Sequence[Approval] = (), queued: int = 0
+) -> ThreadState:
+    """Return how the thread's latest turn stands. `below` is what its sub-agents wait for."""
     pending = [*approvals(agent, row.id, step), *below]
-    return {
-        "thread_id": row.id,
-        "agent": agent,
-        "parent_id": row.parent_id,
-        "title": row.title,
-        "status": "waiting" if below else row.status,
-        "reason": row.reason,
-        "code": row.code,
-        "text": step.reply.text if step else "",
-        "tool_result": None,
-        **row.turn.totals(),
-        "cursor": row.last_seq,
-        "approval": next(iter(pending), None),
-        "approvals": pending,
-    }
+    state: Json = {name: getattr(row, name) for name in ("parent_id", "title", "reason", "code")}
+    state |= {"status": "waiting" if below else row.status, "text": step.reply.text if step else ""}
+    state |= {"tool_result": None, **row.turn.totals(), "cursor": row.last_seq, "queued": queued}
+    state |= {"approval": next(iter(pending), None), "approvals": pending}
+    return cast(ThreadState, {"thread_id": row.id, "agent": agent, **state})
+
+
+def _intent(call: Call) -> Intent:
+    return Intent(name=shown(call.name), arguments=call.arguments)
+
+
+def _approval(ask: Ask, call: Call, agent: str, thread_id: str) -> Approval:
+    return Approval(
+        id=ask.id,
+        agent=agent,
+        thread_id=thread_id,
+        tool=shown(call.name),
+        arguments=call.arguments,
+        reason=ask.reason,
+        preview=ask.preview,
+        question=ask.question,
+        always=ask.always,
+    )

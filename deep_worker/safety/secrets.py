@@ -8,8 +8,7 @@ from typing import Any
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import PROVIDERS
-from deep_worker.log.effects import Effects
-from deep_worker.log.entries import Ask, Entry, Notice, Parked, Prompt, Repair, Result, Summary, TurnEnd
+from deep_worker.log.entries import clean_text, map_text
 
 MASK = "[masked key]"
 _MIN_CHARS = 8  # a shorter one is a placeholder such as "ollama", and masking it would garble plain text
@@ -42,33 +41,8 @@ def mask_bytes(data: bytes) -> bytes:
 
 
 def mask_value(value: Any) -> Any:
-    """JSON data with `mask` applied throughout."""
-    match value:
-        case str():
-            return mask(value)
-        case dict():
-            return {mask_value(key): mask_value(item) for key, item in value.items()}
-        case list() | tuple():
-            return [mask_value(item) for item in value]
-    return value
-
-
-def mask_entry(entry: Entry) -> None:
-    """What the user typed and the model said stay as they are: a task may be to put a key somewhere."""
-    match entry:
-        case Result():
-            entry.text, entry.detail = mask(entry.text), mask_value(entry.detail)
-            entry.effects = Effects(**mask_value(entry.effects.data()))
-        case Ask():
-            entry.preview = mask(entry.preview)
-        case Prompt() | Notice():
-            entry.text = mask(entry.text)
-        case Summary():
-            entry.text, entry.task = mask(entry.text), [(seq, mask(text)) for seq, text in entry.task]
-        case TurnEnd():
-            entry.reason, entry.totals = mask(entry.reason), mask_value(entry.totals)
-        case Repair() | Parked():
-            entry.reason = mask(entry.reason)
+    """Make JSON data or a log entry fit to store: mask every key in it, and replace lone surrogates."""
+    return map_text(value, lambda text: mask(clean_text(text)))
 
 
 def for_children(config: Config, env: Env, passed: Collection[str]) -> dict[str, str]:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import asyncio
 import json
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from pydantic import Field
 
+from deep_worker.client.answers import AgentStatus
 from deep_worker.config.paths import new_id
 from deep_worker.config.settings import Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log.effects import Effects, Pause
-from deep_worker.log.entries import Input, clean_text
+from deep_worker.log.entries import Input
+from deep_worker.log.events import Receipt
 from deep_worker.safety.mail_rules import mail_action
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
@@ -25,7 +27,7 @@ MAX_MESSAGE_CHARS = 200_000
 
 
 @dataclass(slots=True)
-class Letter:
+class Mail:
     key: str  # the same after a crash. The receiver stores it with the message, so a repeat adds nothing
     sender: str
     sender_thread: str
@@ -38,16 +40,14 @@ class Letter:
         return Input(new_id(), self.text, f"agent:{self.sender}", hops=self.hops, reply_to=self.sender_thread)
 
 
-class Post(Protocol):
-    async def agents(self) -> list[dict[str, Any]]: ...
+class Mailer(Protocol):
+    async def statuses(self) -> list[AgentStatus]: ...
 
-    async def settings(self, agent: str, thread: str) -> Settings:
-        """What the thread that would get the letter may do. Raises NotFound."""
-        ...
+    async def receiver_settings(self, mail: Mail) -> Settings:
+        """Return the settings of the thread that would get the mail. Raises NotFound."""
 
-    async def deliver(self, letter: Letter) -> dict[str, Any]:
-        """Store the letter with its receiver, once. The receipt has `thread_id`, `queued` and maybe `stopped`."""
-        ...
+    async def deliver(self, mail: Mail) -> Receipt:
+        """Store the mail with its receiver, once."""
 
 
 class MailArguments(Arguments):
@@ -59,29 +59,29 @@ class NoArguments(Arguments):
     pass
 
 
-def mail_tools(name: str, threads: Threads, post: Post) -> list[Tool]:
-    def letter(arguments: MailArguments, context: CallContext) -> Letter:
+def mail_tools(name: str, threads: Threads, mailer: Mailer) -> list[Tool]:
+    def compose(arguments: MailArguments, context: CallContext) -> Mail:
         turn, to = threads.runners[context.thread_id].thread.row.turn, arguments.agent.strip()
-        key, text = f"mail:{name}:{context.thread_id}:{context.key}", clean_text(arguments.message)
-        return Letter(key, name, context.thread_id, to, turn.reply_to.get(to, ""), text, turn.hops + 1)
+        key, text = f"mail:{name}:{context.thread_id}:{context.key}", arguments.message
+        return Mail(key, name, context.thread_id, to, turn.reply_to.get(to, ""), text, turn.hops + 1)
 
     async def action(arguments: MailArguments, context: CallContext) -> Action:
-        mail = letter(arguments, context)
+        mail = compose(arguments, context)
         try:
-            receiver = await post.settings(mail.receiver, mail.thread)
+            receiver = await mailer.receiver_settings(mail)
         except DeepWorkerError as error:
             raise ToolError(f"Not sent. {error}") from None
         return mail_action(mail.receiver, receiver, context.settings)
 
     async def send(arguments: MailArguments, context: CallContext) -> Output:
-        mail, most = letter(arguments, context), context.settings.max_hops
+        mail, most = compose(arguments, context), context.settings.max_hops
         if mail.hops > most:
             reason = f"A chain of {most} messages between agents reached its limit (--max-hops)."
             pause = Pause(reason=f"{reason} The next, to {mail.receiver}, was not sent.", code="hop_limit")
             return Output(f"Not sent. {reason}", "error", effects=Effects(pause=pause))
         try:
-            # Shielded: a letter that is stored must also wake its thread.
-            receipt = await asyncio.shield(post.deliver(mail))
+            # A mail that is stored must also wake its thread, even if this call is cancelled.
+            receipt = await asyncio.shield(mailer.deliver(mail))
         except DeepWorkerError as error:
             raise ToolError(f"Not sent. {error}") from None
         said = {"success": True, "status": "queued" if receipt["queued"] else "delivered", "agent": mail.receiver}
@@ -93,7 +93,7 @@ def mail_tools(name: str, threads: Threads, post: Post) -> list[Tool]:
     async def list_agents(arguments: NoArguments, context: CallContext) -> Output:
         lines = (
             f"{agent['name']}{' (you)' * (agent['name'] == name)}: {agent['state']}, works in {agent['dir']}"
-            for agent in await post.agents()
+            for agent in await mailer.statuses()
         )
         return Output("\n".join(lines) or "There are no agents.")
 

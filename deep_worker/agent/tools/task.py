@@ -10,7 +10,7 @@ from pydantic import Field
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
 from deep_worker.log.effects import Effects, Pause, SubAgent
-from deep_worker.log.entries import Input, as_dict, clean_text
+from deep_worker.log.entries import Input, as_dict
 from deep_worker.log.state import TASK_TOOL, child_id
 from deep_worker.store import log as sql
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
@@ -28,26 +28,25 @@ class TaskArguments(Arguments):
 
 
 def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
-    """`kinds` has the description of each named kind."""
+    """Return the tool. `kinds` holds the description of each named kind of sub-agent."""
 
     async def run(arguments: TaskArguments, context: CallContext) -> Output:
-        parent = threads.runners[context.thread_id].thread
-        _check_number(parent, context)
-        key, own_id = f"task:{parent.id}:{context.key}", child_id(parent.id, context.key)
-        async with threads.open(arguments.resume or own_id) as runner:
+        parent, step, index = threads.call_site(context)
+        if sum(call.name == TASK_TOOL for call in step.calls[:index]) >= MAX_PER_REPLY:
+            raise ToolError(f"One reply may start {MAX_PER_REPLY} sub-agents. Start this one in your next.")
+        key, fresh_id = f"task:{parent.id}:{context.key}", child_id(parent.id, context.key)
+        async with threads.open(arguments.resume or fresh_id) as runner:
             child = runner.thread
-            if await threads.store.run(lambda db: sql.read_receipt(db, key)):
+            if await parent.store.run(lambda db: sql.read_receipt(db, key)):
                 await runner.wake()
             else:
                 if arguments.resume and child.row.parent_id != parent.id:
                     raise ToolError(f"{arguments.resume!r} is no sub-agent of yours. Leave `resume` out for a new one.")
                 kind = child.settings.kinds[-1] if arguments.resume else _kind(arguments.subagent_type, kinds)
                 child.row.parent_id = parent.id
-                own = parent.settings
-                await child.change_settings(
-                    replace(own, ancestors=[*own.ancestors, parent.id], kinds=[*own.kinds, kind])
-                )
-                await runner.submit(Input(own_id, clean_text(arguments.description), "parent"), key=key)
+                ancestors, lineage = [*parent.settings.ancestors, parent.id], [*parent.settings.kinds, kind]
+                await child.change_settings(replace(parent.settings, ancestors=ancestors, kinds=lineage))
+                await runner.submit(Input(fresh_id, arguments.description, "parent"), key=key)
             await runner.until_idle()
             return _report(child)
 
@@ -58,12 +57,6 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
     if kinds:
         description += " Optional kinds for subagent_type:" + "".join(f"\n- {k}: {v}" for k, v in kinds.items())
     return TypedTool(TASK_TOOL, description, TaskArguments, run, repeatable=True)
-
-
-def _check_number(parent: Thread, context: CallContext) -> None:
-    before = parent.step.calls[: int(context.key.partition(".")[2])] if parent.step else []
-    if sum(call.name == TASK_TOOL for call in before) >= MAX_PER_REPLY:
-        raise ToolError(f"One reply may start {MAX_PER_REPLY} sub-agents. Start this one in your next.")
 
 
 def _kind(given: str | None, kinds: Mapping[str, str]) -> str:

@@ -4,31 +4,23 @@ from __future__ import annotations
 
 import hmac
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from deep_worker.daemon.http.routing import answer
+from deep_worker.daemon.http.routing import Audience, answer
 from deep_worker.daemon.http.sign_in import SignIn
 
-# Any port, so that an SSH tunnel works: it is the name that gives DNS rebinding away.
+# DNS rebinding shows in the host name. Any port is taken, so that an SSH tunnel works.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")
-
-
-class Apps(NamedTuple):
-    """What each kind of caller may reach."""
-
-    anyone: ASGIApp  # the dashboard's files, which hold no data, and signing in
-    token: ASGIApp
-    session: ASGIApp
 
 
 class Guard:
     """ASGI middleware. A refused request reaches no route, and its body is never read."""
 
-    def __init__(self, apps: Apps, token: str, sign_in: SignIn) -> None:
+    def __init__(self, apps: Mapping[Audience, ASGIApp], token: str, sign_in: SignIn) -> None:
         self._apps, self._token, self._sign_in = apps, token.encode(), sign_in
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,7 +32,7 @@ class Guard:
             return _refuse(403, "The Host header must name 127.0.0.1 or localhost.")
         if any(origin.lower() != f"http://{host}" for origin in headers.getlist("origin")):
             return _refuse(403, "Requests from another origin are refused.")
-        app = self._apps.anyone if path == "/" or path.startswith("/web/") else self._signed_in(headers)
+        app = self._apps[Audience.ANYONE] if path == "/" or path.startswith("/web/") else self._signed_in(headers)
         if not app:
             refusal = _refuse(
                 401, "Send `Authorization: Bearer TOKEN`, with the token in the state folder's .run/token."
@@ -53,13 +45,13 @@ class Guard:
         return app
 
     def _signed_in(self, headers: Headers) -> ASGIApp | None:
-        # Never a cookie: a browser would send that to every other port of 127.0.0.1 too.
+        # No cookie is used, since a browser would send it to every other port of 127.0.0.1 too.
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
         if hmac.compare_digest(given.strip().encode(), self._token):
-            return self._apps.token
-        return self._apps.session if self._sign_in.is_session(given.strip()) else None
+            return self._apps[Audience.PROGRAMS]
+        return self._apps[Audience.DASHBOARD] if self._sign_in.is_session(given.strip()) else None
 
 
 def _refuse(status: int, reason: str) -> Response:

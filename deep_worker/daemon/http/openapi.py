@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any, NamedTuple
-
-from pydantic import TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema
+import re
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from deep_worker import __version__
-from deep_worker.daemon.http import schemas
-from deep_worker.daemon.http.routing import MAX_BODY_BYTES, MAX_STREAMS, EventStream
-from deep_worker.daemon.routes.public import MAX_KEY_CHARS, Message, Verdict
+from deep_worker.client.answers import Error
+from deep_worker.daemon.http.routing import (
+    MAX_BODY_BYTES,
+    MAX_KEY_CHARS,
+    MAX_STREAMS,
+    Endpoint,
+    EventStream,
+    Routes,
+    types_of,
+)
 from deep_worker.engine.runner import MAX_QUEUE
+from deep_worker.log.events import Event, Json
 from deep_worker.store.reader import MIN_PREFIX
 
-Json = dict[str, Any]
-
+_SIMPLE = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _JSON = "application/json"
 _ABOUT = (
     "Give deep-worker's agents work, follow it, and settle what they ask. "
     "The API only grows: ignore fields and event types that you do not know."
 )
 _BEARER = "The content of `.run/token` in the state folder. Needed on the port, and not on the Unix socket."
+_IDEMPOTENCY = (
+    "A key that this agent has accepted gets the first answer again, whatever the message, and starts nothing. "
+    "It is kept for as long as its thread."
+)
 _ERRORS = {
     400: "The body, a parameter or a header is wrong, or an id's prefix fits several.",
     401: "On the port: the token is missing or wrong.",
@@ -48,84 +56,34 @@ def _count(place: str, name: str, description: str) -> Json:
     return _parameter(place, name, description, type="integer", minimum=0, maximum=10**15 - 1)
 
 
-_THREAD = (
-    _parameter("path", "id", "A thread's id, or a unique prefix.", minLength=MIN_PREFIX),
-    _parameter("query", "agent", "Look among this agent's threads only."),
-)
-_CURSORS = (
-    _count("query", "after", "Start after the event with this `seq`. Default: from the first."),
-    _count("query", "tail", "Send at most this many stored events."),
-    _count("header", "Last-Event-ID", "As `after`. It overrides `after` and `tail`."),
-)
-_AGENT = _parameter("path", "name", "A running agent.")
-_APPROVAL = _parameter("path", "id", "The approval's id, or its thread's, or a unique prefix.", minLength=MIN_PREFIX)
-_KEY = _parameter(
-    "header",
-    "Idempotency-Key",
-    "A key that this agent has accepted gets the first answer again, whatever the message, and starts nothing. "
-    "It is kept for as long as its thread.",
-    minLength=1,
-    maxLength=MAX_KEY_CHARS,
-)
-
-
-class _Operation(NamedTuple):
-    name: str
-    summary: str
-    answer: Any
-    parameters: Sequence[Json] = ()
-    body: Any = None
-    status: int = 200
-
-
-_OPERATIONS = {
-    "get /v1/health": _Operation("getHealth", "The daemon's version and addresses.", schemas.Health),
-    "get /v1/agents": _Operation("listAgents", "Every agent, stopped ones too.", list[schemas.Agent]),
-    "post /v1/agents/{name}/messages": _Operation(
-        "sendMessage", "Start a turn, or queue one in a busy thread.", schemas.Receipt, [_AGENT, _KEY], Message, 202
-    ),
-    "get /v1/threads/{id}": _Operation("getThread", "How the latest turn stands.", schemas.Thread, _THREAD),
-    "get /v1/threads/{id}/messages": _Operation(
-        "getMessages", "Every message, summarised and queued ones too.", schemas.History, _THREAD
-    ),
-    "get /v1/threads/{id}/events": _Operation(
-        "followThread", "Server-sent events: the stored ones, then live.", schemas.Event, [*_THREAD, *_CURSORS]
-    ),
-    "post /v1/threads/{id}/interrupt": _Operation(
-        "interruptThread", "End the turn. A queued message then gets its own.", schemas.Interrupted, _THREAD
-    ),
-    "get /v1/approvals": _Operation("listApprovals", "Pending approvals and questions.", list[schemas.Approval]),
-    "post /v1/approvals/{id}": _Operation(
-        "settleApproval", "Approve, deny or answer.", schemas.Settled, [_APPROVAL], Verdict
-    ),
-    "get /v1/openapi.json": _Operation("getDescription", "This description.", schemas.Object),
+_PARAMETERS = {
+    parameter["name"]: parameter
+    for parameter in (
+        _parameter("path", "name", "A running agent."),
+        _parameter(
+            "path", "id", "An id or its unique prefix. A thread's id also names its one approval.", minLength=MIN_PREFIX
+        ),
+        _parameter("query", "agent", "Look among this agent's threads only."),
+        _count("query", "after", "Start after the event with this `seq`. Default: from the first."),
+        _count("query", "tail", "Send at most this many stored events."),
+        _count("header", "Last-Event-ID", "As `after`. It overrides `after` and `tail`."),
+        _parameter("header", "Idempotency-Key", _IDEMPOTENCY, minLength=1, maxLength=MAX_KEY_CHARS),
+    )
 }
 
 
-class _Untitled(GenerateJsonSchema):
-    """A field's title would only repeat its name."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-@cache
-def describe() -> Json:
-    kinds = [schemas.Error, *(kind for op in _OPERATIONS.values() for kind in (op.answer, op.body) if kind)]
-    found, shared = TypeAdapter.json_schemas(
-        [(kind, "validation", TypeAdapter(kind)) for kind in kinds],
-        ref_template="#/components/schemas/{model}",
-        schema_generator=_Untitled,
-    )
-    contents = {
-        kind: {"content": {EventStream.media_type if kind is schemas.Event else _JSON: {"schema": schema}}}
-        for (kind, _), schema in found.items()
+def describe(routes: Routes) -> Json:
+    schemas: Json = {}
+    by_type = {name: _schema(kind, schemas) for kind in get_args(Event) for name in get_args(types_of(kind)["type"])}
+    schemas["Event"] = {
+        "description": "The JSON on a `data:` line. Ignore types that you do not know.",
+        "oneOf": [_schema(kind, schemas) for kind in get_args(Event)],
+        "discriminator": {"propertyName": "type", "mapping": {name: ref["$ref"] for name, ref in by_type.items()}},
     }
     paths: dict[str, Json] = {}
-    for request, operation in _OPERATIONS.items():
-        method, path = request.split()
-        paths.setdefault(path, {})[method] = _describe(method, operation, contents)
-    errors = {f"Error{status}": {"description": why, **contents[schemas.Error]} for status, why in _ERRORS.items()}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    error = {_JSON: {"schema": _schema(Error, schemas)}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "deep-worker", "version": __version__, "description": _ABOUT},
@@ -133,25 +91,55 @@ def describe() -> Json:
         "paths": paths,
         "components": {
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer", "description": _BEARER}},
-            "responses": errors,
-            "schemas": shared["$defs"],
+            "responses": {f"Error{status}": {"description": why, "content": error} for status, why in _ERRORS.items()},
+            "schemas": schemas,
         },
     }
 
 
-def _describe(method: str, operation: _Operation, contents: dict[Any, Any]) -> Json:
-    errors = [
-        *_ALWAYS,
-        *((400, 404) if operation.parameters else ()),
-        *(_ON_POST if method == "post" else ()),
-        *((429,) if operation.answer is schemas.Event else ()),
-    ]
-    responses = {str(operation.status): {"description": operation.summary, **contents[operation.answer]}}
-    responses |= {str(status): {"$ref": f"#/components/responses/Error{status}"} for status in sorted(errors)}
-    return {
-        "operationId": operation.name,
-        "summary": operation.summary,
-        "parameters": list(operation.parameters),
-        **({"requestBody": {"required": True, **contents[operation.body]}} if operation.body else {}),
-        "responses": responses,
+def _operation(route: Endpoint, schemas: Json) -> Json:
+    types, summary = types_of(route.handler), route.handler.__doc__
+    parameters = [_PARAMETERS[name] for name in (*re.findall(r"{(\w+)}", route.path), *route.reads)]
+    errors = [*_ALWAYS, *((400, 404) if parameters else ()), *(_ON_POST if route.method == "POST" else ())]
+    if types["return"] is EventStream:
+        errors, content = [*errors, 429], {EventStream.media_type: {"schema": _reference("Event")}}
+    else:
+        content = {_JSON: {"schema": _schema(types["return"], schemas)}}
+    operation: Json = {
+        "operationId": re.sub("_(.)", lambda match: match[1].upper(), route.handler.__name__),
+        "summary": summary,
+        "parameters": parameters,
+        "responses": {str(route.status): {"description": summary, "content": content}}
+        | {str(status): {"$ref": f"#/components/responses/Error{status}"} for status in sorted(errors)},
     }
+    if body := types.get("body"):
+        schemas[body.__name__] = body.model_json_schema()
+        operation["requestBody"] = {"required": True, "content": {_JSON: {"schema": _reference(body.__name__)}}}
+    return operation
+
+
+def _schema(kind: Any, schemas: Json) -> Json:
+    """Return the JSON schema of a type. On Python 3.11, pydantic refuses the standard library's TypedDict."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if is_typeddict(kind):
+        fields = get_type_hints(kind, include_extras=True)
+        schemas[kind.__name__] = {
+            "type": "object",
+            "description": kind.__doc__ or "",
+            "properties": {name: _schema(field, schemas) for name, field in fields.items()},
+            "required": [name for name in fields if name in kind.__required_keys__],
+        }
+        return _reference(kind.__name__)
+    if origin is Annotated:
+        return _schema(arguments[0], schemas) | {"description": arguments[1]}
+    if origin in (Union, UnionType):
+        return {"anyOf": [_schema(choice, schemas) for choice in arguments]}
+    if origin is Literal:
+        return {"type": "string", "enum": list(arguments)}
+    if origin in (list, dict):
+        return {"type": "array", "items": _schema(arguments[0], schemas)} if origin is list else {"type": "object"}
+    return _schema(arguments[0], schemas) if arguments else {"type": _SIMPLE[kind]}  # NotRequired has arguments
+
+
+def _reference(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}

@@ -6,17 +6,15 @@ import asyncio
 import logging
 import os
 import socket
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import uvicorn
-from pydantic import Field
-from starlette.requests import Request
+from starlette.types import ASGIApp
 
 from deep_worker.config.paths import Home
-from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.auth import Apps, Guard
-from deep_worker.daemon.http.routing import Body, make_server, read_body, route
+from deep_worker.daemon.http.auth import Guard
+from deep_worker.daemon.http.routing import Audience, make_server
 from deep_worker.daemon.http.sign_in import SignIn
 from deep_worker.errors import DeepWorkerError
 from deep_worker.safety import secrets
@@ -26,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class Port:
-    def __init__(self, home: Home, apps: Apps) -> None:
+    def __init__(self, home: Home, apps: Mapping[Audience, ASGIApp]) -> None:
         self.number: int | None = None
         self.problem: str | None = None  # why the saved port is not open
         self.sign_in: SignIn | None = None
@@ -35,7 +33,7 @@ class Port:
         self._changing = asyncio.Lock()
 
     async def remember_token(self) -> None:
-        """Mask it before any agent works, also while the port is closed."""
+        """Mask the token before any agent works, also while the port is closed."""
         with suppress(OSError):  # `restore` reports it
             secrets.remember([await asyncio.to_thread(stored.read_token, self._home)])
 
@@ -100,16 +98,3 @@ def _bind(wanted: stored.Saved) -> socket.socket:
     # Connections inherit it. Otherwise each answer's body waits 40 ms for the acknowledgement of its head.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-class Choice(Body):
-    port: int | None = Field(ge=0, le=stored.MAX_PORT)
-
-
-async def choose(host: Host, request: Request) -> Any:
-    port: Port = request.app.state.port
-    await port.change((await read_body(request, Choice)).port)
-    return {"port": port.number}
-
-
-ROUTES = [route("POST", "/internal/port", choose)]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+from typing import Any, get_type_hints
 
 import uvicorn
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -16,15 +19,15 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deep_worker.client.transport import PROTOCOL, PROTOCOL_HEADER, protocol_mismatch
-from deep_worker.daemon.host import Host
 from deep_worker.errors import DeepWorkerError, Refused
 
 MAX_BODY_BYTES = 16_000_000
 MAX_STREAMS = 2000
+MAX_KEY_CHARS = 255  # of an Idempotency-Key
 HEADERS = {PROTOCOL_HEADER: str(PROTOCOL), "cache-control": "no-store", "x-content-type-options": "nosniff"}
 
-B = TypeVar("B", bound="Body")
-Handler = Callable[[Host, Request], Awaitable[Any]]
+Handler = Callable[..., Awaitable[Any]]
+types_of = cache(get_type_hints)
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +60,7 @@ class EventStream(StreamingResponse):
 
 
 def make_server(app: ASGIApp) -> uvicorn.Server:
-    """For `startup`, not `serve`, which takes the signals and wakes an idle daemon ten times a second."""
+    """Return a server to run with `startup`. Its `serve` would take the signals, and wake ten times a second."""
     config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False, proxy_headers=False)
     config.timeout_graceful_shutdown = 2
     config.load()
@@ -67,19 +70,43 @@ def make_server(app: ASGIApp) -> uvicorn.Server:
 
 
 def answer(data: Any, status: int = 200) -> Response:
-    # ASCII, since a path may hold bytes that are no text.
+    # The JSON is ASCII, since a path may hold bytes that are no text.
     return Response(json.dumps(data), status, HEADERS, "application/json")
 
 
-def route(method: str, path: str, handler: Handler, status: int = 200, any_protocol: bool = False) -> Route:
-    async def endpoint(request: Request) -> Response:
+class Audience(IntEnum):
+    """Who may call a route. A caller reaches the routes of its own audience and of those before it."""
+
+    ANYONE = 0  # the dashboard's files, which hold no data, and signing in
+    PROGRAMS = 1  # a holder of the port's token
+    DASHBOARD = 2  # a browser that has signed in
+    SOCKET = 3  # our own clients, on the Unix socket
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """One route. The handler's `body` parameter gives the type of its request, and its return type the answer."""
+
+    method: str
+    path: str
+    audience: Audience
+    handler: Handler
+    status: int = 200
+    reads: tuple[str, ...] = ()  # the query parameters and headers that the OpenAPI description lists
+    any_protocol: bool = False
+
+    def route(self) -> Route:
+        return Route(self.path, self._serve, methods=[self.method])
+
+    async def _serve(self, request: Request) -> Response:
         try:
             theirs = request.headers.get(PROTOCOL_HEADER, "none")
-            if path.startswith("/internal/") and theirs != str(PROTOCOL) and not any_protocol:
+            if self.path.startswith("/internal/") and theirs != str(PROTOCOL) and not self.any_protocol:
                 raise protocol_mismatch(str(PROTOCOL), theirs)
             if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
                 raise TooLarge
-            result = await handler(request.app.state.host, request)
+            body = [await _read_body(request, model)] if (model := types_of(self.handler).get("body")) else []
+            result = await self.handler(request.app.state.host, request, *body)
         except DeepWorkerError as error:
             return answer({"error": str(error)}, error.http_status)
         except ClientDisconnect:
@@ -87,11 +114,26 @@ def route(method: str, path: str, handler: Handler, status: int = 200, any_proto
         except OSError as error:
             return answer({"error": f"{error}. Check the disk's free space and the file's permissions."}, 500)
         except Exception as error:
-            logger.exception("%s %s failed", method, path)
+            logger.exception("%s %s failed", self.method, self.path)
             return answer({"error": f"A bug in deep-worker: {error!r}. See daemon.log."}, 500)
-        return result if isinstance(result, Response) else answer(result, status)
+        return result if isinstance(result, Response) else answer(result, self.status)
 
-    return Route(path, endpoint, methods=[method])
+
+class Routes(list[Endpoint]):
+    """A module's routes, which it declares with `@routes.get(path, audience)` and `@routes.post(...)`."""
+
+    def get(self, path: str, audience: Audience, **options: Any) -> Callable[[Handler], Handler]:
+        return self._declaring("GET", path, audience, options)
+
+    def post(self, path: str, audience: Audience, **options: Any) -> Callable[[Handler], Handler]:
+        return self._declaring("POST", path, audience, options)
+
+    def _declaring(self, method: str, path: str, audience: Audience, options: Any) -> Callable[[Handler], Handler]:
+        def declare(handler: Handler) -> Handler:
+            self.append(Endpoint(method, path, audience, handler, **options))
+            return handler
+
+        return declare
 
 
 async def no_such_route(request: Request, error: Exception) -> Response:
@@ -99,7 +141,7 @@ async def no_such_route(request: Request, error: Exception) -> Response:
     return answer({"error": f"There is no {request.method} {request.url.path}."}, status)
 
 
-async def read_body(request: Request, model: type[B]) -> B:
+async def _read_body(request: Request, model: type[Body]) -> Body:
     raw = bytearray()
     async for chunk in request.stream():
         raw += chunk
@@ -115,7 +157,7 @@ async def read_body(request: Request, model: type[B]) -> B:
 
 
 def number(request: Request, name: str) -> int | None:
-    """A whole number from the query."""
+    """Return a whole number from the query."""
     text = request.query_params.get(name)
     if text is not None and not (text.isdecimal() and len(text) < 16):
         raise Refused(f"{name} must be a whole number.")

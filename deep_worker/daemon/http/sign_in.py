@@ -26,7 +26,7 @@ class SignIn:
         return code
 
     def trade(self, code: str) -> str | None:
-        """A session, unless the code is unknown, used or old."""
+        """Return a session for the code, unless the code is unknown, used or old."""
         if self._codes.pop(self._sign(f"code {code}"), 0) <= self._clock():
             return None
         until = int(self._clock() + SESSION_SECONDS)

@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator
 from sqlite3 import Connection
 
 from deep_worker.config.paths import AgentDir
-from deep_worker.daemon.lookup import read, stored_outcome
+from deep_worker.daemon.lookup import read, stored_state
 from deep_worker.engine.feed import Feed
 from deep_worker.log.entries import Reply
-from deep_worker.log.views import Event, to_event
+from deep_worker.log.events import Event
+from deep_worker.log.views import to_event
 from deep_worker.store import log as sql
 
 _PAGE = 500
@@ -39,22 +40,21 @@ async def follow(dir: AgentDir, thread_id: str, feed: Feed, after: int, tail: in
 
 
 def _page(db: Connection, agent: str, thread_id: str, cursor: int) -> tuple[list[Event], int]:
-    """Stored events after the cursor. The last page ends with how the thread stands at that point."""
-    page = []
+    """Return the stored events after the cursor. The last page ends with how the thread stands at that point."""
+    page: list[Event] = []
     reply = sql.reply_before(db, thread_id, cursor)
     for entry in sql.read_entries(db, thread_id, cursor, _PAGE):
         reply = entry if isinstance(entry, Reply) else reply
-        page.append(to_event(entry, reply, thread_id))
+        page.append(to_event(entry, reply, agent, thread_id))
         cursor = entry.seq
     if len(page) < _PAGE:
-        outcome = stored_outcome(db, agent, thread_id) or {}
-        page.append({"type": "live", "status": outcome.get("status"), "approvals": outcome.get("approvals", [])})
-        cursor = outcome.get("cursor", 0)
+        state = stored_state(db, agent, thread_id)
+        status, approvals, cursor = (state["status"], state["approvals"], state["cursor"]) if state else (None, [], 0)
+        page.append({"type": "live", "status": status, "approvals": approvals})
     return page, cursor
 
 
 def _encode(events: list[Event]) -> bytes:
-    lines = (
-        f"id: {e['seq']}\ndata: {json.dumps(e)}\n\n" if "seq" in e else f"data: {json.dumps(e)}\n\n" for e in events
-    )
-    return "".join(lines).encode()
+    return "".join(
+        (f"id: {seq}\n" if (seq := e.get("seq")) else "") + f"data: {json.dumps(e)}\n\n" for e in events
+    ).encode()

@@ -4,74 +4,85 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
 from starlette.requests import Request
 
-from deep_worker.agent.agent import Agent, Caller
-from deep_worker.config.paths import DEFAULT_AGENT
+from deep_worker.agent.agent import Agent
+from deep_worker.agent.settings import Caller
 from deep_worker.config.settings import Settings, overlay, restore_environment
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import read_body, route
-from deep_worker.daemon.routes.internal import Open
+from deep_worker.daemon.http.routing import Audience, Routes
+from deep_worker.daemon.routes.bodies import Open
 from deep_worker.errors import DeepWorkerError
+from deep_worker.log.events import Json
 from deep_worker.models.prices import model_facts
 from deep_worker.store import log as sql
 from deep_worker.store import spend
 
 _WINDOW_SECONDS = 1.0  # a slow server must not hold up an attach for a figure in the status bar
 
-
-async def open_thread(host: Host, request: Request) -> Any:
-    return await _describe(*await _target(host, request))
+routes = Routes()
 
 
-async def configure(host: Host, request: Request) -> Any:
-    agent, thread_id, caller = await _target(host, request)
-    await agent.configure(thread_id, caller)
+@routes.post("/internal/agents/{name}/open", Audience.SOCKET)
+async def open_thread(host: Host, request: Request, body: Open) -> Json:
+    return await _describe(*await _target(host, request, body))
+
+
+@routes.post("/internal/agents/{name}/configure", Audience.SOCKET)
+async def configure(host: Host, request: Request, body: Open) -> Json:
+    agent, thread_id, caller = await _target(host, request, body)
+    await agent.inbox.configure(thread_id, caller)
     return await _describe(agent, thread_id, caller)
 
 
-async def make_main(host: Host, request: Request) -> Any:
-    agent, thread_id, caller = await _target(host, request)
-    await agent.configure(thread_id, caller)
-    if not (await _own(agent, thread_id, caller)).ancestors:  # a sub-agent may be watched, but gets no mail
-        await agent.make_main(thread_id, caller)
+@routes.post("/internal/agents/{name}/main", Audience.SOCKET)
+async def make_main(host: Host, request: Request, body: Open) -> Json:
+    agent, thread_id, caller = await _target(host, request, body)
+    await agent.inbox.configure(thread_id, caller)
+    if not (await _overrides(agent, thread_id, caller)).ancestors:  # a sub-agent may be watched, but gets no mail
+        await agent.inbox.make_main(thread_id, caller)
     return await _describe(agent, thread_id, caller)
 
 
-async def equipment(host: Host, request: Request) -> Any:
-    """The skills, MCP servers and background jobs of a thread."""
-    agent, thread_id, caller = await _target(host, request)
-    own = await _own(agent, thread_id, caller)
-    described = await agent.equipment.describe(agent.settings(thread_id, own), agent.environment(thread_id, own))
-    return described | {"jobs": await agent.jobs.list(thread_id)}
+@routes.post("/internal/agents/{name}/resources", Audience.SOCKET)
+async def resources(host: Host, request: Request, body: Open) -> Json:
+    """List the skills, MCP servers and background jobs of a thread."""
+    agent, thread_id, caller = await _target(host, request, body)
+    settings = agent.settings.current(thread_id, await _overrides(agent, thread_id, caller))
+    sources, hub = await agent.builder.sources(settings, Path(settings.dir)), await agent.toolbox.hub(settings)
+    return {
+        "skills": [{"name": s.name, "description": s.description, "path": str(s.path)} for s in sources.skills],
+        "warnings": sources.warnings,
+        "mcp": hub.status() if hub else [],
+        "jobs": await agent.jobs.list(thread_id),
+    }
 
 
-async def _target(host: Host, request: Request) -> tuple[Agent, str, Caller]:
-    body = await read_body(request, Open)
-    caller = body.caller()
-    agent = await host.ensure(request.path_params["name"], caller)
-    return agent, await agent.pick_thread(await body.which(host, agent.name), caller), caller
+async def _target(host: Host, request: Request, body: Open) -> tuple[Agent, str, Caller]:
+    agent = await host.ensure(request.path_params["name"], caller := body.caller())
+    return agent, await agent.inbox.pick_thread(await body.which(host.agents, agent.name), caller), caller
 
 
-async def _own(agent: Agent, thread_id: str, caller: Caller) -> sql.ThreadSettings:
-    return agent.own_settings(await lookup.read(agent.dir, lambda db: sql.read_settings(db, thread_id)), caller)
+async def _overrides(agent: Agent, thread_id: str, caller: Caller) -> sql.ThreadSettings:
+    stored = await lookup.read(agent.dir, lambda db: sql.read_settings(db, thread_id))
+    return agent.settings.with_flags_of(caller, stored)
 
 
-async def _describe(agent: Agent, thread_id: str, caller: Caller) -> dict[str, Any]:
-    own, config = await _own(agent, thread_id, caller), agent.config.current()
-    settings = agent.settings(thread_id, own)
-    if settings.model_problem() and (agent.recovered or agent.name == DEFAULT_AGENT):
-        # A message from this caller would bring its key along.
-        env = restore_environment(caller.env, own.environment or agent.env)
-        settings = Settings(overlay(agent.flags, own.flags), {**env, **caller.env}, config)
+async def _describe(agent: Agent, thread_id: str, caller: Caller) -> Json:
+    overrides = await _overrides(agent, thread_id, caller)
+    settings = agent.settings.current(thread_id, overrides)
+    if settings.model_problem() and agent.settings.borrows_keys:  # a message from this caller would bring its key
+        env = restore_environment(caller.env, overrides.environment or agent.settings.env)
+        settings = Settings(overlay(agent.settings.flags, overrides.flags), {**env, **caller.env}, settings.config)
     window = settings.context_limit
     if not window and not settings.model_problem():
         with suppress(TimeoutError, DeepWorkerError):
-            window = (await asyncio.wait_for(model_facts(settings, config), _WINDOW_SECONDS)).window
+            window = (await asyncio.wait_for(model_facts(settings, settings.config), _WINDOW_SECONDS)).window
     return {
         "agent": agent.name,
         "thread_id": thread_id,
@@ -90,11 +101,3 @@ def _figures(db: Connection, thread_id: str) -> dict[str, Any]:
         "context_tokens": reply.usage.input_tokens + reply.usage.output_tokens if reply else 0,
         "cost_usd": row.cost_usd if row and row.parent_id else spend.of_thread(db, thread_id),
     }
-
-
-ROUTES = [
-    route("POST", "/internal/agents/{name}/open", open_thread),
-    route("POST", "/internal/agents/{name}/configure", configure),
-    route("POST", "/internal/agents/{name}/main", make_main),
-    route("POST", "/internal/agents/{name}/equipment", equipment),
-]

@@ -1,22 +1,23 @@
-"""The dashboard: its files, its sign-in, and what `dwcli` would read straight from the disk."""
+"""The routes of the dashboard: its port, its files, its sign-in, and the lists that `dwcli` reads from disk."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 from pathlib import Path
-from typing import Any
 
+from pydantic import Field
 from starlette.requests import Request
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, Response
 
 from deep_worker.client.transport import PROTOCOL
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
-from deep_worker.daemon.http.routing import HEADERS, Body, answer, number, read_body, route
-from deep_worker.daemon.routes.public import located
+from deep_worker.daemon.http.routing import HEADERS, Audience, Body, Routes, answer, number
 from deep_worker.errors import Conflict, NotFound
+from deep_worker.log.events import Json
 from deep_worker.store import spend, usage
+from deep_worker.store.port import MAX_PORT
 from deep_worker.store.reader import list_threads
 
 _FILES = Path(__file__).parents[1] / "page"
@@ -32,31 +33,48 @@ _PAGE_HEADERS = HEADERS | {
     "cross-origin-resource-policy": "same-origin",
 }
 
+routes = Routes()
+
 
 class Code(Body):
     code: str
 
 
-async def make_link(host: Host, request: Request) -> Any:
+class Choice(Body):
+    port: int | None = Field(ge=0, le=MAX_PORT)
+
+
+@routes.post("/internal/port", Audience.SOCKET)
+async def choose_port(host: Host, request: Request, body: Choice) -> Json:
+    port: Port = request.app.state.port
+    await port.change(body.port)
+    return {"port": port.number}
+
+
+@routes.post("/internal/web-link", Audience.SOCKET)
+async def make_link(host: Host, request: Request) -> Json:
     port: Port = request.app.state.port
     if opened := not port.number:
-        if port.problem:  # rather than drop the port that the user chose
+        if port.problem:  # opening any free port would drop the one that the user chose
             raise Conflict(port.problem)
         await port.change(0)
     if not port.sign_in:
         raise Conflict("The port has just been closed. Run the command again.")
-    # In the fragment, which a browser sends to no server and no log.
+    # The code goes in the fragment, which a browser sends to no server and no log.
     return {"url": f"http://127.0.0.1:{port.number}/#code={port.sign_in.new_code()}", "opened_port": opened}
 
 
-async def sign_in(host: Host, request: Request) -> Any:
-    code, port = (await read_body(request, Code)).code, request.app.state.port
-    if session := port.sign_in and port.sign_in.trade(code):
+@routes.post("/web/sign-in", Audience.ANYONE)
+async def sign_in(host: Host, request: Request, body: Code) -> Json | Response:
+    port: Port = request.app.state.port
+    if session := port.sign_in and port.sign_in.trade(body.code):
         return {"session": session, "protocol": PROTOCOL}
     return answer({"error": "This link is used or has expired. Get a new one with: dwcli web"}, 401)
 
 
-async def get_file(host: Host, request: Request) -> Any:
+@routes.get("/", Audience.ANYONE)
+@routes.get("/web/{name}", Audience.ANYONE)
+async def get_file(host: Host, request: Request) -> Response:
     name = request.path_params.get("name", "index.html")
     path = next((path for path in _FILES.iterdir() if path.name == name and path.suffix in _TYPES), None)
     if not path:
@@ -64,41 +82,20 @@ async def get_file(host: Host, request: Request) -> Any:
     return FileResponse(path, headers=_PAGE_HEADERS, media_type=_TYPES[path.suffix])
 
 
-async def get_threads(host: Host, request: Request) -> Any:
-    """The newest of `dwcli list`. `parent` is a thread's id, or "none" to leave sub-agents out."""
+@routes.get("/internal/threads", Audience.DASHBOARD)
+async def get_threads(host: Host, request: Request) -> Json:
+    """List the newest threads. `parent` is a thread's id, or "none" to leave sub-agents out."""
     name, status, parent = map(request.query_params.get, ("agent", "status", "parent"))
     limit = number(request, "limit") or 100
-    rows, problems = await asyncio.to_thread(
-        lambda: list_threads([host.find(name)] if name else host.home.agents(with_memory_only=True))
-    )
+    rows, problems = await asyncio.to_thread(lambda: list_threads(host.agents.dirs(name or None)))
     rows = [row for row in rows if row["status"] in status.split(",")] if status else rows
     rows = [row for row in rows if (row["parent_id"] or "none") == parent] if parent else rows
     return {"threads": rows[:limit], "total": len(rows), "problems": problems}
 
 
-async def get_usage(host: Host, request: Request) -> Any:
-    """As `dwcli usage`, with the dearest threads only. Through a tunnel, the browser's day may not be ours."""
+@routes.get("/internal/usage", Audience.DASHBOARD)
+async def get_usage(host: Host, request: Request) -> Json:
+    """Report the spend, with the dearest threads. It names today, since a remote browser's date may differ."""
     days = number(request, "days") or 30
-    report = await asyncio.to_thread(lambda: usage.report(host.home.agents(with_memory_only=True), days))
+    report = await asyncio.to_thread(lambda: usage.report(host.agents.dirs(), days))
     return report | {"threads": report["threads"][:20], "today": spend.day_of(time.time())}
-
-
-async def go_on(host: Host, request: Request) -> Any:
-    """As `dwcli resume`, but a browser has no environment to start a stopped agent with."""
-    dir, thread_id = await located(host, request)
-    if not (agent := host.running.get(dir.name)):
-        raise Conflict(f"Agent {dir.name} is stopped. Start it with: deep-worker {dir.name}")
-    return {"resumed": await agent.resume(thread_id)}
-
-
-FOR_ANYONE = [
-    route("GET", "/", get_file),
-    route("GET", "/web/{name}", get_file),
-    route("POST", "/web/sign-in", sign_in),
-]
-FOR_DASHBOARD = [
-    route("GET", "/internal/threads", get_threads),
-    route("GET", "/internal/usage", get_usage),
-    route("POST", "/internal/threads/{id}/go-on", go_on),
-]
-ROUTES = [route("POST", "/internal/web-link", make_link)]

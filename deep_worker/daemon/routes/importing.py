@@ -11,17 +11,20 @@ from typing import Any
 from starlette.requests import Request
 
 from deep_worker.agent import launch
-from deep_worker.agent.agent import Caller
+from deep_worker.agent.settings import Caller
 from deep_worker.config.paths import DEFAULT_AGENT, new_id
 from deep_worker.config.settings import saved_environment
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import read_body, route
-from deep_worker.daemon.routes.internal import Start
+from deep_worker.daemon.http.routing import Audience, Routes
+from deep_worker.daemon.routes.bodies import Start
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Entry, parse_entry
+from deep_worker.log.events import Json
 from deep_worker.log.state import ThreadRow
 from deep_worker.store import log as sql
 from deep_worker.store import metadata
+
+routes = Routes()
 
 
 class Import(Start):
@@ -30,26 +33,31 @@ class Import(Start):
     import_only: bool
 
 
-async def import_thread(host: Host, request: Request) -> Any:
-    body = await read_body(request, Import)
+@routes.post("/internal/agents/{name}/import", Audience.SOCKET)
+async def import_thread(host: Host, request: Request, body: Import) -> Json:
     name, caller = request.path_params["name"], body.caller()
     row, entries = await asyncio.to_thread(_read, body.file, body.title)
-    report = {"outcome": "imported", "dropped": [], "warnings": [], "interrupted": []}
+    report = host.report(host.home.agent(name), "imported")
     if not body.import_only:
         report = await host.start(name, caller, body.restart, body.clean)
-    async with host.maintaining(host.home.agent(name)) as threads:
-        dir = threads.store.agent
-        if body.import_only and name in host.running:
-            launch.refuse_different(host.running[name], caller)
+    async with host.agents.locked(host.home.agent(name), with_settings=False) as agent:
+        dir = agent.dir
+        if body.import_only and name in host.agents.running:
+            launch.refuse_different(agent.settings, caller)
         elif body.import_only:
-            plan = await asyncio.to_thread(host.plan, name, caller, None, False)
+            plan = await asyncio.to_thread(host.plan, name, caller, False)
             if plan.memory_only:
                 raise Refused("A memory-only agent keeps nothing while stopped. Drop --import-only, or --use-sqlite.")
             saved = metadata.Metadata(plan.flags, saved_environment(plan.env), running=False)
             await asyncio.to_thread(metadata.save, dir, saved)
             report["dropped"] = plan.dropped
-        await threads.store.write(lambda db: _store(db, row, entries, caller if name == DEFAULT_AGENT else None))
-    return report | {"agent": host.describe(dir), "thread_id": row.id, "messages": row.messages, "steps": row.steps}
+        await agent.store.write(lambda db: _store(db, row, entries, caller if name == DEFAULT_AGENT else None))
+    return report | {
+        "agent": host.agents.status(dir),
+        "thread_id": row.id,
+        "messages": row.messages,
+        "steps": row.steps,
+    }
 
 
 def _read(path: str, title: str) -> tuple[ThreadRow, list[Entry]]:
@@ -58,7 +66,7 @@ def _read(path: str, title: str) -> tuple[ThreadRow, list[Entry]]:
     row = ThreadRow(new_id(), title=title)
     for entry in entries:
         row.add(entry)
-    row.updated = time.time()  # or the next prune would take it for old
+    row.updated = time.time()  # otherwise the next prune would take it for an old thread
     return row, entries
 
 
@@ -70,6 +78,3 @@ def _store(db: Connection, row: ThreadRow, entries: list[Entry], owner: Caller |
     folder = owner.folder if owner else ""
     db.execute("DELETE FROM mains WHERE thread_id = ?", (sql.main_thread(db, folder, row.id),))
     sql.main_thread(db, folder, row.id)
-
-
-ROUTES = [route("POST", "/internal/agents/{name}/import", import_thread)]

@@ -1,32 +1,32 @@
-"""The public HTTP API, under /v1/. Programs rely on it, so it only ever grows."""
+"""The public HTTP API, under /v1/. Programs rely on it, so it only ever grows.
+
+The OpenAPI description is made from each handler's name, docstring and types.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import os
-import re
 from functools import partial
-from typing import Any
 
 from pydantic import Field
 from starlette.requests import Request
 
 from deep_worker import __version__
+from deep_worker.client.answers import AgentStatus, Health, History, Interrupted, Settled
 from deep_worker.client.transport import PROTOCOL
-from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import overlay
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import HEADERS, Body, EventStream, number, read_body, route
+from deep_worker.daemon.http.routing import HEADERS, MAX_KEY_CHARS, Audience, Body, EventStream, Routes, number
 from deep_worker.daemon.http.sse import follow
 from deep_worker.engine.runner import INTERRUPTED
 from deep_worker.errors import Conflict, NotFound, Refused
-from deep_worker.log.entries import clean_text
+from deep_worker.log.events import Approval, Json, Receipt, ThreadState
 from deep_worker.store.history import history
 from deep_worker.store.log import read_receipt
 
-THREAD_ID = re.compile(r"[0-9a-f]{12}")
-MAX_KEY_CHARS = 255
+routes = Routes()
 
 
 class Message(Body):
@@ -43,27 +43,36 @@ class Verdict(Body):
     always: bool = Field(False, description="With `approve: true`: also save the approval's `always` rules.")
 
 
-async def health(host: Host, request: Request) -> Any:
-    return {
-        "status": "ok",
-        "pid": os.getpid(),
-        "version": __version__,
-        "protocol": PROTOCOL,
-        "socket": str(host.home.socket),
-        "port": request.app.state.port.number,
-        "port_problem": request.app.state.port.problem,
-    }
+@routes.get("/v1/health", Audience.PROGRAMS)
+async def get_health(host: Host, request: Request) -> Health:
+    """Get the daemon's version and addresses."""
+    port = request.app.state.port
+    return Health(
+        status="ok",
+        pid=os.getpid(),
+        version=__version__,
+        protocol=PROTOCOL,
+        socket=str(host.home.socket),
+        port=port.number,
+        port_problem=port.problem,
+    )
 
 
-async def list_agents(host: Host, request: Request) -> Any:
-    return await asyncio.to_thread(host.describe_all)
+@routes.get("/v1/agents", Audience.PROGRAMS)
+async def list_agents(host: Host, request: Request) -> list[AgentStatus]:
+    """List every agent, stopped ones too."""
+    return await host.agents.statuses()
 
 
-async def post_message(host: Host, request: Request) -> Any:
-    message, key = await read_body(request, Message), _key(request)
-    dir = host.find(request.path_params["name"])
+@routes.post("/v1/agents/{name}/messages", Audience.PROGRAMS, status=202, reads=("Idempotency-Key",))
+async def send_message(host: Host, request: Request, body: Message) -> Receipt:
+    """Start a turn, or queue one in a busy thread."""
+    key, dir, which = _key(request), host.agents.find(request.path_params["name"]), body.thread_id or "new"
     try:
-        return await _send(host, dir.name, message, key)
+        agent = host.agents.require_running(dir.name)
+        if which not in ("new", "main"):
+            _, which = await lookup.locate(host.agents, which, dir.name)
+        return await agent.inbox.send(which, body.text, key=key)
     except (Refused, NotFound):
         # A refusal would tell a sender who missed the first answer that nothing was started.
         if key and (first := await lookup.read(dir, partial(read_receipt, key=key))):
@@ -72,7 +81,7 @@ async def post_message(host: Host, request: Request) -> Any:
 
 
 def _key(request: Request) -> str | None:
-    """The Idempotency-Key, set apart from the keys of mail, jobs and schedules."""
+    """Return the Idempotency-Key, with a prefix that sets it apart from the keys of mail, jobs and schedules."""
     key = request.headers.get("idempotency-key")
     if key is None:
         return None
@@ -81,84 +90,77 @@ def _key(request: Request) -> str | None:
     return f"http:{key}"
 
 
-async def _send(host: Host, name: str, message: Message, key: str | None) -> dict[str, Any]:
-    if not (agent := host.running.get(name)):
-        raise Conflict(f"Agent {name} is stopped. Start it with: deep-worker {name}")
-    which = message.thread_id or "new"
-    if which not in ("new", "main"):
-        _, which = await lookup.locate(host, which, name)
-    return await agent.send(which, message.text, key=key)
+@routes.get("/v1/threads/{id}", Audience.PROGRAMS, reads=("agent",))
+async def get_thread(host: Host, request: Request) -> ThreadState:
+    """Get how the latest turn stands."""
+    return await lookup.thread_state(host.agents, *await lookup.requested(host.agents, request))
 
 
-async def located(host: Host, request: Request) -> tuple[AgentDir, str]:
-    return await lookup.locate(host, request.path_params["id"], request.query_params.get("agent"))
+@routes.get("/v1/threads/{id}/messages", Audience.PROGRAMS, reads=("agent",))
+async def get_messages(host: Host, request: Request) -> History:
+    """Get every message, summarised and queued ones too."""
+    return await asyncio.to_thread(history, *await lookup.requested(host.agents, request))
 
 
-async def get_thread(host: Host, request: Request) -> Any:
-    return await lookup.outcome(host, *await located(host, request))
-
-
-async def get_messages(host: Host, request: Request) -> Any:
-    return await asyncio.to_thread(history, *await located(host, request))
-
-
-async def get_events(host: Host, request: Request) -> Any:
+@routes.get("/v1/threads/{id}/events", Audience.PROGRAMS, reads=("agent", "after", "tail", "Last-Event-ID"))
+async def follow_thread(host: Host, request: Request) -> EventStream:
+    """Follow a thread as server-sent events: the stored ones first, then live."""
     thread_id, agent = request.path_params["id"], request.query_params.get("agent")
-    if agent and THREAD_ID.fullmatch(thread_id):
-        dir = host.find(agent)  # a whole id may be followed before the thread's first input
+    if agent and lookup.THREAD_ID.fullmatch(thread_id):
+        dir = host.agents.find(agent)  # a whole id may be followed before the thread's first input
     else:
-        dir, thread_id = await located(host, request)
+        dir, thread_id = await lookup.requested(host.agents, request)
     last = request.headers.get("last-event-id", "")
     after = int(last) if last.isdecimal() and len(last) < 16 else number(request, "after") or 0
-    events = follow(dir, thread_id, host.feeds.of(thread_id), after, None if last else number(request, "tail"))
+    events = follow(dir, thread_id, host.agents.feeds.of(thread_id), after, None if last else number(request, "tail"))
     return EventStream(events, headers=HEADERS)
 
 
-async def interrupt(host: Host, request: Request) -> Any:
-    dir, thread_id = await located(host, request)
-    if agent := host.running.get(dir.name):
+@routes.post("/v1/threads/{id}/interrupt", Audience.PROGRAMS, reads=("agent",))
+async def interrupt_thread(host: Host, request: Request) -> Interrupted:
+    """End the turn. A queued message then gets its own."""
+    dir, thread_id = await lookup.requested(host.agents, request)
+    if agent := host.agents.running.get(dir.name):
         async with agent.threads.open(thread_id) as runner:
             interrupted = await runner.interrupt()
-    else:  # its thread may still wait for an answer
-        async with host.holding(dir) as agent, agent.threads.open(thread_id) as runner:
+    else:  # a stopped agent's thread may still wait for an answer
+        async with host.agents.locked(dir) as agent, agent.threads.open(thread_id) as runner:
             interrupted = await (runner.stop(INTERRUPTED) if agent.stopped else runner.interrupt())
-    return await lookup.outcome(host, dir, thread_id) | {"interrupted": interrupted}
+    return {**await lookup.thread_state(host.agents, dir, thread_id), "interrupted": interrupted}
 
 
-async def list_approvals(host: Host, request: Request) -> Any:
-    return await lookup.approvals(host)
+@routes.get("/v1/approvals", Audience.PROGRAMS)
+async def list_approvals(host: Host, request: Request) -> list[Approval]:
+    """List the pending approvals and questions."""
+    return await lookup.approvals(host.agents)
 
 
-async def answer_approval(host: Host, request: Request) -> Any:
-    verdict = await read_body(request, Verdict)
-    approval = await lookup.find_approval(host, request.path_params["id"])
-    id, answer = approval["id"], (verdict.answer or "").strip()
-    if approval["question"] and not answer and verdict.approve is not False:
+@routes.post("/v1/approvals/{id}", Audience.PROGRAMS, reads=("agent",))
+async def settle_approval(host: Host, request: Request, body: Verdict) -> Settled:
+    """Approve, deny or answer."""
+    approval = await lookup.find_approval(host.agents, request.path_params["id"], request.query_params.get("agent"))
+    id, name, thread_id, answer = approval["id"], approval["agent"], approval["thread_id"], (body.answer or "").strip()
+    if approval["question"] and not answer and body.approve is not False:
         raise Refused(f"{id} is a question. Answer it with: dwcli answer {id} TEXT")
-    if not approval["question"] and (verdict.approve is None or answer):
+    if not approval["question"] and (body.approve is None or answer):
         raise Refused(f"{id} is an approval. Settle it with `dwcli approve {id}` or `dwcli deny {id} [REASON]`.")
-    approved, name = verdict.approve is not False, approval["agent"]
-    if not (agent := host.running.get(name)):
+    if not (agent := host.agents.running.get(name)):
         raise Conflict(f"Agent {name} is stopped. Start it with `deep-worker {name}`, then answer again.")
-    rules = approval["always"] if verdict.always and approved else []
-    if verdict.always and not rules:
+    approved = body.approve is not False
+    rules = approval["always"] if body.always and approved else []
+    if body.always and not rules:
         raise Refused(f"No rule can stand for this call. Approve it once with: dwcli approve {id}")
-    async with agent.threads.open(approval["thread_id"]) as runner:
-        if rules:  # first, so that the very next call has them
+    async with agent.threads.open(thread_id) as runner:
+        if rules:  # they are saved first, so that the very next call has them
             await host.change_flags(agent.dir, {"allow": rules}, overlay)
-        await runner.answer(id, approved, clean_text(answer or verdict.text))
-    ids = {name: approval[name] for name in ("id", "agent", "thread_id")}
-    return ids | {"root_id": runner.thread.root_id, "approved": approved, "saved_rules": rules}
+        await runner.answer(id, approved, answer or body.text)
+    root_id = runner.thread.root_id
+    return Settled(id=id, agent=name, thread_id=thread_id, root_id=root_id, approved=approved, saved_rules=rules)
 
 
-ROUTES = [
-    route("GET", "/v1/health", health),
-    route("GET", "/v1/agents", list_agents),
-    route("POST", "/v1/agents/{name}/messages", post_message, status=202),
-    route("GET", "/v1/threads/{id}", get_thread),
-    route("GET", "/v1/threads/{id}/messages", get_messages),
-    route("GET", "/v1/threads/{id}/events", get_events),
-    route("POST", "/v1/threads/{id}/interrupt", interrupt),
-    route("GET", "/v1/approvals", list_approvals),
-    route("POST", "/v1/approvals/{id}", answer_approval),
-]
+@routes.get("/v1/openapi.json", Audience.PROGRAMS)
+async def get_description(host: Host, request: Request) -> Json:
+    """Get this description."""
+    from deep_worker.daemon.http.openapi import describe
+
+    return await asyncio.to_thread(describe, routes)

@@ -1,19 +1,21 @@
-"""Removal while the daemon runs: on each agent's database thread, so never in the middle of a summary."""
+"""The routes that remove threads. Removal runs on the agent's database thread, so never during a summary."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
 
 from starlette.requests import Request
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import Body, read_body, route
+from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import DeepWorkerError
+from deep_worker.log.events import Json
 from deep_worker.removal.threads import Removal, Report, connected, needs_writer
+
+routes = Routes()
 
 
 class Scope(Body):
@@ -29,18 +31,18 @@ class Prune(Scope):
     cutoff: float
 
 
-async def remove(host: Host, request: Request) -> Any:
-    body = await read_body(request, Remove)
-    dir, thread_id = await lookup.locate(host, body.thread, body.agent)
+@routes.post("/internal/remove", Audience.SOCKET)
+async def remove(host: Host, request: Request, body: Remove) -> Json:
+    dir, thread_id = await lookup.locate(host.agents, body.thread, body.agent)
     report = Report(body.dry_run)
     await _in_agent(host, dir, report, lambda removal: removal.remove(thread_id))
     return report.data()
 
 
-async def prune(host: Host, request: Request) -> Any:
-    body = await read_body(request, Prune)
+@routes.post("/internal/prune", Audience.SOCKET)
+async def prune(host: Host, request: Request, body: Prune) -> Json:
     report = Report(body.dry_run, body.cutoff)
-    dirs = await asyncio.to_thread(lambda: host.home.agents(True) if body.agent is None else [host.find(body.agent)])
+    dirs = await asyncio.to_thread(lambda: host.agents.dirs(body.agent))
     for dir in dirs:
         try:
             await _in_agent(host, dir, report, lambda removal: removal.prune(body.cutoff))
@@ -50,21 +52,18 @@ async def prune(host: Host, request: Request) -> Any:
 
 
 async def _in_agent(host: Host, dir: AgentDir, report: Report, act: Callable[[Removal], None]) -> None:
-    async with host.maintaining(dir) as threads, threads.frozen() as open_ids:
+    async with host.agents.locked(dir, with_settings=False) as agent, agent.threads.frozen() as open_ids:
 
-        def beside_the_writer() -> None:
+        def on_another_connection() -> None:
             with connected(dir, report) as db:
                 act(Removal(db, dir, report, open_ids))
 
         earlier = len(report.removed())
         try:
             if needs_writer(dir, report):
-                await threads.store.run(lambda db: act(Removal(db, dir, report, open_ids)))
+                await agent.store.run(lambda db: act(Removal(db, dir, report, open_ids)))
             else:
-                await asyncio.to_thread(beside_the_writer)
+                await asyncio.to_thread(on_another_connection)
         finally:
             if not report.dry_run:
-                host.feeds.tell_gone(report.removed()[earlier:])
-
-
-ROUTES = [route("POST", "/internal/remove", remove), route("POST", "/internal/prune", prune)]
+                host.agents.feeds.tell_gone(report.removed()[earlier:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 from starlette.requests import Request
@@ -13,17 +13,19 @@ from deep_worker.config.paths import DEFAULT_AGENT
 from deep_worker.config.settings import saved_environment
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import read_body, route
-from deep_worker.daemon.routes.internal import FromCaller
-from deep_worker.daemon.routes.public import THREAD_ID
+from deep_worker.daemon.http.routing import Audience, Routes
+from deep_worker.daemon.lookup import THREAD_ID
+from deep_worker.daemon.routes.bodies import FromCaller
 from deep_worker.errors import Refused
-from deep_worker.log.entries import clean_text
-from deep_worker.safety.secrets import mask
+from deep_worker.log.events import Json
+from deep_worker.safety.secrets import mask_value
 from deep_worker.store import schedules as stored
 from deep_worker.store.log import ThreadSettings
 from deep_worker.store.schedules import Schedule
 
 MAX_TASK_CHARS = 50_000
+
+routes = Routes()
 
 
 class Add(FromCaller):
@@ -34,8 +36,9 @@ class Add(FromCaller):
     timezone: str = Field(max_length=200)
 
 
-async def add(host: Host, request: Request) -> Any:
-    body, now = await read_body(request, Add), host.scheduler.clock()
+@routes.post("/internal/agents/{name}/schedules", Audience.SOCKET)
+async def add(host: Host, request: Request, body: Add) -> Json:
+    now = host.scheduler.clock()
     if not body.task.strip():
         raise Refused("The task is empty. Say what the agent should do.")
     if len(body.task) > MAX_TASK_CHARS:
@@ -43,9 +46,9 @@ async def add(host: Host, request: Request) -> Any:
     zone = await asyncio.to_thread(schedule_times.zone_named, body.timezone)
     when, due = schedule_times.first(body.kind, body.when, zone, now)
     caller, name = body.caller(), request.path_params["name"]
-    started = name not in host.running
+    started = name not in host.agents.running
     agent = await host.ensure(name, caller)
-    schedule = Schedule(body.id, mask(clean_text(body.task)), body.kind, when, zone, now, due)
+    schedule = Schedule(body.id, mask_value(body.task), body.kind, when, zone, now, due)
     if name == DEFAULT_AGENT:
         schedule.dir, schedule.environment = caller.folder, saved_environment(caller.env)
     schedule = await host.scheduler.add(agent.dir, schedule)
@@ -55,8 +58,8 @@ async def add(host: Host, request: Request) -> Any:
 
 
 def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
-    """What would surprise someone who now walks away."""
-    settings = agent.settings("", ThreadSettings(environment=schedule.environment))
+    """Say what would surprise someone who now walks away."""
+    settings = agent.settings.current("", ThreadSettings(environment=schedule.environment))
     cautions = [problem] if (problem := settings.model_problem()) else []
     if agent.dir.memory_only:
         cautions.append("The agent is memory-only, so this schedule ends when it stops.")
@@ -67,19 +70,14 @@ def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
     return cautions
 
 
-async def list_all(host: Host, request: Request) -> Any:
-    found, problems = await asyncio.to_thread(lambda: stored.report(host.home.agents(True)))
-    return {"schedules": [row | {"active": row["agent"] in host.running} for row in found], "problems": problems}
+@routes.get("/internal/schedules", Audience.DASHBOARD)
+async def list_all(host: Host, request: Request) -> Json:
+    found, problems = await asyncio.to_thread(lambda: stored.report(host.agents.dirs()))
+    return {"schedules": [row | {"active": row["agent"] in host.agents.running} for row in found], "problems": problems}
 
 
-async def remove(host: Host, request: Request) -> Any:
-    dir, id = await asyncio.to_thread(lambda: stored.find(host.home.agents(True), request.path_params["id"]))
+@routes.post("/internal/schedules/{id}/remove", Audience.DASHBOARD)
+async def remove(host: Host, request: Request) -> Json:
+    dir, id = await asyncio.to_thread(lambda: stored.find(host.agents.dirs(), request.path_params["id"]))
     await host.scheduler.remove(dir, id)
     return {"id": id, "agent": dir.name}
-
-
-FOR_DASHBOARD = [
-    route("GET", "/internal/schedules", list_all),
-    route("POST", "/internal/schedules/{id}/remove", remove),
-]
-ROUTES = [route("POST", "/internal/agents/{name}/schedules", add), *FOR_DASHBOARD]

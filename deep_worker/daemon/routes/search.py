@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 from contextlib import suppress
-from typing import Any
 
 from pydantic import Field
 from starlette.requests import Request
@@ -13,13 +12,16 @@ from starlette.requests import Request
 from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Settings
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import Body, read_body, route
+from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.log.entries import as_dict
+from deep_worker.log.events import Json
 from deep_worker.search import ranking, semantic
 from deep_worker.store.schema import StoreError
 
 _catching_up: dict[tuple[str, str], asyncio.Task[None]] = {}  # by agent and model
+
+routes = Routes()
 
 
 class Search(Body):
@@ -29,17 +31,17 @@ class Search(Body):
     semantic_model: str = ""  # from the caller's environment
 
 
-async def search(host: Host, request: Request) -> dict[str, Any]:
-    body = await read_body(request, Search)
+@routes.post("/internal/search", Audience.DASHBOARD)
+async def search(host: Host, request: Request, body: Search) -> Json:
     name = body.agent
-    dirs = await asyncio.to_thread(lambda: host.home.agents(True) if name is None else [host.find(name)])
+    dirs = await asyncio.to_thread(lambda: host.agents.dirs(name))
     searching = semantic.Search(body.text, audience=host)
     rankings, problems = [], []
     for dir in dirs:
         try:
             model = _model_of(host, dir, body.semantic_model)
-            async with host.maintaining(dir) as threads:
-                rankings.append(await searching.of(threads.store, model, body.limit))
+            async with host.agents.locked(dir, with_settings=False) as agent:
+                rankings.append(await searching.of(agent.store, model, body.limit))
             if dir.name in searching.behind and (dir.name, model) not in _catching_up:
                 _catching_up[dir.name, model] = asyncio.create_task(_catch_up(host, dir, model))
         except (StoreError, Conflict) as error:
@@ -51,16 +53,16 @@ async def search(host: Host, request: Request) -> dict[str, Any]:
 
 
 def _model_of(host: Host, dir: AgentDir, asked: str) -> str:
-    """The agent's own choice where it made one, so that a search does not make it index everything again."""
+    """Return the embedding model. The agent's own choice wins, so that a search never rebuilds its index."""
     option = Settings.semantic_model
     chosen = asked or os.environ.get(option.env, "").strip()
     if semantic.is_off(asked):
         return asked
     with suppress(DeepWorkerError):  # damaged settings need not keep a history from being searched
-        agent = host.agent(dir)
-        chosen = agent.flags.get(option.name) or agent.env.get(option.env, "").strip() or chosen
+        agent = host.agents.load(dir)
+        chosen = agent.settings.flags.get(option.name) or agent.settings.env.get(option.env, "").strip() or chosen
     with suppress(DeepWorkerError):
-        return chosen or Settings(config=host.config.current()).semantic_model
+        return chosen or Settings(config=host.agents.config.current()).semantic_model
     return "off"
 
 
@@ -70,10 +72,7 @@ async def _catch_up(host: Host, dir: AgentDir, model: str) -> None:
         with suppress(DeepWorkerError):  # the next search reports it
             embedder, more = await semantic.embedder_of(model), True
             while more and not host.closing:
-                async with host.holding(dir) as agent:
-                    more = await semantic.index_some(agent.threads.store, embedder)
+                async with host.agents.locked(dir) as agent:
+                    more = await semantic.index_some(agent.store, embedder)
     finally:
         del _catching_up[dir.name, model]
-
-
-ROUTES = [route("POST", "/internal/search", search)]

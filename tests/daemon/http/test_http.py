@@ -4,14 +4,15 @@ import json
 import re
 import threading
 from contextlib import closing
-from itertools import chain
 
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from deep_worker.daemon import server
-from deep_worker.daemon.http.openapi import describe
+from deep_worker.daemon.http import openapi
+from deep_worker.daemon.http.routing import Audience
+from deep_worker.daemon.routes import public
 from deep_worker.log import entries
 from deep_worker.log.state import Turn
 from deep_worker.log.views import to_event
@@ -19,14 +20,15 @@ from tests.daemon.http.test_port import request, signed
 from tests.fakes.model_server import Fail, Say
 from tests.world import eventually
 
-OPERATIONS = {(method.upper(), path) for path, methods in describe()["paths"].items() for method in methods}
+DESCRIPTION = openapi.describe(public.routes)
+OPERATIONS = {(method.upper(), path) for path, methods in DESCRIPTION["paths"].items() for method in methods}
 EVENT = {"$ref": "#/components/schemas/Event"}
-EVENT_TYPES = set(describe()["components"]["schemas"]["Event"]["discriminator"]["mapping"])
+EVENT_TYPES = set(DESCRIPTION["components"]["schemas"]["Event"]["discriminator"]["mapping"])
 
 
 def conform(value, schema):
     """Stricter than the description, which leaves room for new fields."""
-    shapes = describe()["components"]["schemas"]
+    shapes = DESCRIPTION["components"]["schemas"]
     closed = {
         name: shape | {"additionalProperties": False} if "properties" in shape else shape
         for name, shape in shapes.items()
@@ -66,10 +68,10 @@ class Api:
         assert response.status == status, response.read()
         asked = url.partition("?")[0]
         [path] = [p for m, p in OPERATIONS if m == method and re.fullmatch(re.sub(r"{\w+}", "[^/]+", p), asked)]
-        operation = describe()["paths"][path][method.lower()]
+        operation = DESCRIPTION["paths"][path][method.lower()]
         described = operation["responses"][str(status)]
         if status >= 400:
-            described = describe()["components"]["responses"][described["$ref"].rpartition("/")[2]]
+            described = DESCRIPTION["components"]["responses"][described["$ref"].rpartition("/")[2]]
         else:
             self.succeeded.add((method, path))
             used = {*re.findall(r"[?&](\w+)=", url), *(headers or ())}
@@ -84,10 +86,9 @@ def until(events, kind):
 
 
 def test_the_description_is_valid_and_has_exactly_the_public_routes():
-    OpenAPIV31SpecValidator(describe()).validate()
-    routes = chain.from_iterable(getattr(module, "ROUTES", ()) for module in vars(server).values())
-    public = {(m, route.path) for route in routes for m in route.methods - {"HEAD"} if route.path.startswith("/v1/")}
-    assert public == OPERATIONS
+    OpenAPIV31SpecValidator(DESCRIPTION).validate()
+    for_programs = {(route.method, route.path) for route in server.ROUTES if route.audience == Audience.PROGRAMS}
+    assert for_programs == {(route.method, route.path) for route in server.ROUTES if "/v1/" in route.path} == OPERATIONS
 
 
 def test_real_answers_fit_the_description(world, model):
@@ -95,14 +96,14 @@ def test_real_answers_fit_the_description(world, model):
         "python",
         "-c",
         "import sys; from deep_worker.daemon import __main__, server\n"
-        "assert 'deep_worker.daemon.http.schemas' not in sys.modules, 'the start pays for the description'\n"
+        "assert 'deep_worker.daemon.http.openapi' not in sys.modules, 'the start pays for the description'\n"
         "__main__.main()",
     )
     eventually(lambda: daemon.poll() is not None or world.client.running())
     assert daemon.poll() is None, daemon.stderr.read()
     world.dw("a", "--port", 0)
     api, hold = Api(world), threading.Event()
-    assert api("GET", "/v1/openapi.json") == describe()
+    assert api("GET", "/v1/openapi.json") == DESCRIPTION
     assert api("GET", "/v1/health")["pid"] == daemon.pid
 
     model.queue(

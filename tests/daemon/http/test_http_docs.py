@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from deep_worker.daemon.http.openapi import describe
+from deep_worker.daemon.routes import public
 from tests.fakes.model_server import Fail, Say
 from tests.world import eventually
 
@@ -20,7 +21,7 @@ SOCKET, PORT, START, APPROVE, FOLLOW, JOB = re.findall(r"^```bash\n(.*?)^```", P
 
 def test_the_page_lists_every_route():
     listed = re.findall(r"`(GET|POST) (/v1/\S+)`", PAGE.partition("\n## ")[0])
-    paths = describe()["paths"]
+    paths = describe(public.routes)["paths"]
     assert {"".join(route) for route in listed} == {
         method.upper() + path.format(id="ID", name="NAME") for path in paths for method in paths[path]
     }

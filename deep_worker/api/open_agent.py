@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.launch import refuse_twin
 from deep_worker.client.transport import Client
 from deep_worker.config.settings import saved_environment
-from deep_worker.errors import Conflict, Refused
+from deep_worker.errors import Conflict
 from deep_worker.providers.registry import close_clients
 from deep_worker.store import metadata
 from deep_worker.store.metadata import Metadata
@@ -22,7 +23,7 @@ logger = logging.getLogger("deep_worker")
 _open_on: Counter[asyncio.AbstractEventLoop] = Counter()  # a loop's agents share its HTTP clients
 
 
-class Session:
+class OpenAgent:
     """The first user opens the agent and the last one closes it, so nothing is left to a loop that ends."""
 
     def __init__(self, build: Callable[[], Agent]) -> None:
@@ -53,16 +54,17 @@ class Session:
 
 @asynccontextmanager
 async def _opened(agent: Agent) -> AsyncIterator[Agent]:
-    store = agent.threads.store
+    store = agent.store
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(agent.threads.close)
+        stack.push_async_callback(agent.release)
         await asyncio.to_thread(_check_free, agent)
         stack.enter_context(store.in_use())
         await store.run(lambda db: _claim(agent))  # the connection holds the agent's lock
         await stack.enter_async_context(_sharing_clients())
         stack.push_async_callback(agent.end_processes)
         stack.push_async_callback(agent.stop, CLOSED)
-        for warning in await agent.prepare():
+        await agent.builder.check(agent.settings.current(), agent.settings.env)
+        for warning in (await agent.builder.prepare())[1]:
             logger.warning("%s", warning)
         yield agent
 
@@ -81,13 +83,11 @@ async def _sharing_clients() -> AsyncIterator[None]:
 
 
 def _check_free(agent: Agent) -> None:
-    """An idle agent of the daemon's holds no lock, so its saved state has to tell."""
-    home, name = agent.config.home, agent.name
+    """Refuse an agent that belongs to the daemon. An idle one holds no lock, so its saved state is checked."""
+    home, name = agent.settings.config.home, agent.name
     if agent.dir.memory_only:
         return
-    for other in home.agents():
-        if other.name != name and other.name.lower() == name.lower():
-            raise Refused(f"{name!r} differs from the agent {other.name!r} only in letter case. Use that, or another.")
+    refuse_twin(name, (other.name for other in home.agents()))
     saved = metadata.load(agent.dir)
     if (saved and saved.running) or (home.agent(name, memory_only=True).metadata.exists() and Client(home).running()):
         raise Conflict(
@@ -98,6 +98,10 @@ def _check_free(agent: Agent) -> None:
 def _claim(agent: Agent) -> None:
     _check_free(agent)  # again, now that no daemon can start it
     if not agent.dir.metadata.exists():
-        # Enough for dwcli to go on with its threads. Permissions given to a program stay with that program.
-        flags = {name: value for name, value in agent.flags.items() if name in ("dir", "provider", "model", "base_url")}
-        metadata.save(agent.dir, Metadata(flags, saved_environment(agent.env), running=False))
+        # Save only what dwcli needs to go on with its threads. Permissions given to a program stay with it.
+        flags = {
+            name: value
+            for name, value in agent.settings.flags.items()
+            if name in ("dir", "provider", "model", "base_url")
+        }
+        metadata.save(agent.dir, Metadata(flags, saved_environment(agent.settings.env), running=False))

@@ -1,0 +1,122 @@
+"""All input to an agent's threads: the user's messages, mail, and the ends of background jobs."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+from sqlite3 import Connection
+
+from deep_worker.agent.runtime_builder import RuntimeBuilder
+from deep_worker.agent.settings import AgentSettings, Caller
+from deep_worker.agent.tools.mail import Mail
+from deep_worker.config.paths import new_id
+from deep_worker.engine.thread import Thread, note
+from deep_worker.engine.threads import Threads
+from deep_worker.errors import Conflict, Refused
+from deep_worker.log.entries import Input
+from deep_worker.log.events import Receipt
+from deep_worker.store import log as sql
+from deep_worker.store.writer import Store
+
+
+def agent_is_stopped(name: str) -> Conflict:
+    return Conflict(f"Agent {name} is stopped. Start it with: deep-worker {name}")
+
+
+class Inbox:
+    """One input is taken at a time, so that an idempotency key is never accepted twice."""
+
+    def __init__(self, settings: AgentSettings, store: Store, threads: Threads, builder: RuntimeBuilder) -> None:
+        self.closed = False  # the agent is stopped
+        self._settings, self._store, self._threads, self._builder = settings, store, threads, builder
+        self._taking = asyncio.Lock()
+
+    async def close(self) -> None:
+        """Refuse further input, once the one being taken is stored."""
+        async with self._taking:
+            self.closed = True
+
+    async def pick_thread(self, which: str, caller: Caller | None) -> str:
+        """Return the id that "main", "latest" or "new" stands for. Any other word is an id already."""
+        folder = self._settings.folder(caller)
+        if which == "main":
+            return await self._store.write(lambda db: sql.main_thread(db, folder, new_id()))
+        if which == "latest":
+            return await self._store.run(lambda db: sql.latest_thread(db, folder)) or new_id()
+        return new_id() if which == "new" else which
+
+    async def make_main(self, thread_id: str, caller: Caller) -> None:
+        await self._store.write(lambda db: sql.set_main(db, self._settings.folder(caller), thread_id))
+
+    async def send(
+        self, which: str, text: str, caller: Caller | None = None, steer: bool = False, key: str | None = None
+    ) -> Receipt:
+        """Store an input for a thread, and return the receipt. A repeated key gets the first receipt."""
+        if not text.strip():
+            raise Refused("The message is empty. Say what the agent should do.")
+        async with self._taking:
+            if self.closed:
+                raise agent_is_stopped(self._store.agent.name)
+            if key and (first := await self._receipt(key)):
+                return first
+            async with self._threads.open(await self.pick_thread(which, caller)) as runner:
+                if caller:
+                    await self._apply(caller, runner.thread, lend_key=self._settings.borrows_keys)
+                return await runner.submit(Input(new_id(), text), steer, key)
+
+    async def receive(self, mail: Mail) -> Receipt:
+        """Store a mail once, and return the receipt. A stopped agent keeps it for its next start."""
+
+        def address(db: Connection) -> str:
+            is_reply = mail.thread and sql.read_row(db, mail.thread)
+            return mail.thread if is_reply else sql.main_thread(db, self._settings.folder(), new_id())
+
+        async with self._taking:
+            if first := await self._receipt(mail.key):
+                return first
+            async with self._threads.open(await self._store.write(address)) as runner:
+                return await runner.submit(mail.input(), key=mail.key, hold=self.closed)
+
+    async def configure(self, thread_id: str, caller: Caller) -> None:
+        """Save the caller's flags with a thread. A turn under way gets them at its next step."""
+        async with self._taking, self._threads.open(thread_id) as runner:
+            await self._apply(caller, runner.thread, lend_key=True)
+
+    async def resume(self, thread_id: str, caller: Caller | None = None) -> bool:
+        async with self._taking, self._threads.open(thread_id) as runner:
+            if caller:
+                await self._apply(caller, runner.thread, lend_key=True)
+            return not self.closed and await runner.resume()
+
+    async def job_ended(self, thread_id: str, key: str, text: str) -> None:
+        """Tell a thread that its background job has ended. Work that was stopped or paused stays so."""
+        async with self._taking:
+            if self.closed:
+                raise agent_is_stopped(self._store.agent.name)
+            if await self._receipt(key):
+                return
+            ancestors = (await self._store.run(lambda db: sql.read_settings(db, thread_id))).ancestors
+            for id in [thread_id, *reversed(ancestors)]:
+                async with self._threads.open(id) as runner:
+                    thread, message = runner.thread, note(text)
+                    if not thread.row.last_seq:
+                        return  # the thread was removed
+                    if thread.row.parent_id and not thread.row.unfinished:
+                        continue  # nobody would read a finished sub-agent's answer, so its parent is told
+                    if runner.busy or thread.row.status == "completed" or thread.row.unfinished:
+                        message.starts_turn = True
+                        await runner.submit(message, steer=True, key=key)
+                    else:
+                        await thread.commit(message, also=partial(sql.save_receipt, key=key, answer={"thread_id": id}))
+                    return
+
+    async def _receipt(self, key: str) -> Receipt | None:
+        return await self._store.run(lambda db: sql.read_receipt(db, key))
+
+    async def _apply(self, caller: Caller, thread: Thread, lend_key: bool) -> None:
+        """Give a thread the caller's flags, once they are checked."""
+        overrides = self._settings.with_flags_of(caller, thread.settings)
+        if caller.flags:
+            await self._builder.check(self._settings.current(thread.id, overrides), caller.env)
+        self._settings.adopt(caller, thread.id, overrides, lend_key)
+        await thread.change_settings(overrides)

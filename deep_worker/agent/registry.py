@@ -1,0 +1,121 @@
+"""The agents of one state folder, running or stopped: finding them, and saying how they stand."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from deep_worker.agent.agent import Agent
+from deep_worker.agent.inbox import agent_is_stopped
+from deep_worker.agent.tools.mail import Mail
+from deep_worker.client.answers import AgentStatus
+from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.paths import AgentDir, Home, unknown_agent
+from deep_worker.config.settings import Flags, Settings
+from deep_worker.engine.feed import Feeds
+from deep_worker.errors import DeepWorkerError, NotFound
+from deep_worker.log.events import Receipt
+from deep_worker.store import log as sql
+from deep_worker.store import metadata
+from deep_worker.store.schema import reading
+
+
+class Registry:
+    """It is also the `Mailer` of the agents that it makes."""
+
+    def __init__(self, home: Home) -> None:
+        self.home, self.config, self.feeds = home, ConfigFile(home), Feeds()
+        self.running: dict[str, Agent] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def dirs(self, name: str | None = None) -> list[AgentDir]:
+        """Return the folder of the named agent, or those of all."""
+        return self.home.agents(with_memory_only=True) if name is None else [self.find(name)]
+
+    def find(self, name: str) -> AgentDir:
+        if agent := self.running.get(name):
+            return agent.dir
+        known = {dir.name: dir for dir in self.dirs()}
+        if name not in known:
+            raise unknown_agent(name, list(known))
+        return known[name]
+
+    def require_running(self, name: str) -> Agent:
+        if name not in self.running:
+            raise agent_is_stopped(name)
+        return self.running[name]
+
+    def make(self, dir: AgentDir, flags: Flags, env: Env) -> Agent:
+        return Agent(dir, flags, env, self.config, self.feeds, self)
+
+    def load(self, dir: AgentDir, with_settings: bool = True) -> Agent:
+        """Return the running agent, or a stopped one. Without its saved settings, damage to them does no harm."""
+        if agent := self.running.get(dir.name):
+            return agent
+        saved = metadata.load(dir) if with_settings else None
+        agent = self.make(dir, saved.flags, saved.environment) if saved else self.make(dir, {}, {})
+        agent.inbox.closed = True
+        return agent
+
+    def lock(self, name: str) -> asyncio.Lock:
+        """Return the lock that is held while an agent starts or stops."""
+        return self._locks[name.lower()]
+
+    @asynccontextmanager
+    async def locked(self, dir: AgentDir, with_settings: bool = True) -> AsyncIterator[Agent]:
+        """Yield an agent, running or stopped. It neither starts nor stops meanwhile."""
+        async with self.lock(dir.name):
+            agent = self.load(dir, with_settings)
+            try:
+                yield agent
+            finally:
+                await (agent.release() if agent.stopped else agent.store.close())
+
+    def status(self, dir: AgentDir) -> AgentStatus:
+        agent = self.running.get(dir.name)
+        rows = [runner.thread.row for runner in list(agent.threads.runners.values())] if agent else []
+        held_up = sql.only_waiting((row.parent_id, row.id, row.status) for row in rows if row.unfinished)
+        working = sum(row.status == "running" and row.id not in held_up for row in rows)
+        waiting = sum(row.status == "waiting" for row in rows)
+        status = AgentStatus(
+            name=dir.name,
+            state="stopped" if not agent else "waiting" if waiting else "working" if working else "idle",
+            working=working,
+            waiting=waiting,
+            memory_only=dir.memory_only,
+            dir=None,
+            provider=None,
+            model=None,
+        )
+        try:
+            settings = self.load(dir).settings.current()
+            status.update({"dir": settings.dir, "provider": settings.provider, "model": settings.model})
+        except DeepWorkerError as error:
+            status["problem"] = str(error)
+        return status
+
+    async def statuses(self) -> list[AgentStatus]:
+        return await asyncio.to_thread(lambda: [self.status(dir) for dir in self.dirs()])
+
+    async def receiver_settings(self, mail: Mail) -> Settings:
+        def read() -> Settings:
+            receiver = self.load(self._find_receiver(mail))
+            with reading(receiver.dir) as db:
+                is_reply = mail.thread and sql.read_row(db, mail.thread)
+                thread_id = mail.thread if is_reply else sql.find_main(db, receiver.settings.folder()) or ""
+                return receiver.settings.current("", sql.read_settings(db, thread_id))
+
+        return await asyncio.to_thread(read)
+
+    async def deliver(self, mail: Mail) -> Receipt:
+        async with self.locked(await asyncio.to_thread(self._find_receiver, mail)) as receiver:
+            return await receiver.inbox.receive(mail)
+
+    def _find_receiver(self, mail: Mail) -> AgentDir:
+        try:
+            return self.find(mail.receiver)
+        except NotFound:  # the usual message tells a person how to start one, which a model cannot do
+            known = ", ".join(dir.name for dir in self.dirs())
+            raise NotFound(f"No agent is named {mail.receiver!r}. The agents are: {known}.") from None

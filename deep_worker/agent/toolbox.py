@@ -1,0 +1,132 @@
+"""An agent's tools. Python tools and MCP servers are loaded once, for all threads whose settings name the same."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from deep_worker.agent.tools.ask_user import ask_user_tool
+from deep_worker.agent.tools.history import history_tool
+from deep_worker.agent.tools.mail import Mailer, mail_tools
+from deep_worker.agent.tools.task import MAX_DEPTH, task_tool
+from deep_worker.config.file import Env
+from deep_worker.config.settings import Settings
+from deep_worker.config.turn_ending import MAIL_TOOL, TurnEndingTool, declare, from_spec
+from deep_worker.engine.thread import agent_tag
+from deep_worker.engine.threads import Threads
+from deep_worker.errors import CapabilityError, Refused
+from deep_worker.execution.processes import end_tagged
+from deep_worker.safety import secrets
+from deep_worker.store.agent_log import AgentLog
+from deep_worker.store.writer import Store
+from deep_worker.tools.base import Tool
+from deep_worker.tools.builtin import WORKSPACE_TOOLS
+from deep_worker.tools.jobs import Jobs
+from deep_worker.tools.mcp.config import load_servers
+from deep_worker.tools.python.functions import load_tools
+from deep_worker.tools.services.registry import capability_tools
+from deep_worker.tools.web.fetch import FETCH_URL
+from deep_worker.tools.web.search import NO_BACK_END, web_search_tool
+
+if TYPE_CHECKING:
+    from deep_worker.tools.mcp.hub import Hub
+
+NOT_FOUND = "turn_ending_tool_not_found"
+
+
+class Toolbox:
+    def __init__(
+        self,
+        store: Store,
+        log: AgentLog,
+        threads: Threads,
+        jobs: Jobs,
+        mailer: Mailer | None,
+        given: Sequence[Tool],
+        turn_ending: Sequence[TurnEndingTool],
+    ) -> None:
+        self._store, self._dir, self._log, self._threads, self._jobs = store, store.agent, log, threads, jobs
+        self._mailer, self._given, self._turn_ending = mailer, given, turn_ending
+        self._functions: dict[tuple[str, ...], tuple[list[Tool], list[str]]] = {}
+        self._hubs: dict[tuple[str, ...], Hub] = {}
+        self._connecting = asyncio.Lock()
+
+    def tools(
+        self, settings: Settings, depth: int = 0, kinds: Mapping[str, str] = {}, hub: Hub | None = None
+    ) -> dict[str, Tool]:
+        """Return the tools of a thread `depth` levels below the user's, by wire name, in the order of the prompt."""
+        ours = [*WORKSPACE_TOOLS, *self._jobs.tools()]  # their `execute` replaces the plain one
+        if depth < MAX_DEPTH:
+            ours.append(task_tool(self._threads, kinds))
+        if not depth:  # a sub-agent speaks to its parent alone
+            ours.append(ask_user_tool(self._threads))
+            ours += mail_tools(self._dir.name, self._threads, self._mailer) if self._mailer else []
+        if settings.history_memory:
+            ours.append(history_tool(self._store))
+        search = web_search_tool(settings, settings.config, settings.env)
+        ours += [*([search] if search else []), FETCH_URL, *capability_tools(settings.config, settings.env)]
+        tools = {tool.spec.name: tool for tool in ours}
+        for tool in [*self._given, *self.functions(settings)[0]]:
+            if tools.setdefault(tool.spec.name, tool) is not tool:
+                raise Refused(f"Two tools are named {tool.spec.name}. Rename your function.")
+        return tools | {tool.spec.name: tool for tool in (hub.tools if hub else ()) if tool.spec.name not in tools}
+
+    def turn_ending(self, settings: Settings) -> dict[str, TurnEndingTool]:
+        """Return the turn-ending declarations by tool name. A duplicate is refused."""
+        return declare([*self._turn_ending, *map(from_spec, settings.turn_ending_tool)])
+
+    def check(self, settings: Settings, env: Env) -> None:
+        """Raise what is wrong with the tools that these settings name. It blocks, and starts nothing."""
+        self.turn_ending(settings)
+        if settings.web_search and not web_search_tool(settings, settings.config, settings.env):
+            raise CapabilityError(NO_BACK_END)
+        load_servers(settings.mcp_config, env, settings.dir)
+        if settings.tools:  # whoever names the files again gets them as they are now
+            self._functions[settings.dir, *settings.tools] = load_tools(settings.tools, settings.dir)
+        self.tools(settings)
+
+    def functions(self, settings: Settings) -> tuple[list[Tool], list[str]]:
+        """Return the Python tools and the warnings about them. The first call blocks."""
+        key = (settings.dir, *settings.tools) if settings.tools else ()
+        if key not in self._functions:
+            self._functions[key] = load_tools(settings.tools, settings.dir)
+        return self._functions[key]
+
+    def warnings(self, settings: Settings, hub: Hub | None, names: list[str]) -> list[str]:
+        """Say which tools the settings ask for, but are not among `names`."""
+        silent = [server for server in (hub.status() if hub else []) if server["error"] or not server["tools"]]
+        missing = [name for name in self.turn_ending(settings) if name not in (*names, MAIL_TOOL)]
+        return [
+            *self.functions(settings)[1],
+            *(f"MCP server {s['name']}: {s['error'] or 'it has listed no tools yet'}" for s in silent),
+            *(f"{NOT_FOUND} name={name} candidates={json.dumps(names)}" for name in missing),
+        ]
+
+    async def hub(self, settings: Settings) -> Hub | None:
+        """Return the MCP servers of these settings, started at the first call."""
+        if not settings.mcp_config:
+            return None
+        key = (settings.dir, *settings.mcp_config)
+        async with self._connecting:
+            if key not in self._hubs:
+                from deep_worker.tools.mcp.hub import Hub
+
+                servers = await asyncio.to_thread(load_servers, settings.mcp_config, settings.env, settings.dir)
+                secrets.remember(secret for server in servers for secret in server.secrets)
+                if not self._hubs:
+                    await self.end_leftover_servers()
+                tag = f"{agent_tag(self._dir)}/mcp/{len(self._hubs)}"
+                self._hubs[key] = Hub(servers, settings.env, settings.dir, tag, self._dir.mcp_logs, self._log.write)
+                await self._hubs[key].start()
+            return self._hubs[key]
+
+    async def end_leftover_servers(self) -> None:
+        """End the MCP servers that outlived a crash."""
+        if self._dir.mcp_logs.exists():
+            await end_tagged(f"{agent_tag(self._dir)}/mcp")
+
+    async def close(self) -> None:
+        hubs, self._hubs = self._hubs, {}
+        await asyncio.gather(*(hub.close() for hub in hubs.values()))

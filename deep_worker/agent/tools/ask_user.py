@@ -1,0 +1,32 @@
+"""The `ask_user` tool. The question and its answer are log entries, so the wait outlasts a restart."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from deep_worker.config.paths import new_id
+from deep_worker.engine.approvals import declined, wait_for_answer
+from deep_worker.engine.threads import Threads
+from deep_worker.log.entries import Ask
+from deep_worker.tools.base import CallContext, Output, Tool
+from deep_worker.tools.typed import Arguments, TypedTool
+
+
+class Question(Arguments):
+    question: str = Field(min_length=1, max_length=10_000)
+
+
+def ask_user_tool(threads: Threads) -> Tool:
+    async def run(arguments: Question, context: CallContext) -> Output:
+        thread, step, index = threads.call_site(context)
+        await thread.wait_until(lambda: step.open_calls()[0] == index)  # one question at a time
+        ask = step.asks.get(index)
+        if not ask or not ask.question:
+            await thread.commit(ask := Ask(new_id(), index, question=True))
+        answer = await wait_for_answer(thread, step, ask)
+        return Output(answer.text) if answer.approved else declined("The user declined to answer", answer)
+
+    description = (
+        "Ask the user, and wait for the answer, which may take hours. Only for what you cannot find out or decide."
+    )
+    return TypedTool("ask_user", description, Question, run, read_only=True)

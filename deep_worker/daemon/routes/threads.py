@@ -1,0 +1,66 @@
+"""The routes by which our own clients resume, summarise and fork threads."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+
+from starlette.requests import Request
+
+from deep_worker.agent.workspaces import create_workspace
+from deep_worker.daemon import lookup
+from deep_worker.daemon.host import Host
+from deep_worker.daemon.http.routing import Audience, Body, Routes
+from deep_worker.daemon.routes.bodies import FromCaller
+from deep_worker.log.entries import Summary
+from deep_worker.log.events import Json
+from deep_worker.store import log as sql
+from deep_worker.store.fork import fork
+
+routes = Routes()
+
+
+class Fork(Body):
+    step: int | None = None
+
+
+@routes.post("/internal/threads/{id}/resume", Audience.SOCKET)
+async def resume(host: Host, request: Request, body: FromCaller) -> Json:
+    dir, thread_id = await lookup.requested(host.agents, request)
+    agent = await host.ensure(dir.name, caller := body.caller())
+    state = await lookup.thread_state(host.agents, dir, thread_id)
+    if resumed := await agent.inbox.resume(thread_id, caller):
+        state.update({"status": "running", "reason": "", "code": ""})
+    return {**state, "resumed": resumed}
+
+
+@routes.post("/internal/threads/{id}/go-on", Audience.DASHBOARD)
+async def go_on(host: Host, request: Request) -> Json:
+    """Resume a thread of a running agent. A browser has no environment to start a stopped one with."""
+    dir, thread_id = await lookup.requested(host.agents, request)
+    return {"resumed": await host.agents.require_running(dir.name).inbox.resume(thread_id)}
+
+
+@routes.post("/internal/threads/{id}/summarize", Audience.SOCKET)
+async def summarize(host: Host, request: Request, body: FromCaller) -> Json:
+    dir, thread_id = await lookup.requested(host.agents, request)
+    agent = await host.ensure(dir.name, body.caller())
+    async with agent.threads.open(thread_id) as runner:
+        before = runner.thread.latest(Summary)
+        await runner.summarize()
+        summary = runner.thread.latest(Summary)
+    messages = summary.messages if summary and summary is not before else 0
+    return {"thread_id": thread_id, "agent": dir.name, "messages": messages, "path": summary.path if summary else None}
+
+
+@routes.post("/internal/threads/{id}/fork", Audience.DASHBOARD)
+async def fork_thread(host: Host, request: Request, body: Fork) -> Json:
+    dir, thread_id = await lookup.requested(host.agents, request)
+    overrides = await lookup.read(dir, lambda db: sql.read_settings(db, thread_id))
+    async with host.agents.locked(dir) as agent:
+        settings = agent.settings.current(thread_id, overrides)
+        row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step))
+    files = Path(settings.workspace([*overrides.ancestors, thread_id][0]))
+    if settings.workspace_per_thread and files.is_dir():
+        await asyncio.to_thread(create_workspace, Path(settings.workspace(row.id)), files, host.home.root)
+    return {"thread_id": row.id, "agent": dir.name, "steps": row.steps, "status": row.status}

@@ -1,0 +1,36 @@
+"""The seam for features that run before or after every tool call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from deep_worker.tools.base import CallContext, Output, Tool
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call whose arguments are valid."""
+
+    tool: Tool
+    arguments: Any  # as the tool's `parse` returned them
+    context: CallContext
+
+
+class Hook:
+    """A hook overrides the methods that it needs. An exception in either becomes the call's error result."""
+
+    async def before_call(self, call: ToolCall) -> Output | None:
+        """This runs once the call is permitted. Returning an output keeps the tool from running."""
+        return None
+
+    async def after_call(self, call: ToolCall, output: Output) -> None:
+        """This runs once the tool has ended, even with an error. It may change the output."""
+
+
+HOOKS: list[Hook] = []
+
+
+def register(hook: Hook) -> None:
+    """Run this hook for every tool call in this process."""
+    HOOKS.append(hook)
