@@ -2,9 +2,9 @@
 
 import pytest
 
-from deep_worker import create_cli_agent
 from deep_worker.engine import hooks
 from deep_worker.tools.base import Output
+from tests.embedded import inside
 from tests.fakes.model_server import Say
 from tests.tools.mcp.servers import plain, write_servers
 from tests.world import eventually
@@ -78,7 +78,7 @@ def test_a_provider_row_in_one_file_answers_a_turn(world, model):
 def test_a_hook_in_one_file_runs_around_every_kind_of_call(world, model):
     daemon_with(world, HOOK.format(trace=str(trace := world.root / "trace")))
     (functions := world.root / "functions.py").write_text("def ping() -> str:\n    return 'pong'\n")
-    servers = write_servers(world.root, kit=plain(world.root))
+    servers = write_servers(world.root / "servers.json", kit=plain())
     world.dw("a", "-sp", "--tools", f"{functions}:ping", "--mcp-config", servers)
     world.dw("b")
     world.dw("--stop", "b")
@@ -123,8 +123,8 @@ async def test_a_hook_can_stop_a_call_and_change_an_output(guarded, rig, world, 
     assert said == ["Not today.", "(empty folder) (seen)"]
 
 
-async def test_a_hook_covers_the_python_backend(guarded, world, monkeypatch):
-    monkeypatch.setattr("os.environ", world.env)
-    _, backend = create_cli_agent(project_memory_dir=world.workspace)
-    assert (await backend.execute("touch made")).output == "Not today."
+async def test_a_hook_covers_the_python_backend(guarded, world):
+    with inside(world) as create:
+        _, backend = create(project_memory_dir=world.workspace)
+        assert (await backend.execute("touch made")).output == "Not today."
     assert not any(world.workspace.iterdir())

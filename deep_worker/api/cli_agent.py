@@ -33,7 +33,7 @@ class CliAgent:
         return await self._turn(_checked(text), thread_id or "new", _ignore)
 
     async def stream(self, text: str, *, thread_id: str | None = None) -> AsyncGenerator[dict[str, Any], None]:
-        """Run one turn and yield its events. The last has the type "result". Closing the stream early interrupts the turn."""
+        """Run a turn and yield its events, the last of type "result". Closing the stream interrupts the turn."""
         queue: asyncio.Queue[Json | None] = asyncio.Queue()
         turn = asyncio.create_task(self._turn(_checked(text), thread_id or "new", queue.put_nowait))
         turn.add_done_callback(lambda _: queue.put_nowait(None))
