@@ -1,12 +1,14 @@
-"""An agent's one writing connection, open only while it has work."""
+"""A `Store` is an agent's only writing connection. It has a thread of its own, and is open only while it is in use."""
 
 from __future__ import annotations
 
 import asyncio
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import aiosqlite
 
@@ -16,20 +18,44 @@ from deep_worker.store.schema import explain, open_for_writing, transaction
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
-_LINGER_SECONDS = 1.0  # spares back-to-back turns a reopening
+_LINGER_SECONDS = 1.0  # an unused connection stays open this long, in case another turn follows
 
 
-class _Connection(aiosqlite.Connection):
-    async def call(self, work: Work[T]) -> T:
-        """Run many statements in one hop to the database thread; the public methods hop for each."""
-        result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
-        return result
+class _Database:
+    """aiosqlite drives this in place of a sqlite3 connection, calling `execute` and `close` on the database thread.
+
+    Each aiosqlite call is one hop to that thread. So that a whole transaction takes just one, `execute` takes a
+    function as its parameter, and gives that function's result as the only row.
+    """
+
+    def __init__(self, agent: AgentDir) -> None:
+        self._agent = agent
+        self._db: sqlite3.Connection | None = None
+
+    def execute(self, _sql: str, parameters: tuple[Work[Any]]) -> SimpleNamespace:
+        # The file opens here because aiosqlite never closes what a cancelled connect opened, which would leak the lock.
+        self._db = self._db or open_for_writing(self._agent)
+        rows = [parameters[0](self._db)]
+        return SimpleNamespace(fetchall=lambda: rows)
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+
+
+def _new_connection(agent: AgentDir) -> aiosqlite.Connection:
+    """Create it in a daemon thread. Its own thread inherits that flag, so it cannot keep a program from exiting."""
+    database, made = cast(sqlite3.Connection, _Database(agent)), []
+    maker = threading.Thread(target=lambda: made.append(aiosqlite.Connection(lambda: database, 1)), daemon=True)
+    maker.start()
+    maker.join()
+    return made[0]
 
 
 class Store:
     def __init__(self, agent: AgentDir) -> None:
         self.agent = agent
-        self._connection: _Connection | None = None
+        self._connection: aiosqlite.Connection | None = None
         self._changing = asyncio.Lock()
         self._users = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -45,10 +71,11 @@ class Store:
         return await self.run(in_transaction)
 
     async def run(self, work: Work[T]) -> T:
-        """Run `work` on the database thread, where nothing else is under way."""
+        """Run `work` on the database thread, in one hop. Calls run one at a time, in order."""
         with self.in_use():
             try:
-                return await (self._connection or await self._open()).call(work)
+                [result] = await (self._connection or await self._open()).execute_fetchall("", (work,))
+                return cast(T, result)
             except (sqlite3.Error, OSError) as error:
                 raise explain(self.agent, error) from error
 
@@ -72,13 +99,10 @@ class Store:
                 connection, self._connection = self._connection, None
                 await connection.close()
 
-    async def _open(self) -> _Connection:
+    async def _open(self) -> aiosqlite.Connection:
         async with self._changing:
             if not self._connection:
-                connection = _Connection(lambda: open_for_writing(self.agent), 64)
-                connection._thread.daemon = True  # a program that leaves an agent open must still exit
-                await connection
-                self._connection = connection
+                self._connection = await _new_connection(self.agent)
             return self._connection
 
     def _close_soon(self) -> None:
