@@ -1,1 +1,1 @@
-"""Removing threads and old summaries from every place that holds a part of them."""
+"""This package removes threads and old summaries from every place that holds a part of them."""

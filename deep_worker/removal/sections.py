@@ -1,6 +1,4 @@
-"""Finding and dropping the sections of a summary file, without holding the file in memory."""
-
-from __future__ import annotations
+"""This module finds and drops the sections of a summary file, without holding the file in memory."""
 
 import os
 from codecs import BOM_UTF8
@@ -18,13 +16,13 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Section(NamedTuple):
-    time: float  # infinite if the heading names none, so that it is never too old
+    time: float  # infinite if the heading has no valid time, so that the section is never pruned
     start: int
     end: int
 
 
 def scan(path: Path, size: int) -> list[Section]:
-    """The sections in the first `size` bytes."""
+    """Return the sections in the first `size` bytes."""
     times, starts = [], []
     with open(path, "rb") as file:
         offset = file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)

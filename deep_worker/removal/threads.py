@@ -1,6 +1,4 @@
-"""Removing threads and pruning summary files. The daemon and the offline commands run this same code."""
-
-from __future__ import annotations
+"""This module removes threads and prunes summary files. The daemon and the offline commands run this same code."""
 
 import shutil
 from collections import defaultdict
@@ -17,7 +15,7 @@ from deep_worker.search import index
 from deep_worker.store import summaries
 from deep_worker.store.schema import explain, open_for_writing, reading, transaction
 
-# Found afresh, so that a new table cannot be forgotten. Money spent stays spent, and search minds its own index.
+# This finds every table with a thread id, so none is forgotten. Spending is kept, and `index.forget` clears the index.
 _TABLES = """
     SELECT t.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c
     WHERE t.type = 'table' AND c.name = 'thread_id' AND t.name != 'spend' AND t.sql NOT LIKE 'CREATE VIRTUAL%'
@@ -25,7 +23,7 @@ _TABLES = """
 
 
 class Report:
-    """What went and what stayed. Sizes are of content, so a dry run gives the same numbers."""
+    """A report lists what was removed or kept. Sizes count content, not disk space, so a dry run reports the same."""
 
     def __init__(self, dry_run: bool, cutoff: float | None = None) -> None:
         self.dry_run, self.cutoff = dry_run, cutoff
@@ -60,7 +58,7 @@ class _Thread(NamedTuple):
 
 
 class Removal:
-    """One pass over one agent. Nothing else may write to it meanwhile, nor open a thread outside `open_ids`."""
+    """This makes one pass over one agent. Meanwhile nothing else may write to it or open a thread not in `open_ids`."""
 
     def __init__(self, db: Connection, agent: AgentDir, report: Report, open_ids: Collection[str] = ()) -> None:
         self._db, self._agent, self._report = db, agent, report
@@ -86,7 +84,7 @@ class Removal:
                 f"Let it finish, or end its turn with: dwcli interrupt {busy}"
             )
         self._erase(self._family(thread_id))
-        self._give_space_back()
+        self._shrink_database()
 
     def prune(self, cutoff: float) -> None:
         for thread in self._threads.values():
@@ -98,26 +96,26 @@ class Removal:
             elif recent := next((id for id in family if self._threads[id].updated >= cutoff), None):
                 self._report.threads.append(self._thread(thread.id, "kept", 0, f"its child {recent} is newer"))
             else:
-                with self._going_on():
+                with self._reporting_os_errors():
                     self._erase(family)
         for path in self._leftovers(cutoff):
-            with self._going_on():
+            with self._reporting_os_errors():
                 self._report.files.append(self._delete(path))
         for path in summary_files(self._agent):
             if path.stem not in self._gone:
-                with self._going_on():
+                with self._reporting_os_errors():
                     self._prune_summary(path, cutoff)
-        self._give_space_back()
+        self._shrink_database()
 
     def _family(self, thread_id: str) -> list[str]:
-        """The thread and all that descend from it."""
+        """Return the thread and all of its descendants."""
         family = [thread_id]
         for id in family:
             family += [child for child in self._children[id] if child not in self._gone and child != thread_id]
         return family
 
     def _busy_relative(self, thread_id: str) -> str | None:
-        """A working parent counts too: it may be about to read its child's answer."""
+        """Return the thread, a descendant or its parent, if busy. A busy parent may be about to read the answer."""
         relatives = [*self._family(thread_id), self._threads[thread_id].parent_id]
         return next((id for id in relatives if id in self._busy), None)
 
@@ -133,8 +131,8 @@ class Removal:
         else:
             for id in family:
                 summaries.settle(self._db, self._agent, id)
-            # Rows first, so that a damaged database costs no file. The commit last, so that after a
-            # crash the thread is still there to be removed again.
+            # The rows go first, so that no file is deleted if the database is damaged. The commit comes last, so
+            # that after a crash the thread is still there to be removed again.
             with transaction(self._db):
                 for id in family:
                     index.forget(self._db, id)
@@ -157,7 +155,7 @@ class Removal:
         return files
 
     def _leftovers(self, cutoff: float) -> list[Path]:
-        """Rewrites that a crash cut short, and old spill folders that belong to no thread."""
+        """Return the temporary files that a crash left, and old spill folders that belong to no thread."""
         stale = [p for p in self._agent.summaries.glob("*.md.tmp") if p.name.removesuffix(".md.tmp") not in self._gone]
         orphans = [
             path
@@ -194,15 +192,15 @@ class Removal:
             sync_dir(path.parent)
         return self._file(path, "deleted", size)
 
-    def _give_space_back(self) -> None:
+    def _shrink_database(self) -> None:
         if not self._report.dry_run and (self._gone or self._db.execute("PRAGMA freelist_count").fetchone()[0]):
             index.compact(self._db)
-            # As a script, since `execute` would stop after the first page.
+            # This runs as a script, because `execute` would stop the vacuum after the first page.
             self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
-    def _going_on(self) -> Iterator[None]:
-        """One file that cannot be changed does not hold up the rest."""
+    def _reporting_os_errors(self) -> Iterator[None]:
+        """Add an OSError to the report and go on, so that one file that cannot be changed does not stop the rest."""
         try:
             yield
         except OSError as error:
@@ -232,7 +230,7 @@ def summary_files(agent: AgentDir) -> list[Path]:
 
 
 def read_summary(db: Connection, path: Path) -> tuple[int, list[sections.Section]] | None:
-    """A summary file's size and sections, as `settle` would leave them. None if it would leave no file."""
+    """Return a summary file's size and sections as `settle` would leave them, or None if it would delete the file."""
     size = path.stat().st_size
     if found := db.execute("SELECT start FROM unconfirmed_sections WHERE thread_id = ?", (path.stem,)).fetchone():
         if not found[0]:
@@ -242,13 +240,13 @@ def read_summary(db: Connection, path: Path) -> tuple[int, list[sections.Section
 
 
 def needs_writer(agent: AgentDir, report: Report) -> bool:
-    """A dry run only reads, and an agent with no database is not given one."""
+    """Tell whether to open for writing. A dry run only reads, and writing would create a missing database."""
     return not report.dry_run and agent.database.exists()
 
 
 @contextmanager
 def connected(agent: AgentDir, report: Report) -> Iterator[Connection]:
-    """A connection of this process's own."""
+    """Open the agent's database directly, for a caller that has no `Store` for it."""
     try:
         with closing(open_for_writing(agent)) if needs_writer(agent, report) else reading(agent) as db:
             yield db

@@ -1,1 +1,1 @@
-"""Searching an agent's history, by words and by meaning."""
+"""This package searches an agent's history, by words (full-text search) and by meaning (embeddings)."""

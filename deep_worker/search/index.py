@@ -1,4 +1,4 @@
-"""The full-text index of an agent's log. It trails the log, so that no step pays for it."""
+"""This is the full-text index of an agent's log. It is updated later than the log, so that it never slows a step."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from deep_worker.log.entries import Input, Reply, Result, parse_entry
 from deep_worker.store.schema import transaction
-
-if TYPE_CHECKING:
-    from deep_worker.store.writer import Store
+from deep_worker.store.writer import Store
 
 HISTORY_TOOL = "history_memory"
-MAX_INDEXED_CHARS = 1_000_000  # of one message
+MAX_INDEXED_CHARS = 1_000_000  # per message
 _BATCH_ENTRIES = 500
 _BATCH_CHARS = 200_000
 
@@ -25,22 +23,22 @@ UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f"
     "\U00020000-\U000323af]+"
 )
-GAP = "\x1f"  # parts words for the tokenizer, and can be taken out again
-_COLOUR = re.compile(r"\x1b\[[0-?]*[@-~]")  # it would become part of the next word
-_NO_TEXT = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
+GAP = "\x1f"  # this separates words for the tokenizer, and is removed again before text is shown
+_COLOUR = re.compile(r"\x1b\[[0-?]*[@-~]")  # the end of a terminal colour code would otherwise join the next word
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
 _MESSAGES = "kind IN ('input', 'reply', 'result')"
 
 
 def spaced(text: str) -> str:
-    """Text as the index takes it: each character of an unspaced script is a word, so a run of them is a phrase."""
-    text = _NO_TEXT.sub(" ", _COLOUR.sub("", text))
+    """Prepare text for the index. In a script without spaces, each character becomes a word and a run a phrase."""
+    text = _UNPRINTABLE.sub(" ", _COLOUR.sub("", text))
     return text if text.isascii() else UNSPACED.sub(lambda run: GAP + GAP.join(run[0]) + GAP, text)
 
 
 def indexed_text(kind: str, data: str) -> str:
-    """What the index holds of an entry.
+    """Return the text that is indexed for an entry.
 
-    A row is deleted by naming its text again, so any change to this function needs a migration that empties the index.
+    Deleting a row from the index takes its exact text, so any change here needs a migration that empties the index.
     """
     try:
         entry = parse_entry(kind, 0, 0, json.loads(data))
@@ -61,7 +59,7 @@ def indexed_text(kind: str, data: str) -> str:
 
 
 def _values(value: Any) -> Iterator[str]:
-    """The values alone, unescaped: in JSON, a word after a line break would begin with an n."""
+    """Yield the plain values. Indexing the JSON would join the n of an escaped line break to the next word."""
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _values(inner)
@@ -70,7 +68,7 @@ def _values(value: Any) -> Iterator[str]:
 
 
 def catch_up(db: Connection, limit: int) -> bool:
-    """Index up to `limit` new entries, fewer if they are long, in a transaction of its own. True if more remain."""
+    """Index up to `limit` new entries, fewer if they are long, in one transaction. Return whether more remain."""
     if not _is_behind(db):
         return False
     with transaction(db):
@@ -94,13 +92,13 @@ def _is_behind(db: Connection) -> bool:
 
 
 async def index_behind(store: Store) -> None:
-    """Bring the index up to date. The agent's own commits get their turn between the batches. Raises StoreError."""
+    """Bring the index up to date, in batches so that the agent can commit in between. This may raise StoreError."""
     while await store.run(lambda db: catch_up(db, _BATCH_ENTRIES)):
         pass
 
 
 def forget(db: Connection, thread_id: str) -> None:
-    """Take a thread out of the index. Call it in the transaction that deletes its entries, before that."""
+    """Take a thread out of the index. Call this just before deleting its entries, in the same transaction."""
     rows = db.execute(
         f"SELECT id, kind, data FROM entries WHERE thread_id = ? AND {_MESSAGES}"
         " AND EXISTS (SELECT 1 FROM search_docsize AS indexed WHERE indexed.id = entries.id) ORDER BY seq",

@@ -1,4 +1,4 @@
-"""From a query as people type it to ranked hits with snippets."""
+"""This module turns a query, as people type it, into ranked hits with snippets."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ MAX_HITS = 1000
 
 _TERM = re.compile(r'["“]([^"“”]*)["”]|([^\s"“”]+)')
 _IDENTIFIER = re.compile(r"\d|\w[_/.:@]+\w|[a-z][A-Z]")
-_FUSION = 10  # the higher, the less a first place counts over a second
+_FUSION = 10  # the constant of reciprocal rank fusion; a higher one narrows the lead of first place over second
 _ROLES = {"input": "user", "reply": "assistant", "result": "tool"}
-_OPEN, _CLOSE = "\x02", "\x03"  # `spaced` leaves neither in a text
+_OPEN, _CLOSE = "\x02", "\x03"  # these mark a match; `spaced` removes both from indexed text
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ def check_query(text: str) -> None:
 
 
 def is_literal(text: str) -> bool:
-    """Whether a query asks for its very characters. To a model, error E4012 means much the same as E4021."""
+    """Tell whether a query needs exact matches. An embedding model barely tells error E4012 from E4021."""
     terms = _TERM.findall(text)
     if any(phrase or word.endswith("*") for phrase, word in terms):
         return True
@@ -57,9 +57,9 @@ def is_literal(text: str) -> bool:
 async def search(
     store: Store, text: str, limit: int, width: int = 200, asker: str = "", meaning: vectors.Query | None = None
 ) -> list[Hit]:
-    """One agent's best hits, with snippets of about `width` characters.
+    """Return one agent's best hits, with snippets of about `width` characters.
 
-    `asker` is the thread that searches. Its current task is no hit: the model has that already.
+    `asker` is the thread that searches. Its current task is left out, because its model already has that.
     """
     check_query(text)
     if not await asyncio.to_thread(store.agent.database.exists):
@@ -69,7 +69,7 @@ async def search(
 
 
 def merge(rankings: Sequence[Sequence[Hit]], limit: int) -> list[Hit]:
-    """Scores from separate indexes do not compare, so the agents' hits alternate, the newer first."""
+    """Merge several agents' hits. Scores from separate indexes do not compare, so they go by rank, then by recency."""
     ranked = [(place, hit) for hits in rankings for place, hit in enumerate(hits)]
     if any(hit.all_words for _, hit in ranked):
         ranked = [(place, hit) for place, hit in ranked if hit.all_words or hit.by_meaning]
@@ -78,14 +78,14 @@ def merge(rankings: Sequence[Sequence[Hit]], limit: int) -> list[Hit]:
 
 
 def _expressions(text: str) -> tuple[str, str]:
-    """FTS5 queries for all of the words, and for any. Each word is quoted, so none is an operator."""
+    """Return two FTS5 queries: for all of the words, and for any. Each word is quoted, so none acts as an operator."""
     every: list[str] = []
     some: list[str] = []
     for phrase, word in _TERM.findall(text):
         if not any(map(str.isalnum, phrase or word)):
             continue
         every.append(f'"{spaced(phrase or word)}"' + ("*" if word.endswith("*") else ""))
-        # A sentence without spaces has no known words; pairs of characters stand in for them.
+        # Text without spaces cannot be split into words, so pairs of characters stand in for them.
         if runs := UNSPACED.findall(word):
             pairs = [run[start : start + 2] for run in runs for start in range(max(1, len(run) - 1))]
             some += [f'"{spaced(piece)}"' for piece in [*pairs, *UNSPACED.sub(" ", word).split()]]
@@ -107,7 +107,7 @@ def _own_task(db: sqlite3.Connection, asker: str) -> set[int]:
 
 
 def _fused(exact: Sequence[int], by_words: Sequence[int], by_meaning: Sequence[int]) -> list[int]:
-    """Reciprocal rank fusion, with the exact hits above all others. Having just some of the words counts half."""
+    """Rank by reciprocal rank fusion, with the exact hits first. A hit with only some of the words counts half."""
     first = set(exact)
     scores = dict.fromkeys([*exact, *by_words, *by_meaning], 0.0)
     for place, id in enumerate(by_words):
@@ -157,8 +157,8 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
 
 
 def _marked(scratch: sqlite3.Connection, text: str, expression: str) -> str:
-    """The text, or the first matching part of a long one, with its matches between _OPEN and _CLOSE."""
-    # In overlapping parts, since highlighting takes time by the square of the matches.
+    """Return the text, or the first matching part of a long one, with each match between _OPEN and _CLOSE."""
+    # The text is taken in overlapping parts, because highlighting is quadratic in the number of matches.
     for start in range(0, len(text), 40_000):
         scratch.execute("INSERT INTO hit VALUES (?)", (text[start : start + 50_000],))
         query = "SELECT highlight(hit, 0, ?, ?) FROM hit WHERE hit MATCH ?"
@@ -166,13 +166,13 @@ def _marked(scratch: sqlite3.Connection, text: str, expression: str) -> str:
         scratch.rollback()
         if found:
             return str(found[0][0])
-    # The words are all there, but far apart.
+    # No single part has all of the words, so look for any of them.
     either = expression.replace('" "', '" OR "').replace('"* "', '"* OR "')
     return text if either == expression else _marked(scratch, text, either)
 
 
 def _snippet(marked: str, width: int) -> str:
-    """The stretch with the most different matches."""
+    """Return the stretch of text that has the most distinct matches."""
     marked = marked.replace(GAP, "")
     matches = list(re.finditer(f"{_OPEN}([^{_CLOSE}]*)", marked))
     starts = [match.start() for match in matches]

@@ -1,4 +1,4 @@
-"""Joins the embedding model to an agent's store: indexing, and a search's share of it."""
+"""This module runs the embedding model: it embeds an agent's messages, and adds search by meaning to a search."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
@@ -19,15 +20,22 @@ from deep_worker.store.writer import Store
 if TYPE_CHECKING:
     from deep_worker.providers.embeddings import Embedder
 
-_WAIT_SECONDS = 3.0  # for the model and the backlog together, in one search
-_RETRY_SECONDS = 60  # after a failed load
+_WAIT_SECONDS = 3.0  # how long one search waits for the model to load and for new messages to be embedded
+_RETRY_SECONDS = 60  # how long a failure to load a model is remembered
 _BATCH_PASSAGES = 12
 
-# One of each for the whole process, however many agents it hosts. The worker's thread starts with its first job.
-_worker = ThreadPoolExecutor(1, "embedding")
-_loads: dict[str, tuple[float, Future[Embedder]]] = {}
-_indexing: WeakKeyDictionary[Store, asyncio.Lock] = WeakKeyDictionary()
-_told: WeakSet[object] = WeakSet()
+
+@dataclass
+class _Shared:
+    """All agents in a process share this state, because a model is large and embedding keeps a core busy."""
+
+    worker: ThreadPoolExecutor  # its thread starts with the first job
+    loads: dict[str, tuple[float, Future[Embedder]]]  # by model name, with the time that each load began
+    batch_locks: WeakKeyDictionary[Store, asyncio.Lock]  # these keep a batch from being embedded twice
+    told_to_install: WeakSet[object]  # the audiences that know that the `semantic` extra is missing
+
+
+_shared = _Shared(ThreadPoolExecutor(1, "embedding"), {}, WeakKeyDictionary(), WeakSet())
 
 
 def is_off(model: str) -> bool:
@@ -35,13 +43,13 @@ def is_off(model: str) -> bool:
 
 
 async def embedder_of(model: str) -> Embedder:
-    """The model, loaded once. The load goes on if this is cancelled. Raises CapabilityError."""
-    started, load = _loads.get(model, (0.0, None))
+    """Return the model, loading it only once. The load outlives a cancellation. This may raise CapabilityError."""
+    started, load = _shared.loads.get(model, (0.0, None))
     if not load or (load.done() and load.exception() and time.monotonic() - started > _RETRY_SECONDS):
         load = Future()
         load.set_running_or_notify_cancel()
-        _loads[model] = time.monotonic(), load
-        # A daemon thread, so that a stalled download holds up neither an exit nor the worker.
+        _shared.loads[model] = time.monotonic(), load
+        # The load gets a daemon thread, so that a stalled download blocks neither the worker nor the program's exit.
         threading.Thread(target=_load, args=(model, load), name="embedding model", daemon=True).start()
     return load.result() if load.done() else await asyncio.wrap_future(load)
 
@@ -54,32 +62,31 @@ def _load(model: str, load: Future[Embedder]) -> None:
 
 
 async def index_some(store: Store, embedder: Embedder) -> bool:
-    """Embed the next few passages. False if none were left. Raises StoreError."""
+    """Embed the next few passages, and return whether there were any. This may raise StoreError."""
     if not store.agent.database.exists():
         return False
-    async with _indexing.setdefault(store, asyncio.Lock()):
+    async with _shared.batch_locks.setdefault(store, asyncio.Lock()):
         with store.in_use():
             return await _index_batch(store, embedder)
 
 
 async def _index_batch(store: Store, embedder: Embedder) -> bool:
-    # Shielded, since it may open the store, and a connection dropped halfway would keep the agent's lock.
-    start, texts = await asyncio.shield(store.run(lambda db: vectors.pending(db, embedder.fingerprint)))
+    start, texts = await store.run(lambda db: vectors.pending(db, embedder.fingerprint))
     if not texts:
         return False
     todo = [(Position(id, at), part) for id, text in texts for at, part in passages(text) if (id, at) >= start]
     end = todo[_BATCH_PASSAGES][0] if len(todo) > _BATCH_PASSAGES else Position(texts[-1][0] + 1, 0)
     made = await asyncio.get_running_loop().run_in_executor(
-        _worker, lambda: [(place, embedder.embed(part)) for place, part in todo[:_BATCH_PASSAGES]]
+        _shared.worker, lambda: [(place, embedder.embed(part)) for place, part in todo[:_BATCH_PASSAGES]]
     )
     await store.write(lambda db: vectors.save(db, embedder.fingerprint, made, end))
     return True
 
 
 class Search:
-    """One search, of one agent or of many. `notes` say where it fell short of meaning.
+    """This runs one query against one or more agents. `notes` tell the user where only words could be searched.
 
-    `audience` is told only once that the extra is missing.
+    `audience` is any object that stands for who reads the notes. Each is told only once that the extra is missing.
     """
 
     def __init__(self, text: str, audience: object) -> None:
@@ -88,7 +95,7 @@ class Search:
         self._deadline = asyncio.get_running_loop().time() + _WAIT_SECONDS
         self._queries: dict[str, vectors.Query] = {}
         self.notes: list[str] = []
-        self.behind: list[str] = []  # the agents whose index it could not complete
+        self.behind: list[str] = []  # the agents whose messages are not all embedded yet
 
     async def of(self, store: Store, model: str, limit: int, width: int = 200, asker: str = "") -> list[ranking.Hit]:
         wanted = not is_off(model) and not ranking.is_literal(self._text) and store.agent.database.exists()
@@ -103,23 +110,23 @@ class Search:
                 while await index_some(store, embedder):
                     pass
         except CapabilityError as error:
-            if not isinstance(error, ExtraMissing) or self._audience not in _told:
+            if not isinstance(error, ExtraMissing) or self._audience not in _shared.told_to_install:
                 self._note(f"Searched by words alone. {error}")
             if isinstance(error, ExtraMissing):
-                _told.add(self._audience)
+                _shared.told_to_install.add(self._audience)
             return None
         except TimeoutError:
             if not embedder:
                 self.behind.append(store.agent.name)
                 self._note(f"Searched by words alone: the model {model} is still downloading or loading. Try again.")
                 return None
-            # Another agent may have used the time up, and this one have nothing to do.
+            # An earlier agent may have used up the time, so check whether this one really has messages left to embed.
             if (await store.run(partial(vectors.pending, model=embedder.fingerprint)))[1]:
                 self.behind.append(store.agent.name)
-                self._note("The index of meanings is catching up. Until then, newer messages are found by words alone.")
+                self._note("Search by meaning is catching up. Until it has, newer messages are found by words alone.")
         assert embedder
         if model not in self._queries:
-            asked = await asyncio.to_thread(embedder.embed, self._text)  # not behind the worker's queue
+            asked = await asyncio.to_thread(embedder.embed, self._text)  # the shared worker may have a long queue
             self._queries[model] = vectors.Query(
                 embedder.fingerprint, partial(embedder.similarities, asked), MIN_SIMILARITY
             )

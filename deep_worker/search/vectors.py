@@ -1,4 +1,4 @@
-"""The vectors of an agent's messages. They trail the log, and are all of one model."""
+"""The `vectors` table holds embeddings of an agent's messages. They are added in the background, all by one model."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ _SCAN_ROWS = 2048
 
 
 class Position(NamedTuple):
-    """A place in the log."""
+    """This is a place in the log: an entry, and an offset in its text."""
 
     entry_id: int
-    start: int  # in characters of its text
+    start: int  # in characters
 
 
 class Query(NamedTuple):
-    model: str  # its fingerprint
+    model: str  # the embedding model's fingerprint
     similarities: Callable[[Sequence[bytes]], list[float]]
-    floor: float
+    floor: float  # a passage that is less similar than this is not a hit
 
 
 def embedded_text(kind: str, data: str) -> str:
@@ -33,7 +33,7 @@ def embedded_text(kind: str, data: str) -> str:
 
 
 def pending(db: Connection, model: str) -> tuple[Position, list[tuple[int, str]]]:
-    """Where the index ends, and the next few entries' ids and texts. For another model it ends at the beginning."""
+    """Return where embedding stopped, and the ids and texts of the next few entries. A new model starts over."""
     row = db.execute("SELECT entry_id, start FROM vector_progress WHERE model = ?", (model,)).fetchone()
     position = Position(*row) if row else Position(0, 0)
     texts, size = [], 0
@@ -48,7 +48,7 @@ def pending(db: Connection, model: str) -> tuple[Position, list[tuple[int, str]]
 
 
 def save(db: Connection, model: str, vectors: Sequence[tuple[Position, bytes]], end: Position) -> None:
-    """Call it in a transaction. A thread that was removed since `pending` gets no vectors."""
+    """Store vectors, inside the caller's transaction. Those of a thread removed since `pending` are dropped."""
     if not db.execute("SELECT 1 FROM vector_progress WHERE model = ?", (model,)).fetchone():
         db.execute("DELETE FROM vectors")
     db.executemany(
@@ -59,7 +59,7 @@ def save(db: Connection, model: str, vectors: Sequence[tuple[Position, bytes]], 
 
 
 def nearest(db: Connection, query: Query, limit: int) -> dict[int, int]:
-    """The ids of related entries, the nearest first, each with the start of its best passage."""
+    """Return the ids of related entries, the nearest first, each with the start of its best passage."""
     if not db.execute("SELECT 1 FROM vector_progress WHERE model = ?", (query.model,)).fetchone():
         return {}
     best: dict[int, tuple[float, int]] = {}

@@ -1,1 +1,1 @@
-"""An agent's SQLite file and the files beside it."""
+"""This package reads and writes an agent's SQLite database and the files beside it."""

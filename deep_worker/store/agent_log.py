@@ -1,4 +1,4 @@
-"""`agent.log`: what an agent did, as JSON lines. It is for diagnosis, so it is written behind the work."""
+"""`agent.log` lists what an agent did, as JSON lines. It is only for diagnosis, so it is written in the background."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from deep_worker.config.paths import iso, private_opener
 from deep_worker.safety.secrets import mask
 
-MAX_BYTES = 5_000_000  # then it becomes agent.log.1, which is replaced
+MAX_BYTES = 5_000_000  # a larger file is renamed to agent.log.1, replacing the previous one
 _DELAY_SECONDS = 0.25
 
 

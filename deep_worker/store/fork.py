@@ -1,4 +1,4 @@
-"""Copying a thread up to a step. A fork shares nothing with its source, so either can be removed."""
+"""A fork is a copy of a thread up to some step. It shares nothing with its source, so either can be removed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from deep_worker.store.schema import transaction
 
 
 def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None) -> ThreadRow:
-    """A new thread with the source's steps up to `step`. Step 0 keeps the first input alone."""
+    """Create a thread with the source's steps up to `step`, or with all of them. Step 0 copies only the first input."""
     source = log.read_row(db, source_id)
     if not source:
         raise NotFound(f"Thread {source_id} has no messages.")
@@ -24,32 +24,33 @@ def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None) -> T
         raise Refused(f"Thread {source_id} has {source.steps} steps. Choose one from 0 to {source.steps}.")
     row = ThreadRow(new_id())
     originals = _up_to(db, source_id, step)
-    entries = [_rehomed(entry, agent, source_id, row.id) for entry in originals]
+    entries = [_with_fork_paths(entry, agent, source_id, row.id) for entry in originals]
     for entry in entries:
         row.add(entry)
     ending: list[Entry] = [Repair("thinking", "The fork has files of its own.")] if entries != originals else []
     if row.unfinished:
-        ending += _open_calls_closed(entries)
+        ending += _close_open_calls(entries)
         ending.append(TurnEnd("interrupted", f"Forked from {source_id}.", "fork", row.turn.totals()))
     for entry in ending:
         entry.seq, entry.time = row.last_seq + 1, time.time()
         row.add(entry)
     row.created = row.updated = time.time()
 
-    # Files first: a crash then leaves stray files, never a thread that lacks them.
+    # The files are copied before the commit, so a crash can leave stray files but never a thread that lacks them.
     if agent.spill(source_id).is_dir():
         shutil.copytree(agent.spill(source_id), make_private_dir(agent.spill(row.id)), dirs_exist_ok=True)
     if text := _summary_file(entries):
         write_private(agent.summary(row.id), text)
     with transaction(db):
         log.append(db, row, entries + ending)
-        own = log.read_settings(db, source_id)
-        log.save_settings(db, row.id, log.ThreadSettings(own.flags, own.environment))  # no longer a sub-agent
+        settings = log.read_settings(db, source_id)
+        # The ancestors are dropped, because the fork of a sub-agent is a top-level thread.
+        log.save_settings(db, row.id, log.ThreadSettings(settings.flags, settings.environment))
     return row
 
 
-def _open_calls_closed(entries: list[Entry]) -> list[Result]:
-    """The source runs them, so the fork must not."""
+def _close_open_calls(entries: list[Entry]) -> list[Result]:
+    """Return a result for each unfinished call. The source thread runs those calls, so the fork must not."""
     step = None
     for entry in entries:
         if isinstance(entry, Reply):
@@ -72,8 +73,8 @@ def _up_to(db: Connection, thread_id: str, step: int | None) -> list[Entry]:
     return entries
 
 
-def _rehomed(entry: Entry, agent: AgentDir, old: str, new: str) -> Entry:
-    """A copy that quotes the fork's summary and spill files."""
+def _with_fork_paths(entry: Entry, agent: AgentDir, old: str, new: str) -> Entry:
+    """Copy an entry, replacing the paths of the source's summary and spill files with those of the fork."""
     data = log.dumps(entry.data())
     for place in (agent.summary, agent.spill):
         data = data.replace(log.dumps(str(place(old)))[1:-1], log.dumps(str(place(new)))[1:-1])

@@ -1,4 +1,4 @@
-"""The SQL of a thread's log, its row and its queue."""
+"""These queries read and write a thread's log, its row of running totals, and its queue of input."""
 
 from __future__ import annotations
 
@@ -22,20 +22,20 @@ dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 @dataclass(slots=True)
 class Queued:
     input: Input
-    steer: bool  # it enters before the next step, rather than when the thread is idle
+    steer: bool  # if true, the input enters the log before the next step rather than after the turn
 
 
 @dataclass(slots=True)
 class ThreadSettings:
     flags: Flags = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
-    ancestors: list[str] = field(default_factory=list)  # a sub-agent's, from the root down to its parent
-    kinds: list[str] = field(default_factory=list)  # the named kinds from the root's child down to this one; "" is none
+    ancestors: list[str] = field(default_factory=list)  # for a sub-agent, the thread ids from the root to its parent
+    kinds: list[str] = field(default_factory=list)  # the sub-agent kind at each level below the root, or "" for none
 
 
 @dataclass(slots=True)
 class Loaded:
-    """All that running a thread needs. Its size follows the model's context, not the log."""
+    """This is all that is needed to run a thread. It holds the entries in the model's context, not the whole log."""
 
     row: ThreadRow
     entries: list[Entry]
@@ -55,7 +55,7 @@ def load(db: Connection, thread_id: str) -> Loaded:
 
 
 def append(db: Connection, row: ThreadRow, entries: Sequence[Entry]) -> None:
-    """Add numbered entries, and save the row that they lead to."""
+    """Add entries that are already numbered, and save `row`, which must already count them."""
     db.executemany(
         "INSERT INTO entries (thread_id, seq, kind, time, data) VALUES (?, ?, ?, ?, ?)",
         [(row.id, entry.seq, entry.kind, entry.time, dumps(entry.data())) for entry in entries],
@@ -79,13 +79,13 @@ def read_entries(db: Connection, thread_id: str, after: int = 0, limit: int = -1
 
 
 def reply_before(db: Connection, thread_id: str, seq: int) -> Reply | None:
-    """The latest reply at or before `seq`."""
+    """Return the latest reply at or before `seq`."""
     found = db.execute(f"{_ENTRIES} AND seq <= ? AND kind = 'reply' ORDER BY seq DESC LIMIT 1", (thread_id, seq))
     return next((entry for entry in map(_entry, found) if isinstance(entry, Reply)), None)
 
 
 def latest_step(db: Connection, row: ThreadRow) -> Step | None:
-    """The last step of the latest turn."""
+    """Return the last step of the latest turn."""
     reply = reply_before(db, row.id, row.turn.reply_seq)
     if not reply:
         return None
@@ -120,7 +120,7 @@ def read_settings(db: Connection, thread_id: str) -> ThreadSettings:
 def save_settings(db: Connection, thread_id: str, settings: ThreadSettings) -> None:
     db.execute(
         "INSERT OR REPLACE INTO thread_settings VALUES (?, ?, ?, ?, ?)",
-        # ASCII, since a path may hold bytes that are no text.
+        # `json.dumps` escapes to ASCII, which is needed because a path may hold bytes that are not valid UTF-8.
         (thread_id, *map(json.dumps, as_dict(settings).values())),
     )
 
@@ -135,7 +135,7 @@ def save_receipt(db: Connection, key: str, answer: dict[str, Any]) -> None:
 
 
 def main_thread(db: Connection, folder: str, fresh_id: str) -> str:
-    """The main thread's id; `fresh_id` is reserved if there is none."""
+    """Return the id of the folder's main thread. If there is none yet, reserve `fresh_id` for it."""
     db.execute("INSERT OR IGNORE INTO mains VALUES (?, ?)", (json.dumps(folder), fresh_id))
     return find_main(db, folder) or fresh_id
 
@@ -150,7 +150,7 @@ def find_main(db: Connection, folder: str) -> str | None:
 
 
 def latest_thread(db: Connection, folder: str = "") -> str | None:
-    """The thread that was active last, among those of `folder` if one is given."""
+    """Return the top-level thread that was active last, among those of `folder` if one is given."""
     rows = db.execute(
         "SELECT id, flags FROM threads LEFT JOIN thread_settings ON thread_id = id"
         " WHERE parent_id IS NULL ORDER BY updated DESC"
@@ -169,12 +169,12 @@ def unfinished_children(db: Connection, parent_id: str) -> list[str]:
 
 
 def threads_left_waiting(db: Connection) -> set[str]:
-    """The families that do nothing but wait for the user. A stop has no work of theirs to end."""
+    """Return the threads that only wait for the user. Stopping the agent does not interrupt them."""
     return only_waiting(db.execute("SELECT parent_id, id, status FROM threads WHERE status IN ('running', 'waiting')"))
 
 
 def only_waiting(threads: Iterable[tuple[str | None, str, str]]) -> set[str]:
-    """Of unfinished threads, each as parent, id and status: those in families where none is at work."""
+    """Given (parent, id, status) of each unfinished thread, return the ids in the trees where nothing is working."""
 
     def waiting(thread_id: str, status: str) -> set[str]:
         if status == "waiting":

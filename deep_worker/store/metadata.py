@@ -1,4 +1,4 @@
-"""`session_metadata.json`: an agent's launch settings. It never holds a key."""
+"""`session_metadata.json` holds an agent's launch settings. It never holds an API key."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ VERSION = 1
 class Metadata(NamedTuple):
     flags: Flags
     environment: dict[str, str]  # see settings.saved_environment
-    running: bool  # it was not stopped on purpose, so it returns with the daemon
+    running: bool  # true unless the agent was stopped on purpose; the next daemon starts such agents again
 
 
 def load(agent: AgentDir) -> Metadata | None:
     try:
         data = json.loads(agent.metadata.read_bytes())
         if data["version"] > VERSION or data["settings"].keys() - OPTIONS.keys():
-            raise DeepWorkerError(f"{agent.metadata} is from a newer deep-worker, and was left as it is. Upgrade.")
+            raise DeepWorkerError(f"{agent.metadata} is from a newer deep-worker. Upgrade deep-worker to use it.")
         return Metadata(data["settings"], dict(data["environment"]), bool(data["running"]))
     except FileNotFoundError:
         return None
@@ -44,7 +44,7 @@ def save(agent: AgentDir, metadata: Metadata) -> None:
 
 
 def mark_stopped(home: Home, names: list[str] | None) -> list[str]:
-    """With no daemon: keep the named agents, or all, from returning with the next one."""
+    """Keep the next daemon from starting the named agents, or any if `names` is None. No daemon may be running."""
     stopped = []
     for agent in home.agents():
         if (names is None or agent.name in names) and (saved := load(agent)) and saved.running:

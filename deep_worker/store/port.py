@@ -1,4 +1,4 @@
-"""The saved choice of a TCP port, and the token that guards it."""
+"""This module stores the daemon's TCP port and the token that guards it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_PORT = 65535
 
 class Saved(NamedTuple):
     number: int
-    any_free: bool  # 0 was asked for, so another port will do if this one is taken
+    any_free: bool  # the user asked for port 0, so another port will do if this one is taken
 
 
 def save(home: Home, saved: Saved | None) -> None:
@@ -39,7 +39,7 @@ def load(home: Home) -> Saved | None:
 
 
 def read_token(home: Home) -> str:
-    """Empty if there is none."""
+    """Return the token, or an empty string if there is none."""
     try:
         return (home.run / "token").read_text("utf-8-sig", "replace").strip()
     except FileNotFoundError:

@@ -1,52 +1,53 @@
-"""Listing and finding threads across agents. It needs no daemon, and imports little."""
+"""This module lists and finds threads across agents. It needs no daemon, and imports little so that it loads fast."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from deep_worker.config.paths import AgentDir, iso
-from deep_worker.errors import NotFound, Refused
-from deep_worker.store.schema import StoreError, reading
+from deep_worker.errors import DeepWorkerError, NotFound, Refused
+from deep_worker.store.schema import reading
 
+T = TypeVar("T")
 MIN_PREFIX = 4
+_LISTED = ("thread_id", "agent", "parent_id", "title", "status", "reason", "created", "updated", "steps", "messages")
 
 
-def list_threads(agents: Iterable[AgentDir]) -> tuple[list[dict[str, Any]], list[str]]:
-    """The threads, newest first with sub-agents under their parents, and a message for each unreadable database."""
-    found: list[Any] = []
+def collect(agents: Iterable[AgentDir], read: Callable[[AgentDir], Iterable[T]]) -> tuple[list[T], list[str]]:
+    """Return what `read` gives for all the agents, and an error message for each agent whose files are unreadable."""
+    found: list[T] = []
     problems = []
     for agent in agents:
         try:
-            with reading(agent) as db:
-                query = "SELECT updated, created, id, parent_id, title, status, reason, steps, messages FROM threads"
-                found += [(*row, agent.name) for row in db.execute(query)]
-        except StoreError as error:
+            found += list(read(agent))
+        except DeepWorkerError as error:
             problems.append(str(error))
-    found.sort(reverse=True)
+    return found, problems
+
+
+def _select(agent: AgentDir, query: str, *parameters: str) -> list[Any]:
+    with reading(agent) as db:
+        return db.execute(query, parameters).fetchall()
+
+
+def list_threads(agents: Iterable[AgentDir]) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return the threads, newest first with sub-agents under their parents, and an error per unreadable database."""
+    query = "SELECT id, ?, parent_id, title, status, reason, created, updated, steps, messages FROM threads"
+    found, problems = collect(agents, lambda agent: _select(agent, query, agent.name))
+    rows = [dict(zip(_LISTED, values, strict=True)) for values in found]
     under: dict[str | None, list[dict[str, Any]]] = {}
-    for updated, created, id, parent_id, title, status, reason, steps, messages, name in found:
-        under.setdefault(parent_id, []).append(
-            {
-                "thread_id": id,
-                "agent": name,
-                "parent_id": parent_id,
-                "title": title,
-                "status": status,
-                "reason": reason,
-                "created": iso(created),
-                "updated": iso(updated),
-                "steps": steps,
-                "messages": messages,
-            }
-        )
-    return _family(under, None), problems
+    for row in sorted(rows, key=itemgetter("updated", "created", "thread_id"), reverse=True):
+        row["created"], row["updated"] = iso(row["created"]), iso(row["updated"])
+        under.setdefault(row["parent_id"], []).append(row)
+    return _depth_first(under, None), problems
 
 
-def _family(under: dict[str | None, list[dict[str, Any]]], parent_id: str | None) -> list[dict[str, Any]]:
+def _depth_first(under: dict[str | None, list[dict[str, Any]]], parent_id: str | None) -> list[dict[str, Any]]:
     rows = []
     for row in under.get(parent_id, []):
-        below = _family(under, row["thread_id"]) if row["thread_id"] in under else []
+        below = _depth_first(under, row["thread_id"]) if row["thread_id"] in under else []
         if row["status"] == "running" and any(child["status"] == "waiting" for child in below):
             row["status"] = "waiting"
         rows += [row, *below]
@@ -56,21 +57,15 @@ def _family(under: dict[str | None, list[dict[str, Any]]], parent_id: str | None
 def check_prefix(prefix: str) -> str:
     prefix = prefix.strip().lower()
     if len(prefix) < MIN_PREFIX or not prefix.isprintable():
-        raise Refused(f"{prefix!r} is too short or no id. Give at least its first {MIN_PREFIX} characters.")
+        raise Refused(f"{prefix!r} is too short or is not an id. Give at least {MIN_PREFIX} characters of the id.")
     return prefix
 
 
 def find_thread(agents: Sequence[AgentDir], prefix: str) -> tuple[AgentDir, str]:
-    """The one thread whose id starts with `prefix`."""
+    """Return the agent and the id of the only thread whose id starts with `prefix`."""
     prefix = check_prefix(prefix)
-    matches, problems = [], []
-    for agent in agents:
-        try:
-            with reading(agent) as db:
-                rows = db.execute("SELECT id FROM threads WHERE id >= ? AND id < ?", (prefix, prefix + "~"))
-                matches += [(agent, id) for (id,) in rows]
-        except StoreError as error:
-            problems.append(str(error))
+    query = "SELECT id FROM threads WHERE id >= ? AND id < ?"
+    matches, problems = collect(agents, lambda a: [(a, id) for (id,) in _select(a, query, prefix, prefix + "~")])
     if not matches:
         whose = f" of {agents[0].name}" if len(agents) == 1 else ""
         raise NotFound(" ".join([f"No thread{whose} starts with {prefix!r}. See them with: dwcli list", *problems]))

@@ -1,4 +1,4 @@
-"""`schedules.json`: an agent's schedules. It is beside the history, so that erasing that leaves them."""
+"""`schedules.json` holds an agent's schedules. They are not in the database, so erasing the history keeps them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from deep_worker.config.paths import AgentDir, iso, write_private
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.store import log as sql
-from deep_worker.store.reader import check_prefix
+from deep_worker.store.reader import check_prefix, collect
 from deep_worker.store.schema import reading
 
 VERSION = 1
@@ -20,7 +20,7 @@ VERSION = 1
 class Run:
     due: float
     thread_id: str
-    handed_over: bool = False  # until then, each look at the schedule sends the task again, under the same key
+    handed_over: bool = False  # while false, the scheduler resends the task with the same idempotency key
 
 
 @dataclass(slots=True)
@@ -32,10 +32,10 @@ class Schedule:
     timezone: str
     created: float
     next: float | None  # None when it is never due again
-    dir: str = ""  # this and the environment are for the default agent, whose threads have their own
+    dir: str = ""  # `dir` and `environment` are for the default agent, where each thread has its own
     environment: dict[str, str] = field(default_factory=dict)
     last: Run | None = None
-    skipped: int = 0  # due times since the last run
+    skipped: int = 0  # how many due times were skipped since the last run
     problem: str = ""  # why the latest due time started nothing
 
 
@@ -43,7 +43,7 @@ def load(agent: AgentDir) -> list[Schedule]:
     try:
         data = json.loads(agent.schedules.read_bytes())
         if data["version"] > VERSION:
-            raise DeepWorkerError(f"{agent.schedules} is from a newer deep-worker, and was left as it is. Upgrade.")
+            raise DeepWorkerError(f"{agent.schedules} is from a newer deep-worker. Upgrade deep-worker to use it.")
         return [Schedule(**item | {"last": item["last"] and Run(**item["last"])}) for item in data["schedules"]]
     except FileNotFoundError:
         return []
@@ -63,13 +63,9 @@ def remove(agent: AgentDir, id: str) -> None:
 
 
 def find(agents: Iterable[AgentDir], prefix: str) -> tuple[AgentDir, str]:
-    """The one schedule whose id starts with `prefix`."""
-    prefix, matches, problems = check_prefix(prefix), [], []
-    for agent in agents:
-        try:
-            matches += [(agent, schedule.id) for schedule in load(agent) if schedule.id.startswith(prefix)]
-        except DeepWorkerError as error:
-            problems.append(str(error))
+    """Return the agent and the id of the only schedule whose id starts with `prefix`."""
+    prefix = check_prefix(prefix)
+    matches, problems = collect(agents, lambda agent: [(agent, s.id) for s in load(agent) if s.id.startswith(prefix)])
     if not matches:
         raise NotFound(" ".join([f"No schedule starts with {prefix!r}. See them with: dwcli schedule list", *problems]))
     if len(matches) > 1:
@@ -78,13 +74,8 @@ def find(agents: Iterable[AgentDir], prefix: str) -> tuple[AgentDir, str]:
 
 
 def report(agents: Iterable[AgentDir]) -> tuple[list[dict[str, Any]], list[str]]:
-    """The schedules, soonest first, and a message for each agent whose files are unreadable."""
-    found, problems = [], []
-    for agent in agents:
-        try:
-            found += [describe(agent, schedule) for schedule in load(agent)]
-        except DeepWorkerError as error:
-            problems.append(str(error))
+    """Return the schedules, soonest first, and an error message for each agent whose files are unreadable."""
+    found, problems = collect(agents, lambda agent: [describe(agent, schedule) for schedule in load(agent)])
     return sorted(found, key=lambda row: (not row["next_run"], row["next_run"], row["created"])), problems
 
 

@@ -1,4 +1,4 @@
-"""The tables of `checkpoints.db`, and how a file is opened."""
+"""This module defines the tables of `checkpoints.db`, and opens the file for writing or for reading."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from deep_worker.config.paths import AgentDir, make_private_dir, private_opener
 from deep_worker.errors import Conflict, DeepWorkerError
 
 BUSY_SECONDS = 5
-TOKENIZER = "porter unicode61 remove_diacritics 2"  # as the `search` table has it
+TOKENIZER = "porter unicode61 remove_diacritics 2"  # must match the `search` table below
 
-# Forward only: item N takes a file from version N to N + 1. A released item never changes.
+# Migration N takes a file from version N to N + 1, and there is no way back. Never change a released migration.
 MIGRATIONS = [
     """
     -- The log. Everything else about a thread can be derived from it.
@@ -134,7 +134,7 @@ def _migrate(db: sqlite3.Connection, version: int) -> None:
 
 
 class _Writer(sqlite3.Connection):
-    """A connection that holds the agent's kernel lock: one process writes an agent at a time."""
+    """This connection holds the agent's file lock until it closes, so only one process writes to an agent at a time."""
 
     lock: int | None = None
 
@@ -176,7 +176,7 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
 
 @contextmanager
 def reading(agent: AgentDir) -> Iterator[sqlite3.Connection]:
-    """One consistent, read-only view, beside any writer. An agent with no file reads as empty."""
+    """Open a read-only snapshot, which does not block the writer. An agent with no database reads as empty."""
     try:
         if agent.database.exists():
             uri = f"{agent.database.as_uri()}?mode=ro"

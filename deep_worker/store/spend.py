@@ -1,4 +1,4 @@
-"""What model calls have cost. It is written in the transaction of the entry that was paid for."""
+"""The `spend` table holds the cost of model calls. A cost is written in the same transaction as its log entry."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def of_today(db: Connection) -> float:
 
 
 def rows(db: Connection, since_day: str = "") -> list[dict[str, Any]]:
-    """One for each thread and day. A removed thread has no title."""
+    """Return a row for each thread and day. The title of a removed thread is None."""
     query = f"""
         SELECT thread_id, day, title, {", ".join(f"spend.{name}" for name in FIGURES)}
         FROM spend LEFT JOIN threads ON id = thread_id WHERE day >= ?

@@ -1,7 +1,7 @@
-"""Summary files: the messages that left a thread's context, in full, one section per summary.
+"""A summary file keeps the full text of the messages that compaction took out of context, one section per summary.
 
-A section must be on disk before its cut is committed, and a crash may fall between the two. So the file's
-length is committed first, and `settle` cuts the file back to it unless the summary's commit cleared it.
+A section must be on disk before its summary is committed, and a crash may fall between the two. So the file's old
+length is recorded first. The summary's commit deletes that record; if it is still there, `settle` truncates the file.
 """
 
 from __future__ import annotations
@@ -18,14 +18,14 @@ from deep_worker.safety.secrets import mask
 
 HEADING = "## Summarized at "
 
-# After anything that some reader takes for a line end, what could pass for a section's or a message's heading.
+# This matches text that looks like a section or message heading, after any character that can count as a line break.
 _LOOKALIKE = re.compile(
     r"(?:^|(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]))(?=[ \t\ufeff]*#+[ \t]*(?:summarized at|\[))", re.I
 )
 
 
 def render_message(entry: Entry) -> str:
-    """One message as Markdown; empty for an entry that is none."""
+    """Render one message as Markdown. An entry that is not a message gives an empty string."""
     match entry:
         case Input():
             who, body = f"input from {entry.source}", entry.text
@@ -48,7 +48,7 @@ def render_section(entries: Iterable[Entry], time: float) -> str:
 
 
 def append_section(db: Connection, agent: AgentDir, thread_id: str, section: str) -> None:
-    """Make a section durable. Call it outside a transaction, and `confirm` in the one that commits the cut."""
+    """Write a section to disk. Call this outside a transaction, then `confirm` in the one that commits the summary."""
     settle(db, agent, thread_id)
     path = agent.summary(thread_id)
     make_private_dir(path.parent)
@@ -66,7 +66,7 @@ def confirm(db: Connection, thread_id: str) -> None:
 
 
 def settle(db: Connection, agent: AgentDir, thread_id: str) -> None:
-    """Take back a section whose cut was never committed. Whoever changes the file calls this first."""
+    """Remove a section whose summary was never committed. Call this before any change to the file."""
     found = db.execute("SELECT start FROM unconfirmed_sections WHERE thread_id = ?", (thread_id,)).fetchone()
     if not found:
         return

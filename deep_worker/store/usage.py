@@ -1,4 +1,4 @@
-"""Spend across agents, added up by agent, day and thread. It needs no daemon."""
+"""This module adds up spending by agent, day and thread. It needs no daemon."""
 
 from __future__ import annotations
 
@@ -8,27 +8,26 @@ from typing import Any
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.store import spend
-from deep_worker.store.schema import StoreError, reading
+from deep_worker.store.reader import collect
+from deep_worker.store.schema import reading
 
 Row = dict[str, Any]
 
 
 def report(agents: Iterable[AgentDir], days: int) -> dict[str, Any]:
-    """The last `days` days, today included; 0 is all of them. `problems` names the unreadable databases."""
+    """Report the last `days` days, today included, or all days for 0. `problems` names the unreadable databases."""
     since = spend.day_of(max(time.time() - (days - 1) * 86400, 0)) if days else ""
-    rows: list[Row] = []
-    problems = []
-    for agent in agents:
-        try:
-            with reading(agent) as db:
-                rows += [row | {"agent": agent.name} for row in spend.rows(db, since)]
-        except StoreError as error:
-            problems.append(str(error))
+
+    def read(agent: AgentDir) -> list[Row]:
+        with reading(agent) as db:
+            return [row | {"agent": agent.name} for row in spend.rows(db, since)]
+
+    rows, problems = collect(agents, read)
     return {
         "total": _sum(rows),
-        "agents": sorted(_grouped(rows, "agent"), key=_dearest),
+        "agents": sorted(_grouped(rows, "agent"), key=_costliest_first),
         "days": sorted(_grouped(rows, "day", "agent"), key=lambda row: (row["day"], row["agent"])),
-        "threads": sorted(_grouped(rows, "thread_id", "agent", "title"), key=_dearest),
+        "threads": sorted(_grouped(rows, "thread_id", "agent", "title"), key=_costliest_first),
         "problems": problems,
     }
 
@@ -46,5 +45,5 @@ def _sum(rows: list[Row]) -> Row:
     return total | {"cost_usd": round(total["cost_usd"], 8), "cache_hit_rate": round(hits, 4)}
 
 
-def _dearest(row: Row) -> tuple[float, int]:
+def _costliest_first(row: Row) -> tuple[float, int]:
     return -row["cost_usd"], -row["input_tokens"]

@@ -1,1 +1,1 @@
-"""One module per import or export format."""
+"""This package imports and exports threads, with one module for each format."""

@@ -1,6 +1,4 @@
-"""Export as JSON: every entry of the log, with all its fields."""
-
-from __future__ import annotations
+"""The JSON export holds every entry of the log, with all its fields."""
 
 import json
 

@@ -1,6 +1,4 @@
-"""Import a Claude Code transcript: JSON lines that form a tree, of which one branch is the conversation."""
-
-from __future__ import annotations
+"""This module imports a Claude Code transcript. Its JSON lines form a tree, and one branch is the conversation."""
 
 import glob
 import os
@@ -23,7 +21,7 @@ _Block = dict[str, Any]
 class _Node:
     uuid: str
     parent: str
-    role: str  # empty for a link in the chain that is no message of this conversation
+    role: str  # empty for a record that links others in the tree but is not itself a message
     line: int
     reply_id: str
     model: str
@@ -32,7 +30,7 @@ class _Node:
 
 
 def locate(source: str, env: Mapping[str, str]) -> Path:
-    """The transcript at that path, or of that id."""
+    """Find the transcript that `source` names, either by its path or by its id."""
     path = Path(os.path.expanduser(source))
     if os.path.isfile(path) or os.sep in source:
         return path
@@ -41,7 +39,7 @@ def locate(source: str, env: Mapping[str, str]) -> Path:
     found = list(projects.glob(f"*/{glob.escape(source.strip().lower().removesuffix('.jsonl'))}.jsonl"))
     if not found:
         raise NotFound(
-            f"{source!r} is no file, and no transcript under {projects} has that id. Give the whole id or the "
+            f"{source!r} is not a file, and no transcript under {projects} has that id. Give the whole id or the "
             "file's path. Claude Code deletes transcripts after 30 days by default."
         )
     return max(found, key=lambda path: path.stat().st_mtime)
@@ -51,7 +49,7 @@ def parse(path: Path) -> Transcript:
     transcript = Transcript()
     nodes = _read(path, transcript)
     messages = [node for node in nodes.values() if node.role]
-    # Each block of a reply is a record of its own, and parallel results fork the tree: the branch misses some.
+    # Each block of a reply is its own record, and parallel results fork the tree, so look beyond the main branch.
     replies: defaultdict[str, list[_Node]] = defaultdict(list)
     results: defaultdict[str, list[tuple[_Node, _Block]]] = defaultdict(list)
     for node in messages:
@@ -107,7 +105,7 @@ def _read(path: Path, transcript: Transcript) -> dict[str, _Node]:
             transcript.skip(reason, not (record.get("customTitle") or record.get("aiTitle")))
         if kind in _CHAIN and uuid:
             message = mapping(record.get("message"))
-            # A repeated uuid keeps its first place. `logicalParentUuid` would double what a compaction summarised.
+            # A repeated uuid keeps its first place. Following `logicalParentUuid` would repeat compacted messages.
             nodes[uuid] = _Node(
                 uuid,
                 string(record.get("parentUuid")),
@@ -131,7 +129,7 @@ def _why_not_a_message(record: dict[str, Any]) -> str:
 
 
 def _branch(nodes: dict[str, _Node], messages: list[_Node]) -> list[_Node]:
-    """The messages from the root to the last one that no other message follows."""
+    """Return the conversation: the messages from the root of the tree to its last leaf."""
 
     def upwards(uuid: str, seen: set[str]) -> Iterator[_Node]:
         while uuid in nodes and uuid not in seen:
@@ -172,7 +170,7 @@ def _text(blocks: list[_Block], transcript: Transcript) -> str:
             case "text":
                 texts.append(string(block.get("text")))
             case "thinking" | "redacted_thinking":
-                transcript.skip("thinking blocks")  # their signatures hold only in the original request
+                transcript.skip("thinking blocks")  # their signatures are valid only in the original request
             case "image" | "document" as kind:
                 transcript.skip(f"{kind}s")
                 texts.append(f"[The {kind} here was not imported.]")

@@ -1,4 +1,4 @@
-"""What the importers share: reading foreign JSON, and building a valid log from it."""
+"""The importers share this code, which reads another program's JSON and builds a valid log from it."""
 
 from __future__ import annotations
 
@@ -28,23 +28,23 @@ def read_text(path: Path) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """JSON that the store and every model API take. Raises ValueError."""
+    """Parse JSON, replacing lone surrogates, NaN and infinity, which cannot be stored or sent. Raise ValueError."""
     try:
         return _clean(json.loads(text), MAX_DEPTH)
     except RecursionError:
         raise ValueError(f"it is nested over {MAX_DEPTH} deep") from None
 
 
-def _clean(value: Any, room: int) -> Any:
-    if room < 0:
+def _clean(value: Any, depth_left: int) -> Any:
+    if depth_left < 0:
         raise RecursionError
     match value:
         case str():
             return clean_text(value)
         case list():
-            return [_clean(item, room - 1) for item in value]
+            return [_clean(item, depth_left - 1) for item in value]
         case dict():
-            return {clean_text(key): _clean(item, room - 1) for key, item in value.items()}
+            return {clean_text(key): _clean(item, depth_left - 1) for key, item in value.items()}
         case float() if not math.isfinite(value):
             return None
     return value
@@ -59,7 +59,7 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def _seconds(stamp: Any) -> float | None:
-    """From ISO 8601, taken as UTC if it names no zone, or from Unix seconds or milliseconds."""
+    """Return Unix seconds, given ISO 8601 (taken as UTC if it names no zone), Unix seconds or milliseconds."""
     if isinstance(stamp, str):
         try:
             moment = datetime.fromisoformat(stamp.strip())
@@ -72,7 +72,7 @@ def _seconds(stamp: Any) -> float | None:
 
 
 class Transcript:
-    """A foreign conversation as log entries, and a count of what was left out."""
+    """This collects an imported conversation as log entries, and counts what was left out."""
 
     def __init__(self) -> None:
         self.title = ""

@@ -1,6 +1,4 @@
-"""Export as Markdown. Every message is fenced, so none can add a heading, a link or a remote image."""
-
-from __future__ import annotations
+"""The Markdown export puts every message in a code fence, so none can add a heading, a link or a remote image."""
 
 import re
 
@@ -15,7 +13,7 @@ def render(record: Record) -> str:
         for block in section.blocks:
             if block.label:
                 paragraphs.append(_inline(block.label))
-            # Counted over the whole line, since dropping control characters later can join two runs.
+            # All backticks in a line count, because removing control characters later can join two runs of them.
             fence = "`" * max(3, 1 + max(line.count("`") for line in block.text.split("\n")))
             paragraphs.append(f"{fence}text\n{block.text.rstrip()}\n{fence}")
     return "\n\n".join(paragraphs) + "\n"

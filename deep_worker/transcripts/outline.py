@@ -1,6 +1,4 @@
-"""A thread as headed sections of plain text, for the formats that people read."""
-
-from __future__ import annotations
+"""This module lays a thread out as sections of plain text with headings, for the Markdown and HTML exports."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +24,7 @@ class Section(NamedTuple):
 
 
 def without_escapes(text: str) -> str:
-    """Done before markup is added, or an unfinished escape sequence would swallow the markup after it."""
+    """Remove terminal escape sequences. Do this before adding markup, which an unfinished sequence would swallow."""
     return re.sub(r"\x1b(?:\[[0-?]*[ -/]*[@-~])?", "", text)
 
 

@@ -1,6 +1,4 @@
-"""Export as one HTML page that loads nothing and runs nothing."""
-
-from __future__ import annotations
+"""The HTML export is a single page that loads nothing and runs nothing."""
 
 import html
 from base64 import b64encode

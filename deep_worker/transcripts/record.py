@@ -1,6 +1,4 @@
-"""A stored thread, as every export and `replay` sees it."""
-
-from __future__ import annotations
+"""A `Record` is a stored thread with its secrets masked. Every export and `replay` starts from one."""
 
 import json
 import os
@@ -39,7 +37,7 @@ class Record:
         }
 
     def timeline(self) -> list[Input | Step]:
-        """The inputs and the steps in order, each step with its results."""
+        """Return the inputs and the steps in order, each step with its results."""
         items: list[Input | Step] = []
         step = None
         for entry in self.entries:
@@ -53,7 +51,7 @@ class Record:
 
 
 def load(agent: AgentDir, thread_id: str) -> Record:
-    """The one way by which a thread's text reaches an export. Keys are masked throughout."""
+    """Read a thread for export, masking API keys throughout. No export reads the database in any other way."""
     learn(Config.load(Home()), os.environ)
     with reading(agent) as db:
         row = sql.read_row(db, thread_id)
@@ -62,7 +60,7 @@ def load(agent: AgentDir, thread_id: str) -> Record:
         queued = [_masked(item.input) for item in sql.read_inbox(db, thread_id)]
         entries = [_masked(entry) for entry in sql.read_entries(db, thread_id)]
     first = next((entry.text for entry in entries if isinstance(entry, Input)), "")
-    row.title = title_of(first) if MASK in first else row.title  # its cut may have left half a key
+    row.title = title_of(first) if MASK in first else row.title  # a shortened title may end in half a key
     return Record(agent.name, row, entries, queued)
 
 
@@ -77,5 +75,5 @@ def arguments_text(call: Call, indent: int | None = None) -> str:
 
 
 def thought(step: Step) -> str:
-    """The model's reasoning, and what it said beside its calls. A reply with no call is an answer instead."""
+    """Return the model's reasoning and the text beside its calls. Text without a call is an answer, and is left out."""
     return "\n\n".join(filter(None, [step.reply.thinking, step.reply.text if step.calls else ""]))

@@ -1,6 +1,4 @@
-"""A thread step by step: what the model thought, what it did, what came of it and how long it took."""
-
-from __future__ import annotations
+"""A replay shows each step: what the model thought, what it did, what came of it and how long it took."""
 
 from typing import Any
 

@@ -1,6 +1,4 @@
-"""Export and import of a WD Agent folder: `history.json`, `steps.json`, `metadata.json` and the agent's files."""
-
-from __future__ import annotations
+"""This module exports and imports a WD Agent folder: three JSON files, and the files that the agent wrote."""
 
 import json
 import os
@@ -16,13 +14,13 @@ from deep_worker.log.state import Step
 from deep_worker.transcripts.importing import Transcript, mapping, parse_json, read_text, string
 from deep_worker.transcripts.record import Record, thought
 
-_OWN_FILES = ("history.json", "steps.json", "metadata.json")
+_FORMAT_FILES = ("history.json", "steps.json", "metadata.json")
 _OPERATIONS = {"read_file": "read", "write_file": "write", "edit_file": "edit"}
 _Json = dict[str, Any]
 
 
 def write(record: Record, folder: Path, workspace: Path | None, whole_workspace: bool) -> list[str]:
-    """Fill an empty folder. Returns the agent's files that were left out, each with the reason."""
+    """Export into an empty folder. Return the agent's files that were left out, each with the reason."""
     history: list[_Json] = []
     steps: list[_Json] = []
     for item in record.timeline():
@@ -39,7 +37,7 @@ def write(record: Record, folder: Path, workspace: Path | None, whole_workspace:
     facts = record.facts()
     metadata = {"id": record.row.id, **{key: facts[key] for key in ("created", "updated", "title")}}
     metadata |= {"steps": len(steps), "status": record.row.status}
-    for name, data in zip(_OWN_FILES, (history, steps, metadata), strict=True):
+    for name, data in zip(_FORMAT_FILES, (history, steps, metadata), strict=True):
         write_private(folder / name, json.dumps(data, ensure_ascii=False, indent=2) + "\n")
 
     names = _written(record)
@@ -85,14 +83,14 @@ def _written(record: Record) -> set[str]:
 
 
 def _copy(workspace: Path, name: str, folder: Path) -> str:
-    """Copy one file, or say why not."""
+    """Copy one file. Return the reason if it was not copied, and otherwise an empty string."""
     source = Path(os.path.realpath(workspace / os.path.expanduser(name)))
     if not source.is_relative_to(workspace):
         return "outside the workspace"
     if not source.is_file():
         return "no longer a file"
     relative = source.relative_to(workspace)
-    if relative.parts[0].lower() in _OWN_FILES:
+    if relative.parts[0].lower() in _FORMAT_FILES:
         return "the format uses that name"
     make_private_dir((folder / relative).parent)
     shutil.copy(source, folder / relative)
@@ -100,8 +98,8 @@ def _copy(workspace: Path, name: str, folder: Path) -> str:
 
 
 def parse(path: Path) -> Transcript:
-    """`history.json` gives the order, and `steps.json` the results."""
-    folder = path.parent if path.name in _OWN_FILES and path.is_file() else path
+    """Import a folder. `history.json` gives the messages in order, and `steps.json` gives the calls' results."""
+    folder = path.parent if path.name in _FORMAT_FILES and path.is_file() else path
     history = _load(folder / "history.json", list)
     steps = _load(folder / "steps.json", list) if (folder / "steps.json").exists() else []
     transcript = Transcript()
@@ -133,7 +131,7 @@ def parse(path: Path) -> Transcript:
                 _add_result(transcript, parts[-1], step, pending)
 
     transcript.skip("steps that are not in the history", sum(map(len, by_action.values())))
-    others = [item for item in folder.iterdir() if item.name not in _OWN_FILES]
+    others = [item for item in folder.iterdir() if item.name not in _FORMAT_FILES]
     transcript.skip("files and folders that the agent made (they stay where they are)", len(others))
     return transcript.finish(folder / "history.json", "a list of {role, content, timestamp}")
 
@@ -142,7 +140,7 @@ def _load(path: Path, shape: type) -> Any:
     try:
         data = parse_json(read_text(path))
     except ValueError as error:
-        raise Refused(f"Cannot read {path} as JSON in UTF-8: {error}. Mend it, or copy it again.") from None
+        raise Refused(f"Cannot read {path} as JSON in UTF-8: {error}. Fix it, or copy it again.") from None
     if not isinstance(data, shape):
         raise Refused(f"{path} should hold a JSON {shape.__name__}. Name a WD Agent conversation's folder.")
     return data
@@ -180,7 +178,7 @@ def _call(action: _Json) -> tuple[str, _Json]:
 
 
 def _add_result(transcript: Transcript, call: Call, step: _Json, pending: deque[_Json]) -> None:
-    """A system message right after a call stands in for its result, unless it repeats the step's."""
+    """Add a call's result from its step or, failing that, from the system message that follows the call."""
     echo = string(pending[0].get("content")) if pending and _role(pending[0]) == "system" else ""
     if result := mapping(step.get("result")):
         output, took = result.get("output"), result.get("duration_ms")
