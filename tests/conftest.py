@@ -1,8 +1,20 @@
 import pytest
 
 from tests.fakes.model_server import FakeModel
+from tests.forking import ForkServer
 from tests.inprocess import Rig
 from tests.world import World
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold_start: `world` starts every command and daemon anew, and forks none")
+
+
+@pytest.fixture(scope="session")
+def forks():
+    server = ForkServer()
+    yield server
+    server.close()
 
 
 @pytest.fixture
@@ -14,9 +26,10 @@ def model():
 
 
 @pytest.fixture
-def world(tmp_path, model):
+def world(request, tmp_path, model):
     """The real commands and daemon under a temporary HOME. A request that the fake refused fails the test."""
-    world = World(tmp_path, model)
+    cold = request.node.get_closest_marker("cold_start")
+    world = World(tmp_path, model, None if cold else request.getfixturevalue("forks"))
     yield world
     world.close()
     assert not model.refused

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ import psutil
 from deep_worker.client.transport import Client, at_socket
 from deep_worker.config.paths import Home
 from deep_worker.config.services import SERVICES
+from tests import forking
 
 BIN = Path(sys.executable).parent
 
@@ -25,7 +27,7 @@ def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(0.01)
     return value
 
 
@@ -42,16 +44,21 @@ class _Client(Client):
         self._world = world
 
     def ensure_daemon(self):
-        """With the world's environment, never with that of whoever runs the tests."""
-        with mock.patch.dict(os.environ, self._world.env, clear=True):
+        """Start the daemon with the world's environment, never with that of whoever runs the tests."""
+        forks = self._world.forks
+        run = partial(forking.run_forking_daemons, forks.address) if forks else subprocess.run
+        with mock.patch.dict(os.environ, self._world.env, clear=True), mock.patch("subprocess.run", run):
             super().ensure_daemon()
 
 
 class World:
-    """Agents speak chat completions to `model` unless told `--provider anthropic`."""
+    """Agents speak chat completions to `model` unless told `--provider anthropic`.
 
-    def __init__(self, root, model):
-        self.root, self.model = root, model
+    Given a `ForkServer`, `run` forks the two commands and the daemons that they start. `spawn` never forks.
+    """
+
+    def __init__(self, root, model, forks=None):
+        self.root, self.model, self.forks = root, model, forks
         self.user_home, self.workspace = root / "home", root / "work"
         self.user_home.mkdir()
         self.workspace.mkdir()
@@ -59,7 +66,7 @@ class World:
         self.env = {
             "HOME": str(self.user_home),
             "PATH": f"{BIN}:/usr/bin:/bin",
-            "LANG": "C.UTF-8",
+            "LANG": forking.LANG,
             "TMPDIR": str(root),
             "DEEP_WORKER_PROVIDER": "openai-compatible",
             "DEEP_WORKER_MODEL": "fake-model",
@@ -74,7 +81,7 @@ class World:
             **{f"{service.upper()}_BASE_URL": f"{model.url}/absent" for service in SERVICES if service != "openrouter"},
             "ANTHROPIC_API_KEY": "sk-ant-made-up-key",
         }
-        self._children = []
+        self._children, self._daemons = [], []
 
     def use_state(self, path):
         self.state = path
@@ -87,15 +94,12 @@ class World:
 
     def run(self, command, *args, code=0, env=None, cwd=None, input=""):
         """Run an installed command to its end. `code=None` accepts any exit code."""
-        done = subprocess.run(
-            [BIN / command, *map(str, args)],
-            env=self.environment(env),
-            cwd=cwd or self.workspace,
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        argv = [BIN / command, *map(str, args)]
+        options = {"env": self.environment(env), "cwd": cwd or self.workspace, "input": input, "timeout": 120}
+        if self.forks and command in ("deep-worker", "dwcli") and forking.can_fork(options["env"]):
+            done = self.forks.run(argv, **options)
+        else:
+            done = subprocess.run(argv, capture_output=True, text=True, **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
@@ -126,9 +130,18 @@ class World:
         self._children.append(child)
         return child
 
+    def patched_daemon(self, *argv):
+        """Start `python ARGV`, a program that changes the daemon and then runs it. Its output is dropped."""
+        if not self.forks:
+            return self.spawn("python", "-P", *argv)
+        with open(os.devnull, "r+") as nothing:
+            daemon = forking.Forked(self.forks.address, argv, self.env, self.workspace, [nothing.fileno()] * 3)
+        self._daemons.append(daemon)
+        return daemon
+
     def doomed_daemon(self, when, pattern, nth=1):
-        """A daemon that dies before or after a commit; see crashing.py."""
-        return self.spawn("python", "-P", Path(__file__).with_name("crashing.py"), when, pattern, nth)
+        """Start a daemon that dies before or after a commit; see crashing.py."""
+        return self.patched_daemon(Path(__file__).with_name("crashing.py"), when, pattern, nth)
 
     def detach(self, task, *args, **options):
         """Start a turn without waiting, and return its thread's id."""
@@ -172,5 +185,8 @@ class World:
         for child in self._children:
             child.kill()
             child.communicate()
+        for daemon in self._daemons:
+            daemon.kill()
+            daemon.wait()
         if self.client.running():
             self.client.shutdown()
