@@ -13,7 +13,7 @@ from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
 
 
-class Command(NamedTuple):
+class Subcommand(NamedTuple):
     """`dwcli.commands.<module>.<name>_command(parser, argv)` runs it and returns the exit code."""
 
     module: str
@@ -22,37 +22,37 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "attach": Command("attach", "[AGENT]", "talk to an agent; `dwcli [AGENT]` does the same"),
-    "run": Command("turns", "TASK", "run one turn and print the answer; - reads the task from stdin"),
-    "wait": Command("turns", "ID", "wait for a thread's turn and print the answer"),
-    "resume": Command("turns", "ID", "attach to a thread, and go on if it is paused"),
-    "interrupt": Command("turns", "ID", "end a thread's turn"),
-    "approvals": Command("approvals", "", "list the calls that wait for approval"),
-    "approve": Command("approvals", "ID", "let a call run"),
-    "deny": Command("approvals", "ID [REASON]", "refuse a call, and tell the model why"),
-    "answer": Command("approvals", "ID TEXT", "answer an agent's question"),
-    "turn-ending": Command("turn_ending", "AGENT [SPEC...]", "show, or replace and save, turn-ending tools"),
-    "list": Command("threads", "", "list threads, newest first"),
-    "history": Command("threads", "[ID]", "print a thread; default: the latest"),
-    "search": Command("search", "TEXT", "search every agent's threads"),
-    "replay": Command("transcripts", "ID", "show each step's thought, action, result and time"),
-    "fork": Command("transcripts", "ID", "copy a thread, up to a step, into a new one"),
-    "export": Command("transcripts", "ID", "write a thread as Markdown, HTML, JSON or a WD Agent folder"),
-    "summarize": Command("turns", "ID", "move a thread's older messages out of the model's context"),
-    "rm": Command("removal", "ID", "remove a thread"),
-    "prune": Command("removal", "DATE", "remove what is older than a date, or an age such as 30d"),
-    "agents": Command("agents", "", "show who is working, who is waiting, and the spend"),
-    "schedule": Command("schedule", "add TASK | list | rm ID", "have an agent start work by itself"),
-    "web": Command("web", "", "open the dashboard in a browser"),
-    "models": Command("models", "[FILTER]", "list a provider's models, with context size and prices"),
-    "caps": Command("caps", "", "list the capabilities, and the key that each needs"),
-    "setup": Command("setup", "", "choose a provider, a key and a model"),
-    "usage": Command("usage", "", "show spend and cache hits by agent, day and thread"),
-    "config": Command("config", "show | set KEY VALUE", "show or change config.json"),
-    "demo": Command("demo", "", "watch a scripted agent survive a crash; needs no key"),
-    "completion": Command("completion", "bash | zsh | fish", "print the script for Tab completion"),
-    "help": Command("about", "[COMMAND]", "show the commands, or one command's flags"),
-    "version": Command("about", "", "show the version"),
+    "attach": Subcommand("attach", "[AGENT]", "talk to an agent; `dwcli [AGENT]` does the same"),
+    "run": Subcommand("turns", "TASK", "run one turn and print the answer; - reads the task from stdin"),
+    "wait": Subcommand("turns", "ID", "wait for a thread's turn and print the answer"),
+    "resume": Subcommand("turns", "ID", "attach to a thread, and go on if it is paused"),
+    "interrupt": Subcommand("turns", "ID", "end a thread's turn"),
+    "approvals": Subcommand("approvals", "", "list the calls that wait for approval"),
+    "approve": Subcommand("approvals", "ID", "let a call run"),
+    "deny": Subcommand("approvals", "ID [REASON]", "refuse a call, and tell the model why"),
+    "answer": Subcommand("approvals", "ID TEXT", "answer an agent's question"),
+    "turn-ending": Subcommand("turn_ending", "AGENT [SPEC...]", "show, or replace and save, turn-ending tools"),
+    "list": Subcommand("threads", "", "list threads, newest first"),
+    "history": Subcommand("threads", "[ID]", "print a thread; default: the latest"),
+    "search": Subcommand("search", "TEXT", "search every agent's threads"),
+    "replay": Subcommand("transcripts", "ID", "show each step's thought, action, result and time"),
+    "fork": Subcommand("transcripts", "ID", "copy a thread, up to a step, into a new one"),
+    "export": Subcommand("transcripts", "ID", "write a thread as Markdown, HTML, JSON or a WD Agent folder"),
+    "summarize": Subcommand("turns", "ID", "move a thread's older messages out of the model's context"),
+    "rm": Subcommand("removal", "ID", "remove a thread"),
+    "prune": Subcommand("removal", "DATE", "remove what is older than a date, or an age such as 30d"),
+    "agents": Subcommand("agents", "", "show who is working, who is waiting, and the spend"),
+    "schedule": Subcommand("schedule", "add TASK | list | rm ID", "have an agent start work by itself"),
+    "web": Subcommand("web", "", "open the dashboard in a browser"),
+    "models": Subcommand("models", "[FILTER]", "list a provider's models, with context size and prices"),
+    "caps": Subcommand("caps", "", "list the capabilities, and the key that each needs"),
+    "setup": Subcommand("setup", "", "choose a provider, a key and a model"),
+    "usage": Subcommand("usage", "", "show spend and cache hits by agent, day and thread"),
+    "config": Subcommand("config", "show | set KEY VALUE", "show or change config.json"),
+    "demo": Subcommand("demo", "", "watch a scripted agent survive a crash; needs no key"),
+    "completion": Subcommand("completion", "bash | zsh | fish", "print the script for Tab completion"),
+    "help": Subcommand("about", "[COMMAND]", "show the commands, or one command's flags"),
+    "version": Subcommand("about", "", "show the version"),
 }
 _EXAMPLES = {
     "attach": "dwcli my_agent\ndwcli --model ollama:qwen3",
@@ -77,7 +77,7 @@ _EXAMPLES = {
     "completion": 'eval "$(dwcli completion bash)"    # in ~/.bashrc; for zsh, after compinit\n'
     "dwcli completion fish | source",
 }
-_THEIRS = ("doctor", "status", "shutdown", "stop")
+_DEEP_WORKER_FLAGS = ("doctor", "status", "shutdown", "stop")
 _ALIASES = {"summarise": "summarize", "-h": "help", "--help": "help", "--version": "version"}
 
 
@@ -87,7 +87,7 @@ def main() -> int:
 
 def dispatch(argv: list[str]) -> int:
     name = _ALIASES.get(argv[0], argv[0]) if argv else ""
-    if (word := name.lstrip("-")) in _THEIRS and not Home().agent(word).metadata.exists():
+    if (word := name.lstrip("-")) in _DEEP_WORKER_FLAGS and not Home().agent(word).metadata.exists():
         raise Refused(f"Did you mean: deep-worker --{word}")
     name, argv = (name, argv[1:]) if name in COMMANDS else ("attach", argv)
     command = COMMANDS[name]

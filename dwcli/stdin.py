@@ -1,4 +1,4 @@
-"""Text that is given as `-`."""
+"""Where the user gives `-` in place of a text, the text is read from stdin."""
 
 from __future__ import annotations
 

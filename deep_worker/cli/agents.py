@@ -1,82 +1,91 @@
-"""Starting, stopping and showing agents and the daemon."""
+"""These commands start, stop and show agents and the daemon."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from deep_worker.cli.flags import caller
-from deep_worker.cli.output import note, out, print_json, print_table
+from deep_worker.cli.output import note, notes, out, print_json, print_result, print_table
 from deep_worker.cli.suggest import how_to_attach
+from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone
+from deep_worker.config.file import Config
 from deep_worker.config.paths import AgentDir, Home, check_agent_name, unknown_agent
+from deep_worker.config.settings import Flags, Settings
 from deep_worker.errors import DeepWorkerError
+from deep_worker.store import metadata
 
 if TYPE_CHECKING:
-    from deep_worker.config.settings import Flags
+    from deep_worker.client.answers import AgentStarted, AgentStatus, AgentStopped
+
+_INTERRUPTED = "Interrupted a turn. Go on with: dwcli resume "
 
 
 def start(home: Home, name: str, flags: Flags, restart: bool, clean: bool, format: str) -> int:
     check_agent_name(name)
-    body = caller(flags) | {"restart": restart, "clean": clean}
-    client = Client(home)
-    client.ensure_daemon()
-    started = client.post(f"/internal/agents/{name}/start", body)
+    shell = caller(flags)
+    started = RemoteAgent(connect(home), name).start(shell, restart, clean)
+    note_start(started)
+    verb = "is already running" if started["outcome"] == "running" else started["outcome"]
+    return print_result(format, started, describe_running(started["agent"], verb))
+
+
+def note_start(started: AgentStarted) -> None:
     if started["dropped"]:
         note(f"Dropped the saved settings: {', '.join(started['dropped'])}")
-    for line in started["notes"]:
-        note(line)
-    for warning in started["warnings"]:
-        note(f"Warning: {warning}")
-    agent = started["agent"]
-    verb = "is already running" if started["outcome"] == "running" else started["outcome"]
-    text = f"Agent {name} {verb} in {agent['dir']} with {model_name(agent)}.\nAttach with: {how_to_attach(name)}"
-    return _report(started, text, format)
+    notes(started.get("notes", ()))  # an import that starts nothing has none
+    notes(started["warnings"], "Warning: ")
+    notes(started["interrupted"], _INTERRUPTED)
+
+
+def describe_running(agent: AgentStatus, verb: str) -> str:
+    name = agent["name"]
+    return f"Agent {name} {verb} in {agent['dir']} with {model_name(agent)}.\nAttach with: {how_to_attach(name)}"
 
 
 def stop(home: Home, name: str, format: str) -> int:
     check_agent_name(name)
     client = Client(home)
     if client.running():
-        stopped = client.post(f"/internal/agents/{name}/stop")
+        stopped = RemoteAgent(client, name).stop()
     else:
-        from deep_worker.store.metadata import mark_stopped
-
-        known = [agent.name for agent in home.agents()]
-        if name not in known:
-            raise unknown_agent(name, known)
-        stopped = {"was_running": bool(mark_stopped(home, [name])), "interrupted": []}
+        check_known(home, name)
+        stopped = {"was_running": bool(metadata.mark_stopped(home, [name])), "interrupted": []}
         if stopped["was_running"]:
-            _tidy_after_crash(client)
-    text = f"Agent {name} {'stopped' if stopped['was_running'] else 'is not running'}."
-    return _report(stopped, text, format)
+            _clean_up_after_crash(home)
+    return _report(stopped, f"Agent {name} {'stopped' if stopped['was_running'] else 'is not running'}.", format)
+
+
+def check_known(home: Home, name: str) -> None:
+    known = [agent.name for agent in home.agents()]
+    if name not in known:
+        raise unknown_agent(name, known)
 
 
 def shutdown(home: Home, format: str) -> int:
     client = Client(home)
     if client.running():
-        return _report({"was_running": True} | client.shutdown(), "The daemon stopped.", format)
-    from deep_worker.store.metadata import mark_stopped
-
+        return _report({"was_running": True, **client.shutdown()}, "The daemon stopped.", format)
     text = "No daemon is running."
-    if crashed := mark_stopped(home, None):
+    if crashed := metadata.mark_stopped(home, None):
         text += f" These agents will stay stopped: {', '.join(crashed)}."
-        _tidy_after_crash(client)
+        _clean_up_after_crash(home)
         client.shutdown()
     return _report({"was_running": False, "interrupted": []}, text, format)
 
 
-def _tidy_after_crash(client: Client) -> None:
-    """A starting daemon ends the turns and processes that stopped agents left behind, before it answers."""
-    client.ensure_daemon()
-    client.get("/v1/health")
+def _clean_up_after_crash(home: Home) -> None:
+    """Before a new daemon answers, it ends the turns and processes that stopped agents left behind."""
+    RemoteDaemon(connect(home)).health()
 
 
 def status(home: Home, format: str) -> int:
-    client = Client(home)
+    remote = RemoteDaemon(Client(home))
     try:
-        health, agents = client.get("/v1/health"), client.get("/v1/agents")
-        daemon = {key: health[key] for key in ("pid", "version", "socket", "port")}
-        if problem := health.get("port_problem"):
+        health, agents = remote.health(), remote.agents()
+        daemon = {key: value for key, value in health.items() if key in ("pid", "version", "socket", "port")}
+        if problem := health["port_problem"]:
             note(f"Warning: {problem}")
     except DaemonGone:
         daemon, agents = None, [describe_stopped(home, agent) for agent in home.agents()]
@@ -95,18 +104,16 @@ def status(home: Home, format: str) -> int:
     return 0
 
 
-def model_name(agent: dict[str, Any]) -> str:
+def model_name(agent: Mapping[str, Any]) -> str:
     return ":".join(filter(None, [agent["provider"], agent["model"]])) or "-"
 
 
-def describe_stopped(home: Home, agent: AgentDir) -> dict[str, Any]:
-    """An agent as the daemon would describe it, from its saved settings."""
-    from deep_worker.config.file import Config
-    from deep_worker.config.settings import Settings
-    from deep_worker.store import metadata
-
-    shown: dict[str, Any] = {"name": agent.name, "state": "stopped", "dir": None, "provider": None}
-    shown |= {"model": None, "memory_only": False, "working": 0, "waiting": 0}
+def describe_stopped(home: Home, agent: AgentDir) -> AgentStatus:
+    """Describe an agent from its saved settings, as the daemon would."""
+    shown: AgentStatus = {
+        "name": agent.name, "state": "stopped", "working": 0, "waiting": 0,
+        "memory_only": False, "dir": None, "provider": None, "model": None,
+    }  # fmt: skip
     try:
         if saved := metadata.load(agent):
             settings = Settings(saved.flags, saved.environment, Config.load(home))
@@ -116,11 +123,6 @@ def describe_stopped(home: Home, agent: AgentDir) -> dict[str, Any]:
     return shown
 
 
-def _report(outcome: dict[str, Any], text: str, format: str) -> int:
-    for thread_id in outcome["interrupted"]:
-        note(f"Interrupted a turn. Go on with: dwcli resume {thread_id}")
-    if format == "json":
-        print_json(outcome)
-    else:
-        out(text)
-    return 0
+def _report(stopped: AgentStopped, text: str, format: str) -> int:
+    notes(stopped["interrupted"], _INTERRUPTED)
+    return print_result(format, stopped, text)

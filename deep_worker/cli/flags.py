@@ -1,4 +1,4 @@
-"""Command-line parsing that both commands share. Launch flags come from `settings.OPTIONS`."""
+"""Both commands parse their arguments with these helpers. The launch flags come from `settings.OPTIONS`."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.config.settings import OPTIONS, Flags, split_model
 from deep_worker.errors import Refused
 
 if TYPE_CHECKING:
-    from deep_worker.config.settings import Flags
+    from deep_worker.client.routes import CallerBody
 
 _PREFIX = "launch_"  # keeps launch flags apart from a command's own
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
-        # argparse makes one for every flag, and its own way to the width imports shutil.
+        # Without a width, argparse imports shutil to find one, even when it prints no help.
         super().__init__(prog, width=max(os.get_terminal_size(1).columns - 2, 40) if os.isatty(1) else 100)
 
 
@@ -28,16 +29,25 @@ class Parser(argparse.ArgumentParser):
         self._examples = examples
 
     def format_help(self) -> str:
-        """The examples come before the flags, of which there may be screens."""
+        """Put the examples before the flags, which may fill several screens."""
         head, blank, rest = super().format_help().partition(f"{self.description}\n")
         examples = "".join(f"  {line}\n" for line in self._examples.splitlines())
         return head + blank + f"\nexamples:\n{examples}" * bool(examples) + rest
+
+    def parse(self, argv: list[str], *more_formats: str) -> argparse.Namespace:
+        """Add --format, and parse arguments in which flags and operands may come in any order."""
+        add_format(self, *more_formats)
+        return self.parse_intermixed_args(argv)
+
+    def add_thread(self) -> None:
+        self.add_argument("id", metavar="ID", help="a thread")
+        self.add_argument("--agent", metavar="A", help="look among this agent's threads only")
 
     def flags(self) -> list[str]:
         return list(self._option_string_actions)
 
     def choices_after(self, flag: str) -> list[str] | None:
-        """What a flag takes, or with "" the first operand. None if it takes no value."""
+        """Return the choices of a flag, or for "" of the first operand. None means that it takes no value."""
         action = self._option_string_actions.get(flag) if flag else next(iter(self._get_positional_actions()), None)
         return list(action.choices or ()) if action and action.nargs != 0 else None
 
@@ -48,7 +58,7 @@ class Parser(argparse.ArgumentParser):
         raise Refused(" ".join(filter(None, [f"{message.rstrip('.')}.", hint, f"See: {self.prog} --help"])))
 
     def _get_option_tuples(self, option_string: str) -> list[Any]:
-        # allow_abbrev covers two dashes only, and a stray -s must not pass for -sp.
+        # allow_abbrev=False covers only flags with two dashes, but a mistyped -s must not be read as -sp.
         return []
 
 
@@ -59,8 +69,6 @@ def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
 
 
 def add_launch_flags(parser: argparse.ArgumentParser) -> None:
-    from deep_worker.config.settings import OPTIONS
-
     section = parser.add_argument_group("launch flags", "Each --X has a --no-X that undoes it.")
     for option in OPTIONS.values():
         either = section.add_mutually_exclusive_group()
@@ -69,7 +77,7 @@ def add_launch_flags(parser: argparse.ArgumentParser) -> None:
             either.add_argument(
                 *option.flags,
                 action="append" if option.repeat else "store",
-                type=_explained(option.parse),
+                type=_keep_error_message(option.parse),
                 metavar=option.metavar,
                 help=option.help,
                 **shared,
@@ -86,20 +94,9 @@ def add_launch_flags(parser: argparse.ArgumentParser) -> None:
             either.add_argument(f"--no-{option.off[2:]}", help=argparse.SUPPRESS, const=None, **shared)
 
 
-def add_launch_flags_if_used(parser: Parser, argv: list[str]) -> None:
-    """Declaring them takes a tenth of a quick command's time, so it is left out where no word could be one."""
-    own = set(parser.flags()) - {"-h", "--help"}
-    if any(word.startswith("-") and word != "-" and word not in own for word in argv):
-        add_launch_flags(parser)
-
-
 def launch_flags(args: argparse.Namespace) -> Flags:
-    """Only the launch flags that were given."""
+    """Return only the launch flags that the user gave."""
     given = {k.removeprefix(_PREFIX): v for k, v in vars(args).items() if k.startswith(_PREFIX)}
-    if not given:
-        return {}
-    from deep_worker.config.settings import split_model
-
     flags = split_model(given)
     if given.get("provider") and given["provider"] != flags["provider"]:
         raise Refused(
@@ -108,8 +105,8 @@ def launch_flags(args: argparse.Namespace) -> Flags:
     return flags
 
 
-def caller(flags: Flags | None = None) -> dict[str, Any]:
-    """What the daemon must know to work as this shell would."""
+def caller(flags: Flags | None = None) -> CallerBody:
+    """Describe this shell to the daemon: its folder, its environment and the launch flags."""
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
@@ -117,16 +114,7 @@ def caller(flags: Flags | None = None) -> dict[str, Any]:
     return {"cwd": cwd, "env": dict(os.environ), "flags": flags or {}}
 
 
-def segment(name: str) -> str:
-    """A name or id as one part of a URL."""
-    from urllib.parse import quote
-
-    if not name.strip():
-        raise Refused("The id is empty. `dwcli list` shows the threads.")
-    return quote(name.strip(), safe="", errors="replace")
-
-
-def _explained(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+def _keep_error_message(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     def checked(text: str) -> Any:
         try:
             return parse(text)

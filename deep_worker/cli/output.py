@@ -1,4 +1,4 @@
-"""Printing for both commands: results on stdout, everything else on stderr."""
+"""Both commands print with these functions. Results go to stdout, and everything else to stderr."""
 
 from __future__ import annotations
 
@@ -9,19 +9,20 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from deep_worker.errors import DeepWorkerError
 
-# Controls but for tab and newline, the marks that reorder a line, and lone surrogates.
+# This matches control characters except tab and newline, marks that reorder a line, and lone surrogates.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 _ESCAPE = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-~]"
 _NARROWEST, _WIDEST = 8, 200  # columns
+T = TypeVar("T")
 
 
 def plain(text: str, reveal: bool = False) -> str:
-    """Text that cannot drive a terminal. `reveal` spells controls out, for what a user is to approve."""
+    """Remove whatever could control a terminal. `reveal` spells it out instead, for text that the user approves."""
     if text.isprintable():
         return text
     if reveal:
@@ -46,22 +47,48 @@ def note(text: str = "") -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
+def notes(lines: Iterable[str], prefix: str = "") -> None:
+    for line in lines:
+        note(prefix + line)
+
+
+def print_result(format: str, data: object, text: str) -> int:
+    """Print `data` as JSON or else `text`, as --format asks, and return the exit code of success."""
+    if format == "json":
+        print_json(data)
+    else:
+        out(text)
+    return 0
+
+
+def print_listing(format: str, rows: T, show: Callable[[T], None], if_empty: str, problems: Sequence[str] = ()) -> int:
+    """Print `rows` as JSON or with `show`, then the problems. Return the exit code, which is 1 if there are any."""
+    if format == "json":
+        print_json(rows)
+    elif rows:
+        show(rows)
+    elif not problems:
+        note(if_empty)
+    notes(problems)
+    return 1 if problems else 0
+
+
 def print_json(data: Any, indent: int | None = 2) -> None:
-    # ASCII only, so the text is exact and still harmless in a terminal.
+    # json.dumps escapes all but printable ASCII, so the text is exact and still harmless in a terminal.
     print(json.dumps(data, indent=indent), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """On a terminal the last column is cut to fit, if that leaves any of it."""
+    """On a terminal, the last column is cut to fit the window, unless too little of it would be left."""
     *columns, last = (_cleaned(list(map(str, column))) for column in zip(header, *rows, strict=True))
     padded = list(map(_padded, columns))
-    room = (os.get_terminal_size(1).columns if os.isatty(1) else 0) - sum(_width(column[0]) + 2 for column in padded)
-    if room >= _NARROWEST:
-        last = [_cut(cell, room) for cell in last]
+    space = (os.get_terminal_size(1).columns if os.isatty(1) else 0) - sum(_width(column[0]) + 2 for column in padded)
+    if space >= _NARROWEST:
+        last = [_cut(cell, space) for cell in last]
     print("\n".join("  ".join(row).rstrip() for row in zip(*padded, last, strict=True)), flush=True)
 
 
-# These two look at a whole column first, as a listing may have thousands of cells that need nothing.
+# These two look at a whole column first, as a listing may have thousands of cells that need no change.
 def _cleaned(column: list[str]) -> list[str]:
     clean = "".join(column).isprintable() and max(map(len, column)) <= _WIDEST
     return column if clean else [one_line(cell, _WIDEST) for cell in column]
@@ -81,10 +108,10 @@ def _width(text: str) -> int:
     return max(wcswidth(text), 0)
 
 
-def _cut(text: str, room: int) -> str:
-    if _width(text) <= room:
+def _cut(text: str, space: int) -> str:
+    if _width(text) <= space:
         return text
-    while _width(text := text[: min(len(text), room) - 1]) >= room:
+    while _width(text := text[: min(len(text), space) - 1]) >= space:
         pass
     return text + "…"
 
@@ -94,7 +121,7 @@ def guarded(program: str, command: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)  # the collections at exit would take a tenth of a quick command's time
+    atexit.register(gc.freeze)  # garbage collection at exit would take a tenth of a quick command's time
     try:
         return command()
     except KeyboardInterrupt:
@@ -107,7 +134,7 @@ def guarded(program: str, command: Callable[[], int]) -> int:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         message, code = f"{where}{error.strerror or error}.", 1
-    # Python flushes stdout on the way out, which would fail once more.
+    # Python flushes stdout when it exits. If writing has just failed, that would fail again.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:
         if message:

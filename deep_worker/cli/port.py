@@ -1,8 +1,9 @@
-"""`--port` and `--no-port`."""
+"""`--port` and `--no-port` open and close the daemon's TCP port."""
 
 from __future__ import annotations
 
-from deep_worker.cli.output import note, out, print_json
+from deep_worker.cli.output import note, print_result
+from deep_worker.client.routes import RemoteDaemon, connect
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
@@ -17,22 +18,19 @@ def parse(text: str) -> int:
 
 
 def choose(home: Home, wanted: int | None, format: str | None) -> int:
-    """With no format it is part of a start, whose result has stdout to itself."""
-    client, number = Client(home), None
-    if wanted is None and not client.running():
+    """Open or close the port. `format` is None during an agent's start, which needs stdout for its own result."""
+    number, token = None, home.run / "token"
+    if wanted is None and not Client(home).running():
         stored.save(home, None)
     else:
-        client.ensure_daemon()
-        number = client.post("/internal/port", {"port": wanted})["port"]
-    token = home.run / "token"
-    if format == "json":
-        print_json({"port": number, "token_file": number and str(token)})
-    else:
-        text = f"Listening on http://127.0.0.1:{number}, with the token in {token}" if number else "The port is closed."
-        (out if format else note)(text)
+        number = RemoteDaemon(connect(home)).set_port(wanted)["port"]
+    text = f"Listening on http://127.0.0.1:{number}, with the token in {token}" if number else "The port is closed."
+    if format:
+        return print_result(format, {"port": number, "token_file": number and str(token)}, text)
+    note(text)
     return 0
 
 
 def choose_for_next_daemon(home: Home, wanted: int | None) -> None:
-    if not Client(home).running():  # else the next one is refused, and must change nothing
+    if not Client(home).running():  # a second daemon will be refused, so it must change nothing
         stored.save(home, None if wanted is None else stored.Saved(wanted, not wanted))

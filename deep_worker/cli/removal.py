@@ -1,4 +1,4 @@
-"""Removing, pruning and listing summary files. A running daemon is asked; none is started."""
+"""These commands remove threads and list summary files. They use the daemon if one runs, and never start one."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
-from deep_worker.cli.output import counted, note, one_line, out, print_json, print_table
+from deep_worker.cli.output import counted, one_line, out, print_listing, print_table
 from deep_worker.cli.threads import agents_named
+from deep_worker.client.answers import Removed
+from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client, Json
 from deep_worker.config.paths import Home, iso
 from deep_worker.errors import DeepWorkerError, Refused
@@ -18,12 +20,12 @@ from deep_worker.store.reader import check_prefix, find_thread
 from deep_worker.store.schema import StoreError, reading
 
 _DAYS = {"D": 1, "W": 7, "M": 30, "Y": 365}
-# Stricter than fromisoformat, which takes any character for the T and so reads 2026-01-31+02:00 as 2 o'clock.
+# This is stricter than fromisoformat, which takes any character for the T and so reads 2026-01-31+02:00 as 2 o'clock.
 _MOMENT = r"(\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d-?\d)(?:[T ](\d[\d:.,]*))? ?(Z|UTC|[+-][\d:]+)?"
 
 
 def parse_cutoff(text: str, now: float) -> float:
-    """An ISO date or timestamp, local unless it names a zone, or an age such as 7d."""
+    """Parse an ISO date or timestamp, which is local unless it names a zone, or an age such as 7d."""
     words = " ".join(text.upper().split())
     cause = ""
     try:
@@ -43,15 +45,15 @@ def parse_cutoff(text: str, now: float) -> float:
 def remove(home: Home, prefix: str, agent: str | None, dry_run: bool, format: str) -> int:
     prefix = check_prefix(prefix)
 
-    def offline() -> Json:
+    def offline() -> object:
         report = Report(dry_run)
         dir, thread_id = find_thread(agents_named(home, agent), prefix)
         with connected(dir, report) as db:
             Removal(db, dir, report).remove(thread_id)
         return report.data()
 
-    body = {"thread": prefix, "agent": agent, "dry_run": dry_run}
-    return _show(_by_the_writer(home, "/internal/remove", body, offline), format)
+    removed = _without_daemon(home, dry_run, offline) or RemoteDaemon(Client(home)).remove(prefix, agent, dry_run)
+    return print_listing(format, removed, _print_removed, "", removed["problems"])
 
 
 def prune(home: Home, date: str, agent: str | None, dry_run: bool, force: bool, format: str) -> int:
@@ -60,7 +62,7 @@ def prune(home: Home, date: str, agent: str | None, dry_run: bool, force: bool, 
     if cutoff > now and not force:
         raise Refused(f"The cutoff {iso(cutoff)} is in the future, so every idle thread would go. If so, add --force.")
 
-    def offline() -> Json:
+    def offline() -> object:
         report = Report(dry_run, cutoff)
         for dir in agents_named(home, agent):
             try:
@@ -70,8 +72,8 @@ def prune(home: Home, date: str, agent: str | None, dry_run: bool, force: bool, 
                 report.problems.append(str(error))
         return report.data()
 
-    body = {"cutoff": cutoff, "agent": agent, "dry_run": dry_run}
-    return _show(_by_the_writer(home, "/internal/prune", body, offline), format)
+    removed = _without_daemon(home, dry_run, offline) or RemoteDaemon(Client(home)).prune(cutoff, agent, dry_run)
+    return print_listing(format, removed, _print_removed, "", removed["problems"])
 
 
 def list_summaries(home: Home, agent: str | None, format: str) -> int:
@@ -86,27 +88,23 @@ def list_summaries(home: Home, agent: str | None, format: str) -> int:
                         rows.append(where | {"sections": len(found[1]), "bytes": found[0]})
         except (StoreError, OSError) as error:
             problems.append(str(error))
-    if format == "json":
-        print_json(rows)
-    elif rows:
-        columns = ("thread_id", "agent", "sections", "bytes", "path")
-        print_table(["THREAD", *map(str.upper, columns[1:])], [[row[c] for c in columns] for row in rows])
-    elif not problems:
-        note("No summary files. A thread gets one when it is summarised.")
-    return _finish(problems)
+    if_empty = "No summary files. A thread gets one when it is summarised."
+    return print_listing(format, rows, _print_summaries, if_empty, problems)
 
 
-def _by_the_writer(home: Home, path: str, body: Json, offline: Callable[[], Json]) -> Json:
+def _print_summaries(rows: list[Json]) -> None:
+    columns = ("thread_id", "agent", "sections", "bytes", "path")
+    print_table(["THREAD", *map(str.upper, columns[1:])], [[row[c] for c in columns] for row in rows])
+
+
+def _without_daemon(home: Home, dry_run: bool, work: Callable[[], object]) -> Removed | None:
+    """Do the work in this process. Return None if a daemon runs, because then only it may write the databases."""
     client = Client(home)
-    if not client.running() and (body["dry_run"] or not home.agents()):
-        return offline()
-    return client.post_or(offline, path, body)
+    changes_nothing = dry_run or not home.agents()  # so it needs no lock, and creates no lock file
+    return cast("Removed | None", work() if changes_nothing and not client.running() else client.run_offline(work))
 
 
-def _show(report: Json, format: str) -> int:
-    if format == "json":
-        print_json(report)
-        return _finish(report["problems"])
+def _print_removed(report: Removed) -> None:
     if report["cutoff"]:
         out(f"Cutoff: {report['cutoff']}")
     for thread in report["threads"]:
@@ -125,10 +123,3 @@ def _show(report: Json, format: str) -> int:
         out("Nothing was removed." if report["problems"] else "Nothing to remove.")
     if report["dry_run"]:
         out("Dry run: nothing was changed.")
-    return _finish(report["problems"])
-
-
-def _finish(problems: list[str]) -> int:
-    for problem in problems:
-        note(problem)
-    return 1 if problems else 0

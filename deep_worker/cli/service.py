@@ -1,4 +1,4 @@
-"""`--install-service`: the file that has systemd or launchd keep the daemon up. It runs neither of them."""
+"""`--install-service` writes the file that makes systemd or launchd keep the daemon up. It runs neither."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from deep_worker.cli.output import note, out, plain, print_json
+from deep_worker.cli.output import notes, out, plain, print_json
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home, write_private
 from deep_worker.config.services import SERVICES
@@ -134,8 +134,7 @@ def install(home: Home, format: str) -> int:
     warnings = list(key_warnings(home))
     if isinstance(service, Systemd) and not os.path.isdir("/run/systemd/system"):
         warnings.append("systemd does not run on this machine, so nothing will start the service.")
-    for warning in warnings:
-        note(f"Warning: {warning}")
+    notes(warnings, "Warning: ")
     reload = service.reload if outcome == "updated" else []
     if format == "json":
         report = {"name": service.name, "path": str(service.path), "outcome": outcome, "warnings": warnings}
@@ -150,7 +149,7 @@ def install(home: Home, format: str) -> int:
 
 
 def interpreter(service: Service) -> str:
-    """The Python that the installed file names."""
+    """Return the Python that the installed file names."""
     try:
         command = service.command()
         return command[command.index(_ARGUMENTS[0], 1) - 1]
@@ -159,7 +158,7 @@ def interpreter(service: Service) -> str:
 
 
 def key_warnings(home: Home) -> Iterator[str]:
-    """The keys that a daemon would lack if the service started it, far from any shell."""
+    """Warn of each key that the daemon would lack under the service, which does not get a shell's environment."""
     try:
         config = Config.load(home)
         providers = [Settings({}, os.environ, config).key_service]

@@ -1,4 +1,4 @@
-"""Help with a mistyped word."""
+"""These functions suggest what the user could type."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the closest choice. Empty if none is close."""
+    """Return a sentence that names the closest choice, or "" if none is close."""
     from difflib import get_close_matches
 
     spelt = {choice.lower().lstrip("-/"): choice for choice in choices}
@@ -14,7 +14,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean {spelt[close[0]]}?" if close else ""
 
 
-# The subcommands of dwcli, which this layer cannot import. A test keeps the two alike.
+# This layer cannot import dwcli's table of subcommands, so a test checks that this copy matches it.
 SUBCOMMANDS = (
     "attach run wait resume interrupt approvals approve deny answer turn-ending list history search replay fork export "
     "summarize summarise rm prune agents schedule web models caps setup usage config demo completion help version"

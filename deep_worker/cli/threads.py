@@ -1,23 +1,25 @@
-"""Listing and history, read straight from the store. Neither starts a daemon."""
+"""These commands list threads and print their history. They read the store directly, and start no daemon."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from deep_worker.cli.output import note, one_line, out, print_json, print_table
+from deep_worker.cli.output import notes, one_line, print_listing, print_result, print_table
+from deep_worker.client.transport import Client
 from deep_worker.config.paths import AgentDir, Home, unknown_agent
 from deep_worker.errors import NotFound
 from deep_worker.store import reader
 
+_NO_THREADS = 'No threads yet. Start one with: dwcli run "TASK"'
+
 
 def agents_named(home: Home, name: str | None) -> list[AgentDir]:
-    """The agent of that name, or all of them."""
+    """Return the agent of that name, or all agents. Memory-only agents count only while the daemon runs."""
     agents = home.agents(with_memory_only=True)
-    if any(agent.memory_only for agent in agents):
-        from deep_worker.client.transport import Client
-
-        agents = agents if Client(home).running() else home.agents()
+    if any(agent.memory_only for agent in agents) and not Client(home).running():
+        agents = home.agents()
     if name is None:
         return agents
     if chosen := [agent for agent in agents if agent.name == name]:
@@ -27,29 +29,19 @@ def agents_named(home: Home, name: str | None) -> list[AgentDir]:
 
 def show_list(home: Home, agent: str | None, with_counts: bool, format: str) -> int:
     rows, problems = reader.list_threads(agents_named(home, agent))
-    if format == "json":
-        print_json([{k: v for k, v in row.items() if with_counts or k != "messages"} for row in rows])
-    elif rows:
-        counts = ["steps", "messages"] if with_counts else ["steps"]
-        depths: dict[str | None, int] = {None: -1}
-        for row in rows:
-            depths[row["thread_id"]] = depths[row["parent_id"]] + 1
-        print_table(
-            ["THREAD", "AGENT", "STATUS", "UPDATED (UTC)", *map(str.upper, counts), "TITLE"],
-            [
-                [
-                    *(row["thread_id"], row["agent"], row["status"], _when(row["updated"])[:-3]),
-                    *(row[count] for count in counts),
-                    "└ " * depths[row["thread_id"]] + one_line(row["title"], 60),
-                ]
-                for row in rows
-            ],
-        )
-    elif not problems:
-        note('No threads yet. Start one with: dwcli run "TASK"')
-    for problem in problems:
-        note(problem)
-    return 1 if problems else 0
+    rows = [{key: value for key, value in row.items() if with_counts or key != "messages"} for row in rows]
+    return print_listing(format, rows, _print_threads, _NO_THREADS, problems)
+
+
+def _print_threads(rows: list[dict[str, Any]]) -> None:
+    counts = [count for count in ("steps", "messages") if count in rows[0]]
+    depths: dict[str | None, int] = {None: -1}
+    table = []
+    for row in rows:
+        depth = depths[row["thread_id"]] = depths[row["parent_id"]] + 1
+        cells = [row["thread_id"], row["agent"], row["status"], _when(row["updated"])[:-3]]
+        table.append([*cells, *(row[count] for count in counts), "└ " * depth + one_line(row["title"], 60)])
+    print_table(["THREAD", "AGENT", "STATUS", "UPDATED (UTC)", *map(str.upper, counts), "TITLE"], table)
 
 
 def show_history(home: Home, prefix: str | None, agent: str | None, format: str) -> int:
@@ -58,25 +50,19 @@ def show_history(home: Home, prefix: str | None, agent: str | None, format: str)
     agents = agents_named(home, agent)
     if prefix is None:
         rows, problems = reader.list_threads(agents)
-        for problem in problems:
-            note(problem)
+        notes(problems)
         if not rows:
-            raise NotFound('No threads yet. Start one with: dwcli run "TASK"')
+            raise NotFound(_NO_THREADS)
         prefix = rows[0]["thread_id"]
     thread = history(*reader.find_thread(agents, prefix.strip()))
-    if format == "json":
-        print_json(thread)
-    else:
-        out(f"Thread {thread['thread_id']} of {thread['agent']} (times in UTC)")
-        for message in thread["messages"]:
-            out("\n" + _message(message))
-    return 0
+    heading = f"Thread {thread['thread_id']} of {thread['agent']} (times in UTC)"
+    return print_result(format, thread, "\n\n".join([heading, *map(_message, thread["messages"])]))
 
 
-def _message(message: dict[str, Any]) -> str:
+def _message(message: Mapping[str, Any]) -> str:
     who = " ".join(filter(None, [message.get("source", message["role"]), one_line(message.get("name") or "")]))
     state = "queued" if message.get("queued") else message.get("status", "ok")
-    # Indented, so that no text can pass for the heading of another message.
+    # The lines are indented, so that no text can look like the heading of another message.
     lines = message["content"].rstrip().split("\n") if message["content"].strip() else []
     for call in message.get("tool_calls") or []:
         lines.append(f"→ {one_line(call['name'])} {json.dumps(call['arguments'], ensure_ascii=False)}")

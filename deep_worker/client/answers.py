@@ -1,8 +1,8 @@
-"""What the daemon's routes answer. The routes and the client both use these types, so mypy holds them together."""
+"""The daemon's routes give these answers. The client uses the same types, so mypy checks that both agree."""
 
 from typing import Annotated, Literal, NotRequired, TypedDict
 
-from deep_worker.log.events import Call, ResultStatus, ThreadState, Time
+from deep_worker.log.events import Call, Json, ResultStatus, ThreadState, Time
 
 
 class Error(TypedDict):
@@ -59,3 +59,124 @@ class History(TypedDict):
     thread_id: str
     agent: str
     messages: list[HistoryMessage]
+
+
+# The routes under /internal/ give the answers below, which may change with the protocol version.
+
+
+class AgentStarted(TypedDict):
+    agent: AgentStatus
+    outcome: str
+    dropped: Annotated[list[str], "The saved flags that this start did not keep."]
+    notes: list[str]
+    warnings: list[str]
+    interrupted: Annotated[list[str], "The threads whose turns a restart ended."]
+
+
+class Imported(AgentStarted):
+    thread_id: str
+    messages: int
+    steps: int
+
+
+class DaemonStopped(TypedDict):
+    interrupted: Annotated[list[str], "The threads whose turns were ended."]
+
+
+class AgentStopped(DaemonStopped):
+    was_running: bool
+
+
+class OpenedThread(TypedDict):
+    agent: str
+    thread_id: str
+    title: str
+    dir: str
+    provider: str
+    model: str | None
+    problem: Annotated[str | None, "Why the model cannot be called."]
+    skip_permissions: bool
+    sandbox: bool
+    window: Annotated[int | None, "The model's context window, in tokens."]
+    context_tokens: int
+    cost_usd: float | None
+
+
+class ThreadResources(TypedDict):
+    skills: list[Json]
+    mcp: list[Json]
+    jobs: list[Json]
+    warnings: list[str]
+
+
+class ResumedThread(ThreadState):
+    resumed: Annotated[bool, "False if it had no turn to go on with."]
+
+
+class ResumedThreads(TypedDict):
+    resumed: Annotated[list[str], "The threads that had paused for lack of a key or a model."]
+
+
+class Summarized(TypedDict):
+    thread_id: str
+    agent: str
+    messages: int
+    path: str | None
+
+
+class Forked(TypedDict):
+    thread_id: str
+    agent: str
+    steps: int
+    status: str
+
+
+class TurnEndingSpecs(TypedDict):
+    specs: list[str]
+
+
+class TurnEndingSaved(TurnEndingSpecs):
+    notes: list[str]
+    warnings: list[str]
+
+
+class SearchResults(TypedDict):
+    hits: list[Json]
+    problems: list[str]
+    notes: list[str]
+
+
+class Removed(TypedDict):
+    cutoff: Time | None
+    dry_run: bool
+    threads: list[Json]
+    files: list[Json]
+    totals: dict[str, int]
+    problems: list[str]
+
+
+class ScheduleId(TypedDict):
+    id: str
+    agent: str
+
+
+class ScheduleAdded(ScheduleId):
+    task: str
+    kind: Literal["every", "cron", "at"]
+    when: str
+    timezone: str
+    created: Time
+    next_run: Time | None
+    last_run: Json | None
+    skipped: int
+    problem: str
+    notes: list[str]
+
+
+class OpenPort(TypedDict):
+    port: int | None
+
+
+class WebLink(TypedDict):
+    url: str
+    opened_port: bool

@@ -1,29 +1,81 @@
-"""A thread's events as one unbroken stream, across retries and deaths of the daemon."""
+"""`follow` gives a thread's events as one unbroken stream, across model retries and crashes of the daemon."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from typing import Literal, TypedDict, cast
 
-from deep_worker.client.threads import RemoteThread, revive
-from deep_worker.client.transport import DaemonGone, Json
+from deep_worker.client.routes import RemoteThread, restart_daemon
+from deep_worker.client.transport import DaemonGone
 from deep_worker.errors import DeepWorkerError, NotFound
+from deep_worker.log.events import Approval, Event, PieceEvent
 
 
-class Stopped(DeepWorkerError):
-    """The daemon was stopped on purpose, so a follower must not bring it back."""
+class DiscardEvent(TypedDict):
+    """The pieces of this kind that came since the last reply are void, because the model has started again."""
+
+    type: Literal["discard"]
+    what: Literal["text", "thinking"]
+
+
+class ReconnectEvent(TypedDict):
+    """The daemon went away, and the client is starting it again. A `live` event follows once it has caught up."""
+
+    type: Literal["reconnect"]
+    attempt: int
+
+
+class IdleEvent(TypedDict):
+    """Nothing more has arrived. A front end may wait for the keyboard until `fd` becomes readable."""
+
+    type: Literal["idle"]
+    fd: int
+
+
+StreamEvent = Event | DiscardEvent | ReconnectEvent | IdleEvent
+
+
+class DaemonShutDown(DeepWorkerError):
+    """The daemon was stopped on purpose, so a client must not start it again."""
 
     exit_code = 130
 
 
-class Draft:
-    """The text, or the thinking, of the reply under way.
+class PendingApprovals:
+    """This keeps the list of what a thread and its sub-agents wait for, from their events alone."""
 
-    A retry or a reconnection sends it again from its start. What repeats is held back; if it
-    comes out differently, `discard` voids what was passed on. So the deltas since the last
-    `discard` always add up to the reply.
+    def __init__(self) -> None:
+        self.waiting: dict[str, Approval] = {}  # by id, oldest first
+        self._live = False
+
+    @property
+    def first(self) -> Approval | None:
+        return next(iter(self.waiting.copy().values()), None)  # a copy, since another thread may take an event
+
+    def take(self, event: StreamEvent) -> None:
+        match event["type"]:
+            case "live":
+                self._live, self.waiting = True, {approval["id"]: approval for approval in event["approvals"]}
+            case "reconnect":
+                self._live = False
+            case "ask" if self._live:  # an earlier one may be answered already, and `live` lists it if not
+                self.waiting.setdefault(event["id"], event)
+            case "answer":
+                self.waiting.pop(event["id"], None)
+            case "child" if event["status"] not in ("running", "waiting"):
+                self.waiting = {id: a for id, a in self.waiting.items() if a["thread_id"] != event["thread_id"]}
+            case "turn_end":
+                self.waiting = {}
+
+
+class Draft:
+    """A draft holds the text, or the thinking, of the reply under way.
+
+    After a retry or a reconnection, the daemon sends the reply again from its start. The draft holds back the part
+    that repeats, or yields `discard` if it differs. So the pieces since the last `discard` add up to the reply.
     """
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: Literal["text", "thinking"]) -> None:
         self.kind = kind
         self.clear()
 
@@ -35,7 +87,7 @@ class Draft:
     def rewind(self) -> None:
         self._repeating, self._matched = "".join(self._passed), 0
 
-    def add(self, text: str) -> Iterator[Json]:
+    def add(self, text: str) -> Iterator[PieceEvent | DiscardEvent]:
         if self._matched < len(self._repeating):
             expected = self._repeating[self._matched : self._matched + len(text)]
             if text.startswith(expected):
@@ -48,46 +100,48 @@ class Draft:
             self._passed.append(text)
             yield {"type": self.kind, "text": text}
 
-    def finish(self, whole: str) -> Iterator[Json]:
+    def finish(self, whole: str) -> Iterator[PieceEvent | DiscardEvent]:
         if not whole.startswith("".join(self._passed)):
             yield self._discard()
         self.rewind()
         yield from self.add(whole)
         self.clear()
 
-    def _discard(self) -> Json:
+    def _discard(self) -> DiscardEvent:
         self.clear()
         return {"type": "discard", "what": self.kind}
 
 
-def follow(thread: RemoteThread, after: int | None = None, tail: int = 0) -> Generator[Json, None, None]:
-    """Events after a cursor, or else from the last `tail` entries, without end."""
-    drafts = {kind: Draft(kind) for kind in ("thinking", "text")}
+def follow(
+    thread: RemoteThread, after: int | None = None, tail: int = 0, with_idle: bool = False
+) -> Generator[StreamEvent, None, None]:
+    """Yield the events after a cursor, or else from the last `tail` entries. Only an exception ends the stream."""
+    drafts = {"thinking": Draft("thinking"), "text": Draft("text")}
     failures = 0
     while True:
-        start = f"&tail={tail}" if after is None else f"&after={after}"
         try:
-            for event in thread.client.events(thread.path("/events") + start):
-                kind = event["type"]
-                if kind in drafts:
-                    yield from drafts[kind].add(event["text"])
-                    continue
-                if kind == "closing":
-                    raise Stopped(f"The daemon was shut down. Go on with: dwcli resume {thread.id}")
-                if kind == "gone":
-                    raise NotFound(f"Thread {thread.id} was erased, or ended with its memory-only agent.")
-                after = event.get("seq", after)
-                if kind in ("result", "turn_end"):
-                    failures = 0
-                for draft in drafts.values():
-                    if kind == "reply":
-                        yield from draft.finish(event[draft.kind])
-                    elif kind in ("retry", "live"):
-                        draft.rewind()
-                    elif kind == "turn_end":
-                        draft.clear()
+            for received in thread.events(after, tail, with_idle):
+                event, after = cast(StreamEvent, received), received.get("seq", after)
+                match event["type"]:
+                    case "text" | "thinking":
+                        yield from drafts[event["type"]].add(event["text"])
+                        continue
+                    case "closing":
+                        raise DaemonShutDown(f"The daemon was shut down. Go on with: dwcli resume {thread.id}")
+                    case "gone":
+                        raise NotFound(f"Thread {thread.id} was erased, or ended with its memory-only agent.")
+                    case "reply":
+                        for draft in drafts.values():
+                            yield from draft.finish(event[draft.kind])
+                    case "retry" | "live":
+                        for draft in drafts.values():
+                            draft.rewind()
+                    case "turn_end":
+                        failures, drafts = 0, {name: Draft(draft.kind) for name, draft in drafts.items()}
+                    case "result":
+                        failures = 0
                 yield event
         except DaemonGone as error:
             failures += 1
             yield {"type": "reconnect", "attempt": failures}
-            revive(thread.client, failures, error)
+            restart_daemon(thread.client, failures, error)

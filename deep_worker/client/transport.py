@@ -1,4 +1,4 @@
-"""HTTP over the daemon's Unix socket: the transport of both commands."""
+"""The transport speaks HTTP over the daemon's Unix socket. `routes.py` puts typed methods on top of it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
 from deep_worker.errors import CapabilityError, Conflict, DeepWorkerError, NotFound, Refused
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from io import BufferedReader
     from pathlib import Path
 
+    from deep_worker.client.answers import DaemonStopped
+
 PROTOCOL = 1
 PROTOCOL_HEADER = "x-deep-worker-protocol"
 _MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
@@ -25,6 +27,7 @@ _LOCK_WAIT_SECONDS = 60
 _ERRORS = {error.http_status: error for error in (NotFound, Refused, Conflict, CapabilityError)}
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class DaemonGone(DeepWorkerError):
@@ -47,7 +50,7 @@ class Client:
         self.home = home
 
     def running(self) -> bool:
-        """Whether a daemon listens now. It starts none."""
+        """Return whether a daemon listens now, without starting one."""
         try:
             self._connect().close()
         except DaemonGone:
@@ -76,9 +79,9 @@ class Client:
             last = self.home.daemon_log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise DeepWorkerError(f"The daemon did not start: {last} (more in {self.home.daemon_log})")
 
-    def shutdown(self) -> Json:
-        """Stop the daemon, of whichever version, and return once it has let go of the state folder."""
-        stopped: Json = self.post("/internal/shutdown")
+    def shutdown(self) -> DaemonStopped:
+        """Stop the daemon, whatever its version, and return once it has released the state folder."""
+        stopped: DaemonStopped = self.post("/internal/shutdown")
         deadline = time.monotonic() + 30
         while (lock := try_lock(self.home.lock)) is None:
             if time.monotonic() > deadline:
@@ -93,26 +96,28 @@ class Client:
     def post(self, path: str, body: Json | None = None) -> Any:
         return self._call("POST", path, body or {})
 
-    def post_or(self, offline: Callable[[], Json], path: str, body: Json | None = None) -> Json:
-        """Ask the daemon. With none, do the work here and hold its lock, so that none starts in the middle."""
+    def run_offline(self, work: Callable[[], T]) -> T | None:
+        """Run `work` while holding the daemon's lock, so that none starts meanwhile. Return None if a daemon runs."""
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while not self.running():
             if (lock := try_lock(self.home.lock)) is not None:
                 try:
-                    return offline()
+                    return work()
                 finally:
                     os.close(lock)
             if time.monotonic() > deadline:
                 raise Conflict(f"Another process holds {self.home.lock}. Let it finish, then run the command again.")
             time.sleep(0.02)
-        answer: Json = self.post(path, body)
-        return answer
+        return None
 
-    def events(self, path: str) -> Generator[Json, None, None]:
-        """Follow a stream of server-sent events. Its end raises DaemonGone, as it has no natural one."""
+    def events(self, path: str, with_idle: bool = False) -> Generator[Json, None, None]:
+        """Yield server-sent events, and raise DaemonGone when they end. `with_idle` adds `stream.IdleEvent`s."""
         with suppress(OSError, EOFError), self._send("GET", path, None) as answer:
-            for chunk in _chunks(answer):  # the daemon sends whole events in each
-                yield from (json.loads(line[6:]) for line in chunk.split(b"\n") if line.startswith(b"data: "))
+            while True:
+                if with_idle and not _has_data(answer):
+                    yield {"type": "idle", "fd": answer.fileno()}
+                lines = _read_chunk(answer).split(b"\n")  # the daemon sends only whole events in a chunk
+                yield from (json.loads(line[6:]) for line in lines if line.startswith(b"data: "))
         raise self._gone()
 
     def _call(self, method: str, path: str, body: Json | None) -> Any:
@@ -123,13 +128,13 @@ class Client:
             raise self._gone() from None
 
     def _send(self, method: str, path: str, body: Json | None) -> BufferedReader:
-        """The answer, read up to its body. Importing http.client would take longer than the rest of a command."""
+        """Send a request and read the answer's headers. This avoids http.client, which is slow to import."""
         content = b"" if body is None else json.dumps(body).encode()
         request = (
             f"{method} {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n{PROTOCOL_HEADER}: {PROTOCOL}\r\n"
             f"content-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n"
         )
-        with self._connect() as connection:  # the file keeps the descriptor until it closes itself
+        with self._connect() as connection:  # the socket stays open until the file made from it is closed
             with suppress(BrokenPipeError):  # the daemon may answer and close before it has read the body
                 connection.sendall(request.encode() + content)
             answer = connection.makefile("rb")
@@ -171,11 +176,19 @@ def _read_head(answer: BufferedReader) -> tuple[int, dict[str, str]]:
     return int(lines[0].split()[1]), dict(line.lower().partition(": ")[::2] for line in lines[1:])
 
 
-def _chunks(answer: BufferedReader) -> Iterator[bytes]:
-    while (line := answer.readline()).endswith(b"\n") and (size := int(line, 16)):
-        if len(chunk := answer.read(size + 2)) < size + 2:
-            return
-        yield chunk[:size]
+def _read_chunk(answer: BufferedReader) -> bytes:
+    line = answer.readline()
+    if not line.endswith(b"\n") or not (size := int(line, 16)) or len(chunk := answer.read(size + 2)) < size + 2:
+        raise EOFError
+    return chunk[:size]
+
+
+def _has_data(answer: BufferedReader) -> bool:
+    """Look without blocking. `select` would miss what is already in the reader's buffer."""
+    os.set_blocking(answer.fileno(), False)
+    found = answer.peek(1)
+    os.set_blocking(answer.fileno(), True)
+    return bool(found)
 
 
 def _error(status: int, headers: dict[str, str], body: bytes) -> DeepWorkerError:

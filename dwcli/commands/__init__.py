@@ -1,1 +1,1 @@
-"""One module per family of subcommands. `dwcli.main.COMMANDS` names them."""
+"""Each module holds one family of subcommands. `dwcli.main.COMMANDS` says which."""

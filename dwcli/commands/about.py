@@ -1,10 +1,10 @@
-"""`help` and `version`."""
+"""`help` and `version` tell about dwcli itself."""
 
 from __future__ import annotations
 
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.main import show_version
-from deep_worker.cli.output import out
+from deep_worker import __version__
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import out, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
 from dwcli.main import COMMANDS, dispatch
@@ -27,5 +27,4 @@ def help_command(parser: Parser, argv: list[str]) -> int:
 
 
 def version_command(parser: Parser, argv: list[str]) -> int:
-    add_format(parser)
-    return show_version("dwcli", parser.parse_args(argv).format)
+    return print_result(parser.parse(argv).format, {"version": __version__}, f"dwcli {__version__}")

@@ -1,11 +1,12 @@
-"""`agents`: who works, who waits, and the spend. It starts no daemon."""
+"""`agents` shows who works, who waits, and the spend. It starts no daemon."""
 
 from __future__ import annotations
 
 from deep_worker.cli.agents import describe_stopped, model_name
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.output import note, one_line, out, print_json, print_table
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import note, one_line, out, print_listing, print_table
 from deep_worker.cli.threads import agents_named
+from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client, DaemonGone, Json
 from deep_worker.config.paths import Home
 from deep_worker.store.reader import list_threads
@@ -17,29 +18,22 @@ _MOST_THREADS = 10  # of one agent, in text
 
 
 def agents_command(parser: Parser, argv: list[str]) -> int:
-    add_format(parser)
-    args = parser.parse_args(argv)
+    args = parser.parse(argv)
     agents, problems = _gather(Home())
-    if args.format == "json":
-        print_json(agents)
-    elif agents:
-        _print(agents)
-    else:
-        note("No agents yet. Start one with `deep-worker NAME`, or just run `dwcli`.")
-    for problem in problems:
-        note(problem)
-    return 1 if problems else 0
+    if_empty = "No agents yet. Start one with `deep-worker NAME`, or just run `dwcli`."
+    return print_listing(args.format, agents, _print, if_empty, problems)
 
 
 def _gather(home: Home) -> tuple[list[Json], list[str]]:
-    client, dirs = Client(home), agents_named(home, None)
+    daemon, dirs = RemoteDaemon(Client(home)), agents_named(home, None)
     try:
-        agents, approvals = client.get("/v1/agents"), client.get("/v1/approvals")
+        statuses, approvals = daemon.agents(), daemon.approvals()
     except DaemonGone:
-        agents, approvals = [describe_stopped(home, dir) for dir in dirs], []
+        statuses, approvals = [describe_stopped(home, dir) for dir in dirs], []
     threads, problems = list_threads(dirs)
     unfinished = [row for row in threads if row["status"] in _UNFINISHED and not row["parent_id"]]
     ever, today = ({row["agent"]: row for row in report(dirs, days)["agents"]} for days in (0, 1))
+    agents = [Json(status) for status in statuses]
     for agent in agents:
         name = agent["name"]
         agent["cost_today_usd"] = today.get(name, {}).get("cost_usd", 0.0)
@@ -51,7 +45,7 @@ def _gather(home: Home) -> tuple[list[Json], list[str]]:
             if row["agent"] == name
         ]
         agent["approvals"] = [
-            {key: approval[key] for key in ("id", "thread_id", "tool", "arguments", "question")}
+            {key: approval.get(key) for key in ("id", "thread_id", "tool", "arguments", "question")}
             for approval in approvals
             if approval["agent"] == name
         ]
@@ -59,18 +53,13 @@ def _gather(home: Home) -> tuple[list[Json], list[str]]:
 
 
 def _print(agents: list[Json]) -> None:
-    print_table(
-        ["AGENT", "STATE", "TODAY", "IN ALL", "MODEL"],
-        [
-            [
-                *(agent["name"], agent["state"], f"${agent['cost_today_usd']:.4f}"),
-                *(f"${agent['cost_usd']:.4f}" + "+" * bool(agent["unpriced_calls"]), model_name(agent)),
-            ]
-            for agent in agents
-        ],
-    )
+    rows = []
     for agent in agents:
-        if lines := _doings(agent):
+        in_all = f"${agent['cost_usd']:.4f}" + "+" * bool(agent["unpriced_calls"])
+        rows.append([agent["name"], agent["state"], f"${agent['cost_today_usd']:.4f}", in_all, model_name(agent)])
+    print_table(["AGENT", "STATE", "TODAY", "IN ALL", "MODEL"], rows)
+    for agent in agents:
+        if lines := _activity(agent):
             out("\n  ".join([f"\n{agent['name']}:", *lines]))
     if any(agent["approvals"] for agent in agents):
         note("\nSettle one with `dwcli approve ID`, `dwcli deny ID` or `dwcli answer ID TEXT`.")
@@ -78,7 +67,7 @@ def _print(agents: list[Json]) -> None:
         note("+ Some calls had no price. Give one with: dwcli config set prices.MODEL INPUT,OUTPUT")
 
 
-def _doings(agent: Json) -> list[str]:
+def _activity(agent: Json) -> list[str]:
     lines = []
     for approval in agent["approvals"]:
         if approval["question"]:

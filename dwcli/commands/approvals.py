@@ -1,4 +1,4 @@
-"""`approvals`, `approve`, `deny` and `answer`."""
+"""`approvals` lists what waits for the user. `approve`, `deny` and `answer` settle one of them."""
 
 from __future__ import annotations
 
@@ -6,27 +6,23 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.output import note, out, plain, print_json
-from deep_worker.client.threads import answer, connect
-from deep_worker.client.transport import Json
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import note, out, plain, print_json, print_listing
+from deep_worker.client.routes import RemoteDaemon, VerdictBody, connect
+from deep_worker.log.events import Approval
 from dwcli.plain.render import describe_approval, how_to_answer
 
 
 def approvals_command(parser: Parser, argv: list[str]) -> int:
-    add_format(parser)
-    args = parser.parse_args(argv)
-    pending = connect().get("/v1/approvals")
-    if args.format == "json":
-        print_json(pending)
-        return 0
+    args = parser.parse(argv)
+    return print_listing(args.format, RemoteDaemon(connect()).approvals(), _print, "No approval is pending.")
+
+
+def _print(pending: list[Approval]) -> None:
     for approval in pending:
         out(f"{approval['id']}  agent {approval['agent']}, thread {approval['thread_id']}")
         out(describe_approval(approval))
         note(f"Answer with {how_to_answer(approval)}.\n")
-    if not pending:
-        note("No approval is pending.")
-    return 0
 
 
 def approve_command(parser: Parser, argv: list[str]) -> int:
@@ -42,13 +38,12 @@ def answer_command(parser: Parser, argv: list[str]) -> int:
     return _settle(parser, argv, "Answered", lambda args: {"answer": " ".join(args.words)}, "+")
 
 
-def _settle(parser: Parser, argv: list[str], done: str, verdict: Callable[[Any], Json], words: str = "") -> int:
+def _settle(parser: Parser, argv: list[str], done: str, verdict: Callable[[Any], VerdictBody], words: str = "") -> int:
     parser.add_argument("id", metavar="ID", help="an approval or a question, or its thread")
     if words:
         parser.add_argument("words", nargs=words, default=[], metavar="TEXT", help="for the model")
-    add_format(parser)
-    args = parser.parse_intermixed_args(argv)
-    answered = answer(connect(), args.id, verdict(args))
+    args = parser.parse(argv)
+    answered = RemoteDaemon(connect()).answer(args.id, verdict(args))
     if args.format == "json":
         print_json(answered)
     else:

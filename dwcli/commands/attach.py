@@ -1,4 +1,4 @@
-"""`attach`: choosing the agent, and the first minute without a model."""
+"""`attach` chooses the agent, guides the user through setup if there is no model, and opens the chat."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import shlex
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import note, one_line
 from deep_worker.cli.suggest import did_you_mean
-from deep_worker.client.transport import Client, Json
+from deep_worker.client.answers import OpenedThread
+from deep_worker.client.routes import RemoteAgent, RemoteDaemon
+from deep_worker.client.transport import Client
 from deep_worker.config.file import Config
 from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name, unknown_agent
 from deep_worker.config.settings import Flags, Settings, switch_provider
@@ -34,7 +36,7 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
         problem = settings.model_problem()
         if problem and not terminal and not named:
             return _show_demo(problem)
-        # Once the agent has threads, only the daemon knows: this folder's may have a model of its own.
+        # If the agent has threads, this folder's thread may have its own model, so `attach` asks the daemon first.
         if problem and terminal and not client.home.agent(DEFAULT_AGENT).database.exists():
             if not (chosen := _set_up(client.home, flags)):
                 return 0
@@ -48,24 +50,23 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
 
 
 def attach(client: Client, agent: str, target: str, flags: Flags) -> int:
-    from dwcli.interactive.session import Session
+    from dwcli.interactive.chat import TerminalChat
     from dwcli.setup.panel import print_panel
 
     opened = _open(client, agent, target, flags)
     if opened["problem"] and (chosen := _set_up(client.home, flags | {"provider": opened["provider"]})):
         opened = _open(client, agent, opened["thread_id"], {})
-        if opened["problem"] or any(opened[name] != value for name, value in chosen.items()):
+        if opened["problem"] or any(opened.get(name) != value for name, value in chosen.items()):
             opened = _open(client, agent, opened["thread_id"], switch_provider(opened["provider"], chosen))
-    print_panel(client.home, opened)
+    print_panel(client.home, dict(opened))
     if opened["problem"]:
         note(f"Warning: {opened['problem']}")
-    return Session(client, opened, caller()).run()
+    return TerminalChat(client, opened, caller()).run()
 
 
-def _open(client: Client, agent: str, target: str, flags: Flags) -> Json:
-    route = "configure" if flags else "open"  # the first saves the flags with the thread
-    opened: Json = client.post(f"/internal/agents/{agent}/{route}", caller(flags) | {"thread": target})
-    return opened
+def _open(client: Client, agent: str, target: str, flags: Flags) -> OpenedThread:
+    remote = RemoteAgent(client, agent)
+    return remote.configure(caller(flags), target) if flags else remote.open(caller(), target)
 
 
 def _set_up(home: Home, flags: Flags) -> Flags | None:
@@ -76,7 +77,7 @@ def _set_up(home: Home, flags: Flags) -> Flags | None:
 
 
 def _without_model(flags: Flags, provider: str, chosen: Flags) -> Flags:
-    """What was chosen in setup replaces the flags that led there."""
+    """Drop the model flags, because the choice that the user just made in setup replaces them."""
     dropped = ("provider", "model") if chosen["provider"] == provider else ("provider", "model", "base_url")
     return {name: value for name, value in flags.items() if name not in dropped}
 
@@ -103,9 +104,10 @@ def _quoted(task: str) -> str:
 
 
 def _running_agents(client: Client) -> dict[str, str]:
-    """The states of the named agents that run, or that will once a crashed daemon is back."""
+    """Return the state of each named agent that runs, or that will run once a crashed daemon is back."""
+    states: dict[str, str]
     if client.running():
-        states = {agent["name"]: agent["state"] for agent in client.get("/v1/agents") if agent["state"] != "stopped"}
+        states = {a["name"]: a["state"] for a in RemoteDaemon(client).agents() if a["state"] != "stopped"}
     else:
         states = {a.name: "" for a in client.home.agents() if (saved := metadata.load(a)) and saved.running}
     return {name: state for name, state in states.items() if name != DEFAULT_AGENT}

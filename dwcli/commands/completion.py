@@ -1,4 +1,4 @@
-"""`completion`: Tab for both commands in bash, zsh and fish. Each script asks this command for the words."""
+"""`completion` prints a Tab completion script for bash, zsh or fish. The script calls it again for the words."""
 
 from __future__ import annotations
 
@@ -35,15 +35,15 @@ end""",
 _RECENT_THREADS = 50
 
 
-class _Built(Exception):
-    pass
+class _FlagsDeclared(Exception):
+    """The command has declared its flags, and was about to parse them."""
 
 
-class _Spy(Parser):
-    """Stops a command once it has declared its flags."""
+class _FlagCollector(Parser):
+    """This parser stops a command before it runs, so that its flags can be listed."""
 
     def parse_args(self, *args: Any, **more: Any) -> NoReturn:
-        raise _Built
+        raise _FlagsDeclared
 
     parse_intermixed_args = parse_known_args = parse_args
 
@@ -63,7 +63,7 @@ def _candidates(program: str, *words: str) -> list[str]:
     *before, typed = [word for word in words[:-1] if word != "="] + [words[-1]]  # bash splits --agent=x at the sign
     is_client, previous = program.endswith("dwcli"), before[-1] if before else ""
     name = before[0] if before and before[0] in COMMANDS else "attach"
-    parser = _parser_of(name) if is_client else make_parser(["--help"])
+    parser = _parser_of(name) if is_client else make_parser()
     if typed.startswith("-"):
         return [flag for flag in parser.flags() if typed.startswith("--no") or not flag.startswith("--no-")]
     if before == ["config", "set"]:
@@ -87,10 +87,10 @@ def _candidates(program: str, *words: str) -> list[str]:
 
 
 def _parser_of(name: str) -> Parser:
-    spy = _Spy(name)
-    with suppress(_Built):
-        handler(name)(spy, ["--help"])
-    return spy
+    collector = _FlagCollector(name)
+    with suppress(_FlagsDeclared):
+        handler(name)(collector, ["--help"])
+    return collector
 
 
 def _agents() -> list[str]:

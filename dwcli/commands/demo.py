@@ -1,4 +1,4 @@
-"""`demo`: a scripted model fixes a bug, and its daemon is killed halfway. All but the model is real."""
+"""In `demo`, a scripted model fixes a bug, and its daemon is killed halfway. Everything but the model is real."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from pathlib import Path
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import counted, note, one_line
+from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteDaemon, RemoteThread
 from deep_worker.client.stream import follow
-from deep_worker.client.threads import RemoteThread, send
 from deep_worker.client.transport import Client, Json
 from deep_worker.config.paths import Home
 from deep_worker.errors import DeepWorkerError
 from deep_worker.store.history import history
-from dwcli.plain.render import BOLD, DIM, RED, Renderer, describe_call, describe_end, takes_colour, writer
+from dwcli.plain.render import BOLD, DIM, RED, Renderer, describe_call, describe_end
 
 _AGENT = "demo"
 _TASK = "The tests fail. Find out why and fix it."
@@ -55,7 +55,7 @@ def demo_command(parser: Parser, argv: list[str]) -> int:
 
 
 def play() -> None:
-    view = Renderer(writer(sys.stdout), writer(sys.stdout), takes_colour(sys.stdout))
+    view = Renderer(sys.stdout, sys.stdout)
     with _held_signals() as check, tempfile.TemporaryDirectory(prefix="deep-worker-demo-") as folder:
         view.line("Demo with a scripted model: its replies are written in advance.", BOLD)
         view.line("The daemon, tools, crash and recovery are real, in a temporary folder.", DIM)
@@ -97,35 +97,35 @@ def _start(client: Client, folder: Path) -> RemoteThread:
     for name, text in _FILES.items():
         (project / name).write_text(text)
     script.write_text(json.dumps(_script()))
-    caller = {"cwd": str(project), "env": {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}}
+    caller = CallerBody(cwd=str(project), env={"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}, flags={})
     flags = {"provider": "scripted", "model": str(script), "skip_permissions": True, "memory_only": False}
     client.ensure_daemon()
-    client.post(f"/internal/agents/{_AGENT}/start", caller | {"flags": flags, "restart": False, "clean": False})
-    sent = send(client, _AGENT, caller | {"flags": {}, "text": _TASK, "thread": "main", "steer": False})
-    return RemoteThread(client, _AGENT, sent["thread_id"])
+    agent = RemoteAgent(client, _AGENT)
+    agent.start(caller | {"flags": flags})
+    return RemoteThread(client, _AGENT, agent.send(caller, "main", _TASK)["thread_id"])
 
 
 def _watch(thread: RemoteThread, view: Renderer, check: Callable[[], None]) -> None:
-    pid = thread.client.get("/v1/health")["pid"]
+    pid = RemoteDaemon(thread.client).health()["pid"]
     edited = killed = False
     words, exit_code = "", None
     with closing(follow(thread, after=0)) as events:
         for event in events:
             check()
             view.show(event)
-            if event["type"] == "result":
-                edited |= event["name"] == "edit_file"
-                exit_code = event["detail"].get("exit_code")
-            elif event["type"] == "text" and edited and not killed:
-                words += event["text"]
-                if "is in." in words:
-                    os.kill(pid, signal.SIGKILL)
-                    killed = True
-                    view.line(f"✗ The demo kills its daemon in mid-reply: SIGKILL to pid {pid}.", RED)
-            elif event["type"] == "turn_end":
-                if event["status"] != "completed" or exit_code != 0:
-                    raise DeepWorkerError(f"The demo's tests did not turn green. {describe_end(event)}")
-                return
+            match event["type"]:
+                case "result":
+                    edited |= event["name"] == "edit_file"
+                    exit_code = event["detail"].get("exit_code")
+                case "text" if edited and not killed:
+                    words += event["text"]
+                    if killed := "is in." in words:
+                        os.kill(pid, signal.SIGKILL)
+                        view.line(f"✗ The demo kills its daemon in mid-reply: SIGKILL to pid {pid}.", RED)
+                case "turn_end":
+                    if event["status"] != "completed" or exit_code != 0:
+                        raise DeepWorkerError(f"The demo's tests did not pass. {describe_end(event)}")
+                    return
 
 
 def _show_history(thread: RemoteThread, view: Renderer) -> None:
@@ -138,7 +138,7 @@ def _show_history(thread: RemoteThread, view: Renderer) -> None:
 
 @contextmanager
 def _held_signals() -> Iterator[Callable[[], None]]:
-    """Put off Ctrl-C until the yielded check: in the middle of a daemon's start it would leave one behind."""
+    """Delay Ctrl-C until the yielded function is called. During a daemon's start, it would leave the daemon behind."""
     caught: list[int] = []
 
     def check() -> None:

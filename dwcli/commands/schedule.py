@@ -1,16 +1,17 @@
-"""`schedule add`, `schedule list` and `schedule rm`. Only the first starts a daemon, which would run what is due."""
+"""`schedule` adds, lists and removes schedules. Only `add` starts a daemon, since a daemon runs what is due."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 from datetime import datetime
 
-from deep_worker.cli.flags import Parser, add_format, caller, segment
-from deep_worker.cli.output import counted, note, one_line, out, print_json, print_table
+from deep_worker.cli.flags import Parser, caller
+from deep_worker.cli.output import counted, note, notes, one_line, print_listing, print_result, print_table
 from deep_worker.cli.threads import agents_named
-from deep_worker.client import threads
+from deep_worker.client.answers import ScheduleId
+from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone, Json
-from deep_worker.config.paths import Home, check_agent_name, new_id
+from deep_worker.config.paths import Home, check_agent_name
 from deep_worker.errors import Refused
 from deep_worker.store import schedules as stored
 from dwcli.stdin import read_stdin
@@ -26,8 +27,7 @@ def schedule_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--cron", metavar="EXPR", help="five fields, such as '30 9 * * mon-fri'")
     parser.add_argument("--at", metavar="TIME", help="once: 17:30, '2027-03-01 09:00' or +20m")
     parser.add_argument("--timezone", metavar="ZONE", help="for --cron and --at; default: this machine's")
-    add_format(parser)
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse(argv)
     given = [name for name in (*_KINDS, "timezone") if getattr(args, name) is not None]
     if args.action == "add":
         kinds = [name for name in given if name in _KINDS]
@@ -42,22 +42,13 @@ def schedule_command(parser: Parser, argv: list[str]) -> int:
 
 
 def _add(args: Namespace, kind: str) -> int:
-    path = f"/internal/agents/{check_agent_name(args.agent)}/schedules"
-    body = {
-        "id": new_id(),
-        "task": read_stdin() if args.words == ["-"] else " ".join(args.words),
-        "kind": kind,
-        "when": getattr(args, kind),
-        "timezone": args.timezone or ("UTC" if kind == "every" else _local_zone()),
-    }
-    added = threads.post_until_answered(threads.connect(), path, caller() | body)
-    for line in added.pop("notes"):
-        note(line)
-    if args.format == "json":
-        print_json(added | {"active": True})
-    else:
-        out(f"Schedule {added['id']} of {added['agent']}: {_when(added)}. Next run: {_local(added['next_run'])}")
-    return 0
+    name = check_agent_name(args.agent)
+    task = read_stdin() if args.words == ["-"] else " ".join(args.words)
+    zone = args.timezone or ("UTC" if kind == "every" else _local_zone())
+    added = Json(RemoteAgent(connect(), name).add_schedule(caller(), task, kind, getattr(args, kind), zone))
+    notes(added.pop("notes"))
+    text = f"Schedule {added['id']} of {added['agent']}: {_when(added)}. Next run: {_local(added['next_run'])}"
+    return print_result(args.format, added | {"active": True}, text)
 
 
 def _local_zone() -> str:
@@ -73,33 +64,20 @@ def _list(agent: str | None, format: str) -> int:
     home = Home()
     found, problems = stored.report(agents_named(home, agent))
     try:
-        running = {row["name"] for row in Client(home).get("/v1/agents") if row["state"] != "stopped"}
+        running = {row["name"] for row in RemoteDaemon(Client(home)).agents() if row["state"] != "stopped"}
     except DaemonGone:
         running = set()
     rows = [row | {"active": row["agent"] in running} for row in found]
-    if format == "json":
-        print_json(rows)
-    elif rows:
-        _print(rows)
-    else:
-        note("No schedules. Add one with: dwcli schedule add --agent A --every 1h TASK")
-    for problem in problems:
-        note(problem)
-    return 1 if problems else 0
+    if_empty = "No schedules. Add one with: dwcli schedule add --agent A --every 1h TASK"
+    return print_listing(format, rows, _print, if_empty, problems)
 
 
 def _print(rows: list[Json]) -> None:
-    print_table(
-        ["ID", "AGENT", "WHEN", "NEXT RUN", "LAST RUN", "THREAD", "TASK"],
-        [
-            [
-                *(row["id"], row["agent"], _when(row), _local(row["next_run"])),
-                *([last["status"], last["thread_id"]] if (last := row["last_run"]) else ["-", "-"]),
-                one_line(row["task"], 60),
-            ]
-            for row in rows
-        ],
-    )
+    table = []
+    for row in rows:
+        last = [row["last_run"]["status"], row["last_run"]["thread_id"]] if row["last_run"] else ["-", "-"]
+        table.append([row["id"], row["agent"], _when(row), _local(row["next_run"]), *last, one_line(row["task"], 60)])
+    print_table(["ID", "AGENT", "WHEN", "NEXT RUN", "LAST RUN", "THREAD", "TASK"], table)
     for row in rows:
         if row["last_run"] and row["last_run"]["status"] in ("paused", "failed"):
             note(f"{row['id']}: the last run {row['last_run']['status']}. {one_line(row['last_run']['reason'], 300)}")
@@ -110,21 +88,17 @@ def _print(rows: list[Json]) -> None:
 
 
 def _remove(prefix: str, format: str) -> int:
-    home = Home()
+    client = Client(Home())
 
-    def offline() -> Json:
-        dir, id = stored.find(home.agents(), prefix)
+    def offline() -> ScheduleId:
+        dir, id = stored.find(client.home.agents(), prefix)
         stored.remove(dir, id)
         return {"id": id, "agent": dir.name}
 
     if not prefix.strip():
         raise Refused("The id is empty. `dwcli schedule list` shows the schedules.")
-    removed = Client(home).post_or(offline, f"/internal/schedules/{segment(prefix)}/remove")
-    if format == "json":
-        print_json(removed)
-    else:
-        out(f"Removed schedule {removed['id']} of {removed['agent']}. Its threads stay.")
-    return 0
+    removed = client.run_offline(offline) or RemoteDaemon(client).remove_schedule(prefix)
+    return print_result(format, removed, f"Removed schedule {removed['id']} of {removed['agent']}. Its threads stay.")
 
 
 def _when(row: Json) -> str:

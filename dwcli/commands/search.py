@@ -1,14 +1,13 @@
-"""`search`."""
+"""`search` finds messages in every agent's threads."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.output import note, one_line, out, print_json
-from deep_worker.client.transport import Client
-from deep_worker.config.paths import Home
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import note, notes, one_line, out, print_listing
+from deep_worker.client.routes import RemoteDaemon, connect
 from deep_worker.config.settings import Settings
 
 
@@ -16,27 +15,15 @@ def search_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("text", nargs="+", metavar="TEXT", help='words, or a "quoted phrase"')
     parser.add_argument("--agent", metavar="A", help="this agent only")
     parser.add_argument("--limit", type=int, default=20, metavar="N", help="at most this many hits; default: 20")
-    add_format(parser)
-    args = parser.parse_intermixed_args(argv)
-    client = Client(Home())
-    client.ensure_daemon()
+    args = parser.parse(argv)
     model = os.environ.get(Settings.semantic_model.env, "").strip()
-    body = {"text": " ".join(args.text), "agent": args.agent, "limit": args.limit, "semantic_model": model}
-    found = client.post("/internal/search", body)
-    for text in (*found["problems"], *found["notes"]):
-        note(text)
-    hits = found["hits"]
-    if args.format == "json":
-        print_json(hits)
-    else:
-        _print_hits(hits)
-    return 1 if found["problems"] else 0
+    found = RemoteDaemon(connect()).search(" ".join(args.text), args.agent, args.limit, model)
+    notes(found["notes"])
+    return print_listing(args.format, found["hits"], _print_hits, "Nothing matches.", found["problems"])
 
 
 def _print_hits(hits: list[dict[str, Any]]) -> None:
-    if not hits:
-        note("Nothing matches.")
-    elif not hits[0]["all_words"]:
+    if not hits[0]["all_words"]:
         near = ", or are near in meaning" if any(hit["by_meaning"] for hit in hits) else ""
         note(f"No message has all of the words. These have some{near}.")
     for hit in hits:

@@ -1,4 +1,4 @@
-"""`export` and `replay`, which read the store directly, and `fork`."""
+"""`export` and `replay` read a thread from the store. `fork` asks the daemon to copy one."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from deep_worker.cli.flags import Parser, add_format, segment
-from deep_worker.cli.output import counted, note, one_line, out, plain, print_json
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import counted, note, notes, one_line, out, plain, print_json, print_result
 from deep_worker.cli.threads import agents_named
-from deep_worker.client.threads import connect
+from deep_worker.client.routes import RemoteThread, connect
 from deep_worker.config.file import Config
 from deep_worker.config.paths import AgentDir, Home, private_opener
 from deep_worker.config.settings import Settings, merge
@@ -47,13 +47,8 @@ def export_command(parser: Parser, argv: list[str]) -> int:
             _write_file(path, plain(_RENDERERS[args.kind](load(agent, thread_id))))
     except FileExistsError:
         raise Refused(f"{path} exists already. Remove it, or choose another name with -o.") from None
-    for problem in left_out:
-        note(f"Left out {problem}")
-    if args.format == "json":
-        print_json({"thread_id": thread_id, "path": str(path), "left_out": left_out})
-    else:
-        out(str(path))
-    return 0
+    notes(left_out, "Left out ")
+    return print_result(args.format, {"thread_id": thread_id, "path": str(path), "left_out": left_out}, str(path))
 
 
 def replay_command(parser: Parser, argv: list[str]) -> int:
@@ -71,21 +66,17 @@ def replay_command(parser: Parser, argv: list[str]) -> int:
 def fork_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--at", type=int, metavar="STEP", help="the last step to copy; default: all")
     args, agent, thread_id = _named_thread(parser, argv)
-    fork = connect().post(f"/internal/threads/{segment(thread_id)}/fork?agent={agent.name}", {"step": args.at})
-    if args.format == "json":
-        print_json(fork)
-    else:
-        out(fork["thread_id"])
+    fork = RemoteThread(connect(), agent.name, thread_id).fork(args.at)
+    print_result(args.format, fork, fork["thread_id"])
+    if args.format == "text":
         how = 'run --thread {} "TASK"' if fork["status"] == "completed" else "resume {}"
         note(f"Copied {counted(fork['steps'], 'step')}. Go on with: dwcli {how.format(fork['thread_id'])}")
     return 0
 
 
 def _named_thread(parser: Parser, argv: list[str]) -> tuple[argparse.Namespace, AgentDir, str]:
-    parser.add_argument("id", metavar="ID", help="a thread")
-    parser.add_argument("--agent", metavar="A", help="look in this agent only")
-    add_format(parser)
-    args = parser.parse_args(argv)
+    parser.add_thread()
+    args = parser.parse(argv)
     return args, *find_thread(agents_named(Home(), args.agent), args.id)
 
 
@@ -131,5 +122,5 @@ def _show_step(step: dict[str, Any]) -> None:
 
 
 def _field(label: str, text: str, indent: str = "  ") -> None:
-    # Later lines are indented further, so that no text can pass for a step or a label.
+    # Later lines are indented further, so that no text can look like a step or a label.
     out(f"{indent}{label}: " + text.rstrip().replace("\n", "\n    "))

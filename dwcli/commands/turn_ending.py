@@ -1,13 +1,14 @@
-"""`turn-ending`."""
+"""`turn-ending` shows or replaces the tools whose success ends an agent's turn."""
 
 from __future__ import annotations
 
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.output import note, out, print_json
-from deep_worker.client.threads import connect
+from deep_worker.cli.agents import check_known
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import note, notes, out, print_json
+from deep_worker.client.routes import RemoteAgent, connect
 from deep_worker.client.transport import Client
 from deep_worker.config.options import turn_ending_spec
-from deep_worker.config.paths import Home, check_agent_name, unknown_agent
+from deep_worker.config.paths import Home, check_agent_name
 from deep_worker.config.turn_ending import declare, from_spec
 from deep_worker.errors import Refused
 from deep_worker.store import metadata
@@ -17,22 +18,20 @@ def turn_ending_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("agent", metavar="AGENT")
     parser.add_argument("specs", nargs="*", default=[], metavar="SPEC", help="NAME or NAME:FIELD; replaces the list")
     parser.add_argument("--clear", action="store_true", help="remove every declaration")
-    add_format(parser)
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse(argv)
     if args.clear and args.specs:
         raise Refused("Give either --clear or declarations. A new list replaces the old one anyway.")
-    path = f"/internal/agents/{check_agent_name(args.agent)}/turn-ending"
+    check_agent_name(args.agent)
     _check(args.specs)
     client = Client(Home())
     running = client.running()
     specs = [] if running else _saved(client.home, args.agent)  # a mistyped name starts no daemon
     if args.specs or args.clear:
-        answer = connect().post(path, {"specs": args.specs})
-        specs = answer["specs"]
-        for line in answer["warnings"]:
-            note(line)
+        saved = RemoteAgent(connect(), args.agent).set_turn_ending(args.specs)
+        specs = saved["specs"]
+        notes(saved["warnings"])
     elif running:
-        specs = client.get(path)["specs"]
+        specs = RemoteAgent(client, args.agent).turn_ending()["specs"]
     if args.format == "json":
         print_json({"agent": args.agent, "specs": specs})
     elif specs:
@@ -51,8 +50,6 @@ def _check(specs: list[str]) -> None:
 
 
 def _saved(home: Home, name: str) -> list[str]:
-    known = [agent.name for agent in home.agents()]
-    if name not in known:
-        raise unknown_agent(name, known)
+    check_known(home, name)
     saved = metadata.load(home.agent(name))
     return list(saved.flags.get("turn_ending_tool", ())) if saved else []

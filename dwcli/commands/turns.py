@@ -1,14 +1,15 @@
-"""`run`, `wait`, `resume`, `interrupt` and `summarize`."""
+"""`run`, `wait`, `resume`, `interrupt` and `summarize` each start, follow or change a thread's turn."""
 
 from __future__ import annotations
 
 import os
+from argparse import Namespace
 
-from deep_worker.cli.flags import Parser, add_format, add_launch_flags, add_launch_flags_if_used, caller, launch_flags
-from deep_worker.cli.output import note, out, print_json
-from deep_worker.client.threads import RemoteThread, connect, find, send
-from deep_worker.client.transport import Json
+from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
+from deep_worker.cli.output import note, out, print_json, print_result
+from deep_worker.client.routes import RemoteAgent, RemoteDaemon, RemoteThread, connect
 from deep_worker.config.paths import DEFAULT_AGENT, check_agent_name
+from deep_worker.log.events import ThreadState
 from dwcli.plain.watch import Watch
 from dwcli.stdin import read_stdin
 
@@ -20,10 +21,9 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     which.add_argument("--thread", metavar="ID", help="add to this thread, not to a new one")
     which.add_argument("--continue", dest="latest", action="store_true", help="add to the latest thread")
     parser.add_argument("--detach", action="store_true", help="print the thread's id and return")
-    add_format(parser, "jsonl")
-    add_launch_flags_if_used(parser, argv)
-    args = parser.parse_intermixed_args(argv)
-    message = caller(launch_flags(args))
+    add_launch_flags(parser)
+    args = parser.parse(argv, "jsonl")
+    shell = caller(launch_flags(args))
     text = read_stdin() if args.task == ["-"] else " ".join(args.task)
     if not text.strip():
         parser.error("The task is empty")
@@ -31,8 +31,8 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     client = connect()
     agent, target = args.agent or DEFAULT_AGENT, "latest" if args.latest else "new"
     if args.thread is not None:
-        _, agent, target = find(client, args.thread, args.agent)[0]
-    sent = send(client, agent, message | {"text": text, "thread": target, "steer": False})
+        _, agent, target = RemoteDaemon(client).find(args.thread, args.agent)[0]
+    sent = RemoteAgent(client, agent).send(shell, target, text)
     watch = Watch(RemoteThread(client, agent, sent["thread_id"]), args.format)
     if sent["queued"]:
         note("The thread is busy. This task starts when its turn ends.")
@@ -40,7 +40,7 @@ def run_command(parser: Parser, argv: list[str]) -> int:
         return _detached(watch)
     try:
         if args.format == "jsonl":
-            print_json({"type": "accepted"} | sent, indent=None)
+            print_json({"type": "accepted", **sent}, indent=None)
         return watch.report(watch.until_end(sent["cursor"], sent["input_id"]))
     except KeyboardInterrupt:
         if sent["queued"] and not watch.begun:  # the turn under way is someone else's
@@ -51,50 +51,38 @@ def run_command(parser: Parser, argv: list[str]) -> int:
 
 
 def wait_command(parser: Parser, argv: list[str]) -> int:
-    thread, result, format = _named_thread(parser, argv, "jsonl")
-    return _wait(thread, result, format)
+    return _wait(*_named_thread(parser, argv, "jsonl"))
 
 
 def resume_command(parser: Parser, argv: list[str]) -> int:
     add_launch_flags(parser)
-    thread, _, format = _named_thread(parser, argv, "jsonl")
-    flags = launch_flags(parser.parse_args(argv))
-    result = thread.client.post(thread.path("/resume", under="internal"), caller(flags))
-    if format == "text" and os.isatty(0) and os.isatty(1):
+    thread, _, args = _named_thread(parser, argv, "jsonl")
+    state = thread.resume(caller(launch_flags(args)))
+    if args.format == "text" and os.isatty(0) and os.isatty(1):
         from dwcli.commands.attach import attach
 
         return attach(thread.client, thread.agent, thread.id, {})
-    return _wait(thread, result | {"status": "running"} if result["resumed"] else result, format)
+    return _wait(thread, state, args)
 
 
 def interrupt_command(parser: Parser, argv: list[str]) -> int:
-    thread, _, format = _named_thread(parser, argv)
-    result = thread.interrupt()
-    if format == "json":
-        print_json(result)
-    elif result["interrupted"]:
-        out(f"Interrupted {thread.id}.")
-    else:
-        out(f"Thread {thread.id} has no turn under way: it is {result['status']}.")
-    return 0
+    thread, _, args = _named_thread(parser, argv)
+    state = thread.interrupt()
+    idle = f"Thread {thread.id} has no turn under way: it is {state['status']}."
+    return print_result(args.format, state, f"Interrupted {thread.id}." if state["interrupted"] else idle)
 
 
 def summarize_command(parser: Parser, argv: list[str]) -> int:
-    thread, _, format = _named_thread(parser, argv)
-    done = thread.client.post(thread.path("/summarize", under="internal"), caller())
-    if format == "json":
-        print_json(done)
-    else:
-        out(f"Moved {done['messages']} messages to {done['path']}" if done["messages"] else "Nothing to summarise.")
-    return 0
+    thread, _, args = _named_thread(parser, argv)
+    done = thread.summarize(caller())
+    text = f"Moved {done['messages']} messages to {done['path']}" if done["messages"] else "Nothing to summarise."
+    return print_result(args.format, done, text)
 
 
-def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[RemoteThread, Json, str]:
-    parser.add_argument("id", metavar="ID", help="a thread")
-    parser.add_argument("--agent", metavar="A", help="look among this agent's threads only")
-    add_format(parser, *formats)
-    args = parser.parse_args(argv)
-    return *find(connect(), args.id, args.agent), args.format
+def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[RemoteThread, ThreadState, Namespace]:
+    parser.add_thread()
+    args = parser.parse(argv, *formats)
+    return *RemoteDaemon(connect()).find(args.id, args.agent), args
 
 
 def _detached(watch: Watch) -> int:
@@ -102,22 +90,22 @@ def _detached(watch: Watch) -> int:
         out(watch.thread.id)
         note(f"Follow it with: dwcli wait {watch.thread.id}")
     else:
-        watch.print_data(watch.thread.result())
+        watch.print_data(watch.thread.state())
     return 0
 
 
-def _wait(thread: RemoteThread, result: Json, format: str) -> int:
+def _wait(thread: RemoteThread, state: ThreadState, args: Namespace) -> int:
     """Wait until the thread has nothing left to do, queued turns included, or needs someone."""
-    watch = Watch(thread, format)
-    if result["code"] == "parked":
-        note(result["reason"])
+    watch = Watch(thread, args.format)
+    if state["code"] == "parked":
+        note(state["reason"])
     try:
-        while result["status"] in ("running", "waiting") or (result["status"] == "completed" and result["queued"]):
-            outcome = watch.until_end(result["cursor"])
+        while state["status"] in ("running", "waiting") or (state["status"] == "completed" and state["queued"]):
+            outcome = watch.until_end(state["cursor"])
             if outcome["status"] != "completed":
                 return watch.report(outcome)
-            result = thread.result()
+            state = thread.state()
     except KeyboardInterrupt:
         note(f"\nThe turn goes on. End it with: dwcli interrupt {thread.id}")
         return 130
-    return watch.report(result)
+    return watch.report(state)

@@ -1,4 +1,4 @@
-"""How inputs, calls, results and approvals look. Each is a list of rows."""
+"""These functions draw inputs, calls, results and approvals, each as a list of rows."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from rich.text import Text
 
 from deep_worker.cli.output import counted, one_line
 from deep_worker.client.transport import Json
+from deep_worker.log.events import Approval, Intent, ResultEvent
 from dwcli.interactive.paint import Painter, styled
 from dwcli.plain.render import TODO_MARKS, describe_approval, describe_call
 
@@ -37,7 +38,7 @@ def message(painter: Painter, text: str, source: str = "user") -> list[Text]:
     return [Text(), *rows]
 
 
-def call_row(call: Json, mark: str, style: str) -> Text:
+def call_row(call: Intent, mark: str, style: str) -> Text:
     name, _, subject = describe_call(call, 300).partition(" ")
     return Text.assemble((f"{mark} ", style), (name, "bold"), f" {subject}".rstrip())
 
@@ -56,13 +57,13 @@ def todo_rows(todos: list[Json]) -> list[Text]:
     ]
 
 
-def result(painter: Painter, call: Json, event: Json, diff_seen: bool) -> list[Text]:
+def result(painter: Painter, call: Intent, event: ResultEvent, diff_seen: bool) -> list[Text]:
     detail, failed = event["detail"], event["status"] != "ok"
     head = call_row(call, "✗" if failed else "●", "red" if failed else "green")
     if todos := detail.get("todos"):
         return [head, *map(painter.fit, todo_rows(todos))]
     lines = [line for line in event["text"].splitlines() if line.strip()]
-    facts = [f"exit {detail['exit_code']}"] if detail.get("exit_code") else [event["status"]] * failed
+    facts = [f"exit {detail['exit_code']}"] if detail.get("exit_code") else [str(event["status"])] * failed
     facts.append(
         one_line(lines[0], 300 if failed else 120).removesuffix(".") if len(lines) == 1 else counted(len(lines), "line")
     )
@@ -74,20 +75,20 @@ def result(painter: Painter, call: Json, event: Json, diff_seen: bool) -> list[T
         if more := len(body[_DIFF_LINES:]):
             rows.append(Text(f"    … {counted(more, 'more line')} (Ctrl-O shows all)", "dim"))
     elif len(lines) > 1 and (failed or "exit_code" in detail or "child" in detail):
-        # A command's verdict is at its end, and a report's at its start.
+        # A command's last lines say how it went, and so do the first lines of a sub-agent's report.
         chosen = lines[-_OUTPUT_LINES:] if "exit_code" in detail else lines[:_OUTPUT_LINES]
         rows += (painter.fit(styled(f"    {line[:1000]}", "dim")) for line in chosen)
     return rows
 
 
-def whole_result(event: Json) -> list[Text]:
+def whole_result(event: ResultEvent) -> list[Text]:
     if diff := event["detail"].get("diff"):
         return diff_rows(diff)
     return [styled(line) for line in event["text"].rstrip("\n").split("\n")]
 
 
-def approval(request: Json, thread_id: str) -> list[Text]:
-    """All of what would run. The terminal wraps it, so no space is lost."""
+def approval(request: Approval, thread_id: str) -> list[Text]:
+    """Show all that would run. Wrapping is left to the terminal, so that no space character is lost."""
     head, *body = describe_approval(request).split("\n")
     if request["thread_id"] != thread_id:
         head = f"Sub-agent {request['thread_id']} · {head}"

@@ -1,4 +1,4 @@
-"""Completion in the input line: slash commands with their arguments, and @paths."""
+"""The input line completes slash commands, their arguments, and @paths."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST = 200
 
 
 def paths(folder: str, typed: str) -> list[str]:
-    """What `typed` may become, in any letter case. Hidden files show once their dot is typed."""
+    """Return the paths that start with `typed`, in any letter case. Hidden files show once their dot is typed."""
     parent, slash, start = typed.rpartition("/")
     with os.scandir(os.path.join(folder, os.path.expanduser(parent + slash))) as entries:
         names = [

@@ -1,4 +1,4 @@
-"""The text being typed: its keys, its history and its pastes."""
+"""The editor holds the text being typed, and handles its keys, its history and pastes."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from deep_worker.cli.output import counted, plain
-from deep_worker.client.transport import Json
 from deep_worker.config.paths import make_private_dir, private_opener
+from deep_worker.log.events import Approval
 from dwcli.plain.ask import choices
 
 _PASTE_CHARS, _PASTE_LINES = 1000, 10  # a larger paste is shown as a label
@@ -25,12 +25,12 @@ _HISTORY_ENTRY_CHARS, _HISTORY_BYTES = 20_000, 1_000_000
 _LABEL = re.compile(r"\[Paste \d+: [^\]\n]*\]")
 
 
-class Listener(Protocol):
+class EditorOwner(Protocol):
     @property
-    def approval(self) -> Json | None: ...
+    def approval(self) -> Approval | None: ...
 
-    def submit(self, text: str, answering: Json | None) -> bool:
-        """`answering` is the approval that was on show when the text was begun. False keeps the text."""
+    def submit(self, text: str, answering: Approval | None) -> bool:
+        """`answering` is the approval that showed when typing began. Return False to keep the text in the editor."""
         ...
 
     def is_private(self, text: str) -> bool: ...
@@ -40,7 +40,7 @@ class Listener(Protocol):
 
 
 class PrivateHistory(FileHistory):
-    """A file that only the user can read. Past its limit it loses its older half."""
+    """Only the user can read this history file. When it outgrows its limit, its older half is dropped."""
 
     def store_string(self, string: str) -> None:
         path = Path(os.fsdecode(self.filename))
@@ -55,10 +55,10 @@ class PrivateHistory(FileHistory):
 
 
 class Editor:
-    def __init__(self, listener: Listener, completer: Completer, history: Path) -> None:
-        self._listener = listener
+    def __init__(self, owner: EditorOwner, completer: Completer, history: Path) -> None:
+        self._owner = owner
         self._pastes: dict[str, str] = {}
-        self._answering: Json | None = None
+        self._answering: Approval | None = None
         self._empty = True
         self.buffer = Buffer(
             completer=ThreadedCompleter(completer),
@@ -80,7 +80,7 @@ class Editor:
             (["c-c"], self._cancel, typing),
             (["<sigint>"], self._cancel, typing),
             (["c-d"], lambda event: event.app.exit(), typing & Condition(lambda: not self.buffer.text)),
-            (["c-o"], lambda event: listener.expand(), typing),
+            (["c-o"], lambda event: owner.expand(), typing),
             (["c-z"], lambda event: event.app.suspend_to_background(), typing),
             (["down"], lambda event: self._choose(1), choosing),
             (["up"], lambda event: self._choose(-1), choosing),
@@ -89,7 +89,7 @@ class Editor:
 
     def _changed(self, buffer: Buffer) -> None:
         if self._empty:
-            self._answering = self._listener.approval
+            self._answering = self._owner.approval
         self._empty = not buffer.text
 
     def _reset(self) -> None:
@@ -107,7 +107,7 @@ class Editor:
             buffer.insert_text("\n")
             return
         text = _LABEL.sub(lambda label: self._pastes.get(label[0], label[0]), buffer.text)
-        if text.strip() and not self._listener.submit(text, self._answering):
+        if text.strip() and not self._owner.submit(text, self._answering):
             return
         if not self._answering:
             self._remember(text)
@@ -116,7 +116,7 @@ class Editor:
 
     def _remember(self, text: str) -> None:
         text, history = plain(text), self.buffer.history
-        fit = text.strip() and len(text) <= _HISTORY_ENTRY_CHARS and not self._listener.is_private(text)
+        fit = text.strip() and len(text) <= _HISTORY_ENTRY_CHARS and not self._owner.is_private(text)
         if fit and history.get_strings()[-1:] != [text]:
             history.append_string(text)
 
@@ -141,16 +141,16 @@ class Editor:
         if self.buffer.complete_state:
             self.buffer.cancel_completion()
         else:
-            self._listener.interrupt()
+            self._owner.interrupt()
 
     def _cancel(self, event: KeyPressEvent) -> None:
-        if not self._listener.interrupt() and not self.buffer.text:
-            self._listener.say("Nothing is running. Ctrl-D detaches.", "dim")
+        if not self._owner.interrupt() and not self.buffer.text:
+            self._owner.say("Nothing is running. Ctrl-D detaches.", "dim")
         self._reset()
 
     def _choices(self) -> list[str]:
-        """The answers that the arrows step through, unless that would overwrite a draft."""
-        answers = list(choices(approval)) if (approval := self._listener.approval) else []
+        """Return the answers that the arrows step through, unless that would overwrite a draft."""
+        answers = list(choices(approval)) if (approval := self._owner.approval) else []
         return answers if self.buffer.text in ("", *answers) else []
 
     def _choose(self, step: int) -> None:

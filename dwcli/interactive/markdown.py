@@ -1,4 +1,4 @@
-"""Markdown that arrives in pieces. Finished rows are handed over once, and only a short tail is drawn again."""
+"""Markdown is rendered as it arrives. Finished rows are returned once, and only a short tail is drawn again."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _TABLE_CHARS = 6000  # a table gets more, since each part of it has its own colu
 _CONTEXT_CHARS = 2000  # of earlier code, which tells the lexer whether a line is inside a string
 _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})\s*([\w+#-]*)")
 _TABLE_RULE = re.compile(r"[ :-]*\|[ |:-]*-[ |:-]*")
-# With HTML on, `List<String>` would vanish. A reference's definition would too, as its uses are in other blocks.
+# HTML is off, or `List<String>` would vanish. Link references are off, because each block is parsed by itself.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable(["image", "reference"])
 
 
@@ -49,7 +49,7 @@ class MarkdownStream:
         self._tail: tuple[int, list[Text]] | None = None
 
     def feed(self, text: str) -> list[Text]:
-        """The rows that this text finishes."""
+        """Take more text, and return the rows that it finishes."""
         text = plain(text).replace("\t", "    ")
         for start in range(0, len(text), TAIL_CHARS):
             *lines, self._line = (self._line + text[start : start + TAIL_CHARS]).split("\n")
@@ -69,7 +69,7 @@ class MarkdownStream:
         return done + self.feed("")
 
     def tail(self) -> list[Text]:
-        """What is not finished, as it looks so far."""
+        """Return the unfinished rows, as they look so far."""
         if not self._tail or self._tail[0] != self._painter.width:
             lines = self._block + [self._line] * bool(self._line.strip(" `~"))
             rows = self._render(lines)
@@ -106,7 +106,7 @@ class MarkdownStream:
         self._hand_over(self._render(self._block))
         if self._fence and self._block:
             self._context += "\n".join(self._block) + "\n"
-            if len(self._context) > _CONTEXT_CHARS:  # after a blank line is the likeliest place to be in no string
+            if len(self._context) > _CONTEXT_CHARS:  # cut at a blank line, which is least likely to be inside a string
                 self._context = self._context[-_CONTEXT_CHARS // 2 :].partition("\n\n")[2]
         self._block = []
 

@@ -1,4 +1,4 @@
-"""The one way from rich's renderables to the terminal, so the one place that keeps text inert."""
+"""All of rich's output reaches the terminal through the painter, which removes control characters from it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rich.theme import Theme
 
 from deep_worker.cli.output import plain
 
-# Only the terminal's own sixteen colours, and no backgrounds: they suit light and dark themes alike.
+# The theme uses only the terminal's sixteen colours and no backgrounds, so it suits light and dark terminals.
 _THEME = Theme(
     {"markdown.code": "cyan", "markdown.block_quote": "italic", "markdown.link_url": "blue", "markdown.link": "none"}
     | {f"markdown.h{level}": "bold magenta" if level < 3 else "bold" for level in range(1, 7)}
@@ -22,7 +22,7 @@ _THEME = Theme(
 
 
 def styled(text: str, style: str = "") -> Text:
-    """Text in which neither markup nor escape sequences mean anything."""
+    """Return text in which neither markup nor escape sequences mean anything."""
     return Text(plain(text).expandtabs(4), style)
 
 
@@ -37,7 +37,7 @@ class Painter:
         return max(self._columns() - 1, 10)
 
     def rows(self, renderable: RenderableType, indent: int = 0) -> list[Text]:
-        """Laid out for the window as it is now, with no padding at the ends of rows."""
+        """Lay something out for the window's current width, with no padding at the ends of rows."""
         options = self._console.options.update(width=max(self.width - indent, 4))
         rows = []
         for segments in self._console.render_lines(renderable, options, pad=False):

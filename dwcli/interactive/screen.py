@@ -1,4 +1,4 @@
-"""The bottom of the terminal, which is redrawn, and the output that scrolls away above it."""
+"""The screen redraws the bottom of the terminal, and lets finished output scroll away above it."""
 
 from __future__ import annotations
 
@@ -11,16 +11,8 @@ from typing import NamedTuple, TypeVar
 from prompt_toolkit.application import Application, create_app_session, in_terminal
 from prompt_toolkit.filters import has_completions
 from prompt_toolkit.formatted_text import ANSI
-from prompt_toolkit.layout import (
-    AnyContainer,
-    BufferControl,
-    ConditionalContainer,
-    FormattedTextControl,
-    HSplit,
-    Layout,
-    Window,
-)
-from prompt_toolkit.layout.containers import VerticalAlign, VSplit
+from prompt_toolkit.layout import BufferControl, FormattedTextControl, Layout
+from prompt_toolkit.layout.containers import AnyContainer, ConditionalContainer, HSplit, VerticalAlign, VSplit, Window
 from prompt_toolkit.layout.dimension import Dimension
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.layout.processors import TabsProcessor
@@ -51,11 +43,11 @@ class Frame(NamedTuple):
     finished: str  # for the scrollback
     live: list[str]
     status: str
-    moving: bool
+    animated: bool
 
 
 class _Output(Vt100_Output):
-    """Sends a frame in one write. Erasing and drawing apart would flicker, and let a paste in unbracketed."""
+    """This sends a frame in one write. Two writes would flicker, and a paste between them would count as typing."""
 
     holding = False
 
@@ -65,7 +57,7 @@ class _Output(Vt100_Output):
 
 
 class Screen:
-    """Knows nothing of agents. `refresh`, `lend` and `close` work from any thread."""
+    """The screen knows nothing of agents. `refresh`, `in_terminal` and `close` work from any Python thread."""
 
     def __init__(self, editor: Editor, frame: Callable[[], Frame]) -> None:
         self._next_frame, self._frame = frame, Frame("", [], "", False)
@@ -90,7 +82,7 @@ class Screen:
 
     def run(self, started: Callable[[], None]) -> None:
         """Take input until Ctrl-D or `close`."""
-        # In a session of its own, so that whoever borrows the terminal can run another application.
+        # A separate prompt_toolkit session lets the work given to `in_terminal` run an application of its own.
         with create_app_session(self._app.input, self._output), suppress(EOFError):
             self._app.run(pre_run=started)
 
@@ -102,18 +94,18 @@ class Screen:
         if app.loop:
             app.loop.call_soon_threadsafe(lambda: app.is_done or not app.is_running or app.exit())
 
-    def lend(self, borrower: Callable[[], T]) -> T:
+    def in_terminal(self, work: Callable[[], T]) -> T:
         """Run a blocking function with the terminal to itself. Output waits until it returns."""
 
-        async def lent() -> T:
+        async def run_alone() -> T:
             self._write_finished()
             async with in_terminal():
-                return await asyncio.get_running_loop().run_in_executor(None, borrower)
+                return await asyncio.get_running_loop().run_in_executor(None, work)
 
         loop, context = self._app.loop, self._app.context
         if not (loop and context):
-            return borrower()
-        return context.copy().run(lambda: asyncio.run_coroutine_threadsafe(lent(), loop)).result()
+            return work()
+        return context.copy().run(lambda: asyncio.run_coroutine_threadsafe(run_alone(), loop)).result()
 
     def _write_finished(self) -> None:
         self._frame = self._next_frame()
@@ -130,14 +122,14 @@ class Screen:
         self._output.flush()
         if self._tick:
             self._tick.cancel()
-        if self._frame.moving and app.loop:
+        if self._frame.animated and app.loop:
             self._tick = app.loop.call_later(0.1, app.invalidate)
 
     def _live(self) -> ANSI:
         # Rows that scrolled off the top could never be erased.
         typed = min(self._editor.buffer.document.line_count, _INPUT_ROWS)
-        room = max(self._output.get_size().rows - typed - 3, 1)
-        return ANSI("\n".join(self._frame.live[-room:]))
+        height = max(self._output.get_size().rows - typed - 3, 1)
+        return ANSI("\n".join(self._frame.live[-height:]))
 
     def _layout(self) -> Layout:
         search = SearchToolbar(ignore_case=True)
@@ -153,7 +145,7 @@ class Screen:
         rows: list[AnyContainer] = [
             Window(FormattedTextControl(self._live), dont_extend_height=True),
             VSplit([mark, typing]),
-            # Only below the cursor may a row fill the width: above it, a narrowed window would leave scraps.
+            # A full-width row must be below the cursor. Above it, it would leave debris when the window narrows.
             Window(char="─", height=1, style="class:rule"),
             search,
             CompletionsMenu(max_height=_MENU_ROWS),

@@ -1,4 +1,4 @@
-"""How the followed thread stands, and the status bar that says so."""
+"""The chat keeps the followed thread's status here, and draws the status bar from it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import time
 from rich.text import Text
 
 from deep_worker.cli.output import one_line
-from deep_worker.client.transport import Json
+from deep_worker.client.answers import OpenedThread
+from deep_worker.client.stream import PendingApprovals
 
 
 def _short(tokens: int) -> str:
@@ -16,67 +17,36 @@ def _short(tokens: int) -> str:
     return f"{tokens / 1000:.{int(tokens < 10_000)}f}k" if tokens >= 1000 else str(tokens)
 
 
-class State:
-    def __init__(self, opened: Json) -> None:
-        self.opened = dict(opened)
-        self.live = False  # past the stored events, and connected
-        self.busy = self.parked = False
+class ChatStatus:
+    def __init__(self, opened: OpenedThread) -> None:
+        self.opened = opened.copy()
+        self.live = False  # the client is connected, and has had all stored events
+        self.attached = False  # it has been live once; `opened` already counts the events before that
+        self.busy = self.rate_limited = False
         self.since = time.monotonic()
-        self.approvals: list[Json] = []
-        self.unsent: list[str] = []  # typed here, and not yet taken by the agent
-        self._attached = False  # the figures in `opened` cover all events before this
+        self.approvals = PendingApprovals()
+        self.unsent: list[str] = []  # messages typed here that the agent has not yet taken
 
-    @property
-    def approval(self) -> Json | None:
-        return next(iter(self.approvals), None)
+    def begin_work(self) -> None:
+        if not self.busy:
+            self.busy, self.since = True, time.monotonic()
 
-    def take(self, event: Json) -> None:
-        kind = event["type"]
-        self.parked = kind == "parked" or (self.parked and kind in ("live", "notice"))
-        match kind:
-            case "input" | "resumed":
-                if not self.busy:
-                    self.busy, self.since = True, time.monotonic()
-                if event.get("source") == "user" and self.unsent:
-                    self.forget(event["text"])
-            case "live":
-                self.live = self._attached = True
-                self.busy, self.approvals = event["status"] in ("running", "waiting"), event["approvals"]
-            case "reconnect":
-                self.live = False
-            case "ask" if self.live and all(each["id"] != event["id"] for each in self.approvals):
-                self.approvals = [*self.approvals, event]
-            case "answer":
-                self.approvals = [each for each in self.approvals if each["id"] != event["id"]]
-            case "child" if event["status"] not in ("running", "waiting"):
-                self.approvals = [each for each in self.approvals if each["thread_id"] != event["thread_id"]]
-            case "turn_end":
-                self.busy, self.approvals = False, []
-        if self._attached:
-            self._count(event)
-
-    def forget(self, text: str) -> None:
-        # The daemon masks keys in what it stores, so the text may differ. It takes messages in order.
+    def drop_unsent(self, text: str) -> None:
+        # The daemon masks keys in what it stores, so the text may differ. Then it is the oldest message.
         same = [number for number, each in enumerate(self.unsent) if each.strip() == text.strip()]
         del self.unsent[same[0] if same else 0]
 
-    def _count(self, event: Json) -> None:
-        opened, kind = self.opened, event["type"]
-        paid = event if kind in ("reply", "charge") else event["detail"].get("child", {}) if kind == "result" else {}
-        opened["cost_usd"] = (opened["cost_usd"] or 0) + (paid.get("cost_usd") or 0)
-        if kind == "reply":
-            opened["context_tokens"] = event["usage"]["input_tokens"] + event["usage"]["output_tokens"]
-        elif kind == "model":
-            known = opened["window"] if opened["model"] == event["model"] else None
-            opened |= {"provider": event["provider"], "model": event["model"], "window": event["window"] or known}
+    def add_cost(self, cost_usd: float | None) -> None:
+        if self.attached:
+            self.opened["cost_usd"] = (self.opened["cost_usd"] or 0) + (cost_usd or 0)
 
     def bar(self, width: int) -> Text:
         opened = self.opened
         used, window, cost = opened["context_tokens"] or 0, opened["window"], opened["cost_usd"]
         context = f"{used / window:.0%} of {_short(window)}" if window else f"{_short(used)} tokens"
-        # In the order shown, each with its rank: a narrow window loses the highest first.
+        # The parts are in the order shown. A narrow window drops those with the highest number first.
         parts = [
-            (0, *self._word()),
+            (0, *self._activity()),
             (2, opened["agent"], "cyan"),
             (5, one_line(opened["model"] or "no model", 40), "dim"),
             (3, context, "yellow" if window and used > 0.8 * window else "dim"),
@@ -91,11 +61,11 @@ class State:
         bar.style = ""
         return bar
 
-    def _word(self) -> tuple[str, str]:
+    def _activity(self) -> tuple[str, str]:
         if not self.live:
-            return "reconnecting" if self._attached else "connecting", "yellow"
-        if self.approvals:
+            return "reconnecting" if self.attached else "connecting", "yellow"
+        if self.approvals.first:
             return "waiting for you", "bold yellow"
         if self.busy:
-            return ("rate-limited", "yellow") if self.parked else ("working", "magenta")
+            return ("rate-limited", "yellow") if self.rate_limited else ("working", "magenta")
         return "ready", "green"

@@ -1,35 +1,22 @@
-"""Events as text for people."""
+"""This module turns events into plain text for people."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
-from typing import TextIO
+from collections.abc import Mapping
+from typing import Any, TextIO
 
 from deep_worker.cli.output import counted, one_line, plain
-from deep_worker.client.transport import Json
-
-Write = Callable[[str], None]
+from deep_worker.client.stream import StreamEvent
+from deep_worker.log.events import Approval, Call, ResultEvent, ThreadState, TurnEndEvent
 
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
 _SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")
 TODO_MARKS = {"pending": "☐", "in_progress": "▸", "completed": "☑"}
 
 
-def writer(stream: TextIO) -> Write:
-    def write(text: str) -> None:
-        stream.write(text)
-        stream.flush()
-
-    return write
-
-
-def takes_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def describe_call(call: Json, width: int = 100) -> str:
+def describe_call(call: Mapping[str, Any], width: int = 100) -> str:
     arguments = call["arguments"]
     subject = next((arguments[key] for key in _SUBJECTS if key in arguments), None)
     if subject is None:
@@ -37,8 +24,8 @@ def describe_call(call: Json, width: int = 100) -> str:
     return one_line(f"{call['name']} {subject}", width)
 
 
-def describe_approval(approval: Json) -> str:
-    """All of what would run, never shortened, with its control characters spelt out."""
+def describe_approval(approval: Approval) -> str:
+    """Show all that would run, never shortened, with its control characters spelt out."""
     if approval["question"]:
         return plain(f"Question: {approval['arguments']['question']}").replace("\n", "\n  ")
     lines = [f"Approval needed for {approval['tool']}" + (f": {approval['reason']}" * bool(approval["reason"]))]
@@ -53,26 +40,25 @@ def describe_approval(approval: Json) -> str:
     return plain("\n".join(lines), reveal=True).replace("\n", "\n  ")
 
 
-def how_to_answer(approval: Json) -> str:
+def how_to_answer(approval: Approval) -> str:
     id = approval["id"]
     return (
         f"`dwcli answer {id} TEXT`" if approval["question"] else f"`dwcli approve {id}` or `dwcli deny {id} [REASON]`"
     )
 
 
-def describe_end(end: Json) -> str:
-    """How a turn ended, and what it took."""
+def describe_end(end: TurnEndEvent | ThreadState) -> str:
+    """Say how a turn ended, and how many steps, tokens and dollars it took."""
     facts = [counted(end["steps"], "step")]
-    usage = end["usage"] or {}
-    if tokens := usage.get("input_tokens", 0) + usage.get("output_tokens", 0):
+    if tokens := end["usage"]["input_tokens"] + end["usage"]["output_tokens"]:
         facts.append(f"{tokens:,} tokens")
     if end["cost_usd"]:
         facts.append(f"${end['cost_usd']:.4f}")
     return f"{end['status'].capitalize()} ({', '.join(facts)})" + (f": {end['reason']}" * bool(end["reason"]))
 
 
-def remark(event: Json) -> tuple[str, str] | None:
-    """The words and style of an event that takes just a line."""
+def remark(event: StreamEvent) -> tuple[str, str] | None:
+    """Return the text and style of an event that both front ends show as a single line."""
     match event["type"]:
         case "summary":
             return f"Summarised {counted(event['messages'], 'message')}; all are in {event['path']}", DIM
@@ -97,23 +83,23 @@ def remark(event: Json) -> tuple[str, str] | None:
 
 
 class Renderer:
-    """Writes steps to `steps` and the model's words to `words`.
+    """A renderer writes the steps to one stream, and the model's words to another as they arrive.
 
-    Without `words` nothing streams: the answer is left to the caller, and the words that lead up
-    to a tool call count as steps.
+    Without `words`, the caller prints the answer at the end, and the words before a tool call go with the steps.
     """
 
-    def __init__(self, steps: Write, words: Write | None, colour: bool) -> None:
-        self._steps, self._words, self._colour = steps, words, colour
-        self._calls: list[Json] = []
+    def __init__(self, steps: TextIO, words: TextIO | None) -> None:
+        self._steps, self._words = steps, words
+        self._colour = steps.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._calls: list[Call] = []
         self._announced: set[int] = set()
         self._in_line = False
         self.said = ""  # the text of the latest reply that was shown
 
-    def show(self, event: Json) -> None:
+    def show(self, event: StreamEvent) -> None:
         match event["type"]:
             case "text" if self._words and (text := plain(event["text"])):
-                self._words(text)
+                print(text, end="", file=self._words, flush=True)
                 self._in_line = not text.endswith("\n")
             case "discard" if self._words and event["what"] == "text":
                 self.line("(That reply was cut off. It starts again.)", YELLOW)
@@ -140,33 +126,33 @@ class Renderer:
     def line(self, text: str, style: str = "") -> None:
         self.end_line()
         text = plain(text)
-        self._steps(f"\x1b[{style}m{text}\x1b[0m\n" if style and self._colour else text + "\n")
+        print(f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text, file=self._steps, flush=True)
 
     def end_line(self) -> None:
         if self._in_line and self._words:
-            self._words("\n")
+            print(file=self._words, flush=True)
         self._in_line = False
 
     def _announce(self, index: int, name: str = "") -> None:
         if index not in self._announced:
-            # A follower that joined in mid-step never saw the reply that holds the call.
+            # A client that joined in mid-step never saw the reply that holds the call.
             call = describe_call(self._calls[index]) if index < len(self._calls) else name
             if call:
                 self._announced.add(index)
                 self.line(f"→ {call}", BOLD)
 
-    def _result(self, result: Json) -> None:
+    def _result(self, result: ResultEvent) -> None:
         self._announce(result["index"], result["name"])
         if todos := result["detail"].get("todos"):
             self.line("\n".join(f"  {TODO_MARKS[todo['status']]} {one_line(todo['content'])}" for todo in todos))
             return
         lines = [line for line in result["text"].splitlines() if line.strip()]
         code = result["detail"].get("exit_code")
-        facts = [] if result["status"] == "ok" else [result["status"]]
+        facts: list[str] = [] if result["status"] == "ok" else [result["status"]]
         if code:
             facts.append(f"exit {code}")
         failed = bool(facts)
         facts.append(one_line(lines[0], 160 if failed else 70) if len(lines) == 1 else counted(len(lines), "line"))
         self.line(f"  {', '.join(facts)} ({result['duration_ms'] / 1000:.1f} s)", RED if failed else DIM)
-        if len(lines) > 1 and (failed or code is not None):  # a command's verdict is at its end
+        if len(lines) > 1 and (failed or code is not None):  # a command's last lines say how it went
             self.line("\n".join(f"  │ {one_line(line)}" for line in lines[-3:]), DIM)

@@ -1,4 +1,4 @@
-"""Following one turn to its end and reporting it: what `run`, `wait` and `resume` share."""
+"""`run`, `wait` and `resume` use a `Watch` to follow one turn to its end, and to report how it ended."""
 
 from __future__ import annotations
 
@@ -6,20 +6,13 @@ import sys
 from contextlib import closing, suppress
 
 from deep_worker.cli.output import note, out, print_json
-from deep_worker.client.stream import follow
-from deep_worker.client.threads import RemoteThread
+from deep_worker.client.routes import RemoteThread
+from deep_worker.client.stream import PendingApprovals, StreamEvent, follow
 from deep_worker.client.transport import DaemonGone, Json
-from dwcli.plain.ask import ask, can_ask
-from dwcli.plain.render import (
-    DIM,
-    YELLOW,
-    Renderer,
-    describe_approval,
-    describe_end,
-    how_to_answer,
-    takes_colour,
-    writer,
-)
+from deep_worker.errors import NotFound
+from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
+from dwcli.plain import ask
+from dwcli.plain.render import DIM, YELLOW, Renderer, describe_approval, describe_end, how_to_answer
 
 _EXIT_CODES = {"completed": 0, "running": 0, "waiting": 3, "paused": 3, "interrupted": 130}
 _FIELDS = ("status", "reason", "code", "text", "steps", "usage", "cost_usd", "tool_result", "approval")
@@ -29,31 +22,37 @@ class Watch:
     def __init__(self, thread: RemoteThread, format: str) -> None:
         self.thread, self.format = thread, format
         self.begun = True  # False while our input waits behind another turn
-        words = writer(sys.stdout) if format == "text" and sys.stdout.isatty() else None
-        self.renderer = Renderer(writer(sys.stderr), words, takes_colour(sys.stderr))
+        self.renderer = Renderer(sys.stderr, sys.stdout if format == "text" and sys.stdout.isatty() else None)
+        self._approvals = PendingApprovals()
+        self._asking: Approval | None = None  # the approval whose prompt is on screen
+        self._held: list[StreamEvent] = []  # these wait until the prompt is gone, so that they do not break it up
 
-    def until_end(self, cursor: int, input_id: str | None = None) -> Json:
-        """The outcome of that input's turn, or of the one under way. An unanswered approval ends it too."""
-        self.begun, live = input_id is None, False
-        with closing(follow(self.thread, cursor)) as events:
+    def until_end(self, cursor: int, input_id: str | None = None) -> TurnEndEvent | ThreadState:
+        """Follow that input's turn, or the one under way, until it ends or waits for an approval that nobody gives."""
+        self.begun = input_id is None
+        approvals = self._approvals = PendingApprovals()
+        with closing(follow(self.thread, cursor, with_idle=True)) as events:
             for event in events:
-                kind = event["type"]
-                if kind == "input" and event["id"] == input_id:
-                    self.begun = True
-                if self.begun or kind == "reconnect":
-                    self._show(event)
-                if kind == "turn_end" and self.begun:
-                    return event
-                if kind in ("live", "reconnect"):
-                    live = kind == "live"
-                # An `ask` in the backlog may have its answer right behind it; `live` tells.
-                if live and (kind == "ask" or event.get("approvals")):
-                    with suppress(DaemonGone):
-                        if waiting := self._settle_approvals():
-                            return waiting
-        raise AssertionError("a follower has no end")
+                approvals.take(event)
+                if self._asking and (event["type"] == "reconnect" or self._asking["id"] not in approvals.waiting):
+                    ask.erase_prompt()
+                    self._close_prompt()
+                match event["type"]:
+                    case "idle":
+                        approval = self._asking or approvals.first
+                        if approval and (unanswered := self._ask(approval, event["fd"])):
+                            return unanswered
+                    case "input" if event["id"] == input_id:
+                        self.begun = True
+                        self._show(event)
+                    case "turn_end" if self.begun:
+                        self._show(event)
+                        return event
+                    case kind if self.begun or kind == "reconnect":
+                        self._show(event)
+        raise AssertionError("only an exception ends the stream")
 
-    def report(self, outcome: Json) -> int:
+    def report(self, outcome: TurnEndEvent | ThreadState) -> int:
         """Print the outcome, and return its exit code."""
         status, id, line = outcome["status"], self.thread.id, self.renderer.line
         self.renderer.end_line()
@@ -65,7 +64,7 @@ class Watch:
                 out(text.rstrip("\n"))
             elif not shown:
                 note(text.rstrip("\n"))
-        if approval := outcome.get("approval"):
+        if approval := Json(outcome).get("approval"):
             line(f"Answer with {how_to_answer(approval)}.")
             line(f"Then follow the turn with: dwcli wait {id}")
         elif status != "completed":
@@ -76,7 +75,7 @@ class Watch:
             line(f"{describe_end(outcome)}. Thread {id}", DIM)
         return _EXIT_CODES.get(status, 1)
 
-    def print_data(self, outcome: Json) -> None:
+    def print_data(self, outcome: TurnEndEvent | ThreadState) -> None:
         data: Json = {"thread_id": self.thread.id, "agent": self.thread.agent}
         data |= {field: outcome.get(field) for field in _FIELDS}
         if self.format == "json":
@@ -84,18 +83,39 @@ class Watch:
         else:
             print_json({"type": "done"} | data, indent=None)
 
-    def _show(self, event: Json) -> None:
-        if self.format == "jsonl":
+    def _show(self, event: StreamEvent) -> None:
+        if self._asking:
+            self._held.append(event)
+        elif self.format == "jsonl":
             print_json(event, indent=None)
         else:
             self.renderer.show(event)
 
-    def _settle_approvals(self) -> Json | None:
-        """Get all that is pending answered. Returns the thread's state if nobody here can."""
-        while approval := (result := self.thread.result())["approval"]:
-            self.renderer.line(describe_approval(approval), YELLOW)
-            if not (can_ask() and ask(self.thread, approval)):
-                return result if self.begun else result | {"text": ""}
-            if len(result["approvals"]) == 1:
-                break  # a later one has its own event, behind the results that lead up to it
+    def _ask(self, approval: Approval, stream_fd: int) -> ThreadState | None:
+        """Prompt until the stream has news. If nobody here can answer, return the thread's state to report."""
+        with suppress(EOFError):
+            if ask.can_ask():
+                if not self._asking:
+                    self.renderer.line(describe_approval(approval), YELLOW)
+                    ask.open_prompt(approval)
+                    self._asking = approval
+                if verdict := ask.read_verdict(approval, stream_fd):
+                    self._close_prompt()
+                    del self._approvals.waiting[approval["id"]]
+                    # The next event confirms this, or says that another client was first or that the daemon died.
+                    with suppress(DaemonGone, NotFound):
+                        self.thread.answer(approval["id"], verdict)
+                return None
+        described = self._asking
+        self._close_prompt()
+        with suppress(DaemonGone):
+            if waiting := (state := self.thread.state())["approval"]:
+                if not described:
+                    self.renderer.line(describe_approval(waiting), YELLOW)
+                return state if self.begun else state | {"text": ""}
         return None
+
+    def _close_prompt(self) -> None:
+        held, self._held, self._asking = self._held, [], None
+        for event in held:
+            self._show(event)

@@ -61,12 +61,17 @@ def test_start_status_list_and_history(world, model):
     assert "scout" in world.dw("--list", "--agent", "scuot", code=1).stderr
     assert not world.client.running()
 
-    reader_left = world.spawn("deep-worker", "--history")
+
+def test_a_closed_pipe_ends_a_command_quietly(world):
+    reader_left = world.spawn("deep-worker", "--version")
     reader_left.stdout.close()
     assert (reader_left.wait(), reader_left.stderr.read()) == (141, "")
     reader_left.stdout = None
+
+
+def test_a_full_disk_is_reported_in_one_line(world):
     with open("/dev/full", "w") as full:
-        done = subprocess.run([BIN / "dwcli", "list"], env=world.env, stdout=full, stderr=subprocess.PIPE)
+        done = subprocess.run([BIN / "dwcli", "version"], env=world.env, stdout=full, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (1, b"dwcli: No space left on device.\n")
 
 

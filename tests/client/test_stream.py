@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deep_worker.client.stream import Draft
-from dwcli.plain.ask import parse_answer
+from deep_worker.client.stream import Draft, PendingApprovals
 
 quick = settings(derandomize=True, database=None, deadline=None)
 
@@ -36,17 +35,31 @@ def test_a_reply_that_is_sent_again_shows_once(whole, attempts):
     assert "".join(event.get("text", "DISCARD") for event in events) == whole
 
 
+def ask(id, thread_id="root"):
+    return {"type": "ask", "id": id, "thread_id": thread_id}
+
+
+def live(*approvals):
+    return {"type": "live", "approvals": list(approvals)}
+
+
 @pytest.mark.parametrize(
-    ("line", "verdict"),
+    ("events", "waiting"),
     [
-        (" Y\n", {"approve": True}),
-        ("yes", {"approve": True}),
-        ("n", {"approve": False, "text": ""}),
-        ("No, use git", {"approve": False, "text": "use git"}),
-        ("yes but not there", None),
-        ("now what", None),
-        ("", None),
+        pytest.param([ask("a")], [], id="a stored ask may be answered already"),
+        pytest.param([ask("a"), live(ask("a")), ask("a"), ask("b")], ["a", "b"], id="each waits once, in order"),
+        pytest.param([live(ask("a"), ask("b")), {"type": "answer", "id": "a"}], ["b"], id="an answer settles one"),
+        pytest.param([live(ask("a")), {"type": "turn_end"}], [], id="the turn's end settles all"),
+        pytest.param([live(ask("a")), {"type": "reconnect"}, ask("b"), live()], [], id="a new connection starts anew"),
+        pytest.param(
+            [live(ask("a"), ask("b", "sub")), {"type": "child", "thread_id": "sub", "status": "interrupted"}],
+            ["a"],
+            id="a sub-agent's end settles its own",
+        ),
     ],
 )
-def test_only_a_bare_yes_approves(line, verdict):
-    assert parse_answer({"question": False}, line) == verdict
+def test_pending_approvals_follow_the_events(events, waiting):
+    approvals = PendingApprovals()
+    for event in events:
+        approvals.take(event)
+    assert list(approvals.waiting) == waiting

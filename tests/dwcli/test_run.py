@@ -4,46 +4,89 @@ import signal
 import subprocess
 import threading
 
-from tests.fakes.model_server import Fail, Say
-from tests.world import BIN, eventually
+import pytest
+
+from tests.fakes.model_server import Fail, FakeModel, Say
+from tests.world import BIN, World, eventually
 
 TOUCH = Say("One moment.", calls=[("execute", {"command": "touch made"})])
 
 
-def test_bad_usage_is_refused_without_a_daemon(world):
-    assert "approvals" in world.cli("help").stdout
-    assert "--detach" in world.cli("help", "run").stdout
-    assert "empty" in world.cli("run", "-", input="\r\n", code=2).stderr
-    assert "not allowed" in world.cli("run", "--continue", "--thread", "abcd", "x", code=2).stderr
-    assert "dwcli help" in world.cli("lsit", code=1).stderr
-    assert "needs a terminal" in world.cli(code=2).stderr
+@pytest.fixture(scope="module")
+def module_world(tmp_path_factory):
+    model = FakeModel()
+    model.start()
+    world = World(tmp_path_factory.mktemp("run"), model)
+    yield world
+    world.close()
+    model.stop()
+
+
+@pytest.fixture
+def shared(module_world):
+    """One daemon serves the tests that keep to their own threads and leave no turn running."""
+    module_world.model.requests.clear()
+    yield module_world
+    assert not module_world.model.refused and "Traceback" not in module_world.home.daemon_log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "text"),
+    [
+        ("help", 0, "approvals"),
+        ("help run", 0, "--detach"),
+        ("run -", 2, "empty"),
+        ("run --continue --thread abcd x", 2, "not allowed"),
+        ("lsit", 1, "dwcli help"),
+        ("", 2, "needs a terminal"),
+    ],
+)
+def test_help_and_bad_usage_start_no_daemon(world, words, code, text):
+    done = world.cli(*words.split(), input="\r\n", code=code)
+    assert text in (done.stderr if code else done.stdout) and not world.state.exists()
+
+
+def test_stdin_must_be_utf8(world):
     done = subprocess.run([BIN / "dwcli", "run", "-"], env=world.env, input=b"caf\xe9", capture_output=True)
-    assert done.returncode == 2 and b"not UTF-8" in done.stderr
-    assert not world.state.exists()
+    assert done.returncode == 2 and b"not UTF-8" in done.stderr and not world.state.exists()
 
 
-def test_formats_and_threads(world, model):
-    model.queue(Fail(503, "busy", headers={"retry-after": "0"}), TOUCH, "\x1b[31mMade it.")
-    done = world.cli("run", "-sp", "-", input="\ufeffmake\r\nit\r\n")
+def test_a_pipe_gets_only_the_answer_and_the_steps_go_to_stderr(shared):
+    shared.model.queue(Fail(503, "busy", headers={"retry-after": "0"}), TOUCH, "\x1b[31mMade it.")
+    done = shared.cli("run", "-sp", "make it")
     assert done.stdout == "Made it.\n"
     assert all(part in done.stderr for part in ("Retry 1", "One moment.", "→ execute touch made"))
-    assert model.requests[0].last_text == "make\nit"
 
-    second = world.cli_json("run", "--continue", "and", "again")
-    assert (second["agent"], second["status"], second["text"]) == ("default", "completed", "ok")
-    assert second["steps"] == 1 and second["usage"]["input_tokens"] > 0
-    id = second["thread_id"]
-    assert [m["content"] for m in world.history(id) if m["role"] == "user"] == ["make\nit", "and again"]
 
-    model.queue(Say("in many small pieces", chunk=3))
-    lines = world.cli("run", "--thread", id[:4], "--format", "jsonl", "more").stdout.splitlines()
+def test_a_task_from_stdin_loses_its_byte_order_mark_and_carriage_returns(shared):
+    shared.cli("run", "-", input="\ufeffmake\r\nit\r\n")
+    assert shared.model.requests[0].last_text == "make\nit"
+
+
+def test_continue_adds_to_the_latest_thread_and_json_reports_the_turn(shared):
+    shared.cli("run", "first")
+    turn = shared.cli_json("run", "--continue", "and", "again")
+    assert (turn["agent"], turn["status"], turn["text"], turn["steps"]) == ("default", "completed", "ok", 1)
+    assert turn["usage"]["input_tokens"] > 0
+    assert [m["content"] for m in shared.history(turn["thread_id"]) if m["role"] == "user"] == ["first", "and again"]
+
+
+def test_jsonl_streams_the_events_between_accepted_and_done(shared):
+    id = shared.cli_json("run", "first")["thread_id"]
+    shared.model.queue(Say("in many small pieces", chunk=3))
+    lines = shared.cli("run", "--thread", id[:4], "--format", "jsonl", "more").stdout.splitlines()
     events = [json.loads(line) for line in lines]
     assert [(e["type"], e["thread_id"]) for e in (events[0], events[-1])] == [("accepted", id), ("done", id)]
     assert "".join(e["text"] for e in events if e["type"] == "text") == "in many small pieces"
+    assert "idle" not in {e["type"] for e in events}
 
-    other = world.cli("run", "--detach", "new").stdout.strip()
-    assert other != id and world.cli("wait", other).stdout == "ok\n"
-    world.cli("wait", "no/such?id", code=1)
+
+def test_wait_prints_the_answer_of_a_detached_run(shared):
+    assert shared.cli("wait", shared.cli("run", "--detach", "new").stdout.strip()).stdout == "ok\n"
+
+
+def test_an_id_cannot_change_the_route(shared):
+    shared.cli("wait", "no/such?id", code=1)
 
 
 def test_approvals_without_a_terminal(world, model):
@@ -62,26 +105,29 @@ def test_approvals_without_a_terminal(world, model):
     assert (world.workspace / "made").exists()
 
 
-def test_exit_codes_resume_and_interrupt(world, model):
-    model.queue(Fail(401, "bad key"))
-    done = world.cli("run", "go", code=None)
-    failed = world.cli_json("list")[0]
+def test_resume_goes_on_after_a_refused_key(shared):
+    shared.model.queue(Fail(401, "bad key"))
+    done = shared.cli("run", "go", code=None)
+    failed = shared.cli_json("list")[0]
     assert done.returncode == {"failed": 1, "paused": 3}[failed["status"]] and not done.stdout
-    assert world.cli("resume", failed["thread_id"]).stdout == "ok\n"
+    assert shared.cli("resume", failed["thread_id"]).stdout == "ok\n"
 
-    model.queue(Say(calls=[("ls", {"path": "."})]))
-    paused = world.cli_json("run", "--max-steps", "1", "go", code=3)
+
+def test_the_step_limit_pauses_with_exit_code_3_and_resume_goes_on(shared):
+    shared.model.queue(Say(calls=[("ls", {"path": "."})]))
+    paused = shared.cli_json("run", "--max-steps", "1", "go", code=3)
     assert paused["status"] == "paused" and paused["reason"]
-    assert world.cli_json("resume", paused["thread_id"])["status"] == "completed"
+    assert shared.cli_json("resume", paused["thread_id"])["status"] == "completed"
 
-    model.requests.clear()
-    model.queue(Say("never ends", pings=True))
-    run = world.spawn("dwcli", "run", "go")
-    eventually(lambda: model.requests)
-    id = world.cli_json("list")[0]["thread_id"]
-    assert "Interrupted" in world.cli("interrupt", id).stdout
+
+def test_interrupt_ends_another_clients_run_once(shared):
+    shared.model.queue(Say("never ends", pings=True))
+    run = shared.spawn("dwcli", "run", "go")
+    eventually(lambda: shared.model.requests)
+    id = shared.cli_json("list")[0]["thread_id"]
+    assert "Interrupted" in shared.cli("interrupt", id).stdout
     assert run.wait() == 130
-    assert "no turn under way" in world.cli("interrupt", id).stdout
+    assert "no turn under way" in shared.cli("interrupt", id).stdout
 
 
 def test_a_queued_task_gets_its_own_answer(world, model):

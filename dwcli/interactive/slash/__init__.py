@@ -1,4 +1,4 @@
-"""Slash commands: the table of them, and telling one from a message."""
+"""Slash commands are the lines typed in the chat that go to dwcli and not to the model."""
 
 from dwcli.interactive.slash.completion import complete
 from dwcli.interactive.slash.lines import is_command, is_secret, run

@@ -1,4 +1,4 @@
-"""What Tab offers in a slash command."""
+"""Tab offers these words in a slash command."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from dwcli.interactive.slash.threads import listed
 _MOST_THREADS = 50
 
 
-def complete(session: SlashContext, text_before_cursor: str) -> Iterable[tuple[str, str]]:
-    """Replacements for the last word, each with a hint."""
+def complete(chat: SlashContext, text_before_cursor: str) -> Iterable[tuple[str, str]]:
+    """Return replacements for the last word, each with a hint."""
     text = text_before_cursor.lstrip().lower()
     if not text.startswith("/") or "\n" in text:
         return []
     before = text.split()
     last = "" if text[-1].isspace() else before.pop()
     if before == ["/resume"]:
-        return _threads(session, last)
+        return _threads(chat, last)
     return [(word, hint) for word, hint in _choices(before).items() if word.lower().startswith(last)]
 
 
@@ -42,7 +42,8 @@ def _choices(before: list[str]) -> dict[str, str]:
             keyed = [name for name, provider in PROVIDERS.items() if provider.needs_key]
             keyed += [name for name, service in SERVICES.items() if service.needs_key]
             keys = {f"apiKeys.{name}": "Enter asks for it hidden" for name in keyed}
-            urls = {f"baseUrls.{name}": "its address" for name in (*PROVIDERS, *SERVICES) if name != "scripted"}
+            addressed = [name for name, provider in PROVIDERS.items() if provider.uses_http]
+            urls = {f"baseUrls.{name}": "its address" for name in (*addressed, *SERVICES)}
             return keys | PLAIN_KEYS | urls
         case ["/model"] | ["/config", "set", "provider"]:
             return dict.fromkeys(PROVIDERS, "provider")
@@ -53,10 +54,10 @@ def _choices(before: list[str]) -> dict[str, str]:
     return {}
 
 
-def _threads(session: SlashContext, typed: str) -> list[tuple[str, str]]:
-    """By the start of the id, or by any part of the title."""
+def _threads(chat: SlashContext, typed: str) -> list[tuple[str, str]]:
+    """Match threads by the start of their id, or by any part of their title."""
     try:
-        rows, _ = listed(session, session.thread.agent)
+        rows, _ = listed(chat, chat.thread.agent)
     except DeepWorkerError:  # typing goes on; the command itself will say what is wrong
         return []
     fitting = (row for row in rows if row["thread_id"].startswith(typed) or typed in row["title"].lower())

@@ -1,4 +1,4 @@
-"""A typed line: whether it is a command, whether it may hold a key, and running it."""
+"""These functions tell whether a typed line is a command or may hold a key, and run a command."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
 from dwcli.commands.config import PLAIN_KEYS
-from dwcli.interactive.slash.base import SlashContext, Usage
+from dwcli.interactive.slash.base import BadArguments, SlashContext
 from dwcli.interactive.slash.table import COMMANDS, lookup, show_help, usage
 
 _KEY_SIGNS = re.compile(
@@ -20,7 +20,7 @@ _KEY_SIGNS = re.compile(
 
 
 def is_command(text: str) -> bool:
-    """A misspelt command is one too, so that it is not sent to the model. A path or a pasted block is not."""
+    """A misspelt command counts, so that it is not sent to the model. A path or a pasted block does not."""
     line = text.strip()
     if not (match := re.match(r"/(?:\?|[A-Za-z][A-Za-z_-]*)?(?=\s|$)", line)):
         return False
@@ -31,7 +31,7 @@ def is_command(text: str) -> bool:
 
 
 def is_secret(line: str) -> bool:
-    """Whether to keep a line out of the input history. In doubt, yes."""
+    """Return whether to keep a line out of the input history. When in doubt, it is kept out."""
     if _KEY_SIGNS.search(line):
         return True
     name, *rest = line.lower().split(None, 3) or [""]
@@ -42,16 +42,16 @@ def is_secret(line: str) -> bool:
     return name not in COMMANDS and bool(rest[0] == "set" or did_you_mean(name, ["config", "set", "key"]))
 
 
-def run(session: SlashContext, line: str) -> None:
-    """Blocks until the command is done."""
+def run(chat: SlashContext, line: str) -> None:
+    """Run a slash command, and return when it is done."""
     typed, *rest = line.split(None, 1)
     name, text = lookup(typed), "".join(rest).strip()
     try:
         if text in ("-h", "--help"):
-            show_help(session, name)
+            show_help(chat, name)
         elif text and not COMMANDS[name].arguments:
-            raise Usage
+            raise BadArguments
         else:
-            COMMANDS[name].action(session, text)
-    except Usage:
+            COMMANDS[name].action(chat, text)
+    except BadArguments:
         raise Refused(f"Write it as: {usage(name)}") from None

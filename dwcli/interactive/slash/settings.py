@@ -1,4 +1,4 @@
-"""Changing how the agent works: `/model`, `/config` and `/turn-ending`."""
+"""These slash commands change how the agent works: `/model`, `/config` and `/turn-ending`."""
 
 from __future__ import annotations
 
@@ -10,68 +10,69 @@ from deep_worker.config.settings import PROVIDERS, Flags, split_model
 from deep_worker.errors import Refused
 from dwcli.commands.config import config_command, parse_setting, save_settings, service_of, set_setting, spelling
 from dwcli.commands.turn_ending import turn_ending_command
-from dwcli.interactive.slash.base import SlashContext, Usage, ask, ask_daemon, subcommand, words
+from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, ask, subcommand, words
 
 
-def model(session: SlashContext, text: str) -> None:
+def model(chat: SlashContext, text: str) -> None:
     given = words(text)
-    if not (flags := _choose(session, [word for word in given if word != "--default"])):
-        return session.say(f"The model stays {model_name(session.opened)}.", "dim")
-    # Launch flags go along with every message, where these would undo the switch.
-    stale = ("provider", "model", *(["base_url"] if flags["provider"] != session.opened["provider"] else []))
-    kept = {name: value for name, value in session.caller["flags"].items() if name not in stale}
-    # A look first, so that a working thread is not left with a model that cannot be called.
-    problem = ask_daemon(session, "open", flags=kept | flags)["problem"]
-    if problem and not session.caller["env"].get(variable(flags["provider"], "API_KEY")):
+    if not (flags := _choose(chat, [word for word in given if word != "--default"])):
+        return chat.say(f"The model stays {model_name(chat.opened)}.", "dim")
+    # The launch flags are sent with every message, so the old model's flags must go, or they would undo the switch.
+    stale = ("provider", "model", *(["base_url"] if flags["provider"] != chat.opened["provider"] else []))
+    kept = {name: value for name, value in chat.caller["flags"].items() if name not in stale}
+    # Check before saving, so that a working thread is not left with a model that cannot be called.
+    switched = chat.caller | {"flags": kept | flags}
+    problem = agent_of(chat).open(switched, chat.thread.id)["problem"]
+    if problem and not chat.caller["env"].get(variable(flags["provider"], "API_KEY")):
         remedy = problem.replace("`dwcli config", "`/config").replace(" KEY`", "`")
-        raise Refused(f"{remedy} The model stays {model_name(session.opened)}.")
-    opened = ask_daemon(session, "configure", flags=kept | flags)
-    session.caller["flags"] = kept
-    session.switch(opened)
-    session.say(f"This thread now uses {model_name(opened)}{', from its next step' * session.busy}.")
+        raise Refused(f"{remedy} The model stays {model_name(chat.opened)}.")
+    opened = agent_of(chat).configure(switched, chat.thread.id)
+    chat.caller["flags"] = kept
+    chat.switch(opened)
+    chat.say(f"This thread now uses {model_name(opened)}{', from its next step' * chat.busy}.")
     if "--default" in given:
-        save_settings(session.thread.client.home, {name: opened[name] for name in ("provider", "model")})
-        session.say("Saved as the default in config.json.", "dim")
-    return session.say(opened["problem"], "yellow") if opened["problem"] else None
+        save_settings(chat.thread.client.home, {"provider": opened["provider"], "model": opened["model"]})
+        chat.say("Saved as the default in config.json.", "dim")
+    return chat.say(opened["problem"], "yellow") if opened["problem"] else None
 
 
-def _choose(session: SlashContext, given: list[str]) -> Flags | None:
+def _choose(chat: SlashContext, given: list[str]) -> Flags | None:
     if any(not word or word.startswith("-") for word in given):
-        raise Usage
-    provider = in_use = session.opened["provider"]
+        raise BadArguments
+    provider = in_use = chat.opened["provider"]
     if given and (named := given[0].lower().removesuffix(":")) in PROVIDERS:
         provider, given = named, given[1:]
     elif len(given) == 1:
         return split_model({"provider": provider, "model": given[0]})
     from dwcli.setup.browser import choose_model
 
-    current = session.opened["model"] if provider == in_use else None
-    chosen = session.in_terminal(lambda: choose_model(provider, current, " ".join(given)))
+    current = chat.opened["model"] if provider == in_use else None
+    chosen = chat.in_terminal(lambda: choose_model(provider, current, " ".join(given)))
     return {"provider": chosen[0], "model": chosen[1]} if chosen else None
 
 
-def config(session: SlashContext, text: str) -> None:
+def config(chat: SlashContext, text: str) -> None:
     match text.split(None, 2):
         case [action, key, *value] if action.lower() == "set":
-            _set(session, spelling(key), _unquoted("".join(value)))
+            _set(chat, spelling(key), _unquoted("".join(value)))
         case given if text.lower() in ("", "show"):
-            subcommand(session, "/config", config_command, [word.lower() for word in given])
+            subcommand(chat, "/config", config_command, [word.lower() for word in given])
         case _:
-            raise Usage
+            raise BadArguments
 
 
-def _set(session: SlashContext, key: str, text: str) -> None:
+def _set(chat: SlashContext, key: str, text: str) -> None:
     if service := service_of(key):
         known = [*PROVIDERS, *SERVICES]
         if service not in known:
             raise Refused(f"There is no service {service[:20]!r}. {did_you_mean(service, known) or 'See /caps.'}")
-        if text in ("", "-") and not (text := session.in_terminal(lambda: ask(f"Key for {service}: ", hidden=True))):
-            return session.say("Nothing was changed.", "dim")
+        if text in ("", "-") and not (text := chat.in_terminal(lambda: ask(f"Key for {service}: ", hidden=True))):
+            return chat.say("Nothing was changed.", "dim")
         _check(service, parse_setting(key, text))
     elif not text:
         raise Refused(f"{key} needs a value: /config set {key} VALUE")
-    session.in_terminal(lambda: set_setting(session.thread.client.home, key, text))
-    return session.switch(ask_daemon(session, "open", flags=session.caller["flags"]))
+    chat.in_terminal(lambda: set_setting(chat.thread.client.home, key, text))
+    return chat.switch(agent_of(chat).open(chat.caller, chat.thread.id))
 
 
 def _check(service: str, secret: str) -> None:
@@ -86,5 +87,5 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def turn_ending(session: SlashContext, text: str) -> None:
-    subcommand(session, "/turn-ending", turn_ending_command, [session.thread.agent, *words(text)])
+def turn_ending(chat: SlashContext, text: str) -> None:
+    subcommand(chat, "/turn-ending", turn_ending_command, [chat.thread.agent, *words(text)])

@@ -1,4 +1,4 @@
-"""Every slash command, and `/help`."""
+"""This table lists every slash command, and `/help` prints it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class SlashCommand(NamedTuple):
 
 
 def lookup(word: str) -> str:
-    """The key in `COMMANDS` that a typed word stands for."""
+    """Return the key in `COMMANDS` that a typed word stands for."""
     name = "/" + word.lower().removeprefix("/")
     name = _ALIASES.get(name, name)
     if name not in COMMANDS:
@@ -39,15 +39,15 @@ def usage(name: str) -> str:
     return f"{name} {COMMANDS[name].arguments}".rstrip()
 
 
-def show_help(session: SlashContext, text: str) -> None:
+def show_help(chat: SlashContext, text: str) -> None:
     if asked := words(text, 1):
         command = COMMANDS[name := lookup(asked[0])]
-        return session.say(f"{usage(name)}: {command.summary}\n{command.details}".rstrip())
+        return chat.say(f"{usage(name)}: {command.summary}\n{command.details}".rstrip())
     grid = Table.grid(padding=(0, 2))
     for name, command in COMMANDS.items():
         grid.add_row(Text.assemble((name, "bold"), " ", (command.arguments, "dim")), Text(command.summary))
-    session.show(grid)
-    return session.say(f"\n{_KEYS}", "dim")
+    chat.show(grid)
+    return chat.say(f"\n{_KEYS}", "dim")
 
 
 COMMANDS = {

@@ -1,4 +1,4 @@
-"""Moving between threads: `/new`, `/list`, `/resume`, `/fork`, `/clear` and `/exit`."""
+"""These slash commands move between threads: `/new`, `/list`, `/resume`, `/fork`, `/clear` and `/exit`."""
 
 from __future__ import annotations
 
@@ -6,36 +6,37 @@ from datetime import datetime
 
 from deep_worker.cli.output import counted
 from deep_worker.cli.threads import agents_named
-from deep_worker.client.threads import RemoteThread, find
+from deep_worker.client.answers import OpenedThread
+from deep_worker.client.routes import RemoteAgent, RemoteDaemon, RemoteThread
 from deep_worker.client.transport import Json
 from deep_worker.errors import NotFound
 from deep_worker.store.reader import list_threads
-from dwcli.interactive.slash.base import SlashContext, Usage, ask_daemon, started, table, words
+from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, require_messages, table, words
 
 _RECENT = 20
 
 
-def new(session: SlashContext, text: str) -> None:
-    opened = ask_daemon(session, "main", "new", session.caller["flags"])
-    in_use = {name: session.opened[name] for name in ("provider", "model")}
-    if any(opened[name] != value for name, value in in_use.items()):
-        opened = ask_daemon(session, "configure", opened["thread_id"], in_use)
-    _move(session, opened)
-    session.say("New thread.", "dim")
+def new(chat: SlashContext, text: str) -> None:
+    opened = agent_of(chat).make_main(chat.caller, "new")
+    in_use = {"provider": chat.opened["provider"], "model": chat.opened["model"]}
+    if any(opened.get(name) != value for name, value in in_use.items()):
+        opened = agent_of(chat).configure(chat.caller | {"flags": in_use}, opened["thread_id"])
+    _move(chat, opened)
+    chat.say("New thread.", "dim")
 
 
-def listed(session: SlashContext, agent: str | None) -> tuple[list[Json], list[str]]:
-    return list_threads(agents_named(session.thread.client.home, agent))
+def listed(chat: SlashContext, agent: str | None) -> tuple[list[Json], list[str]]:
+    return list_threads(agents_named(chat.thread.client.home, agent))
 
 
-def show_list(session: SlashContext, text: str) -> None:
+def show_list(chat: SlashContext, text: str) -> None:
     if text.lower() not in ("", "all", "--all"):
-        raise Usage
-    rows, problems = listed(session, None if text else session.thread.agent)
+        raise BadArguments
+    rows, problems = listed(chat, None if text else chat.thread.agent)
     shown = rows if text else [row for row in rows if not row["parent_id"]][:_RECENT]
     cells = [
         [
-            row["thread_id"] + "*" * (row["thread_id"] == session.thread.id),
+            row["thread_id"] + "*" * (row["thread_id"] == chat.thread.id),
             *([row["agent"]] if text else []),
             row["status"],
             f"{datetime.fromisoformat(row['updated']).astimezone():%Y-%m-%d %H:%M}",
@@ -46,64 +47,64 @@ def show_list(session: SlashContext, text: str) -> None:
     ]
     if cells:
         header = ["THREAD", *(["AGENT"] if text else []), "STATUS", "UPDATED", "STEPS", "TITLE"]
-        session.show(table(header, cells, "TITLE"))
+        chat.show(table(header, cells, "TITLE"))
         more = f" /list all shows {len(rows) - len(shown)} more." * (len(rows) > len(shown))
-        session.say(f"Switch with /resume ID.{more}", "dim")
+        chat.say(f"Switch with /resume ID.{more}", "dim")
     elif not problems:
-        session.say("No threads yet. A thread starts with its first message.")
+        chat.say("No threads yet. A thread starts with its first message.")
     for problem in problems:
-        session.say(problem, "yellow")
+        chat.say(problem, "yellow")
 
 
-def resume(session: SlashContext, text: str) -> None:
-    here = session.thread
+def resume(chat: SlashContext, text: str) -> None:
+    here = chat.thread
     here.client.ensure_daemon()
     if not (given := words(text, 1)):
-        if not _go_on(session, here):
-            session.say("This thread has no turn to go on with.", "dim")
-            show_list(session, "")
+        if not _resume_turn(chat, here):
+            chat.say("This thread has no turn to go on with.", "dim")
+            show_list(chat, "")
         return
-    thread, result = find(here.client, given[0], None)
-    opened = ask_daemon(session, "open", thread.id, agent=thread.agent)
-    if thread.agent == here.agent and opened["dir"] == session.opened["dir"]:
-        opened = ask_daemon(session, "main", thread.id, session.caller["flags"])
+    thread, result = RemoteDaemon(here.client).find(given[0])
+    opened = RemoteAgent(here.client, thread.agent).open(chat.caller | {"flags": {}}, thread.id)
+    if thread.agent == here.agent and opened["dir"] == chat.opened["dir"]:
+        opened = agent_of(chat).make_main(chat.caller, thread.id)
     else:
-        session.caller["flags"] = {}  # -sp and the like were given for another agent or folder
-    _move(session, opened)
+        chat.caller["flags"] = {}  # -sp and the like were given for another agent or folder
+    _move(chat, opened)
     if result["status"] == "paused":
-        _go_on(session, thread)
-    elif result["status"] == "interrupted":  # on purpose, so a look at the thread must not restart it
-        session.say("Its last turn was interrupted. /resume goes on with it.", "dim")
+        _resume_turn(chat, thread)
+    elif result["status"] == "interrupted":  # the user stopped it, so merely opening it must not restart it
+        chat.say("Its last turn was interrupted. /resume goes on with it.", "dim")
 
 
-def fork(session: SlashContext, text: str) -> None:
+def fork(chat: SlashContext, text: str) -> None:
     step = text.removeprefix("--at").lstrip(" =")
     if text and not (step.isdecimal() and len(step) < 10):
-        raise Usage
-    started(session)
-    here = session.thread
-    copy = here.client.post(here.path("/fork", under="internal"), {"step": int(step) if step else None})
-    _move(session, ask_daemon(session, "main", copy["thread_id"]))
-    session.say(f"Forked with {counted(copy['steps'], 'step')}. Back to the original: /resume {here.id}", "dim")
+        raise BadArguments
+    require_messages(chat)
+    here = chat.thread
+    copy = here.fork(int(step) if step else None)
+    _move(chat, agent_of(chat).make_main(chat.caller | {"flags": {}}, copy["thread_id"]))
+    chat.say(f"Forked with {counted(copy['steps'], 'step')}. Back to the original: /resume {here.id}", "dim")
 
 
-def clear(session: SlashContext, text: str) -> None:
-    session.clear_screen()
+def clear(chat: SlashContext, text: str) -> None:
+    chat.clear_screen()
 
 
-def leave(session: SlashContext, text: str) -> None:
-    session.close()
+def leave(chat: SlashContext, text: str) -> None:
+    chat.close()
 
 
-def _move(session: SlashContext, opened: Json) -> None:
-    left, busy = session.thread.id, session.busy
-    session.switch(opened)
+def _move(chat: SlashContext, opened: OpenedThread) -> None:
+    left, busy = chat.thread.id, chat.busy
+    chat.switch(opened)
     if busy and left != opened["thread_id"]:
-        session.say(f"The turn that you left goes on. Back to it: /resume {left}", "yellow")
+        chat.say(f"The turn that you left goes on. Back to it: /resume {left}", "yellow")
 
 
-def _go_on(session: SlashContext, thread: RemoteThread) -> bool:
+def _resume_turn(chat: SlashContext, thread: RemoteThread) -> bool:
     try:
-        return bool(thread.client.post(thread.path("/resume", under="internal"), session.caller)["resumed"])
+        return thread.resume(chat.caller)["resumed"]
     except NotFound:  # it has had no input yet
         return False

@@ -1,4 +1,4 @@
-"""An attached thread: its events go to the screen, and what is typed goes to the daemon."""
+"""The chat is the interactive front end. A thread's events go to the screen, and typed lines to the daemon."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from rich.console import RenderableType
 
 from deep_worker.cli.output import note
 from deep_worker.cli.suggest import how_to_attach
-from deep_worker.client.stream import Stopped, follow
-from deep_worker.client.threads import RemoteThread, answer, send
-from deep_worker.client.transport import Client, Json
+from deep_worker.client.answers import OpenedThread
+from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteThread
+from deep_worker.client.stream import DaemonShutDown, follow
+from deep_worker.client.transport import Client
 from deep_worker.errors import DeepWorkerError
+from deep_worker.log.events import Approval
 from dwcli.interactive import cards, slash
 from dwcli.interactive.completion import InputCompleter
 from dwcli.interactive.editor import Editor
@@ -29,10 +31,10 @@ T = TypeVar("T")
 _RECENT_ENTRIES = 40
 
 
-class Session:
-    """All but `run` may be called from any thread."""
+class TerminalChat:
+    """Every method except `run` may be called from any Python thread."""
 
-    def __init__(self, client: Client, opened: Json, caller: Json) -> None:
+    def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody) -> None:
         self.caller = caller
         self.thread = RemoteThread(client, opened["agent"], opened["thread_id"])
         completer = InputCompleter(lambda: self.opened["dir"], lambda text: slash.complete(self, text))
@@ -40,15 +42,15 @@ class Session:
         self._screen = Screen(self._editor, self._frame)
         self._painter = Painter(self._screen.columns)
         self._view = View(self._painter, opened)
-        self._lock = threading.RLock()  # around the view
-        self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # in the order typed
+        self._lock = threading.RLock()  # guards the view
+        self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # runs in the order typed
         self._delivered = threading.Event()  # the latest message or answer has reached the daemon
         self._delivered.set()
         self._clear = self._detached = self._in_command = False
         self._failure: Exception | None = None
 
     @property
-    def opened(self) -> Json:
+    def opened(self) -> OpenedThread:
         return self._view.state.opened
 
     @property
@@ -56,8 +58,8 @@ class Session:
         return self._view.state.busy
 
     @property
-    def approval(self) -> Json | None:
-        return self._view.state.approval
+    def approval(self) -> Approval | None:
+        return self._view.state.approvals.first
 
     def run(self) -> int:
         threading.Thread(target=self._serve, daemon=True).start()
@@ -67,7 +69,7 @@ class Session:
             self._view.end_reply()
             print(self._frame().finished, end="", flush=True)
         self._delivered.wait()  # a message sent just before leaving still arrives
-        if isinstance(self._failure, Stopped):
+        if isinstance(self._failure, DaemonShutDown):
             note("The daemon was shut down.")
         elif self._failure:
             raise self._failure
@@ -83,10 +85,10 @@ class Session:
         with self._changing() as view:
             view.add(self._painter.rows(renderable))
 
-    def switch(self, opened: Json) -> None:
+    def switch(self, opened: OpenedThread) -> None:
         with self._changing() as view:
             if (opened["agent"], opened["thread_id"]) == (self.thread.agent, self.thread.id):
-                view.state.opened = dict(opened)
+                view.state.opened = opened.copy()
                 return
             view.end_reply()
             self.thread = RemoteThread(self.thread.client, opened["agent"], opened["thread_id"])
@@ -95,7 +97,7 @@ class Session:
             self._start_following()
 
     def in_terminal(self, fn: Callable[[], T]) -> T:
-        return self._screen.lend(fn)
+        return self._screen.in_terminal(fn)
 
     def clear_screen(self) -> None:
         with self._changing() as view:
@@ -105,12 +107,12 @@ class Session:
     def close(self) -> None:
         self._screen.close()
 
-    def submit(self, text: str, answering: Json | None) -> bool:
+    def submit(self, text: str, answering: Approval | None) -> bool:
         if slash.is_command(text):
             self._work.put(lambda: self._command(text.strip()))
         elif answering:
             return self._answer(answering, text)
-        else:  # also a draft that an approval overtook, which is no answer to it
+        else:  # text begun before an approval appeared is a message too, and does not answer it
             with self._changing() as view:
                 view.state.unsent.append(text)
             self._deliver(lambda: self._send(text, view))
@@ -120,10 +122,10 @@ class Session:
         return slash.is_secret(text.strip())
 
     def interrupt(self) -> bool:
-        """False if there is nothing to interrupt."""
+        """Return False if there is nothing to interrupt."""
         if not (self.busy or self._view.state.unsent):
             return False
-        if self._in_command:  # which may take long
+        if self._in_command:  # a slash command may take long, so do not queue behind it
             threading.Thread(target=self._attempt, args=[self.thread.interrupt], daemon=True).start()
         else:
             self._deliver(self.thread.interrupt)
@@ -197,22 +199,22 @@ class Session:
     def _send(self, text: str, typed_in: View) -> None:
         thread = self.thread
         try:
-            send(thread.client, thread.agent, self.caller | {"text": text, "thread": thread.id, "steer": True})
+            RemoteAgent(thread.client, thread.agent).send(self.caller, thread.id, text, steer=True)
         except (DeepWorkerError, OSError):
             with self._changing():
                 if text in typed_in.state.unsent:
-                    typed_in.state.forget(text)
+                    typed_in.state.drop_unsent(text)
             raise
 
-    def _answer(self, approval: Json, text: str) -> bool:
+    def _answer(self, approval: Approval, text: str) -> bool:
         verdict = parse_answer(approval, text)
-        if approval["id"] != (self.approval or {}).get("id"):
+        if approval["id"] not in self._view.state.approvals.waiting:
             # A "y" meant for one call must never approve the next.
             if approval["question"] or not verdict:
                 return self.submit(text, None)
             self.say("That was already answered elsewhere.", "yellow")
         elif verdict:
-            self._deliver(lambda: answer(self.thread.client, approval["id"], verdict))
+            self._deliver(lambda: self.thread.answer(approval["id"], verdict))
         else:
             self.say("Answer y, or n with a reason if you like.", "yellow")
             return False

@@ -1,0 +1,214 @@
+"""The typed client has one method for each route, grouped by what the route is about: daemon, agent or thread."""
+
+# The transport returns parsed JSON, and each method's signature gives it its type.
+# mypy: disable-error-code="no-any-return"
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from urllib.parse import quote
+
+from deep_worker.client.transport import Client, DaemonGone, Json
+from deep_worker.config.paths import Home, check_agent_name, new_id
+from deep_worker.errors import Refused
+
+if TYPE_CHECKING:
+    from deep_worker.client import answers
+    from deep_worker.log.events import Approval, Receipt, ThreadState
+
+MAX_RESTARTS = 5  # in a row, which is more than the daemon needs to pause a thread that keeps crashing it
+
+
+class CallerBody(TypedDict):
+    """The daemon needs these to work as the caller's shell would."""
+
+    cwd: str
+    env: dict[str, str]
+    flags: Json
+
+
+class VerdictBody(TypedDict, total=False):
+    """`approve`, with `always` or a reason in `text`, settles an approval. `answer` settles a question."""
+
+    approve: bool
+    always: bool
+    text: str
+    answer: str
+
+
+class RemoteDaemon(NamedTuple):
+    client: Client
+
+    def health(self) -> answers.Health:
+        return self.client.get("/v1/health")
+
+    def agents(self) -> list[answers.AgentStatus]:
+        return self.client.get("/v1/agents")
+
+    def approvals(self) -> list[Approval]:
+        return self.client.get("/v1/approvals")
+
+    def answer(self, id: str, verdict: VerdictBody, agent: str | None = None) -> answers.Settled:
+        """Settle an approval. With `agent`, the daemon looks for it in that agent only."""
+        return self.client.post(f"/v1/approvals/{_segment(id)}{_query(agent=agent)}", dict(verdict))
+
+    def find(self, prefix: str, agent: str | None = None) -> tuple[RemoteThread, ThreadState]:
+        """Return the thread that an id or its prefix names, and its state."""
+        query = _query(agent=None if agent is None else check_agent_name(agent))
+        state = self.client.get(f"/v1/threads/{_segment(prefix)}{query}")
+        return RemoteThread(self.client, state["agent"], state["thread_id"]), state
+
+    def search(self, text: str, agent: str | None, limit: int, semantic_model: str) -> answers.SearchResults:
+        body = {"text": text, "agent": agent, "limit": limit, "semantic_model": semantic_model}
+        return self.client.post("/internal/search", body)
+
+    def remove(self, thread: str, agent: str | None, dry_run: bool) -> answers.Removed:
+        return self.client.post("/internal/remove", {"thread": thread, "agent": agent, "dry_run": dry_run})
+
+    def prune(self, cutoff: float, agent: str | None, dry_run: bool) -> answers.Removed:
+        return self.client.post("/internal/prune", {"cutoff": cutoff, "agent": agent, "dry_run": dry_run})
+
+    def remove_schedule(self, prefix: str) -> answers.ScheduleId:
+        return self.client.post(f"/internal/schedules/{_segment(prefix)}/remove")
+
+    def mail(self, letter: Json) -> Receipt:
+        return self.client.post("/internal/mail", letter)
+
+    def config_changed(self) -> answers.ResumedThreads:
+        return self.client.post("/internal/config-changed")
+
+    def set_port(self, port: int | None) -> answers.OpenPort:
+        return self.client.post("/internal/port", {"port": port})
+
+    def web_link(self) -> answers.WebLink:
+        return self.client.post("/internal/web-link")
+
+
+class RemoteAgent(NamedTuple):
+    """Where a method takes a `thread`, that is an id, its prefix, `main`, `latest` or `new`."""
+
+    client: Client
+    name: str
+
+    def start(self, caller: CallerBody, restart: bool = False, clean: bool = False) -> answers.AgentStarted:
+        return self.client.post(self._path("start"), {**caller, "restart": restart, "clean": clean})
+
+    def stop(self) -> answers.AgentStopped:
+        return self.client.post(self._path("stop"))
+
+    def import_thread(
+        self, caller: CallerBody, file: str, title: str, *, restart: bool, clean: bool, import_only: bool
+    ) -> answers.Imported:
+        """Store the entries in `file` as the main thread, and start the agent unless `import_only` is set."""
+        how = {"restart": restart, "clean": clean, "import_only": import_only}
+        return self.client.post(self._path("import"), {**caller, "file": file, "title": title, **how})
+
+    def send(self, caller: CallerBody, thread: str, text: str, steer: bool = False) -> Receipt:
+        """Deliver a message exactly once, even if the daemon dies before it confirms it."""
+        message = {**caller, "thread": thread, "text": text, "steer": steer, "key": os.urandom(16).hex()}
+        return self._post_until_answered("send", message)
+
+    def post_message(self, text: str, thread: str | None = None) -> Receipt:
+        """Send a message by the public route, which uses the running agent's own environment and flags."""
+        return self.client.post(self._path("messages", "v1"), {"text": text, "thread_id": thread})
+
+    def open(self, caller: CallerBody, thread: str) -> answers.OpenedThread:
+        """Describe a thread as it would be with the caller's flags, and save nothing."""
+        return self.client.post(self._path("open"), {**caller, "thread": thread})
+
+    def configure(self, caller: CallerBody, thread: str) -> answers.OpenedThread:
+        """Save the caller's flags with a thread."""
+        return self.client.post(self._path("configure"), {**caller, "thread": thread})
+
+    def make_main(self, caller: CallerBody, thread: str) -> answers.OpenedThread:
+        """Save the caller's flags with a thread, and make it the one that gets mail and that `dwcli` opens."""
+        return self.client.post(self._path("main"), {**caller, "thread": thread})
+
+    def resources(self, caller: CallerBody, thread: str) -> answers.ThreadResources:
+        return self.client.post(self._path("equipment"), {**caller, "thread": thread})
+
+    def turn_ending(self) -> answers.TurnEndingSpecs:
+        return self.client.get(self._path("turn-ending"))
+
+    def set_turn_ending(self, specs: list[str]) -> answers.TurnEndingSaved:
+        return self.client.post(self._path("turn-ending"), {"specs": specs})
+
+    def add_schedule(self, caller: CallerBody, task: str, kind: str, when: str, zone: str) -> answers.ScheduleAdded:
+        schedule = {**caller, "id": new_id(), "task": task, "kind": kind, "when": when, "timezone": zone}
+        return self._post_until_answered("schedules", schedule)
+
+    def _path(self, action: str, under: str = "internal") -> str:
+        return f"/{under}/agents/{check_agent_name(self.name)}/{action}"
+
+    def _post_until_answered(self, action: str, body: Json) -> Any:
+        """The body must hold a key or an id, by which the daemon recognises a repeated request."""
+        failures = 0
+        while True:
+            try:
+                return self.client.post(self._path(action), body)
+            except DaemonGone as error:
+                failures += 1
+                restart_daemon(self.client, failures, error)
+
+
+class RemoteThread(NamedTuple):
+    client: Client
+    agent: str
+    id: str
+
+    def state(self) -> ThreadState:
+        return self.client.get(self._path("", "v1"))
+
+    def history(self) -> answers.History:
+        return self.client.get(self._path("/messages", "v1"))
+
+    def events(self, after: int | None, tail: int, with_idle: bool) -> Iterator[Json]:
+        """Yield the events of one connection. Front ends use `stream.follow`, which reconnects."""
+        start = f"&tail={tail}" if after is None else f"&after={after}"
+        return self.client.events(self._path("/events", "v1") + start, with_idle)
+
+    def answer(self, approval_id: str, verdict: VerdictBody) -> answers.Settled:
+        return RemoteDaemon(self.client).answer(approval_id, verdict, self.agent)
+
+    def interrupt(self) -> answers.Interrupted:
+        return self.client.post(self._path("/interrupt", "v1"))
+
+    def resume(self, caller: CallerBody) -> answers.ResumedThread:
+        return self.client.post(self._path("/resume"), dict(caller))
+
+    def summarize(self, caller: CallerBody) -> answers.Summarized:
+        return self.client.post(self._path("/summarize"), dict(caller))
+
+    def fork(self, step: int | None) -> answers.Forked:
+        return self.client.post(self._path("/fork"), {"step": step})
+
+    def _path(self, action: str, under: str = "internal") -> str:
+        return f"/{under}/threads/{_segment(self.id)}{action}{_query(agent=self.agent)}"
+
+
+def connect(home: Home | None = None) -> Client:
+    """Return a client, and start the daemon if none runs. A new daemon resumes the turns that a crash cut short."""
+    client = Client(home or Home())
+    client.ensure_daemon()
+    return client
+
+
+def restart_daemon(client: Client, failures: int, error: DaemonGone) -> None:
+    """Start the daemon after it has died `failures` times in a row, or raise `error` if that is too often."""
+    if failures > MAX_RESTARTS:
+        raise error
+    time.sleep(0.05 * failures)  # a dying daemon holds its socket for a moment
+    client.ensure_daemon()
+
+
+def _segment(id: str) -> str:
+    if not id.strip():
+        raise Refused("The id is empty. `dwcli list` shows the threads.")
+    return quote(id.strip(), safe="", errors="replace")
+
+
+def _query(agent: str | None) -> str:
+    return "" if agent is None else f"?agent={agent}"
