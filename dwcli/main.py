@@ -77,7 +77,7 @@ _EXAMPLES = {
     "completion": 'eval "$(dwcli completion bash)"    # in ~/.bashrc; for zsh, after compinit\n'
     "dwcli completion fish | source",
 }
-_DEEP_WORKER_FLAGS = ("doctor", "status", "shutdown", "stop")
+_DAEMON_ACTIONS = ("doctor", "status", "shutdown", "stop")  # these are flags of the deep-worker command
 _ALIASES = {"summarise": "summarize", "-h": "help", "--help": "help", "--version": "version"}
 
 
@@ -87,7 +87,7 @@ def main() -> int:
 
 def dispatch(argv: list[str]) -> int:
     name = _ALIASES.get(argv[0], argv[0]) if argv else ""
-    if (word := name.lstrip("-")) in _DEEP_WORKER_FLAGS and not Home().agent(word).metadata.exists():
+    if (word := name.lstrip("-")) in _DAEMON_ACTIONS and not Home().agent(word).metadata.exists():
         raise Refused(f"Did you mean: deep-worker --{word}")
     name, argv = (name, argv[1:]) if name in COMMANDS else ("attach", argv)
     command = COMMANDS[name]

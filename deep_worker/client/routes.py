@@ -53,12 +53,11 @@ class RemoteDaemon(NamedTuple):
 
     def answer(self, id: str, verdict: VerdictBody, agent: str | None = None) -> answers.Settled:
         """Settle an approval. With `agent`, the daemon looks for it in that agent only."""
-        return self.client.post(f"/v1/approvals/{_segment(id)}{_query(agent=agent)}", dict(verdict))
+        return self.client.post(f"/v1/approvals/{_segment(id)}{_query(agent)}", dict(verdict))
 
     def find(self, prefix: str, agent: str | None = None) -> tuple[RemoteThread, ThreadState]:
         """Return the thread that an id or its prefix names, and its state."""
-        query = _query(agent=None if agent is None else check_agent_name(agent))
-        state = self.client.get(f"/v1/threads/{_segment(prefix)}{query}")
+        state = self.client.get(f"/v1/threads/{_segment(prefix)}{_query(agent)}")
         return RemoteThread(self.client, state["agent"], state["thread_id"]), state
 
     def search(self, text: str, agent: str | None, limit: int, semantic_model: str) -> answers.SearchResults:
@@ -186,7 +185,7 @@ class RemoteThread(NamedTuple):
         return self.client.post(self._path("/fork"), {"step": step})
 
     def _path(self, action: str, under: str = "internal") -> str:
-        return f"/{under}/threads/{_segment(self.id)}{action}{_query(agent=self.agent)}"
+        return f"/{under}/threads/{_segment(self.id)}{action}{_query(self.agent)}"
 
 
 def connect(home: Home | None = None) -> Client:
@@ -211,4 +210,4 @@ def _segment(id: str) -> str:
 
 
 def _query(agent: str | None) -> str:
-    return "" if agent is None else f"?agent={agent}"
+    return "" if agent is None else f"?agent={check_agent_name(agent)}"

@@ -7,7 +7,7 @@ import shlex
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import note, one_line
-from deep_worker.cli.suggest import did_you_mean
+from deep_worker.cli.suggest import SUBCOMMANDS, did_you_mean
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon
 from deep_worker.client.transport import Client
@@ -83,15 +83,13 @@ def _without_model(flags: Flags, provider: str, chosen: Flags) -> Flags:
 
 
 def _named_agent(client: Client, words: list[str]) -> str:
-    from dwcli.main import COMMANDS
-
     known = [agent.name for agent in client.home.agents(with_memory_only=client.running())]
     first, typed = words[0], " ".join(words)
     if first in (DEFAULT_AGENT, *known):
         if len(words) > 1:
             raise Refused(f"To give it a task, use: dwcli run --agent {first} {_quoted(' '.join(words[1:]))}")
         return first
-    hint = did_you_mean(first, [*COMMANDS, *known])
+    hint = did_you_mean(first, [*SUBCOMMANDS.split(), *known])
     if len(typed.split()) > 1:
         raise Refused(f"That is no command or agent. {hint}".strip() + f" To run a task: dwcli run {_quoted(typed)}")
     check_agent_name(first)

@@ -37,7 +37,12 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     if sent["queued"]:
         note("The thread is busy. This task starts when its turn ends.")
     if args.detach:
-        return _detached(watch)
+        if args.format == "text":
+            out(watch.thread.id)
+            note(f"Follow it with: dwcli wait {watch.thread.id}")
+        else:
+            watch.print_data(watch.thread.state())
+        return 0
     try:
         if args.format == "jsonl":
             print_json({"type": "accepted", **sent}, indent=None)
@@ -83,15 +88,6 @@ def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[Remot
     parser.add_thread()
     args = parser.parse(argv, *formats)
     return *RemoteDaemon(connect()).find(args.id, args.agent), args
-
-
-def _detached(watch: Watch) -> int:
-    if watch.format == "text":
-        out(watch.thread.id)
-        note(f"Follow it with: dwcli wait {watch.thread.id}")
-    else:
-        watch.print_data(watch.thread.state())
-    return 0
 
 
 def _wait(thread: RemoteThread, state: ThreadState, args: Namespace) -> int:

@@ -17,9 +17,9 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _TODO_STYLES = {"pending": "", "in_progress": "bold", "completed": "dim"}
 
 
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
+def duration(ms: int) -> str:
+    if (seconds := ms / 1000) < 1:
+        return f"{ms} ms"
     return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
 
 
@@ -67,7 +67,7 @@ def result(painter: Painter, call: Intent, event: ResultEvent, diff_seen: bool) 
     facts.append(
         one_line(lines[0], 300 if failed else 120).removesuffix(".") if len(lines) == 1 else counted(len(lines), "line")
     )
-    facts.append(duration(event["duration_ms"] / 1000))
+    facts.append(duration(event["duration_ms"]))
     rows = [painter.fit(head), *painter.rows(styled(f"└ {' · '.join(facts)}", "red" if failed else "dim"), indent=2)]
     if detail.get("diff") and not diff_seen:
         body = diff_rows(detail["diff"])

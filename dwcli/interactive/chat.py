@@ -19,11 +19,13 @@ from deep_worker.client.stream import DaemonShutDown, follow
 from deep_worker.client.transport import Client
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log.events import Approval
-from dwcli.interactive import cards, slash
+from dwcli.interactive import cards
 from dwcli.interactive.completion import InputCompleter
 from dwcli.interactive.editor import Editor
 from dwcli.interactive.paint import Painter
 from dwcli.interactive.screen import CLEAR, Frame, Screen
+from dwcli.interactive.slash import lines as slash
+from dwcli.interactive.slash.completion import complete
 from dwcli.interactive.view import View
 from dwcli.plain.ask import parse_answer
 
@@ -37,7 +39,7 @@ class TerminalChat:
     def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody) -> None:
         self.caller = caller
         self.thread = RemoteThread(client, opened["agent"], opened["thread_id"])
-        completer = InputCompleter(lambda: self.opened["dir"], lambda text: slash.complete(self, text))
+        completer = InputCompleter(lambda: self.opened["dir"], lambda text: complete(self, text))
         self._editor = Editor(self, completer, client.home.run / "input-history")
         self._screen = Screen(self._editor, self._frame)
         self._painter = Painter(self._screen.columns)
@@ -117,9 +119,6 @@ class TerminalChat:
                 view.state.unsent.append(text)
             self._deliver(lambda: self._send(text, view))
         return True
-
-    def is_private(self, text: str) -> bool:
-        return slash.is_secret(text.strip())
 
     def interrupt(self) -> bool:
         """Return False if there is nothing to interrupt."""

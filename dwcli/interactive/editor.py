@@ -18,6 +18,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from deep_worker.cli.output import counted, plain
 from deep_worker.config.paths import make_private_dir, private_opener
 from deep_worker.log.events import Approval
+from dwcli.interactive.slash.lines import is_secret
 from dwcli.plain.ask import choices
 
 _PASTE_CHARS, _PASTE_LINES = 1000, 10  # a larger paste is shown as a label
@@ -33,7 +34,6 @@ class EditorOwner(Protocol):
         """`answering` is the approval that showed when typing began. Return False to keep the text in the editor."""
         ...
 
-    def is_private(self, text: str) -> bool: ...
     def interrupt(self) -> bool: ...
     def expand(self) -> None: ...
     def say(self, text: str, style: str = "") -> None: ...
@@ -116,7 +116,7 @@ class Editor:
 
     def _remember(self, text: str) -> None:
         text, history = plain(text), self.buffer.history
-        fit = text.strip() and len(text) <= _HISTORY_ENTRY_CHARS and not self._owner.is_private(text)
+        fit = text.strip() and len(text) <= _HISTORY_ENTRY_CHARS and not is_secret(text.strip())
         if fit and history.get_strings()[-1:] != [text]:
             history.append_string(text)
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from deep_worker.cli.output import one_line
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.stream import StreamEvent
-from deep_worker.log.events import Approval, ChildEvent, Intent, ResultEvent, TurnEndEvent
+from deep_worker.log.events import Approval, ChildEvent, Intent, ResultEvent
 from dwcli.interactive import cards
 from dwcli.interactive.markdown import MarkdownStream
 from dwcli.interactive.paint import Painter, styled
@@ -19,6 +19,7 @@ from dwcli.plain.render import YELLOW, describe_call, describe_end, remark
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _THINKING_CHARS, _THINKING_ROWS = 800, 4
+_END_STYLES = {"completed": "dim", "failed": "red"}
 
 
 class View:
@@ -69,8 +70,9 @@ class View:
             case "child":
                 self._child(event)
             case "turn_end":
-                state.busy = False
-                self._end_turn(event)
+                self.end_reply()
+                state.busy, self._calls, self._children, self._todo = False, {}, {}, ""
+                self.say("\n" + describe_end(event), _END_STYLES.get(event["status"], "yellow"))
             case "resumed":
                 state.begin_work()
             case "charge":
@@ -163,8 +165,3 @@ class View:
         else:
             self._children.pop(id, None)
             self.say(f"  ↳ {title} · {event['status']} · thread {id}", "dim")
-
-    def _end_turn(self, event: TurnEndEvent) -> None:
-        self.end_reply()
-        self._calls, self._children, self._todo = {}, {}, ""
-        self.say("\n" + describe_end(event), {"completed": "dim", "failed": "red"}.get(event["status"], "yellow"))

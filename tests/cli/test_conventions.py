@@ -17,8 +17,16 @@ def test_slips_get_a_suggestion_and_start_nothing(world):
     }
     for argv, hint in slips.items():
         assert hint in world.run(*argv, code=2).stderr
+    assert not world.client.running()
+
+
+def test_a_flag_typed_without_its_dashes_creates_no_agent(world):
     terminal = Terminal([BIN / "deep-worker", "status"], world.env, world.workspace)
     assert terminal.exit_code() == 2 and "Did you mean --status?" in terminal.text
+    assert not world.client.running()
+
+
+def test_help_shows_examples(world):
     assert "examples:\n  dwcli run" in world.cli("run", "--help").stdout and not world.client.running()
 
 

@@ -4,7 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from deep_worker.errors import Refused
-from dwcli.interactive.slash import COMMANDS, complete, is_command, is_secret, run
+from dwcli.interactive.slash.completion import complete
+from dwcli.interactive.slash.lines import is_command, is_secret, run
+from dwcli.interactive.slash.table import COMMANDS
 
 KEY = "0b1c2d3e-made-up-4f5a"
 
@@ -58,7 +60,7 @@ def test_every_command_explains_itself():
         assert command.summary in said.pop()
 
 
-def test_completion():
+def test_tab_offers_commands_and_their_arguments():
     def offered(text):
         return [word for word, _ in complete(None, text)]
 

@@ -7,33 +7,17 @@ from deep_worker.cli.threads import agents_named
 from deep_worker.client.transport import Json
 from deep_worker.transcripts import replay
 from deep_worker.transcripts.record import load
-from dwcli.commands.agents import agents_command
-from dwcli.commands.caps import caps_command
-from dwcli.commands.usage import usage_command
+from dwcli.interactive.cards import duration
 from dwcli.interactive.slash.base import (
     BadArguments,
     SlashContext,
     agent_of,
     require_messages,
-    subcommand,
     table,
-    words,
 )
 from dwcli.plain.render import describe_call
 
 _RECENT_STEPS = 20
-
-
-def agents(chat: SlashContext, text: str) -> None:
-    subcommand(chat, "/agents", agents_command, [])
-
-
-def caps(chat: SlashContext, text: str) -> None:
-    subcommand(chat, "/caps", caps_command, [])
-
-
-def usage(chat: SlashContext, text: str) -> None:
-    subcommand(chat, "/usage", usage_command, words(text))
 
 
 def steps(chat: SlashContext, text: str) -> None:
@@ -49,23 +33,19 @@ def steps(chat: SlashContext, text: str) -> None:
     chat.show(table(["STEP", "MODEL", "TOOL", "RESULT", "ACTION"], rows, "ACTION"))
     in_model = sum(step["duration_ms"] for step in found)
     in_tools = sum(action["result"]["duration_ms"] for step in found for action in step["actions"] if action["result"])
-    totals = f"{counted(len(found), 'step')}: {_time(in_model)} in the model, {_time(in_tools)} in tools."
+    totals = f"{counted(len(found), 'step')}: {duration(in_model)} in the model, {duration(in_tools)} in tools."
     return chat.say(totals + " /steps all shows them all." * (len(shown) < len(found)), "dim")
 
 
 def _step_rows(step: Json) -> list[list[object]]:
-    lead = [step["step"], _time(step["duration_ms"])]
+    lead = [step["step"], duration(step["duration_ms"])]
     rows: list[list[object]] = []
     for action in step["actions"]:
         result, arguments = action["result"], action["arguments"]
-        outcome = [_time(result["duration_ms"]), result["status"]] if result else ["", "pending"]
+        outcome = [duration(result["duration_ms"]), result["status"]] if result else ["", "pending"]
         what = describe_call(action) if isinstance(arguments, dict) else f"{action['name']} {arguments}"
         rows.append([*(["", ""] if rows else lead), *outcome, what])
     return rows or [[*lead, "", "answer", step["answer"]]]
-
-
-def _time(ms: int) -> str:
-    return f"{ms} ms" if ms < 1000 else f"{ms / 1000:.1f} s"
 
 
 def jobs(chat: SlashContext, text: str) -> None:

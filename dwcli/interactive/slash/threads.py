@@ -1,4 +1,4 @@
-"""These slash commands move between threads: `/new`, `/list`, `/resume`, `/fork`, `/clear` and `/exit`."""
+"""These slash commands move between threads: `/new`, `/list`, `/resume` and `/fork`."""
 
 from __future__ import annotations
 
@@ -86,14 +86,6 @@ def fork(chat: SlashContext, text: str) -> None:
     copy = here.fork(int(step) if step else None)
     _move(chat, agent_of(chat).make_main(chat.caller | {"flags": {}}, copy["thread_id"]))
     chat.say(f"Forked with {counted(copy['steps'], 'step')}. Back to the original: /resume {here.id}", "dim")
-
-
-def clear(chat: SlashContext, text: str) -> None:
-    chat.clear_screen()
-
-
-def leave(chat: SlashContext, text: str) -> None:
-    chat.close()
 
 
 def _move(chat: SlashContext, opened: OpenedThread) -> None:
