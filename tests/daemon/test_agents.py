@@ -5,9 +5,13 @@ import sqlite3
 import stat
 import threading
 
+import pytest
+
 from deep_worker.client.transport import PROTOCOL_HEADER
 from tests.fakes.model_server import Say
 from tests.world import eventually
+
+CLAUDE = ("--provider", "anthropic", "--model", "claude-opus-5-6")
 
 
 def saved(world, name):
@@ -18,46 +22,78 @@ def states(world):
     return {agent["name"]: agent["state"] for agent in world.dw_json("--status")["agents"]}
 
 
-def test_a_detached_job_is_done_and_stored_privately(world, model):
-    model.queue(Say("Writing.", [("write_file", {"file_path": "a.txt", "content": "hi"})], thinking="Hm"), "Done.")
-    world.dw("worker", "--provider", "anthropic", "--model", "claude-opus-5-6")
-    thread = world.detach("write a.txt", "--agent", "worker")
-    result = world.cli_json("wait", thread[:4])
+def write_a_file(world, *flags):
+    """Run a detached job of two steps, and return its result."""
+    call = ("write_file", {"file_path": "a.txt", "content": "hi"})
+    world.model.queue(Say("Writing.", [call], thinking="Hm"), "Done.")
+    world.dw("worker", *flags)
+    return world.cli_json("wait", world.detach("write a.txt", "--agent", "worker")[:4])
+
+
+@pytest.mark.cold_start
+def test_a_detached_job_is_done_and_its_cost_reported(world):
+    result = write_a_file(world, *CLAUDE)
     assert (result["status"], result["text"], result["steps"]) == ("completed", "Done.", 2)
     assert result["cost_usd"] > 0 < result["usage"]["input_tokens"]
     assert (world.workspace / "a.txt").read_text() == "hi"
+
+
+def test_only_the_user_can_read_the_state_folder(world):
+    write_a_file(world)
     for path in [world.state, *world.state.rglob("*")]:
         assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600), path
-    world.dw("--shutdown")
 
+
+def test_the_api_key_is_never_stored(world):
+    write_a_file(world, *CLAUDE)
+    world.dw("--shutdown")
+    assert not any(b"made-up-key" in path.read_bytes() for path in world.state.rglob("*") if path.is_file())
+
+
+def test_history_is_read_without_a_daemon(world):
+    thread = write_a_file(world)["thread_id"]
+    world.dw("--shutdown")
     assert [m["role"] for m in world.history(thread)] == ["user", "assistant", "tool", "assistant"]
     [row] = world.dw_json("--list", "--with-counts")
     assert (row["title"], row["steps"], row["messages"]) == ("write a.txt", 2, 4)
     assert world.dw_json("--status")["daemon"] is None
+
+
+def test_the_agent_log_lists_what_happened(world):
+    write_a_file(world)
+    world.dw("--shutdown")
     events = [json.loads(line)["event"] for line in (world.state / "worker/agent.log").read_text().splitlines()]
     assert events == ["agent_started", "input", "step", "tool", "step", "turn_end", "agent_stopped"]
-    assert not any(b"made-up-key" in path.read_bytes() for path in world.state.rglob("*") if path.is_file())
 
 
-def test_the_rules_of_saved_settings(world):
-    home = {"dir": str(world.workspace)}
+def test_a_running_agent_takes_other_flags_only_with_a_restart(world):
     world.dw("a", "-sp", "--max-steps", 7)
     assert "already running" in world.dw("a", "-sp", "--max-steps", 7).stdout
     assert "--restart" in world.dw("a", "--max-steps", 8, code=2).stderr
 
+
+def test_a_restart_changes_only_the_settings_that_it_names(world):
+    home = {"dir": str(world.workspace)}
+    world.dw("a", "-sp", "--max-steps", 7)
     world.dw("a", "--restart", "--max-steps", 8, cwd=world.root)
     assert saved(world, "a") == home | {"skip_permissions": True, "max_steps": 8}
     world.dw("a", "--restart", "--no-skip-permissions", "--no-max-steps", "--system-prompt", "Be brief.")
     assert saved(world, "a") == home | {"skip_permissions": False, "system_prompt": "Be brief."}
 
+
+def test_a_stopped_agent_keeps_its_settings_unless_it_is_started_with_flags(world):
+    world.dw("a", "--system-prompt", "Be brief.")
     world.dw("--stop", "a")
     assert states(world) == {"a": "stopped"}
     world.dw("a", cwd=world.root)
     assert saved(world, "a")["system_prompt"] == "Be brief."
     world.dw("--stop", "a")
     assert "--system-prompt 'Be brief.'" in world.dw("a", "--max-steps", 3).stderr
-    assert saved(world, "a") == home | {"max_steps": 3}
+    assert saved(world, "a") == {"dir": str(world.workspace), "max_steps": 3}
 
+
+def test_a_bad_or_unknown_agent_name_is_refused(world):
+    world.dw("a")
     for name in ("A", "skills", "../x", "-"):
         world.dw(name, code=2)
     assert "Known agents: a." in world.cli("run", "--agent", "b", "hi", code=1).stderr
@@ -93,6 +129,7 @@ def test_memory_only_agents_leave_nothing(world):
     assert not list(world.home.scratch.iterdir())
 
 
+@pytest.mark.cold_start
 def test_each_agent_uses_the_path_and_key_of_its_own_shell(world, model):
     def ask(name, **options):
         model.queue(Say(calls=[("execute", {"command": "whose"})]), lambda request: request.last_text)
@@ -165,18 +202,35 @@ def test_a_newer_or_damaged_store_is_refused_untouched(world):
     assert before == [(world.state / name / "checkpoints.db").read_bytes() for name in ("newer", "damaged")]
 
 
-def test_the_public_api_starts_follows_and_refuses(world, model):
+def send(world, body, **headers):
+    return world.http("POST", "/v1/agents/a/messages", body, headers)
+
+
+def test_a_repeated_idempotency_key_gets_the_first_receipt(world):
+    world.dw("a")
+    status, receipt = send(world, {"text": "once"}, **{"Idempotency-Key": "k"})
+    assert status == 202 and send(world, {"text": "again"}, **{"Idempotency-Key": "k"})[1] == receipt
+
+
+def test_a_message_to_a_busy_thread_is_queued_for_the_next_turn(world, model):
     world.dw("a")
     model.queue(Say("slow answer", hold=(hold := threading.Event())))
-    send = lambda body, **headers: world.http("POST", "/v1/agents/a/messages", body, headers)  # noqa: E731
-    status, receipt = send({"text": "bad \ud800 text"}, **{"Idempotency-Key": "k"})
-    assert status == 202 and send({"text": "again"}, **{"Idempotency-Key": "k"})[1] == receipt
-    thread = receipt["thread_id"]
-    assert send({"text": "next", "thread_id": thread})[1]["queued"]
+    thread = send(world, {"text": "first"})[1]["thread_id"]
+    assert send(world, {"text": "next", "thread_id": thread})[1]["queued"]
     assert states(world) == {"a": "working"}
     hold.set()
     eventually(lambda: len(model.requests) == 2 and world.thread(thread)["status"] == "completed")
-    assert [m["content"] for m in world.history(thread)] == ["bad \ufffd text", "slow answer", "next", "ok"]
+    assert [m["content"] for m in world.history(thread)] == ["first", "slow answer", "next", "ok"]
+
+
+def test_a_lone_surrogate_in_a_message_is_replaced(world):
+    world.dw("a")
+    thread = send(world, {"text": "bad \ud800 text"})[1]["thread_id"]
+    assert world.history(thread)[0]["content"] == "bad \ufffd text"
+
+
+def test_the_public_api_refuses_bad_bodies_and_unknown_paths(world):
+    world.dw("a")
     for body in ({}, {"text": " "}, {"text": 1}, {"text": "x", "what": 1}, b"{", b"[" * 100_000):
-        assert send(body)[0] == 400
+        assert send(world, body)[0] == 400
     assert world.http("GET", "/v1/threads/ffff0")[0] == world.http("GET", "/v1/nothing")[0] == 404

@@ -19,7 +19,8 @@ def pid_in(path):
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
 
 
-def test_killed_while_a_reply_streams(world, model):
+@pytest.mark.cold_start
+def test_a_turn_and_its_queued_input_go_on_after_a_kill_in_mid_reply(world, model):
     model.queue(Say("A reply that never ends", hold=threading.Event()), "First answer.", "Second answer.")
     thread = world.detach("first")
     eventually(lambda: model.requests)
@@ -32,7 +33,7 @@ def test_killed_while_a_reply_streams(world, model):
     assert [m["content"] for m in world.history(thread)] == ["first", "First answer.", "second", "Second answer."]
 
 
-@pytest.mark.parametrize("end", ["interrupt", "kill"])
+@pytest.mark.parametrize("end", ["interrupt", pytest.param("kill", marks=pytest.mark.cold_start)])
 def test_a_finished_call_is_kept_and_a_running_one_never_repeats(world, model, end):
     slow = "echo slow >> ran; sleep 60 & echo $! > pid; wait"
     model.queue(shell("echo quick >> ran; echo fine", slow, "echo third >> ran"))
@@ -55,16 +56,24 @@ def test_a_finished_call_is_kept_and_a_running_one_never_repeats(world, model, e
         assert (statuses, ran) == (["ok", "unknown", "ok"], ["quick", "slow", "third"])
 
 
-def test_an_approval_survives_crashes_and_the_first_answer_wins(world, model):
+def test_an_approval_survives_crashes(world, model):
     model.queue(shell("echo once >> ran"))
     thread = world.cli_json("run", "go", code=3)["thread_id"]
     [approval] = world.cli_json("approvals")
     for _ in range(3):
         world.kill_daemon()
         assert world.cli_json("approvals") == [approval]
-    clients = [world.spawn("dwcli", "approve", approval["id"]) for _ in range(2)]
-    assert sorted(client.wait() for client in clients) == [0, 1]
+    world.cli("approve", approval["id"])
     assert world.cli_json("wait", thread)["status"] == "completed"
+    assert (world.workspace / "ran").read_text() == "once\n"
+
+
+def test_only_one_of_two_racing_answers_counts(world, model):
+    model.queue(shell("echo once >> ran"))
+    waiting = world.cli_json("run", "go", code=3)
+    clients = [world.spawn("dwcli", "approve", waiting["approval"]["id"]) for _ in range(2)]
+    assert sorted(client.wait() for client in clients) == [0, 1]
+    assert world.cli_json("wait", waiting["thread_id"])["status"] == "completed"
     assert (world.workspace / "ran").read_text() == "once\n"
 
 
@@ -101,6 +110,7 @@ def test_work_stopped_on_purpose_stays_stopped(world, model, how):
     assert world.history(thread)[-1]["content"] == "and then this"
 
 
+@pytest.mark.cold_start
 def test_work_goes_on_after_a_service_restart(world, model):
     model.queue(Say("never ends", hold=threading.Event()), "Back.")
     thread = world.detach("go")
@@ -109,6 +119,7 @@ def test_work_goes_on_after_a_service_restart(world, model):
     assert world.cli_json("wait", thread)["text"] == "Back."
 
 
+@pytest.mark.cold_start
 def test_racing_starts_on_a_stale_socket_in_a_long_path_make_one_daemon(world):
     world.use_state(world.root / ("long" * 30) / "state")
     world.env["DEEP_WORKER_HOME"] = str(world.state)

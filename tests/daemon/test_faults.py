@@ -31,12 +31,15 @@ main()
 """
 
 
+needs_prlimit = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit")
+
+
 class Scene:
     """Agent `a` meets the faults on its main thread, and `b` stands by."""
 
     def __init__(self, world):
         self.world = world
-        self.daemon = world.spawn("python", "-c", DAEMON)
+        self.daemon = world.patched_daemon("-c", DAEMON)
         eventually(world.client.running)
         world.dw("a", "-sp")
         world.dw("b")
@@ -53,6 +56,9 @@ class Scene:
         eventually(lambda: len(model.requests) > before)
         return hold.set
 
+    def limit_file_size(self, size):
+        resource.prlimit(self.daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
     def failure(self):
         return self.world.until_status(self.thread, "failed")
 
@@ -67,33 +73,34 @@ class Scene:
             return db.execute("PRAGMA integrity_check").fetchone()[0]
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit")
-def test_a_full_disk(world):
+@needs_prlimit
+def test_a_reply_too_large_for_the_disk_fails_only_its_turn(world):
     scene = Scene(world)
-
-    def room(size):
-        resource.prlimit(scene.daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
     release = scene.held_turn(text="x" * 1_500_000, chunk=100_000)
-    room(1_000_000)  # too little for this reply alone
+    scene.limit_file_size(1_000_000)
     release()
     assert "Check that the disk has room" in scene.failure()["reason"]
     scene.works("b")
     scene.works("a")
+    assert scene.integrity() == "ok"
 
+
+@needs_prlimit
+def test_nothing_runs_or_is_acknowledged_while_the_disk_is_full(world):
+    scene = Scene(world)
     release = scene.held_turn(calls=[("execute", {"command": "touch ran"})])
-    room(0)  # not even the failure can be stored
+    scene.limit_file_size(0)  # not even the failure can be stored
     release()
     assert "Check that the disk has room" in world.cli("wait", scene.thread, code=1).stderr
     with pytest.raises(DeepWorkerError, match="disk has room"):
         scene.send("a", "never acknowledged")
-    room(resource.RLIM_INFINITY)
+    scene.limit_file_size(resource.RLIM_INFINITY)
     scene.works("a")
     assert not (world.workspace / "ran").exists() and scene.integrity() == "ok"
     assert "never acknowledged" not in str(world.history(scene.thread))
 
 
-def test_a_locked_database_and_a_bug(world, model):
+def test_a_locked_database_fails_the_turn_and_its_command_is_not_repeated(world):
     scene = Scene(world)
     # The lock falls between a command's effect and its result.
     command = "echo once >> ran; until [ -e go ]; do sleep 0.02; done"
@@ -108,13 +115,16 @@ def test_a_locked_database_and_a_bug(world, model):
     assert world.cli_json("resume", scene.thread)["status"] == "completed"
     assert (world.workspace / "ran").read_text() == "once\n"
 
-    for kind in ("reply", "turn_end"):
-        release = scene.held_turn(text="Fine.")
-        (world.workspace / "bug").write_text(kind)
-        release()
-        failed = scene.failure()
-        assert failed["code"] == "bug" and "KeyError: 'planted'" in failed["reason"]
-        scene.works("b")
-        (world.workspace / "bug").unlink()
-        scene.works("a")
+
+@pytest.mark.parametrize("kind", ["reply", "turn_end"])
+def test_a_bug_in_a_commit_fails_only_its_turn(world, kind):
+    scene = Scene(world)
+    release = scene.held_turn(text="Fine.")
+    (world.workspace / "bug").write_text(kind)
+    release()
+    failed = scene.failure()
+    assert failed["code"] == "bug" and "KeyError: 'planted'" in failed["reason"]
+    scene.works("b")
+    (world.workspace / "bug").unlink()
+    scene.works("a")
     assert scene.integrity() == "ok"

@@ -69,22 +69,31 @@ async def clocked(world):
         await close_clients()
 
 
-async def test_once_for_each_due_time_and_once_for_all_that_were_missed(clocked, model):
+async def test_each_due_time_gives_one_run(clocked):
     await clocked.start()
     await clocked.add("every", "1h")
     assert [await clocked.reach(time) for time in (HOUR - 1, HOUR, HOUR, HOUR + 5, 2 * HOUR + 5)] == [0, 1, 1, 1, 2]
     assert await clocked.reach(HOUR) == await clocked.reach(2 * HOUR + 5) == 2  # a clock that is set back
+
+
+async def test_all_due_times_missed_without_a_daemon_give_one_run(clocked):
+    await clocked.start()
+    await clocked.add("every", "1h")
     await clocked.host.suspend_all()
     clocked.now = START + 30.5 * HOUR
     await clocked.boot()
-    assert await clocked.reach(30.5 * HOUR) == 3
+    assert await clocked.reach(30.5 * HOUR) == 1
     assert clocked.shown["next_run"] == iso(START + 31 * HOUR) and clocked.shown["last_run"]["status"] == "completed"
 
-    await clocked.host.stop("a")
-    assert await clocked.reach(40 * HOUR) == 3
+
+async def test_a_stopped_agent_runs_nothing_until_it_starts_again(clocked, model):
     await clocked.start()
-    assert await clocked.reach(40 * HOUR) == 4
-    assert [request.last_text for request in model.requests] == ["tick"] * 4
+    await clocked.add("every", "1h")
+    await clocked.host.stop("a")
+    assert await clocked.reach(40 * HOUR) == 0
+    await clocked.start()
+    assert await clocked.reach(40 * HOUR) == 1
+    assert [request.last_text for request in model.requests] == ["tick"]
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -152,11 +161,14 @@ async def test_a_run_that_cannot_be_stored_waits_for_the_store(clocked):
     assert await clocked.reach(HOUR + 30) == 1 and clocked.shown["problem"] == ""
 
 
-def test_the_commands(world, model):
+def test_adding_a_schedule_shows_its_next_run_in_the_callers_time_zone(world):
     world.dw("a")
-    paris = {"TZ": "Europe/Paris"}
-    added = world.cli("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "new", "\x1b[2Jyear", env=paris)
+    added = world.cli("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "go", env={"TZ": "Europe/Paris"})
     assert "(Europe/Paris)" in added.stdout and "01-01 09:00:00" in added.stdout and "--daily-budget" in added.stderr
+
+
+def test_a_wrong_schedule_command_names_its_mistake(world):
+    world.dw("a")
     for words, code, cause in [
         ("add --agent a go", 2, "one of --every"),
         ("add --agent a --every 1h --at 9:00 go", 2, "one of --every"),
@@ -167,24 +179,41 @@ def test_the_commands(world, model):
     ]:
         assert cause in world.cli("schedule", *words.split(), code=code).stderr
 
+
+def test_a_schedule_of_the_default_agent_runs_in_the_folder_where_it_was_added(world, model):
     (folder := world.root / "elsewhere").mkdir()
     (folder / "proof.txt").touch()
     model.queue(Say(calls=[("ls", {"path": "."})]))
-    once = world.cli_json("schedule", "add", "--agent", "default", "--at", "+1s", "-", input="look\r\n", cwd=folder)
+    world.cli("schedule", "add", "--agent", "default", "--at", "+1s", "-", input="look\r\n", cwd=folder)
     eventually(lambda: len(model.requests) == 2)
     assert model.requests[0].last_text == "look" and "proof.txt" in model.requests[1].last_text
-    world.until_status(
-        world.cli_json("schedule", "list", "--agent", "default")[0]["last_run"]["thread_id"], "completed"
-    )
-    world.cli("schedule", "rm", once["id"][:5].upper())
+    [listed] = world.cli_json("schedule", "list", "--agent", "default")
+    world.until_status(listed["last_run"]["thread_id"], "completed")
 
+
+def add_yearly(world):
+    world.dw("a")
+    return world.cli_json("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "new", "\x1b[2Jyear")["id"]
+
+
+def test_a_schedule_is_removed_by_the_start_of_its_id(world):
+    world.cli("schedule", "rm", add_yearly(world)[:5].upper())
+    assert world.cli_json("schedule", "list") == []
+
+
+def test_erasing_the_history_keeps_the_schedules(world):
+    id = add_yearly(world)
     world.dw("a", "--restart", "--clean")
+    assert [row["id"] for row in world.cli_json("schedule", "list")] == [id]
+
+
+def test_schedules_are_listed_and_removed_without_a_daemon(world):
+    id = add_yearly(world)
     world.dw("--shutdown")
     listed = world.cli("schedule", "list")
     assert "new year" in listed.stdout and "is not running" in listed.stderr
-    (kept,) = world.cli_json("schedule", "list")
-    assert world.cli("completion", "--words", "dwcli", "schedule", "rm", "").stdout.split() == [kept["id"]]
-    world.cli("schedule", "rm", kept["id"])
+    assert world.cli("completion", "--words", "dwcli", "schedule", "rm", "").stdout.split() == [id]
+    world.cli("schedule", "rm", id)
     assert world.cli_json("schedule", "list") == [] and not world.client.running()
 
 

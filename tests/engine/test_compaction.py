@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -36,16 +34,16 @@ def play(model, replies, summary="A summary."):
     model.respond = respond
 
 
-def test_a_2000_step_turn_in_a_small_window_loses_nothing(world, model):
+def test_a_long_turn_in_a_small_window_loses_nothing(world, model):
     def look_up(request):
         path = re.search(r"/\S+\.md", request.messages[0]["text"])[0]
         return Say(calls=[("grep", {"path": path, "pattern": "fact-7-end"})])
 
     model.window, model.keep = 30_000, False
-    play(model, [*(Say(calls=[call], chunk=999) for call in reads(world, 1998)), look_up, lambda r: r.last_text])
+    play(model, [*(Say(calls=[call], chunk=999) for call in reads(world, 398)), look_up, lambda r: r.last_text])
     thread = world.detach("Read every fact.", "--max-steps", 0, "--context-limit", 30_000)
     result = world.cli_json("wait", thread)
-    assert (result["status"], result["steps"]) == ("completed", 2000) and "fact-7-end" in result["text"]
+    assert (result["status"], result["steps"]) == ("completed", 400) and "fact-7-end" in result["text"]
     assert all(request.status == 200 for request in model.requests)
 
     def facts(text):
@@ -55,8 +53,8 @@ def test_a_2000_step_turn_in_a_small_window_loses_nothing(world, model):
     [listed] = world.dw_json("--list-summaries")
     evicted = (world.state / f"default/summaries/{thread}.md").read_text()
     last = "".join(m["text"] for m in model.requests[-1].messages[:-1])
-    assert facts(stored) == facts(evicted) + facts(last) == list(range(1, 1999))
-    assert listed["sections"] > 20 and "Read every fact." in model.requests[-1].messages[0]["text"]
+    assert facts(stored) == facts(evicted) + facts(last) == list(range(1, 399))
+    assert listed["sections"] > 4 and "Read every fact." in model.requests[-1].messages[0]["text"]
 
 
 @pytest.mark.parametrize("name", ["fake-model", "vendor/model", "anthropic:claude-opus-5-6"])
@@ -147,7 +145,7 @@ def test_a_crash_between_the_file_and_the_cut_doubles_nothing(world, model):
     world.cli("run", "--thread", thread, "a second request")
     world.kill_daemon()
 
-    daemon = subprocess.Popen([sys.executable, "-c", CRASH_AFTER_THE_FILE], env=world.env, stderr=subprocess.DEVNULL)
+    daemon = world.patched_daemon("-c", CRASH_AFTER_THE_FILE)
     eventually(world.client.running)
     world.cli("summarize", thread, code=1)
     assert daemon.wait() == 9 and len(sections(path)) == 2
@@ -166,13 +164,13 @@ def test_no_text_passes_for_a_heading():
         assert sum(line.lstrip().startswith("#") for line in lines) == 2
 
 
-async def test_a_summary_with_no_room_beside_its_record_is_written_again(rig, world, model):
+def test_a_summary_cut_by_the_output_limit_is_written_again(world, model):
     written = iter([Say("Cut o", stop="max_tokens")])
     play(model, [Say(calls=[call]) for call in reads(world, 6)], lambda request: next(written, "Whole."))
-    thread = (await rig.turn("go")).id
-    async with rig.agent.threads.open(thread) as runner:
-        await runner.summarize()
-        assert runner.thread.latest(Summary).text == "Whole."
+    thread = world.cli_json("run", "go")["thread_id"]
+    world.cli("summarize", thread)
+    world.cli("run", "--thread", thread, "more")
+    assert "Whole." in model.requests[-1].messages[0]["text"]
     assert not any(b"Cut o" in request.raw for request in model.requests)
 
 

@@ -107,20 +107,27 @@ async def test_signed_thinking_is_replayed_only_where_valid_and_repaired_for_goo
     assert repairs(rig, thread) == ["thinking"]
 
 
-async def test_reasoning_content_returns_after_a_restart_and_odd_ids_are_mended(rig, world, model):
+async def test_reasoning_content_is_sent_back_after_a_restart(rig, world, model):
     world.write_config(apiKeys={"deepseek": "made-up"})
+    model.queue(Say(calls=[LS], thinking="reasoned"))
+    await rig.start(**MODELS[2])
+    thread = (await rig.turn("go")).id
+    await rig.start()
+    await rig.turn("more", thread)
+    assert [m["reasoning_content"] for m in model.requests[-1].body["messages"] if "tool_calls" in m] == ["reasoned"]
+
+
+async def test_missing_and_repeated_call_ids_are_made_unique(rig, world, model):
     for name in "ab":
         (world.workspace / name).write_text(f"content of {name}")
     both = [("read_file", {"file_path": name}) for name in "ab"]
     quirks = [{"index": "zero"}, {"index": "none"}, {"ids": "none"}, {"ids": "same"}, {"ids": "same"}]
-    model.queue(*(Say(calls=both, thinking="reasoned", **quirk) for quirk in quirks))
-    await rig.start(**MODELS[2], max_repeats=0)
+    model.queue(*(Say(calls=both, **quirk) for quirk in quirks))
+    await rig.start(max_repeats=0)
     thread = (await rig.turn("go")).id
     await rig.start()
     await rig.turn("more", thread)
-    sent = model.requests[-1].body["messages"]
-    assert [m["reasoning_content"] for m in sent if "tool_calls" in m] == ["reasoned"] * 5
-    results = [m for m in sent if m["role"] == "tool"]
+    results = [m for m in model.requests[-1].body["messages"] if m["role"] == "tool"]
     assert len({m["tool_call_id"] for m in results}) == 10
     assert [m["content"].strip()[-1] for m in results] == ["a", "b"] * 5
 
@@ -135,26 +142,40 @@ async def test_a_413_turns_old_images_into_references(rig, world, model):
     assert last.count('"base64"') == 1 and last.count("is not shown here") == 2
 
 
-def test_a_refused_history_is_repaired_once_then_named_and_a_fork_goes_on(world, model):
+def test_a_refused_history_is_repaired_once_and_then_the_step_at_fault_is_named(world, model):
     refusal = Fail(400, "messages.3: tool_use blocks are not welcome")
-    flood = ("execute", {"command": "seq 9999"})
-    model.queue(Say("one", [flood], "hm"), Say("two", [LS]), refusal, "Repaired.", refusal, refusal)
-    flags = ("-sp", "--model", "anthropic:claude-opus-5-6", "--workspace-per-thread", "--template", world.root / "t")
-    (world.root / "t").mkdir()
-    (world.root / "t/seed.txt").write_text("from the template")
-    first = world.cli_json("run", *flags, "go")
+    model.queue(Say("one", [LS], "hm"), Say("two", [LS]), refusal, "Repaired.", refusal, refusal)
+    first = world.cli_json("run", "--model", "anthropic:claude-opus-5-6", "go")
     thread = first["thread_id"]
     assert first["text"] == "Repaired." and "I called ls" in model.requests[-1].messages[3]["text"]
-    assert "seed.txt" in model.requests[-1].last_text
-
     failed = world.cli("run", "--thread", thread, "more", code=1).stderr
     assert "Step 2 is at fault" in failed and f"dwcli fork {thread} --at 1" in failed
-    assert "from 0 to 3" in world.cli("fork", thread, "--at", 9, code=2).stderr
+
+
+def test_a_fork_past_the_last_step_is_refused(world):
+    thread = world.cli_json("run", "go")["thread_id"]
+    assert "from 0 to 1" in world.cli("fork", thread, "--at", 9, code=2).stderr
+
+
+def test_a_fork_goes_on_with_its_own_files_after_its_source_is_removed(world, model):
+    model.queue(Say("one", [("execute", {"command": "seq 9999"})], "hm"), Say("two", [LS]))
+    thread = world.cli_json("run", "-sp", "--model", "anthropic:claude-opus-5-6", "go")["thread_id"]
     forked = world.cli_json("fork", thread, "--at", 1)["thread_id"]
     world.cli("rm", thread)
     assert world.cli_json("resume", forked)["text"] == "ok"
     assert [m["role"] for m in model.requests[-1].messages] == ["user", "assistant", "tool"]
     [spilled] = (world.state / "default/spill" / forked).iterdir()
     assert str(spilled) in model.requests[-1].last_text
+
+
+def test_a_thread_and_its_fork_each_keep_a_workspace_made_from_the_template(world, model):
+    (template := world.root / "template").mkdir()
+    (template / "seed.txt").write_text("from the template")
+    model.queue(Say(calls=[LS]))
+    thread = world.cli_json("run", "--workspace-per-thread", "--template", template, "go")["thread_id"]
+    assert "seed.txt" in model.requests[-1].last_text
+    forked = world.cli_json("fork", thread, "--at", 1)["thread_id"]
+    world.cli("rm", thread)
+    world.cli("resume", forked)
     for id in (thread, forked):
         assert (world.workspace / ".conversations" / id / "seed.txt").read_text() == "from the template"

@@ -17,33 +17,48 @@ def busy(model, cost):
     model.respond = lambda request: Say(calls=[("glob", {"pattern": f"{request.number}"})], cost=cost, cached=100)
 
 
-def test_a_cap_needs_a_price_counts_sub_agents_and_survives_a_crash(world, model):
+def test_a_budget_is_refused_until_the_model_has_a_price(world):
     assert "prices.fake-model" in world.dw("capped", "--budget", 1, code=2).stderr
     assert "prices.fake-model" in world.cli("run", "--daily-budget", 1, "go", code=2).stderr
     assert "INPUT,OUTPUT" in world.cli("config", "set", "prices.fake-model", "cheap", code=2).stderr
     world.cli("config", "set", "prices.fake-model", "$1, 1.5")
-    world.dw("capped", "--budget", "$1", "--daily-budget", 1.5)
-    busy(model, 0.1)
-    model.queue(Say(calls=[("task", {"description": "never ends"})], cost=0.1))
-    paused = world.cli_json("run", "--agent", "capped", "go", code=3)
-    thread = paused["thread_id"]
+    world.dw("capped", "--budget", "$1")
+
+
+def spend_a_dollar(world):
+    """Run a thread whose sub-agent uses up its budget in ten model calls, and return the paused turn."""
+    world.write_config(**PRICED)
+    world.dw("capped", "--budget", 1, "--daily-budget", 1.5)
+    busy(world.model, 0.1)
+    world.model.queue(Say(calls=[("task", {"description": "never ends"})], cost=0.1))
+    return world.cli_json("run", "--agent", "capped", "go", code=3)
+
+
+def test_a_budget_counts_sub_agents(world, model):
+    paused = spend_a_dollar(world)
     assert (paused["code"], len(model.requests)) == ("budget", 10) and "$1.0000 of its $1 budget" in paused["reason"]
 
+
+def test_a_spent_budget_holds_after_a_crash_until_it_is_raised(world, model):
+    thread = spend_a_dollar(world)["thread_id"]
     world.kill_daemon()
     assert world.cli_json("resume", thread, code=3)["code"] == "budget" and len(model.requests) == 10
     assert world.cli_json("resume", thread, "--budget", 1.2, code=3)["code"] == "budget" and len(model.requests) == 12
-    world.cli("rm", thread)
+
+
+def test_a_removed_thread_still_counts_against_the_daily_budget(world, model):
+    world.cli("rm", spend_a_dollar(world)["thread_id"])
     assert world.cli_json("run", "--agent", "capped", "go", code=3)["code"] == "daily_budget"
     assert len(model.requests) == 15
 
+
+def test_usage_adds_up_spending_by_thread_and_day(world):
+    world.cli("rm", spend_a_dollar(world)["thread_id"])
+    world.cli("run", "--agent", "capped", "go", code=3)
     usage = world.cli_json("usage")
-    assert [(row["title"], row["calls"], row["cost_usd"]) for row in usage["threads"]] == [
-        (None, 12, 1.2),
-        ("go", 3, 0.3),
-    ]
-    assert [(row["agent"], row["day"], row["cost_usd"]) for row in usage["days"]] == [
-        ("capped", time.strftime("%Y-%m-%d"), 1.5)
-    ]
+    threads = [(row["title"], row["calls"], row["cost_usd"]) for row in usage["threads"]]
+    days = [(row["agent"], row["day"], row["cost_usd"]) for row in usage["days"]]
+    assert (threads, days) == ([(None, 10, 1.0), ("go", 5, 0.5)], [("capped", time.strftime("%Y-%m-%d"), 1.5)])
     assert usage["total"]["cache_read_tokens"] == 1400 and usage["total"]["cache_hit_rate"] > 0
     assert "Total over the last 30 days: $1.5000" in world.cli("usage").stdout
 
@@ -92,11 +107,13 @@ def test_a_looping_sub_agent_is_warned_then_paused_and_a_crash_resets_nothing(wo
     assert ["same result" in m["content"] for m in child if m["role"] == "tool"] == [False] * 3 + [True] * 4 + [False]
 
 
-async def test_the_guard_catches_a_cycle_and_spares_progress(rig, model):
+async def test_the_loop_guard_catches_a_cycle_of_several_calls(rig, model):
     model.respond = lambda request: Say(calls=[("glob", {"pattern": f"{request.number % 3}"})])
     row = await rig.turn("go round")
     assert (row.code, row.steps) == ("loop", 22)
-    # The same check after each new edit is work, and so are equal calls in one reply.
+
+
+async def test_the_loop_guard_allows_the_same_check_after_each_new_edit(rig, model):
     edits = [[("write_file", {"file_path": "f", "content": f"{n}"}), *[("ls", {})] * 9] for n in range(12)]
     model.queue(*(Say(calls=calls) for calls in edits), "done")
     row = await rig.turn("work")

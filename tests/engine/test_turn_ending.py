@@ -73,7 +73,7 @@ async def test_a_predicate_that_raises_is_logged_and_is_no_success(create, world
     assert "KeyError" in world.home.agent("assistant").log.read_text()
 
 
-async def test_mail_is_declared_already_and_nothing_is_declared_twice(create, world, model):
+async def test_a_tool_cannot_be_declared_twice(create, world):
     for arguments in [
         {"turn_ending_tools": [TurnEndingTool("foo"), TurnEndingTool("foo")]},
         {"turn_ending_tools": [TurnEndingTool("send_message_to_agent")]},
@@ -82,6 +82,9 @@ async def test_mail_is_declared_already_and_nothing_is_declared_twice(create, wo
         with pytest.raises(DuplicateTurnEndingToolError):
             create(**arguments)
     assert not world.home.agents()
+
+
+async def test_mail_that_is_delivered_ends_the_turn_without_being_declared(create, model):
     await create(assistant_id="peer")[0].run("hello")
     agent, _ = create(skip_permissions=True)
     for receiver, expected in [("peer", 1), ("nobody", 2)]:
@@ -106,42 +109,67 @@ def test_bad_specs_exit_2_and_start_nothing(world):
     assert not world.client.running()
 
 
-def test_a_restart_inherits_or_replaces_the_list_and_the_client_changes_it(world, model):
-    def write_tools(done):
-        source = f"def one(): return {{'success': True}}\ndef two(): return {{'done': {done}}}\nALL = [one, two]\n"
-        (world.workspace / "mine.py").write_text(source)
+FLAG = "--turn-ending-tool"
 
-    def counts():
-        found = []
-        for name in ("one", "two"):
-            before = len(model.requests)
-            model.queue(Say(calls=[(name, {})]))
-            receipt = world.client.post("/v1/agents/filer/messages", {"text": "go"})
-            world.until_status(receipt["thread_id"], "completed")
-            found.append(len(model.requests) - before)
-        return found
 
-    write_tools(False)
-    flag, log = "--turn-ending-tool", world.home.agent("filer").log
-    started = world.dw("filer", "--tools", "mine:ALL", flag, "one", flag, "t.wo").stderr
+def write_tools(world, done):
+    source = f"def one(): return {{'success': True}}\ndef two(): return {{'done': {done}}}\nALL = [one, two]\n"
+    (world.workspace / "mine.py").write_text(source)
+
+
+def start_filer(world, *flags, done=True):
+    write_tools(world, done)
+    return world.dw("filer", "--tools", "mine:ALL", FLAG, "one", *flags).stderr
+
+
+def counts(world):
+    """Return the number of model calls in a turn that calls `one`, and in a turn that calls `two`."""
+    found = []
+    for name in ("one", "two"):
+        before = len(world.model.requests)
+        world.model.queue(Say(calls=[(name, {})]))
+        receipt = world.client.post("/v1/agents/filer/messages", {"text": "go"})
+        world.until_status(receipt["thread_id"], "completed")
+        found.append(len(world.model.requests) - before)
+    return found
+
+
+def test_starting_an_agent_reports_which_declared_tools_were_found(world):
+    started = start_filer(world, FLAG, "t.wo")
     assert "turn_ending_tool_registered name=one" in started
     assert "turn_ending_tool_not_found name=t.wo candidates=[" in started
-    lines = [line for line in log.read_text().splitlines() if "turn_ending_tool" in line]
+    lines = [line for line in world.home.agent("filer").log.read_text().splitlines() if "turn_ending_tool" in line]
     assert len(lines) == 2 and "_registered" in lines[0] and "one" in lines[0] and "_not_found" in lines[1]
-    assert counts() == [1, 2]
-    assert "declared as turn-ending already" in world.dw("filer", "--restart", flag, "a", flag, "a:b", code=2).stderr
+    assert counts(world) == [1, 2]
+
+
+def test_a_restart_keeps_the_list_even_after_refused_restarts(world):
+    start_filer(world)
+    assert "declared as turn-ending already" in world.dw("filer", "--restart", FLAG, "a", FLAG, "a:b", code=2).stderr
     assert "no module is named" in world.dw("filer", "--restart", "--tools", "absent:x", code=2).stderr
     assert "turn_ending_tool_registered name=one" in world.dw("filer", "--restart").stderr
-    assert counts() == [1, 2]
-    write_tools(True)
-    assert "name=one" not in world.dw("filer", "--restart", flag, "two:done").stderr
-    assert counts() == [2, 1]
+    assert counts(world) == [1, 2]
 
-    assert world.cli("turn-ending", "filer").stdout == "two:done\n"
+
+def test_a_restart_with_the_flag_replaces_the_list_and_reloads_the_tools(world):
+    start_filer(world, done=False)
+    write_tools(world, True)
+    assert "name=one" not in world.dw("filer", "--restart", FLAG, "two:done").stderr
+    assert counts(world) == [2, 1]
+
+
+def test_the_client_changes_the_list_of_a_running_agent(world):
+    start_filer(world)
+    assert world.cli("turn-ending", "filer").stdout == "one\n"
     world.cli("turn-ending", "filer", "--clear")
-    assert counts() == [2, 2]
+    assert counts(world) == [2, 2]
     assert "not_found name=three" in world.cli("turn-ending", "filer", "one", "two:done", "three").stderr
-    assert counts() == [1, 1]
+    assert counts(world) == [1, 1]
+
+
+def test_the_client_shows_the_saved_list_without_a_daemon(world):
+    start_filer(world)
+    world.cli("turn-ending", "filer", "two:done", "three")
     world.dw("--shutdown")
-    assert world.cli_json("turn-ending", "filer")["specs"] == ["one", "two:done", "three"]
+    assert world.cli_json("turn-ending", "filer")["specs"] == ["two:done", "three"]
     assert not world.client.running()

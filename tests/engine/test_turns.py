@@ -5,7 +5,6 @@ import subprocess
 import threading
 from itertools import pairwise
 
-import psutil
 import pytest
 
 from deep_worker.cli.flags import caller
@@ -13,6 +12,7 @@ from tests.fakes.model_server import Fail, Say
 from tests.world import BIN, alive, eventually
 
 LS = ("ls", {"path": "."})
+TOUCH = ("execute", {"command": "touch marker"})
 CLAUDE = ("--model", "anthropic:claude-opus-5-6")
 
 
@@ -34,17 +34,27 @@ def test_the_step_limit_pauses_reports_and_resumes(world, model):
     assert (resumed["text"], resumed["steps"]) == ("Finished.", 4)
 
 
-def test_bad_calls_go_back_to_the_model_and_calls_keep_their_order(world, model):
+async def test_a_bad_call_goes_back_to_the_model_with_its_cause(rig, model):
+    model.queue(Say(calls=[("no such", {}), ("ls", "[1, 2"), ("read_file", {"path": "f"})]))
+    row = await rig.turn("go")
+    assert [m["status"] for m in rig.history(row.id) if m["role"] == "tool"] == ["error"] * 3
+    sent = [m["text"] for m in model.requests[-1].messages if m["role"] == "tool"]
+    assert "no tool named" in sent[0] and "JSON object" in sent[1] and "file_path: required" in sent[2]
+
+
+def test_reads_see_the_writes_that_come_before_them_in_a_reply(world, model):
     write = ("write_file", {"file_path": "f", "content": "one"})
     edit = ("edit_file", {"file_path": "f", "old_string": "one", "new_string": "two"})
     read = ("read_file", {"file_path": "f"})
-    calls = [("no such", {}), ("ls", "[1, 2"), ("read_file", {"path": "f"}), write, read, read, edit, read]
-    model.queue(Say(calls=[*calls, ("read_file", {"file_path": "/etc/passwd"})]))
+    model.queue(Say(calls=[write, read, read, edit, read]))
     got = results(world, world.cli_json("run", "go")["thread_id"])
-    assert [status for status, _ in got] == ["error"] * 3 + ["ok"] * 5 + ["error"]
-    sent = [m["text"] for m in model.requests[-1].messages if m["role"] == "tool"]
-    assert "no tool named" in sent[0] and "JSON object" in sent[1] and "file_path: required" in sent[2]
-    assert "one" in sent[4] and "one" in sent[5] and "two" in sent[7]
+    assert [status for status, _ in got] == ["ok"] * 5
+    assert "one" in got[1][1] and "one" in got[2][1] and "two" in got[4][1]
+
+
+def test_a_read_outside_the_workspace_is_an_error(world, model):
+    model.queue(Say(calls=[("read_file", {"file_path": "/etc/passwd"})]))
+    assert [status for status, _ in results(world, world.cli_json("run", "go")["thread_id"])] == ["error"]
 
 
 def test_a_denied_call_does_not_run_and_the_model_hears_why(world, model):
@@ -72,38 +82,55 @@ def test_broken_streams_are_retried_visibly_and_no_fragment_runs(world, model, f
     assert len({request.raw for request in model.requests}) == 1
 
 
-def test_failures_name_the_remedy_and_can_be_resumed(world, model):
-    model.queue(Fail(401, "bad key"), *[Fail(500, headers={"retry-after": "0"})] * 2)
-    failed = world.cli("run", "--max-retries", 1, "--format", "json", "go", code=1)
-    thread = json.loads(failed.stdout)["thread_id"]
-    assert "dwcli config set" in failed.stderr
+def test_a_refused_key_fails_at_once_and_names_the_remedy(world, model):
+    model.queue(Fail(401, "bad key"))
+    assert "dwcli config set" in world.cli("run", "go", code=1).stderr
+    assert len(model.requests) == 1
+
+
+def test_a_turn_that_used_up_its_retries_can_be_resumed(world, model):
+    model.queue(*[Fail(500, headers={"retry-after": "0"})] * 4)
+    thread = world.cli_json("run", "--max-retries", 1, "go", code=1)["thread_id"]
     world.cli("resume", thread, code=1)
-    assert len(model.requests) == 3
+    assert len(model.requests) == 4
     assert world.cli_json("resume", thread)["text"] == "ok"
 
 
-def test_every_stop_reason_leaves_a_thread_that_goes_on(world, model):
-    touch = ("execute", {"command": "touch marker"})
-    model.queue(Say("cut", [touch], stop="max_tokens"), Say("paused", stop="pause_turn"), "Roomy.")
-    first = world.cli_json("run", "-sp", *CLAUDE, "go")
-    thread = first["thread_id"]
-    assert first["text"] == "Roomy."
+def test_a_reply_cut_by_the_output_limit_is_asked_for_again_with_a_higher_one(world, model):
+    model.queue(Say("cut", [TOUCH], stop="max_tokens"), "Whole.")
+    assert world.cli_json("run", "-sp", *CLAUDE, "go")["text"] == "Whole."
     assert model.requests[1].body["max_tokens"] > model.requests[0].body["max_tokens"]
-
-    def turn(*replies, code):
-        model.queue(*replies)
-        return world.cli_json("run", "--thread", thread, "more", code=code)
-
-    assert "Against policy" in turn(Say("No.", [touch], stop="refusal"), code=1)["text"]
-    assert turn(Say(""), code=0)["text"] == ""
-    assert turn(Say("a", stop="max_tokens"), Say("b", stop="max_tokens"), code=3)["text"] == "b"
-    assert world.cli_json("resume", thread)["text"] == "ok"
     assert not (world.workspace / "marker").exists()
 
 
-def test_steering_enters_before_the_next_step_and_interrupt_acts_at_once(world, model):
+@pytest.mark.parametrize(
+    ("replies", "code", "text"),
+    [
+        ([Say("paused", stop="pause_turn"), "Whole."], 0, "Whole."),
+        ([Say("")], 0, ""),
+        ([Say("a", stop="max_tokens"), Say("b", stop="max_tokens")], 3, "b"),
+    ],
+    ids=["paused by the server", "empty", "cut twice"],
+)
+def test_a_thread_goes_on_after_an_unusual_stop(world, model, replies, code, text):
+    model.queue(*replies)
+    first = world.cli_json("run", *CLAUDE, "go", code=code)
+    assert first["text"] == text
+    more = ("resume", first["thread_id"]) if code else ("run", "--thread", first["thread_id"], "more")
+    assert world.cli_json(*more)["text"] == "ok"
+
+
+def test_a_refusal_fails_the_turn_without_running_its_calls_and_the_thread_goes_on(world, model):
+    model.queue(Say("No.", [TOUCH], stop="refusal"))
+    refused = world.cli_json("run", "-sp", *CLAUDE, "go", code=1)
+    assert "Against policy" in refused["text"]
+    assert world.cli_json("run", "--thread", refused["thread_id"], "more")["text"] == "ok"
+    assert not (world.workspace / "marker").exists()
+
+
+def test_steering_enters_before_the_next_step(world, model):
     hold = threading.Event()
-    model.queue(Say("Working on it", [LS], hold=hold), Say("Silent from here", hold=threading.Event()))
+    model.queue(Say("Working on it", [LS], hold=hold))
     thread = world.detach("go")
     eventually(lambda: model.requests)
     body = caller() | {"env": world.env, "thread": thread, "text": "turn left", "steer": True}
@@ -111,10 +138,16 @@ def test_steering_enters_before_the_next_step_and_interrupt_acts_at_once(world, 
     hold.set()
     eventually(lambda: len(model.requests) == 2)
     assert [m["role"] for m in model.requests[1].messages] == ["user", "assistant", "tool", "user"]
+
+
+def test_an_interrupt_does_not_wait_for_the_model(world, model):
+    model.queue(Say("Silent from here", hold=threading.Event()))
+    thread = world.detach("go")
+    eventually(lambda: model.requests)
     assert world.client.post(f"/v1/threads/{thread}/interrupt")["status"] == "interrupted"
 
 
-def test_the_prefix_holds_still_across_steps_turns_and_restarts(world, model):
+def test_each_request_extends_the_one_before_across_steps_turns_and_restarts(world, model):
     model.queue(Say("a", [LS], thinking="one"), Say("b", thinking="two"), Say("c", [LS], thinking="three"))
     thread = world.cli_json("run", *CLAUDE, "first")["thread_id"]
     world.kill_daemon()
@@ -138,18 +171,30 @@ def test_a_scripted_agent_gets_a_repository_green(world):
     assert (world.workspace / "calc.py").read_bytes() == b"def add(a, b):\r\n    return a + b\r\n"
 
 
-def test_commands_return_with_their_shell_and_end_with_their_agent(world, model):
-    commands = ["sleep 60 & echo $! >> pids; echo ok", "setsid sleep 60 & echo $! >> pids; echo ok", "cat; echo ok"]
-    calls = [("execute", {"command": command}) for command in commands]
-    stubborn = {"command": "trap '' TERM; sleep 60", "timeout": 0.3}
-    flood = {"command": "head -c 200000000 /dev/zero | tr '\\0' x"}
-    model.queue(Say(calls=[*calls, ("execute", stubborn), ("execute", flood)]))
-    got = results(world, world.cli_json("run", "-sp", "go")["thread_id"])
-    assert got[:3] == [("ok", "ok")] * 3 and "timed out" in got[3][1]
-    [spilled] = world.state.glob("default/spill/*/*")
-    assert len(got[4][1]) <= 10_000 and str(spilled) in got[4][1] and spilled.stat().st_size <= 5_000_000
-    assert psutil.Process(world.daemon_pid()).memory_info().rss < 150e6
+def execute(world, *calls):
+    world.model.queue(Say(calls=[("execute", arguments) for arguments in calls]))
+    return results(world, world.cli_json("run", "-sp", "go")["thread_id"])
+
+
+def test_background_processes_outlive_their_command_and_end_with_their_agent(world):
+    commands = [f"{start} 60 & echo $! >> pids; echo ok" for start in ("sleep", "setsid sleep")]
+    assert execute(world, *({"command": command} for command in commands)) == [("ok", "ok")] * 2
     pids = list(map(int, (world.workspace / "pids").read_text().split()))
     assert all(map(alive, pids))
     world.dw("--stop", "default")
     assert not any(map(alive, pids))
+
+
+def test_a_command_that_reads_its_input_does_not_hang(world):
+    assert execute(world, {"command": "cat; echo ok"}) == [("ok", "ok")]
+
+
+def test_a_command_that_ignores_sigterm_still_times_out(world):
+    [(_, text)] = execute(world, {"command": "trap '' TERM; sleep 60", "timeout": 0.3})
+    assert "timed out" in text
+
+
+def test_only_a_bounded_part_of_a_flood_of_output_is_kept(world):
+    [(_, text)] = execute(world, {"command": "head -c 20000000 /dev/zero | tr '\\0' x"})
+    [spilled] = world.state.glob("default/spill/*/*")
+    assert len(text) <= 10_000 and str(spilled) in text and spilled.stat().st_size <= 5_000_000

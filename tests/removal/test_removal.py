@@ -193,7 +193,7 @@ def test_busy_threads_and_their_relatives_stay(agent):
 CRASH = """
 import os, signal, sys
 from deep_worker.cli.removal import prune
-from deep_worker.home import Home
+from deep_worker.config.paths import Home
 setattr(os, sys.argv[1], lambda *args, **options: os.kill(os.getpid(), signal.SIGKILL))
 prune(Home(), sys.argv[2], None, False, False, "text")
 """

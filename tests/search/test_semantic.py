@@ -104,7 +104,9 @@ def test_a_paraphrase_finds_a_summarised_message(world, model, folder):
     assert (hit["snippet"], hit["by_meaning"], hit["all_words"]) == (BREAD, True, False)
 
 
-async def test_ranking_removal_and_a_change_of_model(store, folder, tmp_path):
+@pytest.fixture
+async def notes(store, folder):
+    """A store with seven embedded threads, of which `long` is the last."""
     filler = "The committee reviewed the quarterly budget and approved the minutes. " * 100
     await add(
         store,
@@ -114,9 +116,13 @@ async def test_ranking_removal_and_a_change_of_model(store, folder, tmp_path):
         exact="Unrelated note about lunch, tagged automobile and trouble.",
         code="E4021 was seen twice today.",
         twin="Error E4012: the payment gateway failed.",
-        long=filler + "The physician prescribed antibiotics for her infection. " * 4 + filler[:900],
+        long=filler[:1400] + "The physician prescribed antibiotics for her infection. " * 4 + filler[:900],
     )
     await index(store, folder)
+    return store
+
+
+async def test_exact_matches_rank_before_related_ones_and_unrelated_ones_are_left_out(notes, folder):
     expected = {
         "automobile trouble": ["exact", "car"],
         "E4021": ["code"],
@@ -126,24 +132,32 @@ async def test_ranking_removal_and_a_change_of_model(store, folder, tmp_path):
         "yes": [],
         "doctor gave medicine\ud800": ["long"],
     }
-    assert {text: await find(store, folder, text) for text in expected} == {k: (v, "") for k, v in expected.items()}
-    assert "physician" in (await semantic.Search("doctor gave medicine", store).of(store, folder, 1, 800))[0].snippet
-    assert await find(store, "OFF", "automobile trouble") == (["exact"], "")
-    rows = stored(store.agent)
-    assert [row[1:] for row in rows if row[0] == "long"] == [(start, 384) for start in range(0, 8001, 400)]
+    assert {text: await find(notes, folder, text) for text in expected} == {k: (v, "") for k, v in expected.items()}
 
-    await store.run(lambda db: Removal(db, store.agent, Report(False)).remove("long"))
-    assert {row[0] for row in stored(store.agent)} == {"car", "bread", "exact", "code", "twin"}
+
+async def test_a_long_message_is_embedded_in_passages_and_the_snippet_shows_the_related_one(notes, folder):
+    assert [row[1:] for row in stored(notes.agent) if row[0] == "long"] == [(at, 384) for at in range(0, 2401, 400)]
+    assert "physician" in (await semantic.Search("doctor gave medicine", notes).of(notes, folder, 1, 800))[0].snippet
+
+
+async def test_with_the_model_off_only_words_count(notes):
+    assert await find(notes, "OFF", "automobile trouble") == (["exact"], "")
+
+
+async def test_a_removed_thread_keeps_no_vectors_even_if_it_was_being_embedded(notes, folder):
+    await notes.run(lambda db: Removal(db, notes.agent, Report(False)).remove("long"))
     fingerprint = (await semantic.embedder_of(folder)).fingerprint
     late = [(vectors.Position(7, 0), b"of the removed thread")]
-    await store.write(lambda db: vectors.save(db, fingerprint, late, vectors.Position(8, 0)))
-    assert len(stored(store.agent)) == 5
+    await notes.write(lambda db: vectors.save(db, fingerprint, late, vectors.Position(8, 0)))
+    assert sorted(row[0] for row in stored(notes.agent)) == ["bread", "car", "code", "exact", "twin"]
 
+
+async def test_a_change_of_model_replaces_every_vector(notes, folder, tmp_path):
     other = shutil.copytree(folder, tmp_path / "other")
     (other / "tokenizer.json").write_text((other / "tokenizer.json").read_text() + "\n")
-    await store.write(lambda db: db.execute("UPDATE vectors SET vector = x'01', start = 9"))
-    await index(store, str(other))
-    assert await find(store, str(other), "oven time") == (["bread"], "")
+    await notes.write(lambda db: db.execute("UPDATE vectors SET vector = x'01', start = start + 9"))
+    await index(notes, str(other))
+    assert await find(notes, str(other), "oven time") == (["bread"], "")
 
 
 async def test_a_search_does_not_wait_for_a_backlog(store, folder, monkeypatch):
@@ -157,7 +171,8 @@ async def test_a_search_does_not_wait_for_a_backlog(store, folder, monkeypatch):
     assert found == ["new", "car"] and "catching up" in note
 
 
-def test_a_stalled_download_leaves_words(world, model):
+@pytest.mark.cold_start
+def test_words_are_still_found_while_the_models_download_stalls(world, model):
     with socket.create_server(("127.0.0.1", 0)) as hub:  # it never answers
         world.env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "DEEP_WORKER_SEMANTIC_MODEL": NAME}
         model.queue("Noted.")
@@ -169,13 +184,13 @@ def test_a_stalled_download_leaves_words(world, model):
         world.client.shutdown()
 
 
-async def test_a_model_that_cannot_be_loaded_leaves_words(store, tmp_path):
+async def test_words_are_still_found_when_the_model_cannot_be_loaded(store, tmp_path):
     await add(store, car=CAR)
     found, note = await find(store, str(tmp_path), "highway")
     assert found == ["car"] and "must hold tokenizer.json" in note and "config set semanticModel" in note
 
 
-async def test_without_the_extra(store, monkeypatch):
+async def test_a_missing_extra_is_mentioned_once(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(CapabilityError, match=r"pip install -e .*\[semantic\]"):
         SemanticSearchIndexer()

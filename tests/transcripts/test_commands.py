@@ -12,55 +12,95 @@ def test_a_bad_source_starts_nothing(world):
     assert not world.state.exists()
 
 
-def test_import_go_on_export_and_import_back(world, model):
+def import_sample(world, *flags):
     save(world.user_home / ".claude/projects/-some-folder/abc-123.jsonl", PARALLEL)
-    done = world.dw_json("a", "--import-claude", "ABC-123", "--import-only", "-sp", "--provider", "anthropic")
-    id = done["thread_id"]
-    assert (done["agent"]["state"], done["skipped"]["thinking blocks"]) == ("stopped", 1)
+    return world.dw_json("a", "--import-claude", "ABC-123", "--import-only", "-sp", *flags)
+
+
+def go_on(world, agent):
+    """Send a message to the agent's main thread, check that the model saw the import, and return the thread's id."""
+    body = {"cwd": str(world.workspace), "env": world.env, "flags": {}, "thread": "main", "text": "Go on"}
+    thread_id = world.client.post(f"/internal/agents/{agent}/send", body)["thread_id"]
+    assert world.until_status(thread_id, "completed", "failed", "paused")["status"] == "completed"
+    assert "a.txt" in [message["text"] for message in world.model.requests[-1].messages]
+    return thread_id
+
+
+def import_and_write_files(world):
+    id = import_sample(world)["thread_id"]
     files = [("write_file", {"file_path": name, "content": "kept"}) for name in ("sub/made.txt", "gone.txt")]
-    replies = [Say("Writing.", calls=files), Say("Written.")]
-    model.respond = lambda request: replies.pop(0) if replies else Say("ok")
+    world.model.queue(Say("Writing.", calls=files), "Written.")
+    go_on(world, "a")
+    return id
 
-    def go_on(agent):
-        body = {"cwd": str(world.workspace), "env": world.env, "flags": {}, "thread": "main", "text": "Go on"}
-        thread_id = world.client.post(f"/internal/agents/{agent}/send", body)["thread_id"]
-        assert world.until_status(thread_id, "completed", "failed", "paused")["status"] == "completed"
-        assert "a.txt" in [message["text"] for message in model.requests[-1].messages]
-        return thread_id, model.requests[-1].protocol
 
-    assert go_on("a") == (id, "anthropic")
+def test_import_only_leaves_the_agent_stopped_and_counts_what_was_skipped(world):
+    done = import_sample(world)
+    assert (done["agent"]["state"], done["skipped"]["thinking blocks"]) == ("stopped", 1)
+
+
+def test_a_lone_surrogate_in_a_transcript_is_stored_as_a_replacement_character(world):
+    reply = world.history(import_sample(world)["thread_id"])[1]
+    assert reply["tool_calls"][0]["arguments"] == {"command": "ls \ufffd"}
+
+
+def test_an_imported_thread_goes_on_as_the_main_thread(world, model):
+    id = import_sample(world, "--provider", "anthropic")["thread_id"]
+    assert (go_on(world, "a"), model.requests[-1].protocol) == (id, "anthropic")
+
+
+def test_an_imported_thread_can_be_forked(world):
+    fork = world.cli("fork", import_sample(world)["thread_id"][:6], "--at", 1).stdout.strip()
+    assert [message["content"] for message in world.history(fork)] == ["Count the files", "", "a.txt", MARKUP]
+
+
+def test_a_wdagent_export_copies_the_written_files_and_names_the_missing_ones(world):
+    id, folder = import_and_write_files(world), world.root / "out"
     (world.workspace / "gone.txt").unlink()
-    folder = world.root / "out"
     assert "gone.txt (no longer a file)" in world.cli("export", id, "--as", "wdagent", "-o", folder).stderr
     assert (folder / "sub/made.txt").read_text() == "kept"
     assert json.loads((folder / "metadata.json").read_text())["title"] == "Counting <files>"
-    back = world.dw_json("default", "--import-wdagent", folder)["thread_id"]
-    assert go_on("default") == (back, "chat")
-    fork = world.cli("fork", id[:6], "--at", 1).stdout.strip()
-    assert [message["content"] for message in world.history(fork)] == ["Count the files", "", "a.txt", MARKUP]
-    world.client.shutdown()
 
+
+def test_a_wdagent_export_imports_back_with_the_same_actions(world):
     def actions(thread_id):
         steps = world.cli_json("replay", thread_id)["steps"]
         return [(a["name"], a["arguments"], a["result"]["output"]) for step in steps for a in step["actions"]]
 
+    id, folder = import_and_write_files(world), world.root / "out"
+    world.cli("export", id, "--as", "wdagent", "-o", folder)
+    back = world.dw_json("default", "--import-wdagent", folder)["thread_id"]
+    assert go_on(world, "default") == back
     original = actions(id)
-    assert len(original) == 5
-    assert actions(back) == original
-    assert "  Result (ok, 0 ms): a.txt\n" in world.cli("replay", id[:6]).stdout
+    assert len(original) == 5 and actions(back) == original
 
-    entries = json.loads(world.cli("export", id, "--as", "json").stdout)["entries"]
+
+def test_replay_and_export_need_no_daemon(world):
+    id = import_sample(world)["thread_id"]
+    world.dw("--shutdown")
+    assert "  Result (ok, 0 ms): a.txt\n" in world.cli("replay", id[:6]).stdout
+    assert "a.txt" in world.cli("export", id, "--as", "md").stdout
+    assert not world.client.running()
+
+
+def test_the_json_export_holds_every_entry(world):
+    entries = json.loads(world.cli("export", import_and_write_files(world), "--as", "json").stdout)["entries"]
     assert [entry["seq"] for entry in entries] == list(range(1, len(entries) + 1))
-    assert entries[0]["time"] == "2025-03-01T10:00:00.000Z"
-    assert entries[3]["text"] == MARKUP
+    assert (entries[0]["time"], entries[3]["text"]) == ("2025-03-01T10:00:00.000Z", MARKUP)
     assert {"prompt", "started", "turn_end"} <= {entry["kind"] for entry in entries}
 
-    page = world.root / "page.html"
+
+def test_an_export_never_overwrites_a_file(world):
+    (page := world.root / "page.md").write_text("mine")
+    refused = world.cli("export", import_sample(world)["thread_id"], "--as", "md", "-o", page, code=2)
+    assert "exists already" in refused.stderr and page.read_text() == "mine"
+
+
+def test_markup_in_a_message_is_inert_in_the_html_and_markdown_exports(world):
+    id, page = import_sample(world)["thread_id"], world.root / "page.html"
     world.cli("export", id, "--as", "html", "-o", page)
-    assert "exists already" in world.cli("export", id, "--as", "md", "-o", page, code=2).stderr
     assert "default-src 'none'" in page.read_text()
     for html in (page.read_text(), MarkdownIt().render(world.cli("export", id, "--as", "md").stdout)):
         assert "&lt;script&gt;" in html
         assert html.count("<pre>") == html.count("</pre>")
         assert not any(markup in html for markup in ("<script", "<img", "<files>", "<h1>heading", "\x1b"))
-    assert not world.client.running()

@@ -28,41 +28,65 @@ def requests_of(model, job):
     return [request for request in model.requests if request.messages[0]["text"].startswith(job)]
 
 
-def test_sub_agents_run_side_by_side_with_fresh_contexts_and_show_under_their_parent(world, model):
+async def test_sub_agents_run_side_by_side_with_fresh_contexts(rig, model):
     together = threading.Barrier(3, timeout=20)
-    kinds = world.workspace / ".claude" / "agents"
-    kinds.mkdir(parents=True)
-    (kinds / "reader.md").write_text("---\nname: reader\ndescription: Reads.\ntools: Read\n---\nYou only read.")
 
     def work(request):
         together.wait()
-        return Say(f"done {request.last_text}", cost=0.25)
+        return f"done {request.last_text}"
 
-    calls = [task("child 1"), task("child 2"), task("child 3", subagent_type="Reader"), task("x", subagent_type="no")]
-    by_job(model, lead=[Say(calls=calls, cost=0), lambda request: Say(results(request), cost=0)], child=[work])
-    run = world.cli("run", "lead with a secret")
-    assert run.stdout.startswith("done child 1 | done child 2 | done child 3 | There is no sub-agent kind 'no'")
-    assert "completed: child 2" in run.stderr and "$0.7500" in run.stderr
-    children = {request.last_text: request for request in requests_of(model, "child")}
-    assert all(len(request.messages) == 1 for request in children.values())
-    assert children["child 3"].tool_names == ["read_file"] and "You only read." in children["child 3"].system
-    assert not {"ask_user", "send_message_to_agent"} & set(children["child 1"].tool_names)
+    by_job(model, lead=[Say(calls=[task(f"child {number}") for number in (1, 2, 3)]), results], child=[work])
+    row = await rig.turn("lead with a secret")
+    assert rig.history(row.id)[-1]["content"] == "done child 1 | done child 2 | done child 3"
+    assert [len(request.messages) for request in requests_of(model, "child")] == [1, 1, 1]
+
+
+async def test_a_kind_of_sub_agent_has_its_own_prompt_and_tools(rig, world, model):
+    kinds = world.workspace / ".claude" / "agents"
+    kinds.mkdir(parents=True)
+    (kinds / "reader.md").write_text("---\nname: reader\ndescription: Reads.\ntools: Read\n---\nYou only read.")
+    model.queue(Say(calls=[task("child", subagent_type="Reader")]))
+    await rig.turn("lead")
+    [child] = requests_of(model, "child")
+    assert child.tool_names == ["read_file"] and "You only read." in child.system
+
+
+async def test_an_unknown_kind_of_sub_agent_is_an_error(rig, model):
+    model.queue(Say(calls=[task("child", subagent_type="no")]))
+    await rig.turn("lead")
+    assert model.requests[-1].last_text.startswith("There is no sub-agent kind 'no'")
+
+
+def test_a_sub_agent_can_neither_ask_the_user_nor_send_mail(world, model):
+    model.queue(Say(calls=[task("child")]))
+    world.cli("run", "lead")
+    assert not {"ask_user", "send_message_to_agent"} & set(requests_of(model, "child")[0].tool_names)
+
+
+def test_a_run_reports_its_sub_agents_and_includes_their_cost(world, model):
+    calls = [task("child 1"), task("child 2")]
+    by_job(model, lead=[Say(calls=calls, cost=0), Say("done", cost=0)], child=[Say("done", cost=0.25)])
+    progress = world.cli("run", "lead").stderr
+    assert "completed: child 2" in progress and "$0.5000" in progress
+
+
+def test_sub_agents_are_listed_under_their_parent(world, model):
+    model.queue(Say(calls=[task("child 1"), task("child 2")]))
+    world.cli("run", "lead")
     parent, *below = world.cli_json("list")
-    assert [row["parent_id"] for row in below] == [parent["thread_id"]] * 3
+    assert [row["parent_id"] for row in below] == [parent["thread_id"]] * 2
     assert "└ child 1" in world.cli("list").stdout
     assert world.dw_json("--history")["thread_id"] == parent["thread_id"]
 
 
-async def test_depth_and_number_are_limited(rig, model):
-    many = [task("leaf")] * 21
-    by_job(
-        model,
-        deep=[lambda request: Say(calls=[task("deep")] if "task" in request.tool_names else []), "up"],
-        wide=[Say(calls=many), results],
-        leaf=["x"],
-    )
+async def test_sub_agents_nest_only_two_deep(rig, model):
+    by_job(model, deep=[lambda request: Say(calls=[task("deep")] if "task" in request.tool_names else []), "up"])
     await rig.turn("deep")
     assert ["task" in request.tool_names for request in model.requests] == [True, True, False, True, True]
+
+
+async def test_the_number_of_sub_agents_is_limited(rig, model):
+    by_job(model, wide=[Say(calls=[task("leaf")] * 21), results], leaf=["x"])
     row = await rig.turn("wide")
     assert len(requests_of(model, "leaf")) == 20
     assert "may start 20 sub-agents" in rig.history(row.id)[-1]["content"]
@@ -127,13 +151,24 @@ def test_a_question_waits_across_a_restart_even_without_approvals(world, model):
     assert "deep-worker default" in world.cli("answer", question["id"], "red", code=2).stderr
     world.dw("default")
     assert (question["tool"], question["arguments"]) == ("ask_user", {"question": "Which colour?"})
-    assert "is a question" in world.cli("approve", question["id"], code=2).stderr
     world.cli("answer", question["id"], "dark", "green")
     assert world.cli("wait", question["thread_id"]).stdout == "dark green\n"
 
-    model.queue(Say(calls=[("execute", {"command": "touch marker"})]))
-    approval = world.cli_json("run", "go", code=3)["approval"]
+
+def wait_on(world, *call):
+    world.model.queue(Say(calls=[call]))
+    return world.cli_json("run", "go", code=3)["approval"]
+
+
+def test_a_question_cannot_be_approved_and_an_approval_cannot_be_answered(world):
+    question = wait_on(world, "ask_user", {"question": "Which colour?"})
+    approval = wait_on(world, "execute", {"command": "touch marker"})
+    assert "is a question" in world.cli("approve", question["id"], code=2).stderr
     assert "is an approval" in world.cli("answer", approval["id"], "no", code=2).stderr
+
+
+def test_a_waiting_turn_of_a_stopped_agent_can_be_interrupted(world):
+    approval = wait_on(world, "execute", {"command": "touch marker"})
     world.dw("--stop", "default")
     assert world.cli_json("interrupt", approval["thread_id"])["status"] == "interrupted"
     assert not world.cli_json("approvals") and not (world.workspace / "marker").exists()
