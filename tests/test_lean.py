@@ -51,7 +51,7 @@ async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider
 
         return counted
 
-    monkeypatch.setattr(writer._Connection, "call", counting("hops", writer._Connection.call))
+    monkeypatch.setattr(writer._Database, "execute", counting("hops", writer._Database.execute))
     monkeypatch.setattr(schema._Writer, "__exit__", counting("commits", schema._Writer.__exit__))
     monkeypatch.setattr(wire, "encode", counting("encoded", wire.encode, len))
     monkeypatch.setattr(base, "_BLOCK_BYTES", 5000)  # so that the later requests go out in several blocks

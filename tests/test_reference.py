@@ -68,7 +68,7 @@ def test_variables():
 
 
 def test_the_flags_of_deep_worker():
-    assert flags_in(" ".join(row[0] for row in table("commands.md", "deep-worker"))) == own_flags(make_parser([]))
+    assert flags_in(" ".join(row[0] for row in table("commands.md", "deep-worker"))) == own_flags(make_parser())
 
 
 def test_the_commands_of_dwcli_and_their_flags():
@@ -85,7 +85,7 @@ def test_examples_use_flags_that_exist_and_links_lead_somewhere(page):
     for program, rest in re.findall(r"(?:^|[`(]|\| )(deep-worker|dwcli) ([^`|#;)\n]*)", text, re.MULTILINE):
         words = re.sub(r"""".*?"|'.*?'""", "", rest)
         name = next(iter(words.split()), "")
-        parser = _parser_of(name if name in COMMANDS else "attach") if program == "dwcli" else make_parser(["--help"])
+        parser = _parser_of(name if name in COMMANDS else "attach") if program == "dwcli" else make_parser()
         assert flags_in(words) <= {*parser.flags(), "--version"}, f"{program} {rest}"
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page

@@ -87,7 +87,7 @@ def test_a_hook_in_one_file_runs_around_every_kind_of_call(world, model):
         ("read_file", {"file_path": "missing"}),
         ("execute", {"command": "true"}),
         ("ping", {}),
-        ("kit__echo", {"text": "hi"}),
+        ("kit__a_b", {}),
         ("send_message_to_agent", {"agent": "b", "message": "hi"}),
         ("task", {"description": "look"}),
         ("ask_user", {"question": "Which?"}),

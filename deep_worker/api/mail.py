@@ -8,6 +8,7 @@ import os
 from deep_worker.agent.registry import Registry
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.client.answers import AgentStatus
+from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import try_lock
 from deep_worker.log.entries import as_dict
@@ -18,14 +19,13 @@ class ProgramMailer(Registry):
     """It goes through the daemon if one runs, and otherwise straight to the receiver's store."""
 
     async def statuses(self) -> list[AgentStatus]:
-        client = Client(self.home)
-        return await (asyncio.to_thread(client.get, "/v1/agents") if client.running() else super().statuses())
+        daemon = RemoteDaemon(Client(self.home))
+        return await (asyncio.to_thread(daemon.agents) if daemon.client.running() else super().statuses())
 
     async def deliver(self, mail: Mail) -> Receipt:
         lock = try_lock(self.home.lock)
         if lock is None:
-            receipt: Receipt = await asyncio.to_thread(Client(self.home).post, "/internal/mail", as_dict(mail))
-            return receipt
+            return await asyncio.to_thread(RemoteDaemon(Client(self.home)).mail, as_dict(mail))
         try:
             return await super().deliver(mail)
         finally:

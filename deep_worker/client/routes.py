@@ -73,8 +73,8 @@ class RemoteDaemon(NamedTuple):
     def remove_schedule(self, prefix: str) -> answers.ScheduleId:
         return self.client.post(f"/internal/schedules/{_segment(prefix)}/remove")
 
-    def mail(self, letter: Json) -> Receipt:
-        return self.client.post("/internal/mail", letter)
+    def mail(self, mail: Json) -> Receipt:
+        return self.client.post("/internal/mail", mail)
 
     def config_changed(self) -> answers.ResumedThreads:
         return self.client.post("/internal/config-changed")
@@ -127,7 +127,7 @@ class RemoteAgent(NamedTuple):
         return self.client.post(self._path("main"), {**caller, "thread": thread})
 
     def resources(self, caller: CallerBody, thread: str) -> answers.ThreadResources:
-        return self.client.post(self._path("equipment"), {**caller, "thread": thread})
+        return self.client.post(self._path("resources"), {**caller, "thread": thread})
 
     def turn_ending(self) -> answers.TurnEndingSpecs:
         return self.client.get(self._path("turn-ending"))

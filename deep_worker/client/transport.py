@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from deep_worker.client.answers import DaemonStopped
 
-PROTOCOL = 1
+PROTOCOL = 2
 PROTOCOL_HEADER = "x-deep-worker-protocol"
 _MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
 _LOCK_WAIT_SECONDS = 60

@@ -5,18 +5,18 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from deep_worker.agent import launch
 from deep_worker.agent.agent import STOPPED, Agent
 from deep_worker.agent.registry import Registry
 from deep_worker.agent.settings import Caller
+from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, check_agent_name, make_private_dir, unknown_agent
 from deep_worker.config.settings import Flags, Settings, merge
 from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict
-from deep_worker.log.events import Json
 from deep_worker.store import metadata
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,9 @@ class Host:
         self.scheduler = Scheduler(self.agents)
         self.closing = False
 
-    async def start(self, name: str, caller: Caller, restart: bool = False, clean: bool = False) -> Json:
+    async def start(
+        self, name: str, caller: Caller, restart: bool = False, clean: bool = False
+    ) -> answers.AgentStarted:
         agents = self.agents
         async with agents.lock(check_agent_name(name)):
             if self.closing:
@@ -38,7 +40,7 @@ class Host:
                 if clean:
                     raise Conflict(f"Agent {name} is running. Stop it before --clean, or add --restart.")
                 launch.refuse_different(old.settings, caller)
-                return self.report(old.dir, "running") | {"notes": launch.unused_key(old.settings.current(), caller)}
+                return self.report(old.dir, "running", launch.unused_key(old.settings.current(), caller))
             plan = await asyncio.to_thread(self.plan, name, caller, restart)
             agent = agents.make(self.home.agent(name, plan.memory_only), plan.flags, plan.env)
             await agent.builder.check(agent.settings.current(), plan.env)
@@ -52,9 +54,8 @@ class Host:
             notes, warnings = await agent.builder.prepare()
             await self.wake(agent)
             await agent.log.flush()
-            report = self.report(agent.dir, "restarted" if old else "started")
-            warnings = plan.warnings + warnings
-            return report | {"dropped": plan.dropped, "notes": notes, "warnings": warnings, "interrupted": interrupted}
+            report = self.report(agent.dir, "restarted" if old else "started", notes)
+            return {**report, "dropped": plan.dropped, "warnings": plan.warnings + warnings, "interrupted": interrupted}
 
     async def ensure(self, name: str, caller: Caller) -> Agent:
         """Return the running agent. A stopped one starts with its saved settings, and `default` is created."""
@@ -69,7 +70,7 @@ class Host:
             self.scheduler.look_soon(agent.name)
         await agent.wake()
 
-    async def stop(self, name: str) -> Json:
+    async def stop(self, name: str) -> answers.AgentStopped:
         async with self.agents.lock(self.agents.find(name).name):
             agent = self.agents.running.get(name)
             return {"was_running": bool(agent), "interrupted": await self._stop(agent, STOPPED) if agent else []}
@@ -105,9 +106,16 @@ class Host:
             raise unknown_agent(name, [dir.name for dir in self.agents.dirs()])
         return launch.plan(self.home.agent(name), caller, saved, restart, self.agents.config.current())
 
-    def report(self, dir: AgentDir, outcome: str) -> Json:
-        lists: Json = {name: [] for name in ("dropped", "notes", "warnings", "interrupted")}
-        return {"agent": self.agents.status(dir), "outcome": outcome, **lists}
+    def report(self, dir: AgentDir, outcome: str, notes: Sequence[str] = ()) -> answers.AgentStarted:
+        status = self.agents.status(dir)
+        return {
+            "agent": status,
+            "outcome": outcome,
+            "dropped": [],
+            "notes": [*notes],
+            "warnings": [],
+            "interrupted": [],
+        }
 
     async def _stop(self, agent: Agent, reason: str, for_good: bool = True) -> list[str]:
         try:  # the stop is saved first, so that the work stays stopped after a crash in the middle of it

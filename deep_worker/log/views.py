@@ -9,7 +9,7 @@ from deep_worker.config.paths import iso
 from deep_worker.config.services import shown
 from deep_worker.log.entries import Answer, Ask, Call, Entry, Input, Reply, Result, TurnEnd
 from deep_worker.log.events import Approval, ChildEvent, Event, Intent, Json, ThreadState
-from deep_worker.log.state import Step, ThreadRow
+from deep_worker.log.state import Step, ThreadRow, Turn
 
 
 def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> Event:
@@ -25,7 +25,7 @@ def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> E
             data |= _approval(entry, reply.calls[entry.index], agent, thread_id)
         case TurnEnd():
             data |= {"text": reply.text if reply and entry.totals.get("steps") else "", "tool_result": None}
-            data |= entry.totals
+            data |= Turn().totals() | entry.totals  # an imported turn has none
     return cast(Event, {"type": entry.kind, "seq": entry.seq, "time": iso(entry.time), **data})
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlite3 import Connection, Error
 from typing import Any, NamedTuple
 
+from deep_worker.client.answers import Removed
 from deep_worker.config.paths import AgentDir, iso, sync_dir
 from deep_worker.errors import Conflict, NotFound
 from deep_worker.removal import sections
@@ -34,7 +35,7 @@ class Report:
     def removed(self) -> list[str]:
         return [thread["thread_id"] for thread in self.threads if thread["fate"] == "removed"]
 
-    def data(self) -> dict[str, Any]:
+    def data(self) -> Removed:
         return {
             "cutoff": None if self.cutoff is None else iso(self.cutoff),
             "dry_run": self.dry_run,

@@ -10,6 +10,7 @@ from typing import Any
 
 from deep_worker.config.settings import Flags
 from deep_worker.log.entries import Entry, Input, Reply, Usage, as_dict, parse_entry
+from deep_worker.log.events import Receipt
 from deep_worker.log.state import Step, ThreadRow, Turn
 
 _COLUMNS = ThreadRow.__slots__
@@ -125,7 +126,7 @@ def save_settings(db: Connection, thread_id: str, settings: ThreadSettings) -> N
     )
 
 
-def read_receipt(db: Connection, key: str) -> dict[str, Any] | None:
+def read_receipt(db: Connection, key: str) -> Receipt | None:
     found = db.execute("SELECT answer FROM receipts WHERE key = ?", (key,)).fetchone()
     return json.loads(found[0]) if found else None
 

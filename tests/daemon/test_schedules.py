@@ -8,10 +8,11 @@ from unittest import mock
 
 import pytest
 
-from deep_worker.agent.agent import Caller
+from deep_worker.agent.settings import Caller
 from deep_worker.config.paths import iso, new_id
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
+from deep_worker.daemon.recovery import recover
 from deep_worker.providers.registry import close_clients
 from deep_worker.store import schedules as stored
 from deep_worker.store.reader import list_threads
@@ -35,7 +36,7 @@ class Clocked:
             await self.host.suspend_all()
         self.host = Host(self.world.home)
         self.host.scheduler.clock = lambda: self.now
-        await self.host.recover()
+        await recover(self.host)
 
     async def start(self, **flags):
         await self.host.start("a", Caller(str(self.world.workspace), self.world.env, flags))
@@ -49,7 +50,7 @@ class Clocked:
         """Set the clock, and return how many runs there have been."""
         self.now = START + seconds
         await self.host.scheduler.look("a")
-        while settle and any(agent.threads.runners for agent in self.host.running.values()):
+        while settle and any(agent.threads.runners for agent in self.host.agents.running.values()):
             await asyncio.sleep(0.01)
         return len(list_threads([self.dir])[0])
 

@@ -103,7 +103,7 @@ async def test_a_failed_summary_evicts_nothing_and_says_so(rig, world, model, fa
 
     rig.dir.summaries.unlink(missing_ok=True)
     play(model, steps[row.steps :])
-    await rig.agent.resume(row.id)
+    await rig.agent.inbox.resume(row.id)
     assert (await rig.idle(row.id)).status == "completed"
 
 

@@ -57,7 +57,7 @@ async def test_any_mix_of_events_gives_requests_that_a_strict_server_accepts(rig
 
     model.respond = respond
     await rig.start(context_limit=14_000, **CLAUDE)
-    threads = [(await rig.agent.send("new", "first"))["thread_id"]]
+    threads = [(await rig.agent.inbox.send("new", "first"))["thread_id"]]
     for number in range(60):
         thread = chance.choice(threads[-2:])
         action = chance.choice(["send", "send", "steer", "interrupt", "crash", "switch", "prompt", "summary", "fork"])
@@ -66,10 +66,10 @@ async def test_any_mix_of_events_gives_requests_that_a_strict_server_accepts(rig
             await rig.start(**change[action], history_memory=chance.random() < 0.3)
         elif action == "fork":
             steps = max((entry.step for entry in rig.entries(thread) if entry.kind == "reply"), default=0)
-            store, step = rig.agent.threads.store, chance.randint(0, steps)
+            store, step = rig.agent.store, chance.randint(0, steps)
             threads.append((await store.run(lambda db, t=thread, s=step: fork(db, rig.dir, t, s))).id)
         if action in ("send", "steer", "fork", "switch", "prompt"):
-            await rig.agent.send(thread := threads[-1], f"input {number}", steer=action == "steer")
+            await rig.agent.inbox.send(thread := threads[-1], f"input {number}", steer=action == "steer")
         async with rig.agent.threads.open(thread) as runner:
             await runner.wake()
             for _ in range(chance.choice([0, 3, 30, 30])):

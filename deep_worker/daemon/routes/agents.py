@@ -5,13 +5,14 @@ from __future__ import annotations
 from starlette.requests import Request
 
 from deep_worker.agent.tools.mail import Mail
+from deep_worker.client import answers
 from deep_worker.config.options import turn_ending_spec
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.daemon.recovery import resume_configured
 from deep_worker.daemon.routes.bodies import Open, Start
 from deep_worker.errors import Refused
-from deep_worker.log.events import Json, Receipt
+from deep_worker.log.events import Receipt
 
 routes = Routes()
 
@@ -37,12 +38,12 @@ class MailBody(Body):
 
 
 @routes.post("/internal/agents/{name}/start", Audience.SOCKET)
-async def start(host: Host, request: Request, body: Start) -> Json:
+async def start(host: Host, request: Request, body: Start) -> answers.AgentStarted:
     return await host.start(request.path_params["name"], body.caller(), body.restart, body.clean)
 
 
 @routes.post("/internal/agents/{name}/stop", Audience.SOCKET)
-async def stop(host: Host, request: Request) -> Json:
+async def stop(host: Host, request: Request) -> answers.AgentStopped:
     return await host.stop(request.path_params["name"])
 
 
@@ -53,13 +54,13 @@ async def send(host: Host, request: Request, body: Send) -> Receipt:
 
 
 @routes.get("/internal/agents/{name}/turn-ending", Audience.SOCKET)
-async def get_turn_ending(host: Host, request: Request) -> Json:
+async def get_turn_ending(host: Host, request: Request) -> answers.TurnEndingSpecs:
     agent = host.agents.load(host.agents.find(request.path_params["name"]))
     return {"specs": list(agent.settings.current().turn_ending_tool)}
 
 
 @routes.post("/internal/agents/{name}/turn-ending", Audience.SOCKET)
-async def set_turn_ending(host: Host, request: Request, body: Specs) -> Json:
+async def set_turn_ending(host: Host, request: Request, body: Specs) -> answers.TurnEndingSaved:
     try:
         specs = [turn_ending_spec(spec) for spec in body.specs]
     except ValueError as error:
@@ -76,13 +77,13 @@ async def mail(host: Host, request: Request, body: MailBody) -> Receipt:
 
 
 @routes.post("/internal/config-changed", Audience.SOCKET)
-async def config_changed(host: Host, request: Request) -> Json:
+async def config_changed(host: Host, request: Request) -> answers.ResumedThreads:
     return {"resumed": await resume_configured(host.agents)}
 
 
 # A client of any version may call this, as it is the way out of a protocol mismatch. It must never change.
 @routes.post("/internal/shutdown", Audience.SOCKET, any_protocol=True)
-async def shutdown(host: Host, request: Request) -> Json:
+async def shutdown(host: Host, request: Request) -> answers.DaemonStopped:
     interrupted = await host.stop_all()
     request.app.state.exit()
     return {"interrupted": interrupted}

@@ -6,19 +6,18 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
 
 from starlette.requests import Request
 
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.settings import Caller
+from deep_worker.client import answers
 from deep_worker.config.settings import Settings, overlay, restore_environment
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.routes.bodies import Open
 from deep_worker.errors import DeepWorkerError
-from deep_worker.log.events import Json
 from deep_worker.models.prices import model_facts
 from deep_worker.store import log as sql
 from deep_worker.store import spend
@@ -29,19 +28,19 @@ routes = Routes()
 
 
 @routes.post("/internal/agents/{name}/open", Audience.SOCKET)
-async def open_thread(host: Host, request: Request, body: Open) -> Json:
+async def open_thread(host: Host, request: Request, body: Open) -> answers.OpenedThread:
     return await _describe(*await _target(host, request, body))
 
 
 @routes.post("/internal/agents/{name}/configure", Audience.SOCKET)
-async def configure(host: Host, request: Request, body: Open) -> Json:
+async def configure(host: Host, request: Request, body: Open) -> answers.OpenedThread:
     agent, thread_id, caller = await _target(host, request, body)
     await agent.inbox.configure(thread_id, caller)
     return await _describe(agent, thread_id, caller)
 
 
 @routes.post("/internal/agents/{name}/main", Audience.SOCKET)
-async def make_main(host: Host, request: Request, body: Open) -> Json:
+async def make_main(host: Host, request: Request, body: Open) -> answers.OpenedThread:
     agent, thread_id, caller = await _target(host, request, body)
     await agent.inbox.configure(thread_id, caller)
     if not (await _overrides(agent, thread_id, caller)).ancestors:  # a sub-agent may be watched, but gets no mail
@@ -50,7 +49,7 @@ async def make_main(host: Host, request: Request, body: Open) -> Json:
 
 
 @routes.post("/internal/agents/{name}/resources", Audience.SOCKET)
-async def resources(host: Host, request: Request, body: Open) -> Json:
+async def resources(host: Host, request: Request, body: Open) -> answers.ThreadResources:
     """List the skills, MCP servers and background jobs of a thread."""
     agent, thread_id, caller = await _target(host, request, body)
     settings = agent.settings.current(thread_id, await _overrides(agent, thread_id, caller))
@@ -73,7 +72,7 @@ async def _overrides(agent: Agent, thread_id: str, caller: Caller) -> sql.Thread
     return agent.settings.with_flags_of(caller, stored)
 
 
-async def _describe(agent: Agent, thread_id: str, caller: Caller) -> Json:
+async def _describe(agent: Agent, thread_id: str, caller: Caller) -> answers.OpenedThread:
     overrides = await _overrides(agent, thread_id, caller)
     settings = agent.settings.current(thread_id, overrides)
     if settings.model_problem() and agent.settings.borrows_keys:  # a message from this caller would bring its key
@@ -83,21 +82,25 @@ async def _describe(agent: Agent, thread_id: str, caller: Caller) -> Json:
     if not window and not settings.model_problem():
         with suppress(TimeoutError, DeepWorkerError):
             window = (await asyncio.wait_for(model_facts(settings, settings.config), _WINDOW_SECONDS)).window
+
+    def figures(db: Connection) -> tuple[str, int, float]:
+        row = sql.read_row(db, thread_id)
+        reply = sql.reply_before(db, thread_id, row.last_seq) if row else None
+        cost = row.cost_usd if row and row.parent_id else spend.of_thread(db, thread_id)
+        return row.title if row else "", reply.usage.input_tokens + reply.usage.output_tokens if reply else 0, cost
+
+    title, tokens, cost = await lookup.read(agent.dir, figures)
     return {
         "agent": agent.name,
         "thread_id": thread_id,
+        "title": title,
+        "dir": settings.dir,
+        "provider": settings.provider,
+        "model": settings.model,
         "problem": settings.model_problem(),
+        "skip_permissions": settings.skip_permissions,
+        "sandbox": settings.sandbox,
         "window": window,
-        **{name: getattr(settings, name) for name in ("dir", "provider", "model", "skip_permissions", "sandbox")},
-        **await lookup.read(agent.dir, lambda db: _figures(db, thread_id)),
-    }
-
-
-def _figures(db: Connection, thread_id: str) -> dict[str, Any]:
-    row = sql.read_row(db, thread_id)
-    reply = sql.reply_before(db, thread_id, row.last_seq) if row else None
-    return {
-        "title": row.title if row else "",
-        "context_tokens": reply.usage.input_tokens + reply.usage.output_tokens if reply else 0,
-        "cost_usd": row.cost_usd if row and row.parent_id else spend.of_thread(db, thread_id),
+        "context_tokens": tokens,
+        "cost_usd": cost,
     }

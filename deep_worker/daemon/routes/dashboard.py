@@ -10,6 +10,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
+from deep_worker.client import answers
 from deep_worker.client.transport import PROTOCOL
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
@@ -45,14 +46,14 @@ class Choice(Body):
 
 
 @routes.post("/internal/port", Audience.SOCKET)
-async def choose_port(host: Host, request: Request, body: Choice) -> Json:
+async def choose_port(host: Host, request: Request, body: Choice) -> answers.OpenPort:
     port: Port = request.app.state.port
     await port.change(body.port)
     return {"port": port.number}
 
 
 @routes.post("/internal/web-link", Audience.SOCKET)
-async def make_link(host: Host, request: Request) -> Json:
+async def make_link(host: Host, request: Request) -> answers.WebLink:
     port: Port = request.app.state.port
     if opened := not port.number:
         if port.problem:  # opening any free port would drop the one that the user chose

@@ -12,6 +12,7 @@ from starlette.requests import Request
 
 from deep_worker.agent import launch
 from deep_worker.agent.settings import Caller
+from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT, new_id
 from deep_worker.config.settings import saved_environment
 from deep_worker.daemon.host import Host
@@ -19,7 +20,6 @@ from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.routes.bodies import Start
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Entry, parse_entry
-from deep_worker.log.events import Json
 from deep_worker.log.state import ThreadRow
 from deep_worker.store import log as sql
 from deep_worker.store import metadata
@@ -34,7 +34,7 @@ class Import(Start):
 
 
 @routes.post("/internal/agents/{name}/import", Audience.SOCKET)
-async def import_thread(host: Host, request: Request, body: Import) -> Json:
+async def import_thread(host: Host, request: Request, body: Import) -> answers.Imported:
     name, caller = request.path_params["name"], body.caller()
     row, entries = await asyncio.to_thread(_read, body.file, body.title)
     report = host.report(host.home.agent(name), "imported")
@@ -52,7 +52,8 @@ async def import_thread(host: Host, request: Request, body: Import) -> Json:
             await asyncio.to_thread(metadata.save, dir, saved)
             report["dropped"] = plan.dropped
         await agent.store.write(lambda db: _store(db, row, entries, caller if name == DEFAULT_AGENT else None))
-    return report | {
+    return {
+        **report,
         "agent": host.agents.status(dir),
         "thread_id": row.id,
         "messages": row.messages,

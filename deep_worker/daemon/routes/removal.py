@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from starlette.requests import Request
 
+from deep_worker.client import answers
 from deep_worker.config.paths import AgentDir
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import DeepWorkerError
-from deep_worker.log.events import Json
 from deep_worker.removal.threads import Removal, Report, connected, needs_writer
 
 routes = Routes()
@@ -32,7 +32,7 @@ class Prune(Scope):
 
 
 @routes.post("/internal/remove", Audience.SOCKET)
-async def remove(host: Host, request: Request, body: Remove) -> Json:
+async def remove(host: Host, request: Request, body: Remove) -> answers.Removed:
     dir, thread_id = await lookup.locate(host.agents, body.thread, body.agent)
     report = Report(body.dry_run)
     await _in_agent(host, dir, report, lambda removal: removal.remove(thread_id))
@@ -40,7 +40,7 @@ async def remove(host: Host, request: Request, body: Remove) -> Json:
 
 
 @routes.post("/internal/prune", Audience.SOCKET)
-async def prune(host: Host, request: Request, body: Prune) -> Json:
+async def prune(host: Host, request: Request, body: Prune) -> answers.Removed:
     report = Report(body.dry_run, body.cutoff)
     dirs = await asyncio.to_thread(lambda: host.agents.dirs(body.agent))
     for dir in dirs:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Literal
+from typing import Literal, cast
 
 from pydantic import Field
 from starlette.requests import Request
 
 from deep_worker.agent.agent import Agent
+from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT
 from deep_worker.config.settings import saved_environment
 from deep_worker.daemon import schedule_times
@@ -37,7 +38,7 @@ class Add(FromCaller):
 
 
 @routes.post("/internal/agents/{name}/schedules", Audience.SOCKET)
-async def add(host: Host, request: Request, body: Add) -> Json:
+async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
     now = host.scheduler.clock()
     if not body.task.strip():
         raise Refused("The task is empty. Say what the agent should do.")
@@ -54,7 +55,7 @@ async def add(host: Host, request: Request, body: Add) -> Json:
     schedule = await host.scheduler.add(agent.dir, schedule)
     notes = [f"Agent {name} was stopped, and is now running."] if started and name != DEFAULT_AGENT else []
     described = await asyncio.to_thread(stored.describe, agent.dir, schedule)
-    return described | {"notes": notes + _cautions(agent, schedule)}
+    return cast(answers.ScheduleAdded, described | {"notes": notes + _cautions(agent, schedule)})
 
 
 def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
@@ -77,7 +78,7 @@ async def list_all(host: Host, request: Request) -> Json:
 
 
 @routes.post("/internal/schedules/{id}/remove", Audience.DASHBOARD)
-async def remove(host: Host, request: Request) -> Json:
+async def remove(host: Host, request: Request) -> answers.ScheduleId:
     dir, id = await asyncio.to_thread(lambda: stored.find(host.agents.dirs(), request.path_params["id"]))
     await host.scheduler.remove(dir, id)
     return {"id": id, "agent": dir.name}

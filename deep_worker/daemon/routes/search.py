@@ -9,13 +9,13 @@ from contextlib import suppress
 from pydantic import Field
 from starlette.requests import Request
 
+from deep_worker.client import answers
 from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Settings
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.log.entries import as_dict
-from deep_worker.log.events import Json
 from deep_worker.search import ranking, semantic
 from deep_worker.store.schema import StoreError
 
@@ -32,7 +32,7 @@ class Search(Body):
 
 
 @routes.post("/internal/search", Audience.DASHBOARD)
-async def search(host: Host, request: Request, body: Search) -> Json:
+async def search(host: Host, request: Request, body: Search) -> answers.SearchResults:
     name = body.agent
     dirs = await asyncio.to_thread(lambda: host.agents.dirs(name))
     searching = semantic.Search(body.text, audience=host)

@@ -8,6 +8,7 @@ from pathlib import Path
 from starlette.requests import Request
 
 from deep_worker.agent.workspaces import create_workspace
+from deep_worker.client import answers
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
@@ -25,7 +26,7 @@ class Fork(Body):
 
 
 @routes.post("/internal/threads/{id}/resume", Audience.SOCKET)
-async def resume(host: Host, request: Request, body: FromCaller) -> Json:
+async def resume(host: Host, request: Request, body: FromCaller) -> answers.ResumedThread:
     dir, thread_id = await lookup.requested(host.agents, request)
     agent = await host.ensure(dir.name, caller := body.caller())
     state = await lookup.thread_state(host.agents, dir, thread_id)
@@ -42,7 +43,7 @@ async def go_on(host: Host, request: Request) -> Json:
 
 
 @routes.post("/internal/threads/{id}/summarize", Audience.SOCKET)
-async def summarize(host: Host, request: Request, body: FromCaller) -> Json:
+async def summarize(host: Host, request: Request, body: FromCaller) -> answers.Summarized:
     dir, thread_id = await lookup.requested(host.agents, request)
     agent = await host.ensure(dir.name, body.caller())
     async with agent.threads.open(thread_id) as runner:
@@ -54,7 +55,7 @@ async def summarize(host: Host, request: Request, body: FromCaller) -> Json:
 
 
 @routes.post("/internal/threads/{id}/fork", Audience.DASHBOARD)
-async def fork_thread(host: Host, request: Request, body: Fork) -> Json:
+async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forked:
     dir, thread_id = await lookup.requested(host.agents, request)
     overrides = await lookup.read(dir, lambda db: sql.read_settings(db, thread_id))
     async with host.agents.locked(dir) as agent:

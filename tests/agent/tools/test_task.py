@@ -136,7 +136,7 @@ async def test_a_childs_limit_pauses_its_parent(rig, model):
     row = await rig.turn("lead")
     assert (row.status, row.code) == ("paused", "step_limit") and row.reason.startswith("Sub-agent")
     assert row.reason.endswith(f"dwcli resume {row.id}") and row.reason.count("dwcli resume") == 1
-    await rig.agent.resume(row.id)
+    await rig.agent.inbox.resume(row.id)
     assert (await rig.idle(row.id)).status == "completed"
 
 
