@@ -70,6 +70,9 @@ def test_each_agent_uses_the_proxy_of_its_own_environment(world, model, proxy):
     assert "fake-model" in world.cli("models", env=behind).stdout
     world.cli("run", "--agent", "direct", "go")
 
+
+def test_a_failing_proxy_is_named_without_its_password(world, proxy):
+    behind = {"ANTHROPIC_BASE_URL": "https://model.proxied.invalid", "DEEP_WORKER_MODEL": "anthropic:claude-opus-5-6"}
     for value, cause in [(f"me:wrong-password@{proxy}", "407"), (f"socks5://me:wrong-password@{proxy}", "NO_PROXY")]:
         failed = world.cli("run", "--max-retries", 0, "go", env=behind | {"HTTPS_PROXY": value}, code=1)
         assert cause in failed.stderr and "HTTPS_PROXY" in failed.stderr and "wrong-password" not in failed.stderr

@@ -1,4 +1,4 @@
-"""`--doctor`: what is wrong with this installation, and the remedy. It changes nothing and starts no daemon."""
+"""`--doctor` reports what is wrong with this installation, and how to fix it. It changes nothing."""
 
 from __future__ import annotations
 
@@ -17,17 +17,18 @@ from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.transport import PROTOCOL, Client
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import AgentDir, Home, try_lock
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES, ready
-from deep_worker.config.settings import PROVIDERS, Settings
+from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
 from deep_worker.execution import bubblewrap
-from deep_worker.models import LISTED, KeyRejected, NoAnswer, verify_key
+from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from deep_worker.safety import secrets
 from deep_worker.store import metadata
 from deep_worker.store.schema import reading
 
 Level = Literal["ok", "warning", "problem"]
-Said = Iterator[tuple[Level, str]]
+Findings = Iterator[tuple[Level, str]]
 
 _LOW_DISK_BYTES = 200_000_000
 
@@ -39,7 +40,7 @@ class Finding(NamedTuple):
 
 
 def doctor(home: Home, format: str) -> int:
-    checks: dict[str, Callable[[Home], Said]] = {
+    checks: dict[str, Callable[[Home], Findings]] = {
         "state": _state, "config": _config, "keys": _keys, "daemon": _daemon, "service": _service,
         "agents": _agents, "sandbox": _sandbox,
     }  # fmt: skip
@@ -59,7 +60,7 @@ def doctor(home: Home, format: str) -> int:
     return 1 if any(finding.level == "problem" for finding in findings) else 0
 
 
-def _state(home: Home) -> Said:
+def _state(home: Home) -> Findings:
     if not home.root.exists():
         yield "ok", f"{home.root} is created on first use."
         return
@@ -73,12 +74,12 @@ def _state(home: Home) -> Said:
     yield from _private(home.root, "700")
 
 
-def _private(path: Path, mode: str) -> Said:
+def _private(path: Path, mode: str) -> Findings:
     if path.exists() and path.stat().st_mode & 0o077:
         yield "problem", f"Other users can open {path}. Run: chmod {mode} {path}"
 
 
-def _config(home: Home) -> Said:
+def _config(home: Home) -> Findings:
     config = Config.load(home)
     secrets.learn(config, os.environ)
     Settings({}, os.environ, config)
@@ -86,11 +87,11 @@ def _config(home: Home) -> Said:
     yield from _private(home.config, "600")
 
 
-def _keys(home: Home) -> Said:
+def _keys(home: Home) -> Findings:
     config = Config.load(home)
     settings = Settings({}, os.environ, config)
-    if settings.provider == "claude-code" and not find_spec("claude_agent_sdk"):
-        yield "problem", f"The claude-code extra is not installed. Run: {how_to_install('claude-code')}"
+    if settings.row.extra and not find_spec(settings.row.extra):
+        yield "problem", f"The {settings.provider} extra is not installed. Run: {how_to_install(settings.provider)}"
     for service in set(config.data.get("apiKeys") or ()) - {*PROVIDERS, *SERVICES}:
         yield "warning", f"No service is named {service[:20]!r}. {did_you_mean(service, [*PROVIDERS, *SERVICES])}"
     if problem := settings.model_problem():
@@ -104,8 +105,8 @@ def _keys(home: Home) -> Said:
 
 def _provider(settings: Settings) -> tuple[Level, str]:
     provider, chosen = settings.key_service, f"{settings.provider}:{settings.model}"
-    base_url = settings.base_url or settings.config.base_url(provider, os.environ) or PROVIDERS[provider].base_url
-    if provider not in LISTED or not base_url or not settings.api_key:
+    base_url = settings.base_url or settings.config.address(provider, os.environ)
+    if not PROVIDERS[provider].listing or not base_url or not settings.api_key:
         return "ok", f"{chosen} is chosen, with no key to check."
     try:
         verify_key(provider, base_url, settings.api_key)
@@ -116,7 +117,7 @@ def _provider(settings: Settings) -> tuple[Level, str]:
     return "ok", f"{chosen} is chosen, and its key is accepted."
 
 
-def _daemon(home: Home) -> Said:
+def _daemon(home: Home) -> Findings:
     client = Client(home)
     if not client.running():
         lost = [agent.name for agent in home.agents() if _was_running(agent)]
@@ -132,7 +133,7 @@ def _daemon(home: Home) -> Said:
         yield "ok", f"Running as process {health['pid']}."
 
 
-def _service(home: Home) -> Said:
+def _service(home: Home) -> Findings:
     service = for_this_system(home)
     if service is None:
         return
@@ -167,17 +168,17 @@ def _was_running(agent: AgentDir) -> bool:
         return False  # `_agents` reports it
 
 
-def _agents(home: Home) -> Said:
-    sound = 0
+def _agents(home: Home) -> Findings:
+    healthy = 0
     for agent in home.agents():
         try:
             faults = list(_faults(agent))
         except DeepWorkerError as error:
             faults = [str(error)]
-        sound += not faults
+        healthy += not faults
         for fault in faults:
             yield "problem", f"{agent.name}: {fault}"
-    yield "ok", f"{counted(sound, 'agent')} with sound settings and an intact database."
+    yield "ok", f"{counted(healthy, 'agent')} with valid settings and an intact database."
 
 
 def _faults(agent: AgentDir) -> Iterator[str]:
@@ -192,7 +193,7 @@ def _faults(agent: AgentDir) -> Iterator[str]:
         bubblewrap.check(settings, os.environ)
 
 
-def _sandbox(home: Home) -> Said:
+def _sandbox(home: Home) -> Findings:
     try:
         bubblewrap.check(Settings({"sandbox": True, "dir": str(home.run / "scratch")}), os.environ)
     except CapabilityError as error:

@@ -7,21 +7,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from deep_worker.config.paths import Home, write_private
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.errors import Refused
 
 Env = Mapping[str, str]
 
-# Keys that may also stand at the top level, where they win over `apiKeys`.
-_TOP_LEVEL_KEYS = {"anthropic": "anthropicApiKey", "openrouter": "openrouterApiKey"}
+# These API keys may also appear at the top level of the file, where they take precedence over `apiKeys`.
+TOP_LEVEL_KEYS = {"anthropic": "anthropicApiKey", "openrouter": "openrouterApiKey"}
 
 
 def variable(service: str, suffix: str) -> str:
-    """The environment variable of a service, such as OPENAI_COMPATIBLE_API_KEY."""
+    """Return the name of a service's environment variable, such as OPENAI_COMPATIBLE_API_KEY."""
     return f"{service.upper().replace('-', '_')}_{suffix}"
 
 
 class Config:
-    """The file's content. Keys that this version does not know are kept."""
+    """A Config holds the file's content, including any keys that this version does not know."""
 
     def __init__(self, data: dict[str, Any] | None = None) -> None:
         self.data = data or {}
@@ -40,33 +41,41 @@ class Config:
         return cls(data)
 
     def save(self, home: Home) -> None:
-        # Through a symlink, so that a config kept among dotfiles stays linked.
+        # A symlink is followed, so that a config kept among dotfiles stays linked.
         write_private(home.config.resolve(), json.dumps(self.data, indent=2) + "\n")
 
     def get(self, key: str) -> Any:
-        """The value at `name` or `section.name`, or None. The name may hold dots, as model ids do."""
+        """Return the value at `name` or `section.name`, or None. The name may contain dots, as model ids do."""
         section, dot, name = key.partition(".")
         return self._section(section).get(name) if dot else self.data.get(key)
 
     def set(self, key: str, value: Any) -> None:
+        """Set a value, or remove it for None."""
         section, dot, name = key.partition(".")
+        if section == "apiKeys" and f"{name}ApiKey" in self.data:
+            self.set(f"{name}ApiKey", value)  # the old top-level key would override the new one
         if dot:
-            self.data[section] = self._section(section) | {name: value}
-        else:
-            self.data[key] = value
+            value = {k: v for k, v in (self._section(section) | {name: value}).items() if v is not None} or None
+        self.data[section] = value
+        if value is None:
+            del self.data[section]
 
     def api_key(self, service: str, env: Env) -> str | None:
-        keys = [_TOP_LEVEL_KEYS[service]] if service in _TOP_LEVEL_KEYS else []
+        keys = [TOP_LEVEL_KEYS[service]] if service in TOP_LEVEL_KEYS else []
         return self._first(env.get(variable(service, "API_KEY")), *keys, f"apiKeys.{service}")
 
     def secrets(self) -> list[str]:
-        """Every key in the file."""
-        values = [*map(self.get, _TOP_LEVEL_KEYS.values()), *self._section("apiKeys").values()]
+        """Return every API key in the file."""
+        values = [*map(self.get, TOP_LEVEL_KEYS.values()), *self._section("apiKeys").values()]
         return [value.strip() for value in values if isinstance(value, str)]
 
     def base_url(self, service: str, env: Env) -> str | None:
         url = self._first(env.get(variable(service, "BASE_URL")), f"baseUrls.{service}")
         return url and url.rstrip("/")
+
+    def address(self, provider: str, env: Env) -> str | None:
+        """Return a provider's configured address, or else its default one."""
+        return self.base_url(provider, env) or PROVIDERS[provider].base_url
 
     def _first(self, from_env: str | None, *keys: str) -> str | None:
         if from_env and from_env.strip():
@@ -87,7 +96,7 @@ class Config:
 
 
 class ConfigFile:
-    """The file as it is now, for a process that outlives edits to it."""
+    """This class gives a long-running process the current content of the file."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -95,7 +104,7 @@ class ConfigFile:
         self._config = Config()
 
     def current(self) -> Config:
-        """The same object until the file changes."""
+        """Return the content. The same object is returned until the file changes."""
         try:
             stat = self.home.config.stat()
             stamp = stat.st_mtime_ns, stat.st_size, stat.st_ino

@@ -6,17 +6,18 @@ A parser takes the text as typed and raises ValueError with what it expected.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
 
 from deep_worker.config.rule_syntax import split_rule
 
 T = TypeVar("T")
+PRICE_FIELDS = ("input", "output", "cacheRead", "cacheWrite")
 
 
 class Option(Generic[T]):
-    """One setting. Its flag, its `--no-` form, its saved form and its restart rule all come from here."""
+    """An Option declares one setting. Its flag, its `--no-` form and its saved form all derive from it."""
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class Option(Generic[T]):
     @overload
     def __get__(self, settings: object, owner: type) -> T: ...
     def __get__(self, settings: object, owner: type) -> Self | T:
-        # Values live in the instance's __dict__, which wins; this is reached for the default only.
+        # A chosen value lives in the instance's __dict__, which Python checks first, so this supplies the default.
         return self if settings is None else self.default
 
 
@@ -57,7 +58,7 @@ def words(text: str) -> str:
     return text.strip()
 
 
-def one_of(*choices: str) -> Callable[[str], str]:
+def one_of(choices: Collection[str]) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.strip().lower() not in choices:
             raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
@@ -86,7 +87,7 @@ def positive(text: str) -> float:
 
 
 def boolean(text: str) -> bool:
-    return one_of("true", "false")(text) == "true"
+    return one_of(("true", "false"))(text) == "true"
 
 
 def url(text: str) -> str:
@@ -108,7 +109,7 @@ def folder(text: str) -> str:
 
 
 def text_or_file(text: str) -> str:
-    """Text, or with a leading @ the content of that file as it is now."""
+    """Return the text itself or, if it starts with @, the current content of that file."""
     if not text.startswith("@"):
         return words(text)
     try:
@@ -150,6 +151,15 @@ def dollars(text: str) -> float:
     return positive(text.strip().removeprefix("$"))
 
 
+def are_prices(value: Any) -> bool:
+    """Say whether a value is a valid `prices.MODEL` entry of config.json."""
+    return (
+        isinstance(value, dict)
+        and {"input", "output"} <= value.keys() <= set(PRICE_FIELDS)
+        and all(type(price) in (int, float) and 0 <= price < 1e9 for price in value.values())
+    )
+
+
 def variable_name(text: str) -> str:
     if not (text.strip().isidentifier() and text.isascii()):
         raise ValueError("give a variable's name alone, such as OPENAI_API_KEY")
@@ -162,7 +172,7 @@ def rule(text: str) -> str:
 
 
 def command(text: str) -> str:
-    """A shell command. It will run in another folder, so a leading ./ is tied to this one."""
+    """Parse a shell command. It will run in another folder, so a leading ./ or ../ is made absolute."""
     from shlex import quote
 
     text = words(text)

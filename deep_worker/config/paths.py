@@ -1,4 +1,4 @@
-"""Where state lives, and how it is written privately."""
+"""This module knows where state is stored, and writes files that only their owner can read."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import fcntl
 import os
 import re
 import time
-from functools import lru_cache
 from pathlib import Path
 
 from deep_worker.errors import NotFound, Refused
@@ -16,7 +15,7 @@ _AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 class AgentDir:
-    """One agent's folder: in the state folder, or scratch for a memory-only agent."""
+    """An agent keeps its files in this folder. A memory-only agent's is in the scratch folder."""
 
     __slots__ = ("memory_only", "name", "path")
 
@@ -53,11 +52,11 @@ class AgentDir:
         return self.summaries / f"{thread_id}.md"
 
     def spill(self, thread_id: str) -> Path:
-        """The folder for a thread's output that was too long for the model."""
+        """Return the folder for a thread's output that was too long for the model."""
         return self.path / "spill" / thread_id
 
     def try_lock(self) -> int | None:
-        """Become the agent's only writer, until the returned descriptor closes. None if there is one."""
+        """Become the agent's only writer until the returned descriptor is closed. Return None if it has one."""
         return _try_flock(os.open(self.path, os.O_RDONLY))
 
 
@@ -79,7 +78,7 @@ class Home:
         return AgentDir((self.scratch if memory_only else self.root) / name, memory_only)
 
     def agents(self, with_memory_only: bool = False) -> list[AgentDir]:
-        """Every agent that has state. Scratch is stale unless a daemon runs, so the caller says."""
+        """List the agents that have state. Ask for memory-only ones only while a daemon runs, or they are stale."""
         found = [AgentDir(path) for path in self.root.glob("*") if path.name != "skills"]
         if with_memory_only:
             found += [AgentDir(path, memory_only=True) for path in self.scratch.glob("*")]
@@ -88,14 +87,14 @@ class Home:
 
 
 def new_id() -> str:
-    """An id for a thread, an input or an approval."""
+    """Make an id for a thread, an input or an approval."""
     return os.urandom(6).hex()
 
 
 def check_agent_name(name: str) -> str:
     if not _AGENT_NAME.fullmatch(name):
         raise Refused(
-            f"{name!r} is no valid agent name. Use up to 64 letters, digits, '_' and '-', "
+            f"{name!r} is not a valid agent name. Use up to 64 letters, digits, '_' and '-', "
             "starting with a letter or digit."
         )
     if name.lower() == "skills":
@@ -117,7 +116,7 @@ def make_private_dir(path: Path) -> Path:
 
 
 def private_opener(path: str, flags: int) -> int:
-    """For `open(..., opener=)`: a new file gets mode 0600."""
+    """Pass this as the `opener` of `open`, to give a new file mode 0600."""
     return os.open(path, flags, 0o600)
 
 
@@ -157,11 +156,6 @@ def _try_flock(descriptor: int) -> int | None:
 
 
 def iso(timestamp: float) -> str:
-    """A time as it is stored in files and shown in JSON: ISO 8601 in UTC."""
-    minutes, millis = divmod(int(timestamp * 1000), 60_000)
-    return f"{_minute(minutes)}:{millis // 1000:02}.{millis % 1000:03}Z"
-
-
-@lru_cache(maxsize=16)
-def _minute(minutes: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M", time.gmtime(minutes * 60))
+    """Format a time for files and JSON output, as ISO 8601 in UTC."""
+    seconds, millis = divmod(int(timestamp * 1000), 1000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{millis:03}Z"

@@ -1,4 +1,4 @@
-"""Which proxy an agent's environment names. The HTTP libraries would read the daemon's environment instead."""
+"""This module finds the proxy in an agent's environment. The HTTP libraries would read the daemon's instead."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from deep_worker.errors import Refused
 
 
 def proxy_for(url: str | None, env: Mapping[str, str]) -> str | None:
-    """As in curl, a lower-case variable beats its upper-case twin. This machine is always reached directly."""
+    """Return the proxy for a URL, or None. As in curl, lower-case variables win. Localhost never uses a proxy."""
     names = {name.lower()[:-6]: name for name in sorted(env) if name.lower().endswith("_proxy") and env[name].strip()}
     if not names or not url:
         return None
@@ -19,7 +19,7 @@ def proxy_for(url: str | None, env: Mapping[str, str]) -> str | None:
     try:
         target = urlsplit(url)
     except ValueError:
-        return None  # the request itself says what is wrong
+        return None  # the request will report the malformed URL
     name = names.get(target.scheme) or names.get("all")
     exempt = f"localhost,127.0.0.1,::1,{env[names['no']] if 'no' in names else ''}"
     hosts = (target.hostname or "", target.netloc.rpartition("@")[2])
@@ -31,9 +31,9 @@ def proxy_for(url: str | None, env: Mapping[str, str]) -> str | None:
     try:
         scheme, _, rest = proxy.partition("://")
         options.url(f"{scheme}://{rest.rpartition('@')[2]}")
-    except ValueError:  # not quoted, since it may hold a password
+    except ValueError:  # the message leaves the value out, since it may contain a password
         raise Refused(
-            f"{name} is no http:// or https:// proxy. Correct it, or add {target.hostname} to NO_PROXY, "
+            f"{name} is not an http:// or https:// proxy. Correct it, or add {target.hostname} to NO_PROXY, "
             "and restart the agent."
         ) from None
     return proxy

@@ -1,4 +1,4 @@
-"""The outside services behind the capabilities, and which of them are ready. The tools are in `capabilities`."""
+"""This module lists the outside services and their capabilities. Their tools are in `tools/services`."""
 
 from __future__ import annotations
 
@@ -36,5 +36,5 @@ _DOTTED = {name.replace(".", "__"): name for service in SERVICES.values() for na
 
 
 def shown(tool: str) -> str:
-    """A tool's name for people. Model APIs take no dots, so `exa.search` is `exa__search` on the wire."""
+    """Return a tool's name as users see it. Model APIs allow no dots, so they know `exa.search` as `exa__search`."""
     return _DOTTED.get(tool, tool)

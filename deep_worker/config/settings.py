@@ -6,35 +6,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from deep_worker.config import options
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.errors import Refused
 
-# Settings as given or saved: only what the user chose. None says "drop the saved value".
+# Flags hold only the settings that the user chose. The value None means "drop the saved value".
 Flags = dict[str, Any]
-
-
-class ProviderInfo(NamedTuple):
-    base_url: str | None = None
-    needs_key: bool = False
-    default_model: str | None = None
-    takes_images: bool = True  # if a model of its does not, the first refusal drops them
-    states_cost: bool = False  # each reply says what it cost
-
-
-PROVIDERS = {
-    "anthropic": ProviderInfo("https://api.anthropic.com", True, "claude-opus-5-6"),
-    "openrouter": ProviderInfo("https://openrouter.ai/api/v1", True, states_cost=True),
-    "deepseek": ProviderInfo("https://api.deepseek.com", True, "deepseek-flash", takes_images=False),
-    "openai": ProviderInfo("https://api.openai.com/v1", True),
-    "ollama": ProviderInfo("http://localhost:11434/v1"),
-    "openai-compatible": ProviderInfo(),
-    "claude-code": ProviderInfo(default_model="claude-opus-5-6"),
-    "scripted": ProviderInfo(),
-}
 
 
 def _limit(default: int, help: str, key: str, metavar: str = "CHARS") -> Option[int]:
@@ -50,10 +31,10 @@ def _many(help: str, parse: Callable[[str], str], metavar: str, config: str = ""
 
 
 class Settings:
-    """The settings in force: a flag beats the environment, which beats `config.json`."""
+    """These are the settings in force. A flag overrides the environment, which overrides `config.json`."""
 
     provider = Option(
-        "anthropic", ", ".join(PROVIDERS), options.one_of(*PROVIDERS), "P",
+        "anthropic", ", ".join(PROVIDERS), options.one_of(PROVIDERS), "P",
         env="DEEP_WORKER_PROVIDER", config="provider",
     )  # fmt: skip
     model = Option[str | None](
@@ -69,8 +50,8 @@ class Settings:
     max_steps = Option(50, "steps per turn; 0 is no limit", whole_number(0), "N", config="maxSteps")
 
     tool_mode = Option[str | None](
-        None, "json, for a model with no tool calling; default: by the catalogue", options.one_of("native", "json"),
-        "native|json",
+        None, "json, for a model with no tool calling; default: by the provider's list",
+        options.one_of(("native", "json")), "native|json",
     )  # fmt: skip
     web_search = Option[bool | None](
         None, "offer web_search, or refuse to start", flags=("--enable-web-search",), off="--disable-web-search"
@@ -133,36 +114,37 @@ class Settings:
         for layer in (_parsed(from_file, "config"), _parsed(from_env, "env"), flags or {}):
             values = overlay(values, layer)
         self.__dict__.update(values)
-        known = PROVIDERS[self.provider]
-        self.__dict__["model"] = self.model or known.default_model
-        self.__dict__["base_url"] = self.base_url or config.base_url(self.provider, env) or known.base_url
+        self.row = PROVIDERS[self.provider]
+        self.__dict__["model"] = self.model or self.row.default_model
+        self.__dict__["base_url"] = self.base_url or config.address(self.provider, env)
         self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
         self.env, self.config = env, config  # for the keys of other services; neither is ever saved
+        self.key_service = self.row.key_from or self.provider  # the provider whose API key is used
         self.api_key = config.api_key(self.key_service, env)
 
-    @property
-    def key_service(self) -> str:
-        """Whose key the provider takes."""
-        return "anthropic" if self.provider == "claude-code" else self.provider
-
     def workspace(self, thread_id: str) -> str:
-        """The folder that a thread works in."""
+        """Return the folder that a thread works in."""
         if not self.workspace_per_thread:
             return self.dir
         return os.path.normpath(os.path.join(self.dir, os.path.expanduser(self.conversations_dir), thread_id))
 
     def model_problem(self) -> str | None:
-        """Why no model can be called, with the remedy. None when one can."""
+        """Explain why no model can be called, and how to fix that. Return None if one can be called."""
         service = self.key_service
-        if PROVIDERS[service].needs_key and not self.api_key:
+        if self.row.needs_key and not self.api_key:
             return (
                 f"No API key for {service}. Run `dwcli setup` or `dwcli config set apiKeys.{service} KEY`, "
                 f"or set {variable(service, 'API_KEY')}."
             )
+        if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
+            return (
+                f"The API key for {service} contains a line break or another character that no key has. "
+                f"Copy it again, and run `dwcli config set apiKeys.{service} KEY`."
+            )
         if not self.model:
             return f"No model is chosen for {self.provider}. Run `dwcli config set model NAME`, or pass --model."
-        if self.provider == "openai-compatible" and not self.base_url:
-            return "No server address. Run `dwcli config set baseUrls.openai-compatible URL`, or pass --base-url."
+        if self.row.uses_http and not self.base_url:
+            return f"No server address. Run `dwcli config set baseUrls.{self.provider} URL`, or pass --base-url."
         return None
 
 
@@ -198,7 +180,7 @@ def split_model(flags: Flags) -> Flags:
 
 
 def merge(saved: Flags, given: Flags) -> Flags:
-    """The restart rule: a flag overrides its saved value, a list replaces the whole list."""
+    """Apply new flags to the saved ones, as at a restart. A new list replaces the whole saved list."""
     if given.get("provider") and given["provider"] != saved.get("provider", given["provider"]):
         # Another provider's model and address would be wrong, and would send it the wrong key.
         saved = {name: value for name, value in saved.items() if name not in ("model", "base_url")}
@@ -210,25 +192,25 @@ def merge(saved: Flags, given: Flags) -> Flags:
 
 
 def switch_provider(provider: str, given: Flags) -> Flags:
-    """`given`, dropping the model and address of `provider` if it names another, however that one was chosen."""
+    """If `given` switches away from `provider`, add flags that drop the old model and address."""
     return {"model": None, "base_url": None} | given if given.get("provider") not in (None, provider) else given
 
 
 def overlay(below: Flags, above: Flags) -> Flags:
-    """A narrower scope's settings over a wider one's. Rules add up, so that adding one never drops a deny."""
+    """Apply more specific settings over general ones. Rules are combined, so that a deny rule is never lost."""
     lists = (name for name in ("allow", "ask", "deny") if below.get(name) and above.get(name))
     return merge(below, above) | {name: list(dict.fromkeys([*below[name], *above[name]])) for name in lists}
 
 
 def resolve_script_path(flags: Flags, cwd: str, provider: str) -> Flags:
     """Make a script's path absolute, since the daemon does not run in the caller's folder."""
-    if provider == "scripted" and flags.get("model"):
+    if PROVIDERS[provider].wire == "script" and flags.get("model"):
         return flags | {"model": os.path.normpath(os.path.join(cwd, os.path.expanduser(flags["model"])))}
     return flags
 
 
 def describe(flags: Flags) -> list[str]:
-    """Settings in the words of the command line, for messages."""
+    """Describe settings as command-line flags, for use in messages."""
     described = []
     for name, value in flags.items():
         option = OPTIONS[name]
@@ -244,16 +226,14 @@ def describe(flags: Flags) -> list[str]:
     return described
 
 
-_SAVED_VARIABLES = {
-    "PATH",
-    *(option.env for option in OPTIONS.values() if option.env),
-    *(variable(provider, "BASE_URL") for provider in PROVIDERS),
-}
+def _saved_variables() -> set[str]:
+    addresses = (variable(provider, "BASE_URL") for provider in PROVIDERS)
+    return {"PATH", *(option.env for option in OPTIONS.values() if option.env), *addresses}
 
 
 def saved_environment(env: Env) -> dict[str, str]:
-    """The part of the environment that is saved with the settings. It holds no key."""
-    return {name: _without_login(value) for name, value in env.items() if name in _SAVED_VARIABLES}
+    """Return the variables that are saved with the settings. They include no key."""
+    return {name: _without_login(env[name]) for name in sorted(_saved_variables()) if name in env}
 
 
 def _without_login(value: str) -> str:
@@ -261,7 +241,8 @@ def _without_login(value: str) -> str:
 
 
 def restore_environment(env: Env, saved: Env) -> dict[str, str]:
-    """Another command's environment, with the saved part exactly as it was: unset stays unset."""
-    # A value that agrees with the saved one is kept, for the login that it may carry.
-    kept = {n: v for n, v in env.items() if n not in _SAVED_VARIABLES or _without_login(v) == saved.get(n)}
+    """Put the saved variables back into another command's environment. One that was unset is removed."""
+    # A URL that matches the saved one is kept, since it may include a login, which is never saved.
+    names = _saved_variables()
+    kept = {n: v for n, v in env.items() if n not in names or _without_login(v) == saved.get(n)}
     return {**saved, **kept}

@@ -1,32 +1,30 @@
-"""A model's prices and context window."""
+"""The prices and context windows that are known without asking a server."""
 
 from __future__ import annotations
 
 import asyncio
-import math
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+from deep_worker.config import options
 from deep_worker.config.file import Config
-from deep_worker.config.settings import PROVIDERS, Settings
+from deep_worker.config.providers import Provider
+from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Usage
-from deep_worker.models.shipped import claude
-from deep_worker.models.windows import is_self_hosted, served_window
 
 
-@dataclass(frozen=True, slots=True)
-class Rates:
-    """USD per million tokens."""
+class Rates(NamedTuple):
+    """Prices are in USD per million tokens."""
 
     input: float
     output: float
     cache_read: float
     cache_write: float
-    long_factor: float = 1  # on everything, once the prompt is past 100,000 tokens
+    long_factor: float = 1  # multiplies every price when the prompt is over 100,000 tokens
 
-    def __call__(self, usage: Usage) -> float:
+    def cost(self, usage: Usage) -> float:
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
         fresh = max(0, usage.input_tokens - read - written)
         total = fresh * self.input + read * self.cache_read + written * self.cache_write
@@ -34,66 +32,77 @@ class Rates:
         return total * (self.long_factor if usage.input_tokens > 100_000 else 1) / 1e6
 
 
-@dataclass(frozen=True, slots=True)
-class ModelFacts:
+class ModelFacts(NamedTuple):
     window: int | None = None
-    _price: Callable[[Usage], float] | None = None
+    price: Callable[[Usage], float] | None = None
 
     @property
     def priced(self) -> bool:
-        return self._price is not None
+        return self.price is not None
 
     def cost(self, usage: Usage) -> float | None:
-        return self._price(usage) if self._price else None
+        return self.price(usage) if self.price else None
+
+    def list_prices(self) -> tuple[float | None, float | None]:
+        """Return the prices of a million input tokens and a million output tokens, for short prompts."""
+        if not self.price:
+            return None, None
+        return round(self.price(Usage(1000, 0)) * 1000, 6), round(self.price(Usage(0, 1000)) * 1000, 6)
 
 
-_FREE = ModelFacts(None, Rates(0, 0, 0, 0))
+def _claude(input: float, output: float, read: float, long_factor: float = 1, window: int = 10**6) -> ModelFacts:
+    return ModelFacts(window, Rates(input, output, read, input * 1.25, long_factor).cost)
+
+
+# Cache reads on the 5.6 models are assumed to cost what they do on 5.5, whose other prices they share.
+_CLAUDE = {
+    "claude-opus-5-6": _claude(4, 20, 0.2),
+    "claude-opus-5-5": _claude(4, 20, 0.2),
+    "claude-opus-5": _claude(5, 25, 0.5),
+    "claude-opus-4-8": _claude(5, 25, 0.5),
+    "claude-opus-4-7": _claude(5, 25, 0.5),
+    "claude-opus-4-6": _claude(5, 25, 0.5),
+    "claude-sonnet-5-6": _claude(2, 10, 0.1),
+    "claude-sonnet-5-5": _claude(2, 10, 0.1),
+    "claude-sonnet-5": _claude(2, 10, 0.2),
+    "claude-sonnet-4-6": _claude(3, 15, 0.3),
+    "claude-fable-5-2": _claude(8, 40, 0.2),
+    "claude-fable-5-1": _claude(10, 50, 0.25),
+    "claude-fable-5": _claude(10, 50, 1),
+    "claude-haiku-5-5": _claude(0.1, 0.5, 0.01, long_factor=5),
+    "claude-haiku-4-5": _claude(1, 5, 0.1, window=200_000),
+}
 _looked_up: dict[tuple[str, str], ModelFacts] = {}
 
 
-async def model_facts(settings: Settings, config: Config) -> ModelFacts:
-    """`prices.<model>` in config.json beats our table, which beats genai-prices. Raises Refused.
+def claude_facts(model: str) -> ModelFacts:
+    # OpenRouter writes anthropic/claude-opus-5.5, and an id may end in a date.
+    return _CLAUDE.get(re.sub(r"^anthropic/|-\d{8}$", "", model).replace(".", "-"), ModelFacts())
 
-    The server is asked for the window if those lack it, or if it is self-hosted.
-    """
-    provider, model = settings.provider, settings.model or ""
-    if provider == "scripted":
-        return _FREE
-    own = config.get(f"prices.{model}")
-    rates = None if own is None else _own_rates(model, own)
-    listed = await _listed(provider, model)
-    served = await served_window(settings) if not listed.window or is_self_hosted(settings) else None
-    return ModelFacts(served or listed.window, rates or listed._price)
+
+async def published_facts(row: Provider, model: str) -> ModelFacts:
+    """Look a model up in our table of Claude models, and then in genai-prices."""
+    if row.free:
+        return ModelFacts(None, lambda usage: 0.0)
+    if (known := claude_facts(model)).priced or not row.price_source:
+        return known
+    if (key := (row.price_source, model)) not in _looked_up:
+        _looked_up[key] = await asyncio.to_thread(_look_up, *key)
+    return _looked_up[key]
 
 
 async def has_price(settings: Settings, config: Config) -> bool:
-    """Whether the cost of each call will be known. It asks no server. Raises Refused."""
-    provider, model = settings.provider, settings.model or ""
-    if (own := config.get(f"prices.{model}")) is not None:
-        return bool(_own_rates(model, own))
-    return provider == "scripted" or PROVIDERS[provider].states_cost or (await _listed(provider, model)).priced
+    """Say whether the cost of each call will be known, without asking a server. Raises Refused."""
+    if configured_rates(settings, config) or settings.row.states_cost:
+        return True
+    return (await published_facts(settings.row, settings.model or "")).priced
 
 
-async def _listed(provider: str, model: str) -> ModelFacts:
-    if provider == "ollama":
-        return _FREE
-    provider = "anthropic" if provider == "claude-code" else provider
-    if shipped := claude(model):
-        rates = Rates(shipped.input, shipped.output, shipped.cache_read, shipped.input * 1.25, shipped.long_factor)
-        return ModelFacts(shipped.window, rates)
-    if provider == "openai-compatible":  # an unknown host's prices cannot be told from a name
-        return ModelFacts()
-    if (provider, model) not in _looked_up:
-        _looked_up[provider, model] = await asyncio.to_thread(_look_up, provider, model)
-    return _looked_up[provider, model]
-
-
-def _own_rates(model: str, prices: Any) -> Rates:
-    if not (
-        isinstance(prices, dict)
-        and {"input", "output"} <= prices.keys() <= {"input", "output", "cacheRead", "cacheWrite"}
-        and all(type(price) in (int, float) and 0 <= price < math.inf for price in prices.values())
-    ):
+def configured_rates(settings: Settings, config: Config) -> Rates | None:
+    model = settings.model or ""
+    if (prices := config.get(f"prices.{model}")) is None:
+        return None
+    if not options.are_prices(prices):
         raise Refused(
             f'config.json: prices.{model} must be like {{"input": 3, "output": 15}}, in USD per million '
             "tokens. It may also have cacheRead and cacheWrite."

@@ -1,1 +1,1 @@
-"""One module per model wire format."""
+"""This package talks to models. It has one module for each wire format."""

@@ -1,17 +1,11 @@
-"""The Anthropic Messages API.
-
-The SDK sends the request. Its typed layer is passed by, as it would serialise the whole history
-again at every step and build an object for every delta.
-"""
+"""The wire format of Anthropic's Messages API. It does not use the SDK, which takes two seconds to import."""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage, clean_text
-from deep_worker.net import Close, client_options, shared
+from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.providers import wire
 from deep_worker.providers.base import (
     AssistantMessage,
@@ -24,10 +18,7 @@ from deep_worker.providers.base import (
     Stop,
     UserMessage,
 )
-from deep_worker.providers.stream import read_reply
-
-if TYPE_CHECKING:
-    from anthropic import AsyncAnthropic
+from deep_worker.providers.stream import HttpModel
 
 _CACHE = {"type": "ephemeral"}
 _BEFORE_ADAPTIVE = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8})?$)")
@@ -41,99 +32,44 @@ _STOPS: dict[str, Stop] = {
 _FAILED_STOPS = ("schema_enforcement_failed", "server_timeout")
 
 
-def _build_client(proxy: str | None) -> tuple[AsyncAnthropic, Close]:
-    import anthropic
-    import httpx2
-    from httpx_aiohttp.httpx2 import Httpx2AiohttpClient  # the SDK's own copy stops at 100 connections
+class AnthropicModel(HttpModel):
+    path = "/messages"
 
-    # Given a key and an address, the SDK looks for none in the environment or in profiles.
-    # Every request brings its own.
-    client = anthropic.AsyncAnthropic(
-        api_key="unset",
-        webhook_key="",
-        base_url="https://unset.invalid",
-        max_retries=0,
-        open_telemetry=False,
-        http_client=Httpx2AiohttpClient(proxy=proxy, **client_options(httpx2)),
-    )
-    client._custom_headers = {}  # read from ANTHROPIC_CUSTOM_HEADERS, which no argument turns off
-    return client, client.close
+    def _items(self, message: Message) -> list[dict[str, Any]]:
+        return [api_message(message)]
 
+    def _decoder(self, on_delta: OnDelta) -> MessageDecoder:
+        return MessageDecoder(on_delta)
 
-class AnthropicModel:
-    def __init__(self, settings: Settings, client: AsyncAnthropic) -> None:
-        self.provider, self.name = settings.provider, settings.model or ""
-        self._settings, self._client = settings, client
-        self._url = (settings.base_url or "").rstrip("/").removesuffix("/v1") + "/v1/messages"
-
-    @classmethod
-    async def open(cls, settings: Settings) -> AnthropicModel:
-        return cls(settings, await shared(_build_client, settings.base_url, settings.env))
-
-    async def complete(
-        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
-    ) -> Completion:
-        import aiohttp
-        import anthropic
-        import httpx2
-
-        head = conversation.head(
-            (self.name, larger_output), lambda: wire.head(self._fields(conversation, larger_output))
-        )
-        body = wire.Body(head, conversation.encoded(encode_message))
-        headers = {"Authorization": f"Bearer {self._settings.api_key}", **body.headers}
-
-        async def send() -> httpx2.Response:
-            try:
-                return await self._client.post(
-                    self._url,
-                    cast_to=httpx2.Response,
-                    content=body.content,
-                    options={"headers": headers},
-                    stream=True,
-                )
-            except anthropic.APIStatusError as error:
-                return error.response
-            except anthropic.APIConnectionError as error:
-                raise (error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else error) from None
-
-        errors = (httpx2.HTTPError, httpx2.InvalidURL, anthropic.AnthropicError, aiohttp.ClientError, OSError)
-        return await read_reply(self._settings, send, MessageDecoder(on_delta), errors)
-
-    def _fields(self, conversation: Conversation, larger_output: bool) -> dict[str, Any]:
+    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
         adaptive = self.name.startswith("claude-") and not _BEFORE_ADAPTIVE.match(self.name)
         most = 128_000 if adaptive else 64_000
         fields: dict[str, Any] = {
             "model": self.name,
             "max_tokens": most if larger_output else most // 4,
             "stream": True,
-            "cache_control": _CACHE,  # follows the tail
+            "cache_control": _CACHE,  # the server puts this cache breakpoint after the last message
         }
         if adaptive:
             fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         if conversation.system.strip():
-            # Its own breakpoint lets new threads, and summarised ones, reuse the tools and the prompt.
+            # A second breakpoint lets new and compacted threads reuse the cached tools and system prompt.
             fields["system"] = [{"type": "text", "text": conversation.system, "cache_control": _CACHE}]
         if conversation.tools:
-            # Without eager streaming, a long argument is minutes of silence and trips the idle deadline.
+            # Without eager streaming, a long argument would mean minutes of silence and an idle time-out.
             fields["tools"] = [
-                {
-                    "name": t.name,
-                    "description": t.description,
-                    "input_schema": t.schema,
-                    "eager_input_streaming": True,
-                }
+                {"name": t.name, "description": t.description, "input_schema": t.schema, "eager_input_streaming": True}
                 for t in conversation.tools
             ]
-        return fields
+        return wire.head(fields)
 
 
-def encode_message(message: Message) -> bytes:
+def api_message(message: Message) -> dict[str, Any]:
     if isinstance(message, UserMessage):
-        return wire.encode({"role": "user", "content": _content(message.text, message.images)})
+        return {"role": "user", "content": _content(message.text, message.images)}
     if isinstance(message, AssistantMessage):
-        return wire.encode({"role": "assistant", "content": list(filter(None, map(_block, message.parts)))})
-    return wire.encode({"role": "user", "content": list(map(_result, message.results))})
+        return {"role": "assistant", "content": list(filter(None, map(_block, message.parts)))}
+    return {"role": "user", "content": list(map(_result, message.results))}
 
 
 def _block(part: Part) -> dict[str, Any] | None:
@@ -176,9 +112,9 @@ class MessageDecoder:
             block, pieces = self._blocks[event["index"]]
             delta = event["delta"]
             if text := delta.get("text"):
-                self._on_delta("text", clean_text(text))
+                self._on_delta("text", text)
             elif text := delta.get("thinking"):
-                self._on_delta("thinking", clean_text(text))
+                self._on_delta("thinking", text)
             elif signature := delta.get("signature"):
                 block["signature"] = (block.get("signature") or "") + signature
                 return True
@@ -207,12 +143,14 @@ class MessageDecoder:
             parts = [part for part in parts if not isinstance(part, Call)]
         elif stop in ("max_tokens", "context_full") and parts and isinstance(parts[-1], Call):
             parts.pop()
-        count = self._usage.get
-        read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
-        usage = Usage(count("input_tokens", 0) + read + written, count("output_tokens", 0), read, written)
         details = self._end.get("stop_details") or {}
         detail = str(details.get("explanation") or details.get("category") or "")
-        return Completion(parts, stop, usage, stop_detail=clean_text(detail))
+        return Completion(parts, stop, read_usage(self._usage), stop_detail=detail)
+
+
+def read_usage(counts: dict[str, Any]) -> Usage:
+    read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
+    return Usage(counts.get("input_tokens", 0) + read + written, counts.get("output_tokens", 0), read, written)
 
 
 def _part(block: dict[str, Any], text: str) -> Part | None:
@@ -224,5 +162,5 @@ def _part(block: dict[str, Any], text: str) -> Part | None:
     if kind == "thinking" and block.get("signature"):
         return Thinking(text, {"signature": block["signature"]}, signed=True)
     if kind == "thinking" and text:
-        return Thinking(text)  # cut off before its signature, or from a server that signs nothing
+        return Thinking(text)  # the block was cut off before its signature, or the server signs nothing
     return Text(text) if kind == "text" and text else None

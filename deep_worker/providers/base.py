@@ -1,4 +1,4 @@
-"""What the engine and a provider say to each other."""
+"""The engine and the providers exchange these types."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ _BLOCK_BYTES = 250_000
 @dataclass(slots=True)
 class UserMessage:
     text: str  # never blank
-    images: list[Image] = field(default_factory=list)  # only in JSON mode, where results come as the user's
+    images: list[Image] = field(
+        default_factory=list
+    )  # only JSON mode uses these, as it sends tool results in user messages
 
 
 @dataclass(slots=True)
 class AssistantMessage:
-    """Holds a call or non-blank text. Call ids are legal and unique; any Thinking is valid to replay."""
+    """A reply holds a call or non-blank text. Its call ids are legal and unique, and its reasoning can be replayed."""
 
     parts: list[Part]
 
@@ -35,7 +37,7 @@ class CallResult:
 
 @dataclass(slots=True)
 class ResultsMessage:
-    """The results of all the calls in the message before, in their order."""
+    """This message holds the results of all the calls in the message before it, in the same order."""
 
     results: list[CallResult]
 
@@ -45,22 +47,22 @@ Message = UserMessage | AssistantMessage | ResultsMessage
 
 @dataclass(slots=True)
 class Conversation:
-    """A valid request for one model. It only ever grows: any other change makes a new Conversation."""
+    """A conversation is a valid request for one model. Messages are only appended; other changes need a new one."""
 
     system: str
     tools: list[ToolSpec]
     messages: list[Message]
     thread_id: str = ""
-    steps: int = 0  # the replies in the whole thread so far, summarised ones too
-    summarizing: bool = False  # it asks for a summary, not for a step
-    reply_schema: dict[str, Any] | None = None  # for a server that can hold the reply's text to a JSON schema
-    stand_in: Conversation | None = field(default=None, compare=False, repr=False)  # what JSON mode sends for it
+    steps: int = 0  # the number of replies in the whole thread, including those that were summarised
+    summarizing: bool = False  # True when the request asks for a compaction summary
+    reply_schema: dict[str, Any] | None = None  # a JSON schema for the reply, if the server can enforce one
+    json_form: Conversation | None = field(default=None, compare=False, repr=False)  # as JSON mode sends it
     _blocks: list[bytes] = field(default_factory=list, compare=False, repr=False)
-    _encoded: int = field(default=0, compare=False, repr=False)  # the messages in those blocks
+    _encoded: int = field(default=0, compare=False, repr=False)  # how many messages the blocks hold
     _head: tuple[object, bytes] = field(default=(None, b""), compare=False, repr=False)
 
     def encoded(self, encode: Callable[[Message], bytes]) -> list[bytes]:
-        """The messages in wire form with commas between them, in blocks. Only new ones are serialised.
+        """Return the encoded messages, separated by commas and grouped into blocks. Only new ones are encoded.
 
         Blocks go to the socket as they are, so that a long history is not copied at every step.
         """
@@ -73,21 +75,21 @@ class Conversation:
         return self._blocks
 
     def head(self, variant: object, make: Callable[[], bytes]) -> bytes:
-        """What precedes the messages, with the prompt and the tools. It is made again only for another `variant`."""
+        """Return the encoded request up to its first message. It is cached until `variant` changes."""
         if self._head[0] != variant:
             self._head = variant, make()
         return self._head[1]
 
     def sent_bytes(self) -> int:
-        """About how large its last request was."""
+        """Estimate the size of the last request that was made from this conversation."""
         tools = sum(len(tool.description) + len(str(tool.schema)) for tool in self.tools)
-        own = len(self.system) + tools + sum(map(len, self._blocks))
-        return max(own, self.stand_in.sent_bytes()) if self.stand_in else own
+        size = len(self.system) + tools + sum(map(len, self._blocks))
+        return max(size, self.json_form.sent_bytes()) if self.json_form else size
 
 
 Stop = Literal[
     "end",  # the model has finished; the engine runs any calls that it made
-    "max_tokens",  # cut off; `parts` holds no unfinished call
+    "max_tokens",  # cut off by the output limit; `parts` holds no unfinished call
     "pause",  # the server wants the same conversation again, with this reply appended
     "refusal",
     "context_full",  # cut off by the context window
@@ -115,7 +117,7 @@ Fault = Literal[
 
 
 class ModelError(Exception):
-    """A failed request. The message is for the user, and names the remedy where there is one."""
+    """A request to a model failed. The message is for the user, and names the remedy if there is one."""
 
     def __init__(
         self,
@@ -141,7 +143,7 @@ class Model(Protocol):
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
-        """Stream one reply, once: retries are the engine's. Raises ModelError.
+        """Stream one reply. Raises ModelError, and leaves retries to the engine.
 
         `larger_output` asks for the model's largest output, after a reply was cut off.
         """

@@ -1,12 +1,11 @@
-"""Chat completions: OpenRouter, DeepSeek, Ollama and compatible servers."""
+"""The wire format of OpenAI's chat completions, which OpenRouter, DeepSeek, Ollama and many other servers use."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
-from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Image, Text, Thinking
-from deep_worker.net import httpx_client, shared
+from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.providers import wire
 from deep_worker.providers.base import (
     AssistantMessage,
@@ -16,78 +15,51 @@ from deep_worker.providers.base import (
     ModelError,
     OnDelta,
     ResultsMessage,
+    Stop,
     UserMessage,
 )
-from deep_worker.providers.chat_decoder import ChatDecoder
-from deep_worker.providers.stream import post_for_reply
+from deep_worker.providers.stream import HttpModel
 
-if TYPE_CHECKING:
-    import httpx
+_JSON_TEMPERATURE = 0.2  # at a server's default, a small model often picks the wrong tool
+_STOPS: dict[str, Stop] = {
+    "length": "max_tokens",
+    "content_filter": "refusal",
+    "model_context_window_exceeded": "context_full",
+}
+_FAILED_STOPS = ("error", "insufficient_system_resource", "aborted")
 
-_DEEPSEEK_MAX_OUTPUT = 384_000
 
+class ChatModel(HttpModel):
+    path = "/chat/completions"
+    system_is_a_message = True
 
-class ChatModel:
-    def __init__(self, settings: Settings, client: httpx.AsyncClient) -> None:
-        self.provider, self.name = settings.provider, settings.model or ""
-        self._settings, self._client = settings, client
-        self._url = (settings.base_url or "").rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+    def _decoder(self, on_delta: OnDelta) -> ChatDecoder:
+        return ChatDecoder(on_delta)
 
-    @classmethod
-    async def open(cls, settings: Settings) -> ChatModel:
-        return cls(settings, await shared(httpx_client, settings.base_url, settings.env))
-
-    async def complete(
-        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
-    ) -> Completion:
-        system = [{"role": "system", "content": conversation.system}] if conversation.system.strip() else []
-
-        def head() -> bytes:
-            return wire.head(self._fields(conversation, larger_output)) + b"".join(
-                wire.encode(m) + b"," for m in system
-            )
-
-        variant = (self.name, larger_output, bool(conversation.reply_schema))
-        body = wire.Body(conversation.head(variant, head), conversation.encoded(self._encode))
-        try:
-            return await post_for_reply(self._settings, self._client, self._url, body, ChatDecoder(on_delta))
-        except ModelError as error:
-            if error.message_index is not None:
-                # The server counts the system prompt, and each result apart.
-                groups = map(self._wire_messages, conversation.messages)
-                error.message_index = wire.owner(error.message_index - len(system), groups)
-            raise
-
-    def _fields(self, conversation: Conversation, larger_output: bool) -> dict[str, Any]:
-        # No output cap is sent: most servers then allow all that fits, and none counts it against the window.
-        fields: dict[str, Any] = {
-            "model": self.name,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
+    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
+        # We normally send no output limit. Most servers then allow as much as fits in the context window.
+        fields: dict[str, Any] = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
+        row = self._settings.row
         if conversation.tools:
             functions = [
                 {"name": t.name, "description": t.description, "parameters": t.schema} for t in conversation.tools
             ]
             fields["tools"] = [{"type": "function", "function": function} for function in functions]
-        if conversation.reply_schema and self.provider == "deepseek":  # it takes no schema
-            fields["response_format"] = {"type": "json_object"}
-        elif conversation.reply_schema:
-            described = {"name": "reply", "schema": conversation.reply_schema}
-            fields["response_format"] = {"type": "json_schema", "json_schema": described}
-        if self.provider == "deepseek" and larger_output:
-            fields["max_tokens"] = _DEEPSEEK_MAX_OUTPUT
-        if self.provider == "openrouter":
-            if "anthropic/" in self.name:
-                fields["cache_control"] = {"type": "ephemeral"}
-            if conversation.thread_id:
-                fields["session_id"] = conversation.thread_id  # stays with the host that has the cache
-        return fields
+        if conversation.reply_schema:
+            strict = {"type": "json_schema", "json_schema": {"name": "reply", "schema": conversation.reply_schema}}
+            fields["response_format"] = strict if row.takes_reply_schema else {"type": "json_object"}
+            if row.self_hosted:  # some hosted models refuse any temperature
+                fields["temperature"] = _JSON_TEMPERATURE
+        if larger_output and row.max_output:
+            fields["max_tokens"] = row.max_output
+        if row.cache_on_request and row.cache_on_request in self.name:
+            fields["cache_control"] = {"type": "ephemeral"}
+        if row.thread_field and conversation.thread_id:
+            fields[row.thread_field] = conversation.thread_id
+        system = wire.encode({"role": "system", "content": conversation.system}) + b","
+        return wire.head(fields) + (system if conversation.system.strip() else b"")
 
-    def _encode(self, message: Message) -> bytes:
-        return b",".join(map(wire.encode, self._wire_messages(message)))
-
-    def _wire_messages(self, message: Message) -> list[dict[str, Any]]:
+    def _items(self, message: Message) -> list[dict[str, Any]]:
         if isinstance(message, UserMessage):
             content = [{"type": "text", "text": message.text}, *map(_picture, message.images)]
             return [{"role": "user", "content": content if message.images else message.text}]
@@ -96,8 +68,8 @@ class ChatModel:
     def _assistant(self, message: AssistantMessage) -> dict[str, Any]:
         text = "".join(part.text for part in message.parts if isinstance(part, Text))
         encoded: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else ""}
-        if self.provider == "deepseek":
-            encoded["reasoning_content"] = ""  # demanded even of replies that had none
+        if self._settings.row.needs_reasoning_field:
+            encoded["reasoning_content"] = ""
         for part in message.parts:
             if isinstance(part, Call):
                 function = {"name": part.name, "arguments": wire.to_json(part.arguments)}
@@ -122,6 +94,117 @@ def _results(message: ResultsMessage) -> list[dict[str, Any]]:
         for image in result.images:
             pictures.append({"type": "text", "text": f"Image from the {result.name} result: {image.source}"})
             pictures.append(_picture(image))
-    if pictures:  # only a user message may hold them
+    if pictures:  # the API accepts images only in user messages
         messages.append({"role": "user", "content": pictures})
     return messages
+
+
+@dataclass(slots=True)
+class _PartialCall:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    def call(self) -> Call:
+        return wire.parse_call(self.id or wire.new_call_id(), self.name, wire.join(self.pieces))
+
+    def is_over(self, call_id: str, name: str) -> bool:
+        """Say whether a fragment with this call's index starts a new call. Some servers give every call index 0."""
+        if call_id and self.id:
+            return call_id != self.id
+        if not (name and self.name):
+            return False
+        # With no ids, a name starts a call, unless the server repeats it while the arguments come.
+        return name != self.name or (bool(self.pieces) and self.call().malformed is None)
+
+
+class ChatDecoder:
+    def __init__(self, on_delta: OnDelta) -> None:
+        self.closed = False
+        self._on_delta = on_delta
+        self._text: list[str] = []
+        self._thinking: list[str] = []
+        self._refusal: list[str] = []
+        self._field = ""  # the field in which this server sends its reasoning, and expects it back
+        self._details: list[dict[str, Any]] = []
+        self._partials: list[_PartialCall] = []
+        self._at_index: dict[int | None, _PartialCall] = {}
+        self._finish = ""
+        self._usage: dict[str, Any] = {}
+
+    def feed(self, event: dict[str, Any]) -> bool:
+        self._usage = event.get("usage") or self._usage
+        if not (choices := event.get("choices")):
+            return False
+        self._finish = choices[0].get("finish_reason") or self._finish
+        delta, progress = choices[0].get("delta") or {}, False
+        if text := delta.get("reasoning_content") or delta.get("reasoning"):
+            self._field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+            self._thinking.append(text)
+            self._on_delta("thinking", text)
+            progress = True
+        if text := delta.get("content"):
+            self._text.append(text)
+            self._on_delta("text", text)
+            progress = True
+        if text := delta.get("refusal"):
+            self._refusal.append(text)
+            progress = True
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+            progress = True
+        for fragment in delta.get("tool_calls") or ():
+            self._add_fragment(fragment)
+            progress = True
+        return progress
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """Join the pieces in which OpenRouter streams a reasoning block, since it must be sent back whole."""
+        last = self._details[-1] if self._details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail["type"])
+        same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if key and same and not last.get("signature"):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last |= {name: value for name, value in detail.items() if value} | {key: text}
+        else:
+            self._details.append(detail)
+
+    def _add_fragment(self, fragment: dict[str, Any]) -> None:
+        function, index = fragment.get("function") or {}, fragment.get("index")
+        call_id, name = fragment.get("id") or "", function.get("name") or ""
+        partial = self._at_index.get(index)
+        if partial is None or partial.is_over(call_id, name):
+            partial = self._at_index[index] = _PartialCall()
+            self._partials.append(partial)
+        partial.id, partial.name = partial.id or call_id, partial.name or name
+        if arguments := function.get("arguments"):
+            partial.pieces.append(arguments if isinstance(arguments, str) else wire.to_json(arguments))
+
+    def completion(self) -> Completion | None:
+        if not self._finish:
+            return None
+        if self._finish in _FAILED_STOPS:
+            raise ModelError("transient", f"The server gave up on the reply ({self._finish}).")
+        stop = "refusal" if self._refusal else _STOPS.get(self._finish, "end")
+        parts: list[Part] = []
+        if self._details:
+            details = [{k: wire.join([v]) if isinstance(v, str) else v for k, v in d.items()} for d in self._details]
+            signed = any(detail.get("signature") or detail.get("data") for detail in details)
+            parts.append(Thinking(wire.join(self._thinking), {"details": details}, signed))
+        elif self._thinking:
+            parts.append(Thinking(wire.join(self._thinking), {"field": self._field}))
+        if self._text:
+            parts.append(Text(wire.join(self._text)))
+        if stop == "end":
+            parts += [partial.call() for partial in self._partials]
+        elif stop != "refusal":  # the reply was cut off, so drop the last call and any other unfinished one
+            parts += [call for partial in self._partials[:-1] if (call := partial.call()).malformed is None]
+        counts = self._usage | (self._usage.get("prompt_tokens_details") or {})
+        usage = Usage(
+            int(counts.get("prompt_tokens") or 0),
+            int(counts.get("completion_tokens") or 0),
+            int(counts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0),
+            int(counts.get("cache_write_tokens") or 0),
+        )
+        cost = counts.get("cost")
+        return Completion(parts, stop, usage, cost if isinstance(cost, int | float) else None, wire.join(self._refusal))

@@ -1,6 +1,6 @@
-"""One run of the CLI that `claude-agent-sdk` ships, in a folder that ends with it.
+"""This module runs the CLI that `claude-agent-sdk` ships, in a temporary folder.
 
-The SDK's own launcher is passed by. It adds the daemon's whole environment to the CLI's, which no option
+It does not use the SDK's launcher. That one adds the daemon's whole environment to the CLI's, which no option
 turns off, and it leaves the CLI running if the daemon is killed.
 """
 
@@ -28,7 +28,7 @@ Event = dict[str, Any]
 
 _MAX_LINE = 64 * 2**20
 _SERVER = "deep-worker"
-# Its input closes when the step ends and when the daemon dies, so the two are cleaned up alike.
+# This script kills the CLI and removes its folder when stdin closes: after the step, or when the daemon dies.
 _WATCHER = 'read pid && { read _; kill -s KILL -- "-$pid"; }; rm -rf "$1" || { sleep 1; rm -rf "$1"; }'
 _ARGUMENTS = (
     "--input-format=stream-json", "--output-format=stream-json", "--verbose", "--include-partial-messages",
@@ -49,26 +49,26 @@ _VARIABLES = {
     "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1",  # a long argument must not look like silence
     "CLAUDE_CODE_TOTAL_TOKENS_REMINDER": "off",
     "ENABLE_TOOL_SEARCH": "false",
-    # Retries, summaries and the choice of model are the engine's.
+    # The engine handles retries, compaction and the choice of model.
     "CLAUDE_CODE_MAX_RETRIES": "0",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
     "DISABLE_COMPACT": "1",
 }
 
 
-class Missing(ModelError, CapabilityError):
-    """To a caller it is a missing capability, and to a running turn a reason to wait for the user."""
+class MissingRequirement(ModelError, CapabilityError):
+    """The extra or the key is missing. API callers catch it as CapabilityError, and a turn pauses on it."""
 
 
 def find_cli() -> Path:
     spec = importlib.util.find_spec("claude_agent_sdk")
     if spec and spec.origin and (path := Path(spec.origin).parent / "_bundled" / "claude").is_file():
         return path
-    raise Missing("account", f"The claude-code extra is not installed. Run: {how_to_install('claude-code')}")
+    raise MissingRequirement("account", f"The claude-code extra is not installed. Run: {how_to_install('claude-code')}")
 
 
 def environment(api: Settings, folder: Path) -> dict[str, str]:
-    """The agent's environment, with a HOME of its own and no key but Anthropic's."""
+    """Return the agent's environment with a temporary HOME, and with no key except Anthropic's."""
     kept = {name: text for name, text in for_children(api.config, api.env, ()).items() if not name.startswith(_DROPPED)}
     return {
         **kept,
@@ -85,10 +85,11 @@ async def run(
     arguments: Sequence[str],
     files: Mapping[str, bytes],
     content: list[dict[str, Any]],
+    timeout: float,
     tools: Sequence[ToolSpec] = (),
     variables: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Cli]:
-    """The CLI, with `files` in its folder, at work on one user message. It is shown `tools` and can run none."""
+    """Start the CLI on one user message, with `files` in its folder. It sees `tools`, but cannot run them."""
     command = [str(find_cli()), *_ARGUMENTS, f"--model={api.model}", *arguments]
     if tools:
         command.append("--mcp-config=" + json.dumps({"mcpServers": {_SERVER: {"type": "sdk", "name": _SERVER}}}))
@@ -101,7 +102,7 @@ async def run(
                 stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env={"PATH": "/usr/bin:/bin"},
                 start_new_session=True,
             )  # fmt: skip
-            folder.mkdir(0o700)  # not in a thread, which a cancelled step would leave to make it too late
+            folder.mkdir(0o700)  # in a thread, this could run after a cancelled step had cleaned up
             for name, data in files.items():
                 await asyncio.to_thread((folder / name).write_bytes, data)
             with (folder / "stderr").open("wb") as stderr:
@@ -119,7 +120,10 @@ async def run(
         cli.send({"type": "control_request", "request_id": "start", "request": {"subtype": "initialize"}})
         # `client_composed` keeps text as text: /word is no command, and @path reads no file.
         cli.send({"type": "user", "message": {"role": "user", "content": content}, "client_composed": True})
-        yield cli
+        async with asyncio.timeout(timeout) as cli.deadline:
+            yield cli
+    except TimeoutError:
+        raise failures.silence_error(timeout) from None
     finally:
         if process and process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
@@ -133,6 +137,8 @@ async def run(
 
 
 class Cli:
+    deadline: asyncio.Timeout  # the caller may postpone it while the model makes progress
+
     def __init__(self, api: Settings, process: Process, folder: Path, tools: Sequence[ToolSpec]) -> None:
         assert process.stdin and process.stdout
         self._api, self._process, self._folder, self._tools = api, process, folder, tools
@@ -143,7 +149,7 @@ class Cli:
             self._input.write(wire.encode(event) + b"\n")
 
     async def receive(self) -> Event:
-        """The next event that is not a question to us."""
+        """Return the CLI's next event. Its control requests are answered here."""
         while True:
             try:
                 if not (line := await self._output.readline()):
@@ -158,7 +164,7 @@ class Cli:
             self.send({"type": "control_response", "response": response})
 
     def _serve(self, message: Event) -> Event:
-        """An MCP server that lists our tools and refuses the rest."""
+        """Answer as an MCP server that lists our tools and refuses every other request."""
         head, method = {"jsonrpc": "2.0", "id": message.get("id")}, message.get("method", "")
         if method == "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": _SERVER, "version": "1"}}

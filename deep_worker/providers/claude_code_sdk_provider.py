@@ -1,30 +1,30 @@
 """Claude through the Claude Code CLI of `claude-agent-sdk`.
 
-The CLI wants to own the loop and the history. Here it gets neither: each step writes the conversation as a
+The CLI normally runs the agent loop and keeps the history. Here the engine does: each step writes the history as a
 transcript, has a new CLI resume it for one reply, and reads that reply from the raw stream.
 """
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import os
 import uuid
-from collections.abc import AsyncIterator, Collection
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
 from deep_worker.config.file import Config, Env
 from deep_worker.config.paths import Home
-from deep_worker.config.settings import PROVIDERS, Settings
-from deep_worker.log.entries import Usage, clean_text
+from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Usage
 from deep_worker.providers import failures, wire
-from deep_worker.providers.anthropic import MessageDecoder, encode_message
+from deep_worker.providers.anthropic import MessageDecoder, api_message
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
-from deep_worker.providers.claude_code_process import Event, Missing, find_cli, run
+from deep_worker.providers.claude_code_process import Event, MissingRequirement, find_cli, run
 
-__all__ = ["ClaudeCodeChatModel", "require", "search_web"]
+__all__ = ["ClaudeCodeChatModel", "search_web"]
 
 _SEARCH_PROMPT = b"Call WebSearch once, with the user's message as the query. Do nothing else."
 _SEARCH_SECONDS = 180
@@ -32,52 +32,39 @@ _SEARCH_SECONDS = 180
 _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "invalid_request": 400}
 
 
-def require() -> None:
-    """Raise CapabilityError unless the extra is installed."""
-    find_cli()
-
-
 class ClaudeCodeChatModel:
-    """Give one to `create_cli_agent` as its model. Raises CapabilityError without the extra or a key."""
+    """Pass an instance to `create_cli_agent` as its model. Raises CapabilityError without the extra or a key."""
 
-    def __init__(self, model: str | None = None, *, _settings: Settings | None = None) -> None:
-        require()
+    def __init__(self, model: str | None = None, *, settings: Settings | None = None) -> None:
+        find_cli()
         flags = {"provider": "claude-code", "model": model}
-        settings = _settings or Settings(flags, os.environ, Config.load(Home()))
-        self.provider, self.name = "claude-code", settings.model or ""
+        settings = settings or Settings(flags, os.environ, Config.load(Home()))
+        self.provider, self.name = settings.provider, settings.model or ""
         self._api = _anthropic(settings.env, settings.config, self.name, settings.base_url)
         self._idle_timeout = settings.idle_timeout
-
-    @classmethod
-    async def open(cls, settings: Settings) -> ClaudeCodeChatModel:
-        return cls(_settings=settings)
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
         arguments, files, content = await asyncio.to_thread(_request, conversation, self.name)
-        room = 128_000 if larger_output else 32_000  # the CLI lowers either to the model's most
-        variables = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(room)}
+        output_limit = 128_000 if larger_output else 32_000  # the CLI caps it at the model's maximum
+        variables = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output_limit)}
         reply, now = _Reply(self._api, conversation, on_delta), asyncio.get_running_loop().time
-        silence = f"The model was silent for {self._idle_timeout:g} s. If it is just slow, raise --idle-timeout."
-        async with (
-            run(self._api, arguments, files, content, conversation.tools, variables) as cli,
-            _deadline(self._idle_timeout, silence) as deadline,
-        ):
+        async with run(self._api, arguments, files, content, self._idle_timeout, conversation.tools, variables) as cli:
             while (event := await cli.receive())["type"] != "result":
                 if reply.feed(event):
-                    deadline.reschedule(now() + self._idle_timeout)
-        return reply.completion(event, room)
+                    cli.deadline.reschedule(now() + self._idle_timeout)
+        return reply.completion(event, output_limit)
 
 
 class _Reply:
-    """Builds a reply from the API's events, which the CLI passes on among its own."""
+    """This class builds a reply from the API's events, which the CLI passes on among its own."""
 
     def __init__(self, api: Settings, conversation: Conversation, on_delta: OnDelta) -> None:
         self._api, self._tools = api, [tool.name for tool in conversation.tools]
         self._decoder = MessageDecoder(on_delta)
         self._stopped = False  # the reason for the reply's end is known
-        self._answered = False  # the CLI has turned down a call, which it does only to whole ones
+        self._answered = False  # the CLI has denied a call, which it does only once the call is complete
         self._ended = False  # the stream reached its end after that
 
     def feed(self, event: Event) -> bool:
@@ -94,11 +81,11 @@ class _Reply:
             self._ended, self._stopped = self._answered, bool(event["event"]["delta"].get("stop_reason"))
         return self._decoder.feed(event["event"])
 
-    def completion(self, result: Event, room: int) -> Completion:
+    def completion(self, result: Event, output_limit: int) -> Completion:
         usage = _usage(result)
         if self._ended and not self._stopped and result.get("subtype") == "error_max_budget_usd":
             # After a malformed call, the CLI leaves before it has passed on the reason.
-            most = min([room, *(used["maxOutputTokens"] for used in result["modelUsage"].values())])
+            most = min([output_limit, *(used["maxOutputTokens"] for used in result["modelUsage"].values())])
             self._stop("max_tokens" if usage.output_tokens >= most else "end_turn")
         if not (completion := self._decoder.completion()):
             raise _failure(self._api, result)
@@ -113,15 +100,13 @@ class _Reply:
 
 
 async def search_web(query: str, env: Env, config: Config) -> tuple[str, str, Usage, float | None]:
-    """The findings with their sources, then the model, its usage and the cost. Raises ModelError."""
+    """Return the findings with their sources, the model, its usage and the cost. Raises ModelError."""
     api = _anthropic(env, config, PROVIDERS["claude-code"].default_model)
     arguments = ["--tools=WebSearch", "--allowedTools=WebSearch", "--system-prompt-file=system"]
+    content = [{"type": "text", "text": query}]
     found: list[str] = []
     refusal = "the model made no search"
-    async with (
-        run(api, arguments, {"system": _SEARCH_PROMPT}, [{"type": "text", "text": query}]) as cli,
-        _deadline(_SEARCH_SECONDS, f"The web search took over {_SEARCH_SECONDS} s. Try again."),
-    ):
+    async with run(api, arguments, {"system": _SEARCH_PROMPT}, content, _SEARCH_SECONDS) as cli:
         while (event := await cli.receive())["type"] != "result":
             _check(api, event, ["WebSearch"])
             if isinstance(result := event.get("tool_use_result"), dict):
@@ -130,7 +115,7 @@ async def search_web(query: str, env: Env, config: Config) -> tuple[str, str, Us
                 refusal = failures.quote(api, str(result))
     if not found:
         raise ModelError("transient", f"The web search failed: {refusal}. Try again, or set TAVILY_API_KEY.")
-    return clean_text("\n\n".join(found)), api.model or "", _usage(event), _cost(event)
+    return "\n\n".join(found), api.model or "", _usage(event), _cost(event)
 
 
 def _finding(result: str | dict[str, Any]) -> str:
@@ -141,59 +126,44 @@ def _finding(result: str | dict[str, Any]) -> str:
 
 
 def _anthropic(env: Env, config: Config, model: str | None, base_url: str | None = None) -> Settings:
-    """The CLI calls Anthropic's API, so the key, the address and the remedies are that provider's."""
+    """Return the settings of the `anthropic` provider, since the CLI calls that API with that key."""
     api = Settings({"provider": "anthropic", "model": model, "base_url": base_url}, env, config)
     if problem := api.model_problem():
-        raise Missing("account", f"{problem} The claude-code extra does not use a claude.ai login.")
-    key = api.api_key or ""
-    if not (key.isascii() and key.isprintable()):
-        raise ModelError(
-            "account",
-            "The API key for anthropic holds a character that no key has. "
-            "Copy it again, and run `dwcli config set apiKeys.anthropic KEY`.",
-        )
+        raise MissingRequirement("account", f"{problem} The claude-code extra does not use a claude.ai login.")
     return api
 
 
 def _request(conversation: Conversation, model: str) -> tuple[list[str], dict[str, bytes], list[dict[str, Any]]]:
-    """The CLI's arguments and files, which hold all up to the last reply, and the content that follows it."""
+    """Return the CLI's arguments, its files with the history, and the content that follows the last reply."""
     turns: list[dict[str, Any]] = []
-    for message in json.loads(b"".join([b"[", *conversation.encoded(encode_message), b"]"])):
-        # The CLI would join neighbours itself, with a line break that changes the prefix under a signature.
+    blocks = conversation.encoded(lambda message: wire.encode(api_message(message)))
+    for message in json.loads(b"".join([b"[", *blocks, b"]"])):
+        # The CLI would join such messages with a line break, which would invalidate the reasoning signatures.
         if turns and turns[-1]["role"] == message["role"]:
             turns[-1]["content"] += message["content"]
         else:
             turns.append(message)
     if turns[-1]["role"] == "assistant":
         turns.append({"role": "user", "content": [{"type": "text", "text": "Continue."}]})
-    # A budget that any reply spends keeps the CLI from asking again by itself, as it would after a cut-off one.
+    # Any reply exhausts this budget. That stops the CLI from sending a second request after a cut-off reply.
     arguments = ["--tools=", "--system-prompt-file=system", "--max-budget-usd=1e-9", "--thinking-display=summarized"]
-    files = {"system": clean_text(conversation.system).encode()}
+    files = {"system": wire.join([conversation.system]).encode()}
     if len(turns) > 1:
         ids = [str(uuid.uuid4()) for _ in turns]
         common = {"sessionId": str(uuid.uuid4()), "timestamp": datetime.now(UTC).isoformat(), "isSidechain": False}
         lines = []
-        for own, parent, turn in zip(ids, [None, *ids], turns, strict=False):
+        for line_id, parent, turn in zip(ids, [None, *ids], turns, strict=False):
             if turn["role"] == "assistant":
-                turn |= {"id": own, "model": model, "usage": {"input_tokens": 0, "output_tokens": 0}}
-            lines.append({"parentUuid": parent, "type": turn["role"], "message": turn, "uuid": own, **common})
+                turn |= {"id": line_id, "model": model, "usage": {"input_tokens": 0, "output_tokens": 0}}
+            lines.append({"parentUuid": parent, "type": turn["role"], "message": turn, "uuid": line_id, **common})
         # The last results are in the file too, or the CLI would make up its own for calls that seem interrupted.
         files["log.jsonl"] = b"".join(wire.encode(line) + b"\n" for line in lines)
         arguments += ["--resume=./log.jsonl", f"--resume-session-at={ids[-2]}"]
     return arguments, files, turns[-1]["content"]
 
 
-@contextlib.asynccontextmanager
-async def _deadline(seconds: float, message: str) -> AsyncIterator[asyncio.Timeout]:
-    try:
-        async with asyncio.timeout(seconds) as deadline:
-            yield deadline
-    except TimeoutError:
-        raise ModelError("transient", message) from None
-
-
 def _check(api: Settings, event: Event, tools: Collection[str]) -> None:
-    """Raise if the event reports a failure, or tools other than those meant."""
+    """Raise ModelError if the event reports a failure, or lists different tools from the ones we offered."""
     if event["type"] == "assistant" and event.get("error"):
         raise _failure(api, event)
     if event.get("subtype") == "init" and (odd := set(event["tools"]) ^ set(tools)):
@@ -226,6 +196,6 @@ def _usage(result: Event) -> Usage:
 
 
 def _cost(result: Event) -> float | None:
-    """The CLI's figure, unless it had no price for the model and guessed."""
+    """Return the cost that the CLI states, unless it had no price for the model and guessed."""
     used = result.get("modelUsage", {}).values()
     return result["total_cost_usd"] if used and all(model.get("costBasis") == "list" for model in used) else None

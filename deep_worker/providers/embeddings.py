@@ -21,7 +21,7 @@ _MAX_TOKENS = 256
 
 
 class Embedder:
-    """Threads may share one. Each call blocks, and uses one core."""
+    """An embedder turns text into vectors. Threads may share it. Each call blocks, and uses one core."""
 
     def __init__(self, model: str) -> None:
         tokens, weights = _in_folder(Path(model).expanduser()) if model.startswith(("/", "~")) else _from_hub(model)
@@ -32,11 +32,11 @@ class Embedder:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [wanted.name for wanted in self._session.get_inputs()]
-        self.fingerprint = _digest(tokens) + _digest(weights)  # vectors compare only under the same one
-        self.embed("test")  # a model of another kind fails here, not in the middle of a search
+        self.fingerprint = _digest(tokens) + _digest(weights)  # only vectors of equal fingerprints compare
+        self.embed("test")  # an unsuitable model then fails here, and not in the middle of a search
 
     def embed(self, text: str) -> bytes:
-        """The mean of the tokens' vectors, at one byte for each dimension."""
+        """Return the mean of the tokens' vectors, with one byte for each dimension."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         (tokens,) = self._session.run(None, {name: known[name] for name in self._inputs})[0]
@@ -46,10 +46,10 @@ class Embedder:
         return bytes(np.rint(mean * (127 / np.abs(mean).max())).astype(np.int8).tobytes())
 
     def similarities(self, query: bytes, vectors: Sequence[bytes]) -> list[float]:
-        """The cosine of each vector with the query's."""
+        """Return the cosine similarity of each vector to the query."""
         rows = np.frombuffer(b"".join([query, *vectors]), np.int8).reshape(-1, len(query)).astype(np.float32)
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        # Not `@`, which would wake a thread on every core.
+        # The `@` operator would start a thread on every core.
         cosines: list[float] = (np.einsum("ij,j->i", rows[1:], rows[0]) / (lengths[1:] * lengths[0])).tolist()
         return cosines
 
@@ -67,7 +67,7 @@ def _in_folder(folder: Path) -> tuple[Path, Path]:
 
 
 def _from_hub(name: str) -> tuple[Path, Path]:
-    """A model in the cache is used as it is, with no request."""
+    """Download a model from Hugging Face. If it is already in the cache, no request is made."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 

@@ -1,20 +1,19 @@
-"""What a server's error means, and what the user can do about it."""
+"""This module classifies a server's error, and tells the user what to do about it."""
 
 from __future__ import annotations
 
 import json
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from deep_worker import net
 from deep_worker.config.file import variable
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import clean_text
 from deep_worker.providers.base import Fault, ModelError
 
-# For errors inside a stream, which have no status of their own.
+# An error inside a stream has no HTTP status, so its type decides.
 _STATUSES = {
     "invalid_request_error": 400, "authentication_error": 401, "billing_error": 402, "permission_error": 403,
     "not_found_error": 404, "request_too_large": 413, "rate_limit_error": 429,
@@ -34,52 +33,47 @@ _PICK_MODEL = "Choose another with --model, or `dwcli config set model NAME`."
 
 
 def address(settings: Settings) -> str:
-    """The server's address, without any password in it."""
+    """Return the server's address without any password in it."""
     url = urlsplit(settings.base_url or "")
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def quote(settings: Settings, text: str) -> str:
-    """Outside text as one short printable line, without the key, which some servers echo."""
+    """Turn a server's text into one short printable line, and hide the API key, which some servers echo."""
     if key := settings.api_key:
         # A short key is a local server's placeholder, and may be part of any word.
         text = re.sub(re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
-    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", clean_text(text[:500])).split())
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[:500]).split())
 
 
-def connection_error(settings: Settings, error: BaseException) -> ModelError:
-    where, kind = address(settings), type(error).__name__
-    said = quote(settings, str(error)) or kind
-    if kind in ("UnsupportedProtocol", "InvalidURL"):
-        return ModelError("fatal", f"The provider's address is not valid ({said}). Correct --base-url.")
+def silence_error(seconds: float) -> ModelError:
+    return ModelError("transient", f"The model was silent for {seconds:g} s. If it is just slow, raise --idle-timeout.")
+
+
+def connection_error(settings: Settings, error: net.RequestFailed) -> ModelError:
+    where, said = address(settings), quote(settings, str(error))
     if "CERTIFICATE_VERIFY_FAILED" in said:
-        return ModelError(
-            "fatal", f"The certificate of {where} is not trusted ({said}). Add its authority to the system's."
-        )
-    if kind == "ProxyError":
+        remedy = "Add its certificate authority to the system's trusted ones."
+        return ModelError("fatal", f"The certificate of {where} is not trusted ({said}). {remedy}")
+    if error.kind == "malformed":
+        return ModelError("fatal", f"The provider's address is not valid ({said}). Correct --base-url.")
+    if error.kind == "proxy":
         return ModelError("transient", f"The proxy for {where} failed ({said}). Check HTTPS_PROXY and NO_PROXY.")
-    if kind not in ("ConnectError", "ConnectTimeout"):
-        return ModelError("transient", f"The connection to {where} broke ({said}).")
-    remedy = "Check the network, that the server is running, and --base-url."
-    if settings.provider == "ollama":
-        remedy = "Start it with `ollama serve`, or correct --base-url."
-    return ModelError("transient", f"Cannot reach {where} ({said}). {remedy}")
+    if error.kind == "connect":
+        return ModelError("transient", f"Cannot reach {where} ({said}). {settings.row.unreachable_remedy}")
+    return ModelError("transient", f"The connection to {where} broke ({said}).")
 
 
 def body_error(settings: Settings, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    text = body[:100_000].decode(errors="replace")
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError):
-        parsed = text
-    error = parsed.get("error") or parsed if isinstance(parsed, dict) else text
+    parsed = net.json_or_text(body)
+    error = parsed.get("error") or parsed if isinstance(parsed, dict) else body.decode(errors="replace")
     return server_error(settings, error, status, headers)
 
 
 def server_error(
     settings: Settings, error: Any, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> ModelError:
-    """`error` is the body's error object, or its text."""
+    """Classify an error, which is either the error object of the response or its text."""
     error, headers = error if isinstance(error, dict) else {"message": error}, headers or {}
     if status == 200:
         code = error.get("code")
@@ -88,25 +82,24 @@ def server_error(
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         said += f": {metadata['raw']}"  # OpenRouter relays the vendor's own words here
     whole = json.dumps(error).lower()
-    fault, remedy = _judge(settings, status, whole)
+    fault, remedy = _classify(settings, status, whole)
     if headers.get("x-should-retry") == "true" and fault == "fatal":
         fault = "transient"
     elif headers.get("x-should-retry") == "false" and fault == "transient":
         fault = "fatal"
     window = re.search(_WINDOW, whole) if fault == "overflow" else None
-    place = re.search(
-        r"messages\.(\d{1,9})" if settings.provider == "anthropic" else r"(?:messages|input)\[(\d{1,9})", whole
-    )
+    dotted = settings.row.wire == "anthropic-messages"  # that API writes messages.3, and the others messages[3]
+    place = re.search(r"messages\.(\d{1,9})" if dotted else r"(?:messages|input)\[(\d{1,9})", whole)
     return ModelError(
         fault,
         f"{settings.provider} answered {status}: {quote(settings, said).rstrip('.')}. {remedy}".rstrip(),
-        retry_after=_retry_after(status, headers),
+        retry_after=net.retry_after(status, headers),
         window=int(window[1]) if window else None,
         message_index=int(place[1]) if place else None,
     )
 
 
-def _judge(settings: Settings, status: int, text: str) -> tuple[Fault, str]:
+def _classify(settings: Settings, status: int, text: str) -> tuple[Fault, str]:
     provider, model = settings.provider, settings.model
     if status == 401:
         return "account", (
@@ -127,31 +120,14 @@ def _judge(settings: Settings, status: int, text: str) -> tuple[Fault, str]:
         return "transient", ""
     if "function tools with reasoning_effort" in text:
         return "fatal", f"{model} takes tools only through the Responses API. Use --provider openai."
-    if status == 404 and provider == "ollama" and "model" in text:
-        return "fatal", f"Fetch the model with `ollama pull {model}`."
+    if status == 404 and settings.row.missing_model_remedy and "model" in text:
+        return "fatal", settings.row.missing_model_remedy.format(model=model)
     if re.search(_NO_MODEL, text) or (status == 404 and re.search("model|endpoints", text)):
         return "fatal", f"The model {model} is retired or misspelt. {_PICK_MODEL}"
     if status < 400 or status in (404, 405):
-        return (
-            "fatal",
-            f"Check the model's name, and that {address(settings)} is the API's base (--base-url).",
-        )
+        return "fatal", f"Check the model's name, and that {address(settings)} is the API's base (--base-url)."
     if re.search("signature|thinking.{0,60}cannot be modified|encrypted.content|of type 'reasoning'", text):
         return "signature", ""
     if "image" in text:
         return "images", ""
     return "history" if re.search(_HISTORY, text) else "fatal", ""
-
-
-def _retry_after(status: int, headers: Mapping[str, str]) -> float | None:
-    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value := headers.get(name, "")):
-            return float(value) / scale
-    if re.fullmatch(r"[0-9]{13}", reset := headers.get("x-ratelimit-reset", "")) and status == 429:
-        return max(0, int(reset) / 1000 - time.time())  # OpenRouter's, in milliseconds since the epoch
-    from email.utils import parsedate_to_datetime
-
-    try:
-        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None

@@ -1,7 +1,7 @@
-"""Tool calling for a model that has none: an adapter around any provider.
+"""JSON mode gives tool calling to a model that has none. It wraps a model of any provider.
 
-A malformed reply becomes a call of `invalid_reply`, which the engine logs and fails like any bad call. So every
-try is a step of its own: stored, paid for, held to the budget, and never mistaken for a longer context.
+A malformed reply becomes a call of `invalid_reply`, which the engine logs and fails like any other bad call.
+Each attempt is therefore an ordinary step, which is stored, charged and checked against the budget.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from deep_worker.config.settings import Settings
 from deep_worker.log.entries import Call, Part, Text, Thinking
-from deep_worker.providers import json_reply
+from deep_worker.providers import json_reply, wire
 from deep_worker.providers.base import (
     AssistantMessage,
     CallResult,
@@ -37,13 +37,13 @@ class JsonModeModel:
     def __init__(self, inner: Model, settings: Settings) -> None:
         self.provider, self.name = inner.provider, inner.name
         self._inner, self._settings = inner, settings
-        self._misses = 0  # malformed replies in a row
+        self._misses = 0  # the number of malformed replies in a row
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
-        request = _stand_in(conversation)
-        if not conversation.tools:  # such as a summary: there is nothing to choose, so plain text will do
+        request = _as_json_mode(conversation)
+        if not conversation.tools:  # a request without tools, such as a summary, is answered in plain text
             return await self._inner.complete(request, on_delta, larger_output=larger_output)
         if not isinstance(conversation.messages[-1], ResultsMessage):
             self._misses = 0
@@ -70,7 +70,7 @@ class JsonModeModel:
             suspect = error.fault in ("fatal", "history") or _ABOUT_SCHEMA.search(str(error))
             if not (request.reply_schema and suspect) or live.shown("thinking"):
                 raise
-        # Servers word this refusal in many ways. The proof is that the same request passes without the schema.
+        # Servers word this refusal in many ways. If the request succeeds without the schema, that was the cause.
         completion = await self._inner.complete(
             replace(request, reply_schema=None), live.feed, larger_output=larger_output
         )
@@ -78,10 +78,10 @@ class JsonModeModel:
         return completion
 
     def _read(self, done: Completion, live: LiveReply) -> Completion:
-        if any(isinstance(part, Call) for part in done.parts):  # a server that found a call by itself
+        if any(isinstance(part, Call) for part in done.parts):  # the server has parsed a tool call by itself
             self._misses = 0
             return replace(done, parts=[part for part in done.parts if isinstance(part, Call)])
-        # Kept to be read, but not for replay: it belongs to a conversation that the log does not hold.
+        # The reasoning is kept for the user. It cannot be replayed, as the log does not hold the JSON-mode request.
         parts: list[Part] = [Thinking(p.text) for p in done.parts if isinstance(p, Thinking) and p.text]
         if done.stop == "refusal":
             return replace(done, parts=parts)
@@ -89,10 +89,10 @@ class JsonModeModel:
         try:
             thought, action = json_reply.parse(raw)
         except Malformed:
-            if done.stop != "end":  # cut off, which the engine deals with
+            if done.stop != "end":  # the reply was cut off, and the engine handles that
                 return replace(done, parts=[*parts, Text(said)] if (said := live.shown("text")) else parts)
             self._misses += 1
-            return replace(done, parts=[*parts, Call(json_reply.new_id(), INVALID, {}, malformed=raw)])
+            return replace(done, parts=[*parts, Call(wire.new_call_id(), INVALID, {}, malformed=raw)])
         self._misses = 0
         live.finish("thinking", thought)
         if thought:
@@ -102,11 +102,11 @@ class JsonModeModel:
         return replace(done, parts=[*parts, *([Text(action)] if isinstance(action, str) else action)], stop="end")
 
 
-def _stand_in(conversation: Conversation) -> Conversation:
-    """The conversation with no tools in it, message for message. Only what is new is converted."""
+def _as_json_mode(conversation: Conversation) -> Conversation:
+    """Convert each new message into one that uses no tool calling, and return the converted conversation."""
     tools, messages = conversation.tools, conversation.messages
-    if (request := conversation.stand_in) is None:
-        request = conversation.stand_in = Conversation(conversation.system, [], [])
+    if (request := conversation.json_form) is None:
+        request = conversation.json_form = Conversation(conversation.system, [], [])
         if tools:
             request.system = f"{conversation.system}\n\n{json_reply.instructions(tools)}".lstrip()
             request.reply_schema = json_reply.schema(tools)
@@ -123,7 +123,7 @@ def _stand_in(conversation: Conversation) -> Conversation:
 
 
 def _invalid(message: Message) -> str | None:
-    """The reply as it came, if it was malformed."""
+    """Return the raw text of a malformed reply, or None for any other message."""
     last = message.parts[-1] if isinstance(message, AssistantMessage) else None
     return last.malformed if isinstance(last, Call) and last.name == INVALID else None
 
@@ -149,6 +149,6 @@ def _results(message: ResultsMessage, reply: Message) -> UserMessage:
 
 
 def _result(result: CallResult) -> str:
-    """Fenced, since it comes in the user's role and must not pass for the user's word."""
+    """Wrap a result in tags. It is sent in a user message, and must not be mistaken for the user's words."""
     text = re.sub(r"(?i)<(?=\s*/?\s*tool_result)", "&lt;", result.text)
     return f'<tool_result tool="{result.name}" status="{"error" if result.is_error else "ok"}">\n{text}\n</tool_result>'

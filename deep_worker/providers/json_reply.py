@@ -1,14 +1,13 @@
-"""The `{thought, action}` format: asking for it, reading it whole, and reading it as it streams."""
+"""This module asks for replies in the `{thought, action}` format, and parses them whole or as they stream."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from deep_worker.log.entries import Call, ToolSpec, clean_text
+from deep_worker.log.entries import Call, ToolSpec
 from deep_worker.providers import wire
 from deep_worker.providers.base import OnDelta
 
@@ -18,13 +17,15 @@ Reply with one JSON object and nothing else. To use a tool:
 Its result comes in the next message. To end your turn and answer the user:
 {"thought":"why, in brief","action":{"answer":"your whole answer"}}"""
 
-_MAX_CANDIDATES = 100  # opening braces that are tried in one reply
-_MAX_LEAD = 200  # characters before a string that is shown as it streams
+_OBJECT = {"type": "object"}
+_ANY_VALUE = {"type": ["string", "number", "boolean", "null", "array", "object"]}
+_MAX_CANDIDATES = 100  # how many opening braces of a reply are tried as the start of the object
+_MAX_LEAD = 200  # how many characters may precede a string that is shown as it streams
 _decode = json.JSONDecoder(strict=False).raw_decode  # small models leave line breaks unescaped
 
 
 class Malformed(ValueError):
-    """What is wrong with a reply, in words for the model."""
+    """A reply is not in the format. The message tells the model what is wrong."""
 
 
 def instructions(tools: Sequence[ToolSpec]) -> str:
@@ -36,17 +37,33 @@ def schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
     def exactly(**properties: Any) -> dict[str, Any]:
         return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
 
-    def arguments(tool: ToolSpec) -> dict[str, Any]:
-        # A reference counts from the root, so it would dangle once the tool's schema is nested.
-        return {"type": "object"} if '"$ref"' in wire.to_json(tool.schema) else tool.schema
-
     text = {"type": "string"}
-    calls = [exactly(tool=text | {"enum": [tool.name]}, arguments=arguments(tool)) for tool in tools]
+    calls = [exactly(tool=text | {"enum": [tool.name]}, arguments=_portable(tool.schema | _OBJECT)) for tool in tools]
     return exactly(thought=text, action={"anyOf": [*calls, exactly(answer=text)]})
 
 
+def _portable(schema: Any) -> dict[str, Any]:
+    """Loosen a schema to the keywords that describe a value's structure, which every server can enforce.
+
+    Ollama refuses `pattern` and crashes on length bounds, and a `$ref` would dangle inside the reply's schema.
+    Each tool still checks its arguments against its full schema.
+    """
+    if not isinstance(schema, dict):
+        return _ANY_VALUE
+    kept = {word: schema[word] for word in ("type", "enum", "const") if word in schema}
+    if isinstance(properties := schema.get("properties"), dict):
+        kept["properties"] = {name: _portable(value) for name, value in properties.items()}
+        kept["required"] = schema.get("required") or []
+        kept["additionalProperties"] = bool(schema.get("additionalProperties") or "patternProperties" in schema)
+    elif isinstance(choices := schema.get("anyOf") or schema.get("oneOf"), list):
+        return {"anyOf": [_portable(choice) for choice in choices]}
+    elif "items" in schema and "prefixItems" not in schema:
+        kept["items"] = _portable(schema["items"])
+    return kept or _ANY_VALUE  # llama.cpp reads an empty schema as "any object"
+
+
 def render(thought: str, action: str | list[Call]) -> str:
-    """What a model that keeps to the format would have written."""
+    """Write an earlier reply as the model would have written it in this format."""
     if isinstance(action, str):
         return wire.to_json({"thought": thought, "action": {"answer": action}})
     calls = [{"tool": call.name, "arguments": call.arguments} for call in action]
@@ -54,8 +71,8 @@ def render(thought: str, action: str | list[Call]) -> str:
 
 
 def parse(reply: str) -> tuple[str, str | list[Call]]:
-    """The thought, and the answer or the calls, from the first object with an action. Raises Malformed."""
-    if reply.lstrip().startswith("<think>"):  # a draft in there is no decision
+    """Return the thought and the answer or calls of the first object that has an action. Raises Malformed."""
+    if reply.lstrip().startswith("<think>"):  # an object inside the reasoning is only a draft
         reply = reply.partition("</think>")[2]
     problem, end = "It holds no JSON object", 0
     for _ in range(_MAX_CANDIDATES):
@@ -92,21 +109,17 @@ def _call(action: Any) -> Call:
         raise Malformed('The arguments must be an object under "arguments"')
     arguments = action.get("arguments")
     raw = "" if arguments is None else arguments if isinstance(arguments, str) else json.dumps(arguments)
-    call = wire.parse_call(new_id(), action["tool"], raw)
+    call = wire.parse_call(wire.new_call_id(), action["tool"], raw)
     if call.malformed is not None:
         raise Malformed(f'"arguments" must be a JSON object, nested at most {wire.MAX_NESTING} deep')
     return call
-
-
-def new_id() -> str:
-    return f"call_{os.urandom(8).hex()}"
 
 
 _LEADS: list[tuple[Literal["text", "thinking"], re.Pattern[str]]] = [
     ("thinking", re.compile(r'\s*(?:```\w*\s*)?\{\s*"thought"\s*:\s*"')),
     ("text", re.compile(r'"\s*,\s*"action"\s*:\s*\{\s*"answer"\s*:\s*"')),
 ]
-# As much of a JSON string as is certain: no half of an escape, or of a surrogate pair.
+# This matches the part of a JSON string that can be decoded, stopping before half an escape or surrogate pair.
 _CERTAIN = re.compile(
     r'(?:[^"\\]+|\\["\\/bfnrt]|\\u[dD][89abAB][0-9a-fA-F]{2}(?:\\u[0-9a-fA-F]{4}|(?=[^\\]|\\[^u]))'
     r"|\\u(?![dD][89abAB])[0-9a-fA-F]{4})*+"
@@ -114,7 +127,7 @@ _CERTAIN = re.compile(
 
 
 class LiveReply:
-    """Passes on the thought and the answer while they stream, and none of the JSON around them."""
+    """This filter passes on the thought and the answer as they stream, without the JSON around them."""
 
     def __init__(self, on_delta: OnDelta) -> None:
         self._on_delta = on_delta
@@ -129,7 +142,7 @@ class LiveReply:
             self._unread += delta
             while self._leads and self._advance():
                 self._leads.pop(0)
-            if len(self._unread) > _MAX_LEAD:  # another layout, which `finish` shows
+            if len(self._unread) > _MAX_LEAD:  # the reply is laid out differently, so `finish` will show it
                 self._leads = []
 
     def _advance(self) -> bool:
@@ -150,10 +163,10 @@ class LiveReply:
 
     def finish(self, kind: Literal["text", "thinking"], whole: str) -> None:
         """Show what could not be shown while it streamed."""
-        if (whole := clean_text(whole)).startswith(shown := self.shown(kind)):
+        if whole.startswith(shown := self.shown(kind)):
             self._show(kind, whole[len(shown) :])
 
     def _show(self, kind: Literal["text", "thinking"], text: str) -> None:
-        if text := clean_text(text):
+        if text:
             self._shown[kind].append(text)
             self._on_delta(kind, text)

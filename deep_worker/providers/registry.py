@@ -1,48 +1,52 @@
-"""From settings to a model."""
+"""This module opens the model that the settings name, in the wire format of its provider's row."""
 
 from __future__ import annotations
 
+import asyncio
+
+from deep_worker import net
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
-from deep_worker.models.tool_support import lacks_tools
-from deep_worker.net import close_clients
+from deep_worker.models.facts import lacks_tools
 from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
 from deep_worker.providers.chat import ChatModel
+from deep_worker.providers.claude_code_process import find_cli
+from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel
 from deep_worker.providers.json_mode import JsonModeModel
 from deep_worker.providers.responses import ResponsesModel
-from deep_worker.providers.scripted import ScriptedModel
+from deep_worker.providers.scripted import ScriptedModel, check_script
+from deep_worker.providers.stream import HttpModel
 
-__all__ = ["close_clients", "open_model"]
+_HTTP_FORMATS: dict[str, type[HttpModel]] = {
+    "anthropic-messages": AnthropicModel,
+    "openai-chat": ChatModel,
+    "openai-responses": ResponsesModel,
+}
+
+
+def check_provider(settings: Settings) -> None:
+    """Raise Refused for a script that cannot be played, or CapabilityError for a missing extra. This blocks."""
+    if settings.row.wire == "script" and settings.model:
+        check_script(settings.model)
+    elif settings.row.wire == "claude-cli":
+        find_cli()
 
 
 async def open_model(settings: Settings, home: Home | None = None) -> Model:
-    """Cheap enough to call every turn, as connections are shared. Raises ModelError.
+    """Open the model. Connections are shared, so this is cheap enough for every turn. Raises ModelError.
 
-    With `home`, where the catalogue keeps its lists, a model that is listed without tools gets JSON mode.
+    Given `home`, where model lists are cached, it chooses JSON mode for a model that is listed without tools.
     """
-    model = await _open_provider(settings)
+    if problem := settings.model_problem():
+        raise ModelError("account" if settings.model else "fatal", problem)
+    model: Model
+    if settings.row.wire == "script":
+        model = await asyncio.to_thread(ScriptedModel, settings.model or "")
+    elif settings.row.wire == "claude-cli":
+        model = ClaudeCodeChatModel(settings=settings)
+    else:
+        model = _HTTP_FORMATS[settings.row.wire](settings, await net.client_for(settings.base_url, settings.env))
     if settings.tool_mode == "json" or (settings.tool_mode is None and home and await lacks_tools(settings, home)):
         return JsonModeModel(model, settings)
     return model
-
-
-async def _open_provider(settings: Settings) -> Model:
-    if problem := settings.model_problem():
-        raise ModelError("account" if settings.model else "fatal", problem)
-    if settings.provider == "scripted":
-        return await ScriptedModel.open(settings.model or "")
-    if settings.provider == "claude-code":
-        from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel
-
-        return await ClaudeCodeChatModel.open(settings)
-    key = settings.api_key or ""
-    if not (key.isascii() and key.isprintable()):
-        raise ModelError(
-            "account",
-            f"The API key for {settings.provider} holds a line break or another character that no key has. "
-            f"Copy it again, and run `dwcli config set apiKeys.{settings.provider} KEY`.",
-        )
-    if settings.provider == "openai":
-        return await ResponsesModel.open(settings)
-    return await (AnthropicModel if settings.provider == "anthropic" else ChatModel).open(settings)

@@ -1,14 +1,13 @@
-"""OpenAI's Responses API, stateless: every request holds the whole conversation, and the server stores none."""
+"""The wire format of OpenAI's Responses API. Each request holds the whole conversation, and the server stores none."""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Image, Text, Thinking
-from deep_worker.net import httpx_client, shared
-from deep_worker.providers import wire
+from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
+from deep_worker.providers import failures, wire
 from deep_worker.providers.base import (
     AssistantMessage,
     Completion,
@@ -16,63 +15,61 @@ from deep_worker.providers.base import (
     Message,
     ModelError,
     OnDelta,
+    Stop,
     UserMessage,
 )
-from deep_worker.providers.responses_decoder import ResponsesDecoder
-from deep_worker.providers.stream import post_for_reply
+from deep_worker.providers.stream import HttpModel
 
-if TYPE_CHECKING:
-    import httpx
-
-_REASONS = re.compile(r"(ft:)?(o\d|codex|gpt-([5-9]|[1-9]\d(?<!35)))(?!.*-chat)")
+_STATUSES = {None: 500, "server_error": 500, "server_is_overloaded": 503, "rate_limit_exceeded": 429, "slow_down": 429}
+_REASONING_MODEL = re.compile(r"(ft:)?(o\d|codex|gpt-([5-9]|[1-9]\d(?<!35)))(?!.*-chat)")
 _SUMMARY_REFUSED = re.compile(r"reasoning[. ]summar")
 
 # Only a verified organisation may ask for summaries of the reasoning.
 _without_summaries: set[tuple[str | None, ...]] = set()
 
 
-class ResponsesModel:
-    def __init__(self, settings: Settings, client: httpx.AsyncClient) -> None:
-        self.provider, self.name = settings.provider, settings.model or ""
-        self._settings, self._client = settings, client
-        self._url = re.sub("(/responses|/chat/completions)?/*$", "", settings.base_url or "") + "/responses"
-
-    @classmethod
-    async def open(cls, settings: Settings) -> ResponsesModel:
-        return cls(settings, await shared(httpx_client, settings.base_url, settings.env))
+class ResponsesModel(HttpModel):
+    path = "/responses"
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
         account = (self._url, self.name, self._settings.api_key)
-        summaries = account not in _without_summaries
-        variant = (self.name, summaries, bool(conversation.reply_schema))
-        head = conversation.head(variant, lambda: wire.head(self._fields(conversation, summaries), "input"))
-        body = wire.Body(head, conversation.encoded(_encode))
-        decoder = ResponsesDecoder(self._settings, on_delta)
+        self.head_version = summaries = account not in _without_summaries
         try:
-            return await post_for_reply(self._settings, self._client, self._url, body, decoder)
+            return await super().complete(conversation, on_delta)
         except ModelError as error:
-            if summaries and error.fault != "transient" and _SUMMARY_REFUSED.search(str(error)):
-                _without_summaries.add(account)
-                return await self.complete(conversation, on_delta)
-            if error.message_index is not None:
-                error.message_index = wire.owner(error.message_index, map(_items, conversation.messages))
-            raise
+            if not summaries or error.fault == "transient" or not _SUMMARY_REFUSED.search(str(error)):
+                raise
+        _without_summaries.add(account)
+        return await self.complete(conversation, on_delta)
 
-    def _fields(self, conversation: Conversation, summaries: bool) -> dict[str, Any]:
-        # With no output cap, a reply may take all that the model allows.
+    def _decoder(self, on_delta: OnDelta) -> ResponsesDecoder:
+        return ResponsesDecoder(self._settings, on_delta)
+
+    def _items(self, message: Message) -> list[dict[str, Any]]:
+        if isinstance(message, UserMessage):
+            return [{"role": "user", "content": _content(message.text, message.images)}]
+        if isinstance(message, AssistantMessage):
+            return _assistant(message)
+        return [
+            {"type": "function_call_output", "call_id": result.call_id, "output": _content(result.text, result.images)}
+            for result in message.results
+        ]
+
+    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
+        # We send no output limit, so a reply may be as long as the model allows.
         fields: dict[str, Any] = {"model": self.name, "stream": True, "store": False}
         if conversation.system.strip():
             fields["instructions"] = conversation.system
-        if _REASONS.match(self.name):
+        if _REASONING_MODEL.match(self.name):
             fields["include"] = ["reasoning.encrypted_content"]
-            if summaries:
+            if (self._url, self.name, self._settings.api_key) not in _without_summaries:
                 fields["reasoning"] = {"summary": "auto"}
         if conversation.thread_id:
             fields["prompt_cache_key"] = conversation.thread_id
         if conversation.tools:
-            # Strict, the default here, would make every optional argument required.
+            # Strict mode is this API's default, and would make every optional argument required.
             fields["tools"] = [
                 {
                     "type": "function",
@@ -85,22 +82,7 @@ class ResponsesModel:
             ]
         if schema := conversation.reply_schema:
             fields["text"] = {"format": {"type": "json_schema", "name": "reply", "schema": schema, "strict": False}}
-        return fields
-
-
-def _encode(message: Message) -> bytes:
-    return b",".join(map(wire.encode, _items(message)))
-
-
-def _items(message: Message) -> list[dict[str, Any]]:
-    if isinstance(message, UserMessage):
-        return [{"role": "user", "content": _content(message.text, message.images)}]
-    if isinstance(message, AssistantMessage):
-        return _assistant(message)
-    return [
-        {"type": "function_call_output", "call_id": result.call_id, "output": _content(result.text, result.images)}
-        for result in message.results
-    ]
+        return wire.head(fields, "input")
 
 
 def _content(text: str, images: list[Image]) -> str | list[dict[str, str]]:
@@ -123,6 +105,69 @@ def _assistant(message: AssistantMessage) -> list[dict[str, Any]]:
             case Call():
                 arguments = wire.to_json(part.arguments)
                 items.append({"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments})
-    while items[-1].get("type") == "reasoning":  # refused without the item that it led to
+    while items[-1].get("type") == "reasoning":  # the API refuses reasoning that no other item follows
         items.pop()
     return items
+
+
+class ResponsesDecoder:
+    """The reply is built from the finished items, as only they hold all the reasoning. Deltas are just shown."""
+
+    def __init__(self, settings: Settings, on_delta: OnDelta) -> None:
+        self.closed = False
+        self._settings, self._on_delta = settings, on_delta
+        self._items: list[dict[str, Any]] = []
+        self._response: dict[str, Any] | None = None
+
+    def feed(self, event: dict[str, Any]) -> bool:
+        kind: str = event["type"]
+        match kind:
+            case "response.output_text.delta":
+                self._on_delta("text", event["delta"])
+            case "response.reasoning_summary_text.delta":
+                self._on_delta("thinking", event["delta"])
+            case "response.reasoning_summary_part.added" if event["summary_index"]:
+                self._on_delta("thinking", "\n\n")
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete":
+                self._response, self.closed = event["response"], True
+            case "response.failed" | "error":
+                error = event if kind == "error" else event["response"].get("error") or {}
+                raise failures.server_error(self._settings, error, _STATUSES.get(error.get("code"), 400))
+        return kind.endswith((".delta", ".added", ".done"))
+
+    def completion(self) -> Completion | None:
+        if (response := self._response) is None:
+            return None
+        stop: Stop = "end"
+        if response.get("status") == "incomplete":
+            filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+            stop = "refusal" if filtered else "max_tokens"
+        items = self._items + (response.get("output") or [])[len(self._items) :]
+        contents = [content for item in items if item["type"] == "message" for content in item["content"]]
+        refusals = [content["refusal"] for content in contents if content["type"] == "refusal"]
+        stop = "refusal" if refusals else stop
+        counts = response.get("usage") or {}
+        counts |= counts.get("input_tokens_details") or {}
+        names = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
+        usage = Usage(*(int(counts.get(name) or 0) for name in names))
+        return Completion(
+            [part for item in items for part in _parts(item, stop)], stop, usage, None, wire.join(refusals)
+        )
+
+
+def _parts(item: dict[str, Any], stop: Stop) -> list[Part]:
+    match item["type"]:
+        case "reasoning":
+            text = wire.join(["\n\n".join(summary["text"] for summary in item["summary"])])
+            if not item.get("encrypted_content"):  # the server stores nothing, so it would refuse the bare id
+                return [Thinking(text)]
+            kept = {name: item[name] for name in ("type", "id", "summary", "encrypted_content")}
+            return [Thinking(text, {"item": kept}, signed=True)]
+        case "message" if text := wire.join([c["text"] for c in item["content"] if c["type"] == "output_text"]):
+            # The phase marks the text as a remark or as the final answer, and must be sent back with it.
+            return [Thinking("", {"phase": item["phase"]}), Text(text)] if item.get("phase") else [Text(text)]
+        case "function_call" if stop == "end" or (stop == "max_tokens" and item.get("status") == "completed"):
+            return [wire.parse_call(item["call_id"], item["name"], wire.join([item["arguments"]]))]
+    return []

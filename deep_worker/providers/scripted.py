@@ -1,4 +1,4 @@
-"""A model that plays a script file, for trying agents with no key and no cost."""
+"""The scripted model plays replies from a file, so that agents can be tried with no key and no cost."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Call, Part, Text, Thinking, clean_text
+from deep_worker.log.entries import Call, Part, Text, Thinking
 from deep_worker.providers import wire
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 
@@ -29,7 +29,7 @@ class ScriptedReply(NamedTuple):
 
 
 def check_script(path: str | Path) -> list[ScriptedReply]:
-    """The script's replies. Raises Refused, with the place of the fault."""
+    """Read a script's replies. Raises Refused, with a message that says where the mistake is."""
     file = Path(path)
     try:
         if not file.is_file():
@@ -65,23 +65,20 @@ def _reply(value: Any, where: str) -> ScriptedReply:
         if not call.get("name"):
             raise ValueError(f"{where}, call {number} needs a tool's name")
         calls.append((call["name"], json.dumps(call.get("arguments", {}))))
-    text, delay = clean_text(reply.get("text", "")), reply.get("delay", 0)
+    text, delay = reply.get("text", ""), reply.get("delay", 0)
     if not (text.strip() or calls):
         raise ValueError(f"{where} needs text or tool_calls")
     if not 0 <= delay <= MAX_DELAY:
         raise ValueError(f"{where}: delay must be from 0 to {MAX_DELAY} seconds")
-    return ScriptedReply(text, clean_text(reply.get("thinking", "")), calls, delay)
+    return ScriptedReply(text, reply.get("thinking", ""), calls, delay)
 
 
 class ScriptedModel:
-    def __init__(self, path: str, replies: list[ScriptedReply]) -> None:
+    def __init__(self, path: str) -> None:
+        """Read the script, and block meanwhile."""
         self.provider, self.name = "scripted", path
-        self._replies = replies
-
-    @classmethod
-    async def open(cls, path: str) -> ScriptedModel:
         try:
-            return cls(path, await asyncio.to_thread(check_script, path))
+            self._replies = check_script(path)
         except Refused as error:
             raise ModelError("fatal", str(error)) from None
 
@@ -90,7 +87,7 @@ class ScriptedModel:
     ) -> Completion:
         if conversation.summarizing:
             return Completion([Text("(A scripted model writes no summary. See the summary file.)")], cost_usd=0.0)
-        # The place comes from the thread's log, so a restart plays on from where it was.
+        # The step number comes from the thread's log, so the script continues correctly after a restart.
         step = conversation.steps
         if step >= len(self._replies):
             raise ModelError(

@@ -1,4 +1,4 @@
-"""Search by meaning, with a local model. Needs the `semantic` extra."""
+"""Semantic search finds texts by their meaning, with a local model. It needs the `semantic` extra."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MIN_CHARS = 12  # "ok" and "go on" are near to any short query
 
 
 class SemanticSearchIndexer:
-    """An index of texts in memory. Every call blocks; making one loads the model, and downloads it if need be.
+    """This index lives in memory. Every call blocks, and the constructor loads or downloads the model.
 
     `model` is a name on Hugging Face, or a folder's full path. Raises CapabilityError if it cannot be used.
     """
@@ -38,16 +38,16 @@ class SemanticSearchIndexer:
         self._vectors.pop(key, None)
 
     def search(self, query: str, limit: int = 10) -> list[tuple[str, float]]:
-        """The keys of related texts with their cosine similarities, the nearest first."""
+        """Return the keys of related texts with their cosine similarities, the nearest first."""
         if not query.strip():
             return []
         asked = self._embedder.embed(query[:MAX_EMBEDDED_CHARS])
-        scores = [(key, max(self._embedder.similarities(asked, own))) for key, own in self._vectors.items()]
+        scores = [(key, max(self._embedder.similarities(asked, vectors))) for key, vectors in self._vectors.items()]
         return sorted((pair for pair in scores if pair[1] >= MIN_SIMILARITY), key=lambda pair: -pair[1])[:limit]
 
 
 def passages(text: str) -> list[tuple[int, str]]:
-    """Overlapping parts of a text, each with where it starts."""
+    """Split a text into overlapping passages, and return each with its offset."""
     text = text[:MAX_EMBEDDED_CHARS]
     starts = range(0, max(1, len(text) - (_PASSAGE_CHARS - _STRIDE)), _STRIDE)
     parts = [(start, text[start : start + _PASSAGE_CHARS]) for start in starts]

@@ -1,97 +1,123 @@
-"""Reading one streamed reply under the idle deadline, for any protocol."""
+"""The HTTP wire formats share this code, which posts a request and reads the streamed reply."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Protocol
 
+from deep_worker import net
 from deep_worker.config.settings import Settings
-from deep_worker.providers import failures
-from deep_worker.providers.base import Completion, ModelError
-from deep_worker.providers.wire import Body
+from deep_worker.providers import failures, wire
+from deep_worker.providers.base import Completion, Conversation, Message, ModelError, OnDelta
 
 if TYPE_CHECKING:
-    import httpx
+    from httpx import Response
 
-MAX_STREAM = 256 * 2**20  # twice what the longest reply of any model takes
-_MAX_STRAY = 100_000
-_LINGER = 0.5  # seconds to wait for the body's end after the last event, to keep the connection
+MAX_STREAM = 256 * 2**20  # bytes; twice the size of the longest reply of any model
+_MAX_ERROR_BODY = 100_000
+_LINGER = 0.5  # seconds to wait for the end of the body after the last event, so the connection can be reused
 
 
 class Decoder(Protocol):
-    """Builds a reply from one protocol's events."""
+    """A decoder builds a reply from the events of one wire format."""
 
-    closed: bool  # the last event has come
+    closed: bool  # True once the last event has arrived
 
     def feed(self, event: dict[str, Any]) -> bool:
         """Take an event, and say whether the model made progress."""
         ...
 
     def completion(self) -> Completion | None:
-        """The reply, or None if the server has not said that it is whole."""
+        """Return the reply, or None if the server has not marked it as complete."""
         ...
 
 
-async def post_for_reply(
-    settings: Settings, client: httpx.AsyncClient, url: str, body: Body, decoder: Decoder
-) -> Completion:
-    import aiohttp
-    import httpx
+class HttpModel(ABC):
+    """A subclass supplies one wire format: its route, the encoding of a request, and the decoder of a reply."""
 
-    headers = dict(body.headers)
-    if settings.api_key:
-        headers["Authorization"] = f"Bearer {settings.api_key}"
+    path: str
+    system_is_a_message = False
+    head_version = 0  # a subclass changes this to have `_head` called again
 
-    async def send() -> httpx.Response:
-        request = client.build_request("POST", url, content=body.content, headers=headers)
-        return await client.send(request, stream=True)
+    def __init__(self, settings: Settings, client: net.Client) -> None:
+        self.provider, self.name = settings.provider, settings.model or ""
+        self._settings, self._client = settings, client
+        self._url = settings.row.api_url(settings.base_url) + self.path
 
-    return await read_reply(settings, send, decoder, (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, OSError))
+    @abstractmethod
+    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
+        """Encode the request up to its first message."""
+
+    @abstractmethod
+    def _items(self, message: Message) -> list[dict[str, Any]]:
+        """Return what stands for one of our messages in the request's list."""
+
+    @abstractmethod
+    def _decoder(self, on_delta: OnDelta) -> Decoder: ...
+
+    def _encode(self, message: Message) -> bytes:
+        return b",".join(map(wire.encode, self._items(message)))
+
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
+        variant = (self.name, larger_output, bool(conversation.reply_schema), self.head_version)
+        head = conversation.head(variant, lambda: self._head(conversation, larger_output))
+        try:
+            return await self._post([head, *conversation.encoded(self._encode), b"]}"], self._decoder(on_delta))
+        except ModelError as error:
+            if error.message_index is not None:  # the server counts items, and the engine counts our messages
+                owners = [index for index, message in enumerate(conversation.messages) for _ in self._items(message)]
+                place = error.message_index - (self.system_is_a_message and bool(conversation.system.strip()))
+                error.message_index = owners[place] if 0 <= place < len(owners) else None
+            raise
+
+    async def _post(self, pieces: list[bytes], decoder: Decoder) -> Completion:
+        settings, failure = self._settings, ModelError("transient", "The model's reply broke off before its end.")
+        headers = settings.row.headers(settings.api_key)
+        headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(len, pieces)))}
+        # A short request takes one write. A long one is sent block by block, to avoid copying the history.
+        content = b"".join(pieces) if len(pieces) <= 3 else _one_by_one(pieces)
+        try:
+            async with (
+                asyncio.timeout(settings.idle_timeout) as deadline,
+                self._client.stream("POST", self._url, content=content, headers=headers) as response,
+            ):
+                if response.status_code != 200:
+                    error_body = await net.read_capped(response, _MAX_ERROR_BODY)
+                    raise failures.body_error(settings, response.status_code, response.headers, error_body)
+                await _read_events(settings, response, decoder, deadline)
+        except TimeoutError:
+            failure = failures.silence_error(settings.idle_timeout)
+        except net.RequestFailed as error:
+            failure = failures.connection_error(settings, error)
+        try:
+            # A complete reply counts, even if the connection failed after it.
+            completion = decoder.completion()
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise _garbled(settings) from None
+        if completion is None:
+            raise failure
+        return completion
 
 
-async def read_reply(
-    settings: Settings,
-    send: Callable[[], Awaitable[Any]],
-    decoder: Decoder,
-    network_errors: tuple[type[Exception], ...],
-) -> Completion:
-    """`send` gives an unread response of `httpx` or `httpx2`."""
-    response, failure = None, ModelError("transient", "The model's reply broke off before its end.")
-    try:
-        async with asyncio.timeout(settings.idle_timeout) as deadline:
-            response = await send()
-            if response.status_code != 200:
-                raise failures.body_error(settings, response.status_code, response.headers, await response.aread())
-            await _read_events(settings, response, decoder, deadline)
-    except TimeoutError:
-        silence = f"The model was silent for {settings.idle_timeout:g} s. If it is just slow, raise --idle-timeout."
-        failure = ModelError("transient", silence)
-    except network_errors as error:
-        failure = failures.connection_error(settings, error)
-    finally:
-        if response is not None:
-            await response.aclose()
-    try:
-        # A reply that is whole stands, whatever became of the connection afterwards.
-        completion = decoder.completion()
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise _garbled(settings) from None
-    if completion is None:
-        raise failure
-    return completion
+async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
 
 
-async def _read_events(settings: Settings, response: Any, decoder: Decoder, deadline: asyncio.Timeout) -> None:
+async def _read_events(settings: Settings, response: Response, decoder: Decoder, deadline: asyncio.Timeout) -> None:
     now, size, events = asyncio.get_running_loop().time, 0, 0
     unfinished: list[bytes] = []
-    stray = bytearray()
+    opening = bytearray()  # the start of the body, in case it is not a stream of events
     async for chunk in response.aiter_bytes():
         if (size := size + len(chunk)) > MAX_STREAM:
             raise ModelError("fatal", f"The reply passed {MAX_STREAM >> 20} MB. The model may be looping.")
-        if not events and len(stray) < _MAX_STRAY:
-            stray += chunk
+        if not events and len(opening) < _MAX_ERROR_BODY:
+            opening += chunk
         unfinished.append(chunk)
         if decoder.closed or b"\n" not in chunk:
             continue
@@ -103,9 +129,9 @@ async def _read_events(settings: Settings, response: Any, decoder: Decoder, dead
                 progress |= _feed(settings, decoder, line[5:].decode(errors="replace").strip())
         if progress or decoder.closed:
             deadline.reschedule(now() + (_LINGER if decoder.closed else settings.idle_timeout))
-    if not events and b'"error"' in stray:
-        raise failures.body_error(settings, 200, response.headers, bytes(stray))
-    if not events and stray and "event-stream" not in response.headers.get("content-type", ""):
+    if not events and b'"error"' in opening:
+        raise failures.body_error(settings, 200, response.headers, bytes(opening))
+    if not events and opening and "event-stream" not in response.headers.get("content-type", ""):
         raise ModelError("fatal", f"{failures.address(settings)} did not stream a reply. Check --base-url.")
 
 
@@ -123,4 +149,4 @@ def _feed(settings: Settings, decoder: Decoder, data: str) -> bool:
 
 
 def _garbled(settings: Settings) -> ModelError:
-    return ModelError("transient", f"{failures.address(settings)} sent an event that is not of its protocol.")
+    return ModelError("transient", f"{failures.address(settings)} sent an event that does not follow its protocol.")

@@ -1,11 +1,9 @@
-"""JSON on its way to and from a model."""
+"""These helpers encode JSON for models and decode their calls. They replace lone surrogates, which no API accepts."""
 
 from __future__ import annotations
 
 import json
-from bisect import bisect_right
-from collections.abc import AsyncIterator, Iterable, Sized
-from itertools import accumulate
+import os
 from typing import Any
 
 from deep_worker.log.entries import Call, Image, clean_text
@@ -20,31 +18,8 @@ def encode(value: Any) -> bytes:
 
 
 def head(fields: dict[str, Any], key: str = "messages") -> bytes:
-    """A request up to its first message."""
+    """Encode a request up to its first message."""
     return encode(fields)[:-1] + f',"{key}":['.encode()
-
-
-class Body:
-    """A request around messages that are serialised already."""
-
-    def __init__(self, head: bytes, blocks: list[bytes]) -> None:
-        *full, last = blocks or [b""]
-        self._pieces = [head, *full, last + b"]}"] if full else [b"".join((head, last, b"]}"))]
-        self.headers = {"Content-Type": "application/json", "Content-Length": str(sum(map(len, self._pieces)))}
-
-    @property
-    def content(self) -> bytes | AsyncIterator[bytes]:
-        return self._pieces[0] if len(self._pieces) == 1 else self._stream()
-
-    async def _stream(self) -> AsyncIterator[bytes]:
-        for piece in self._pieces:
-            yield piece
-
-
-def owner(place: int, groups: Iterable[Sized]) -> int | None:
-    """Which of our messages holds the item that a server counts as `place`, given each one's items."""
-    ends = list(accumulate(map(len, groups)))
-    return bisect_right(ends, place) if ends and 0 <= place < ends[-1] else None
 
 
 def data_url(image: Image) -> str:
@@ -52,8 +27,12 @@ def data_url(image: Image) -> str:
 
 
 def join(pieces: list[str]) -> str:
-    """Whole text from deltas, which may split a surrogate pair or hold half of one."""
+    """Join streamed pieces of text. A split surrogate pair is mended, and a lone half is replaced."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(8).hex()}"
 
 
 def parse_call(call_id: str, name: str, raw: str) -> Call:

@@ -1,4 +1,4 @@
-"""`caps`."""
+"""`caps` lists the capabilities of the outside services, and the keys that they need."""
 
 from __future__ import annotations
 

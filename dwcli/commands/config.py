@@ -15,19 +15,18 @@ from deep_worker.cli.output import note, out, print_json
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.transport import Client
 from deep_worker.config import options
-from deep_worker.config.file import Config, variable
+from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.paths import Home, make_private_dir, private_opener
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import OPTIONS, PROVIDERS, parse_value
+from deep_worker.config.settings import OPTIONS, parse_value
 from deep_worker.errors import Refused
 from dwcli.stdin import read_stdin
 
 _SETTINGS = {option.config: option for option in OPTIONS.values() if option.config}
 PLAIN_KEYS = {key: option.help for key, option in _SETTINGS.items()}  # those that never hold a secret
-_TOP_LEVEL_KEYS = ("anthropicApiKey", "openrouterApiKey")
-_SERVICES = (*PROVIDERS, *SERVICES)
+_TOP_LEVEL_KEYS = tuple(TOP_LEVEL_KEYS.values())
 _SECTIONS = ("apiKeys", "baseUrls")
-_PRICES = ("input", "output", "cacheRead", "cacheWrite")
 _SECRET_NAME = re.compile(r"key|token|secret|password|authorization", re.IGNORECASE)
 
 
@@ -68,28 +67,17 @@ def save_settings(home: Home, values: dict[str, Any]) -> list[str]:
     """Set each key, or remove it for None, and tell a running daemon. Returns the paused threads that go on."""
     with _editing(home) as config:
         for key, value in values.items():
-            _put(config, key, value)
+            config.set(key, value)
     return _tell_daemon(home)
 
 
 @contextmanager
 def _editing(home: Home) -> Iterator[Config]:
     with open(make_private_dir(home.run) / "config.lock", "w", opener=private_opener) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two at once must not lose one's change
+        fcntl.flock(lock, fcntl.LOCK_EX)  # without the lock, one of two concurrent edits would be lost
         config = Config.load(home)
         yield config
         config.save(home)
-
-
-def _put(config: Config, key: str, value: Any) -> None:
-    section, dot, name = key.partition(".")
-    config.set(key, value)
-    if value is None:
-        del (config.data[section] if dot else config.data)[name or key]
-        if dot and not config.data[section]:
-            del config.data[section]
-    if section == "apiKeys" and f"{name}ApiKey" in config.data:
-        _put(config, f"{name}ApiKey", value)  # it would win over the new key
 
 
 def _tell_daemon(home: Home) -> list[str]:
@@ -98,12 +86,12 @@ def _tell_daemon(home: Home) -> list[str]:
 
 
 def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
-    """One rule is added to its list, so that no other is dropped unseen. A JSON list replaces it."""
+    """Set one key. A single rule is added to the existing rules, while a JSON list replaces them."""
     value = parse_setting(key, text)
     with _editing(home) as config:
         if isinstance(value, list) and not text.lstrip().startswith("["):
             value = list(dict.fromkeys([*parse_value(_SETTINGS[key], config.get(key) or []), *value]))
-        _put(config, key, value)
+        config.set(key, value)
     shown = _masked({key: value})
     if format == "json":
         print_json(shown)
@@ -116,8 +104,8 @@ def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
 
 
 def spelling(typed: str) -> str:
-    """The key as config.json spells it, whatever its letter case."""
-    key = typed.strip().lower()
+    """Return the key as config.json spells it, whatever letter case was typed."""
+    key, services = typed.strip().lower(), (*PROVIDERS, *SERVICES)
     for known in (*_SETTINGS, *_TOP_LEVEL_KEYS):
         if key == known.lower():
             return known
@@ -126,11 +114,11 @@ def spelling(typed: str) -> str:
     for section in _SECTIONS:
         if match := re.fullmatch(rf"{section.lower()}\.([a-z0-9_-]+)", key):
             # Other names are kept, since any key in the file is masked and withheld from commands.
-            if match[1] not in _SERVICES and (hint := did_you_mean(match[1], _SERVICES)):
+            if match[1] not in services and (hint := did_you_mean(match[1], services)):
                 raise Refused(f"There is no service {match[1][:20]!r}. {hint}")
             return f"{section}.{match[1]}"
     listed = ", ".join([*_SETTINGS, *_TOP_LEVEL_KEYS, *(f"{section}.SERVICE" for section in _SECTIONS), "prices.MODEL"])
-    # A key may follow an equals sign, or stand where the name should.
+    # The user may have typed a secret after an equals sign, or in place of the name. It must not be echoed.
     name = re.split("[=:]", typed)[0]
     shown = repr(name) if re.fullmatch(r"[A-Za-z._-]{0,30}", name) else "That"
     hint = did_you_mean(name, [*_SETTINGS, *_TOP_LEVEL_KEYS]) or f"The settings: {listed}."
@@ -138,7 +126,7 @@ def spelling(typed: str) -> str:
 
 
 def service_of(key: str) -> str | None:
-    """The service whose API key this setting holds, if it holds one."""
+    """Return the service whose API key this setting holds, or None."""
     if key in _TOP_LEVEL_KEYS:
         return key.removesuffix("ApiKey")
     return key.removeprefix("apiKeys.") if key.startswith("apiKeys.") else None
@@ -157,15 +145,13 @@ def _parse(key: str, text: str) -> Any:
         return parse_value(_SETTINGS[key], json.loads(text) if listed else text)
     if key.startswith("prices."):
         if text.lstrip().startswith("{"):  # as config.json has it
-            given = json.loads(text)
-            wrong = given.keys() - set(_PRICES) or not given.keys() >= {"input", "output"}
-            if wrong or not all(type(price) in (int, float) and 0 <= price < 1e9 for price in given.values()):
+            if not options.are_prices(given := json.loads(text)):
                 raise ValueError("give numbers for input and output, and optionally cacheRead and cacheWrite")
             return given
         prices = [part.strip().removeprefix("$") for part in text.split(",")]
         if len(prices) not in (2, 3, 4) or not all(re.fullmatch(r"[0-9]*\.?[0-9]{1,9}", price) for price in prices):
             raise ValueError("give INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]] in USD per million tokens, such as 3,15")
-        return dict(zip(_PRICES, map(float, prices), strict=False))
+        return dict(zip(options.PRICE_FIELDS, map(float, prices), strict=False))
     if key.startswith("baseUrls."):
         return options.url(text)
     if not re.fullmatch(r"[!-~]+", secret := options.words(text)):
@@ -174,7 +160,7 @@ def _parse(key: str, text: str) -> Any:
 
 
 def _variable(key: str) -> str:
-    """The environment variable that wins over this key, if any."""
+    """Return the environment variable that overrides this key, if there is one."""
     if key in _SETTINGS:
         return _SETTINGS[key].env
     service = key.rpartition(".")[2].removesuffix("ApiKey")

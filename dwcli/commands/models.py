@@ -8,24 +8,27 @@ from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, print_json, print_table
 from deep_worker.config.file import Config
 from deep_worker.config.paths import Home
-from deep_worker.config.settings import PROVIDERS, Settings
+from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
-from deep_worker.models import LISTED, KeyRejected, NoAnswer, list_models
+from deep_worker.models.listing import list_models
+from deep_worker.models.server import KeyRejected, NoAnswer
 from dwcli.setup.columns import HEADER, cells, matches
 
 
 def models_command(parser: Parser, argv: list[str]) -> int:
+    listed = [name for name, row in PROVIDERS.items() if row.listing]
     parser.add_argument("words", nargs="*", metavar="FILTER", help="words that the id or name must hold")
-    parser.add_argument("--provider", type=str.lower, choices=LISTED, metavar="P", help=", ".join(LISTED))
+    parser.add_argument("--provider", type=str.lower, choices=listed, metavar="P", help=", ".join(listed))
     add_format(parser)
     args = parser.parse_intermixed_args(argv)
     home, query = Home(), " ".join(args.words)
     settings = Settings({"provider": args.provider} if args.provider else {}, os.environ, Config.load(home))
     provider = settings.provider
-    if provider not in LISTED:
-        raise Refused(f"{provider} has no list of models. Pass --provider with one of {', '.join(LISTED)}.")
-    # OpenRouter lists its models to anyone.
-    if PROVIDERS[provider].needs_key and not settings.api_key and provider != "openrouter":
+    if provider not in listed:
+        raise Refused(f"{provider} has no list of models. Pass --provider with one of {', '.join(listed)}.")
+    # A provider that checks keys on a route of its own lists its models without one.
+    if settings.row.needs_key and not settings.api_key and not settings.row.key_check_path:
         raise Refused(settings.model_problem())
     try:
         listing = list_models(provider, settings.base_url, settings.api_key, home)

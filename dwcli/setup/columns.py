@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from deep_worker.models import Model
+from deep_worker.models.listing import Model
 
 HEADER = ("MODEL", "CONTEXT", "$/M IN", "$/M OUT", "TOOLS")
 
@@ -13,7 +13,7 @@ def cells(model: Model) -> tuple[str, ...]:
 
 
 def matches(query: str, text: str) -> bool:
-    """Every word, in any order and letter case."""
+    """Say whether the text contains every word of the query, in any order and letter case."""
     text = text.casefold()
     return all(word in text for word in query.casefold().split())
 

@@ -1,4 +1,4 @@
-"""Guided setup. Answers gather in a draft, which is saved once, at the end."""
+"""Guided setup collects the user's answers in a draft, and saves it once, at the end."""
 
 from __future__ import annotations
 
@@ -12,27 +12,20 @@ from deep_worker.cli.output import note
 from deep_worker.config import options
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home
-from deep_worker.config.settings import PROVIDERS, Flags, Settings, split_model
-from deep_worker.models import KeyRejected, NoAnswer, verify_key
+from deep_worker.config.providers import PROVIDERS, Provider
+from deep_worker.config.settings import Flags, Settings, split_model
+from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from dwcli.commands.config import save_settings
 from dwcli.setup.browser import browse
-from dwcli.setup.keys import KEY_PAGES, address, key_remedy
+from dwcli.setup.keys import key_remedy
 from dwcli.setup.picker import Row, pick
 from dwcli.setup.takeover import FOLDER, wdagent_values
 
-_CHOICES = {
-    "anthropic": ("Anthropic", "Claude"),
-    "openrouter": ("OpenRouter", "hundreds of models, one key"),
-    "openai": ("OpenAI", "GPT"),
-    "deepseek": ("DeepSeek", ""),
-    "ollama": ("Ollama", "local, no key"),
-    "openai-compatible": ("Another server", "llama.cpp, vLLM, LM Studio"),
-    "demo": ("Watch the demo", "a scripted model, no key"),
-}
+_DEMO = Row("demo", ["Watch the demo", "a scripted model, no key"])
 
 
 def guide(home: Home, flags: Flags | None = None) -> Flags | None:
-    """The provider and model that were saved, or None if the user left. `flags` say where to begin."""
+    """Run the setup, starting from `flags`. Return the saved provider and model, or None if the user left."""
     chosen = None
     try:
         chosen = _Guide(home, flags or {}).run()
@@ -58,8 +51,8 @@ class _Guide:
         if self._flags.get("base_url"):  # the key is meant for that server, and must go to no other
             self._env[variable(before.provider, "BASE_URL")] = self._flags["base_url"]
         provider: str | None = before.provider
-        while provider := pick("Where does your model run?", [*map(self._row, _CHOICES)], provider):
-            if provider == "demo":
+        while provider := pick("Where does your model run?", self._choices(), provider):
+            if provider == _DEMO.value:
                 from dwcli.commands.demo import play
 
                 play()
@@ -74,7 +67,6 @@ class _Guide:
     def _set(self, key: str, value: Any) -> None:
         self._changes[key] = value
         self._draft.set(key, value)
-        self._draft.data.pop(f"{key.removeprefix('apiKeys.')}ApiKey", None)  # it would win over the new key
 
     def _offer_takeover(self) -> None:
         if not (values := wdagent_values(self._draft)):
@@ -85,21 +77,21 @@ class _Guide:
             for key, value in values.items():
                 self._set(key, value)
 
-    def _row(self, provider: str) -> Row:
-        label, about = _CHOICES[provider]
-        if self._from_env(provider, "API_KEY"):
-            about = f"key in {variable(provider, 'API_KEY')}"
-        elif self._draft.api_key(provider, {}):
-            about = "has a key"
-        return Row(provider, [label, about])
+    def _choices(self) -> list[Row]:
+        return [*(Row(row.name, [row.label, self._about(row)]) for row in PROVIDERS.values() if row.label), _DEMO]
+
+    def _about(self, row: Provider) -> str:
+        if self._from_env(row.name, "API_KEY"):
+            return f"key in {variable(row.name, 'API_KEY')}"
+        return "has a key" if self._draft.api_key(row.name, {}) else row.about
 
     def _from_env(self, provider: str, suffix: str) -> str:
         return self._env.get(variable(provider, suffix), "").strip()
 
     def _connect(self, provider: str) -> bool:
-        """Get the address and the key. False goes back to the providers."""
-        hosted = PROVIDERS[provider].needs_key
-        url = address(provider, self._draft, self._env)
+        """Ask for the address and the key. Return False to go back to the list of providers."""
+        hosted, key_page = PROVIDERS[provider].needs_key, PROVIDERS[provider].key_page
+        url = self._draft.address(provider, self._env)
         if not hosted and not self._from_env(provider, "BASE_URL"):
             url = _ask_address(url)
         if not url:
@@ -108,7 +100,7 @@ class _Guide:
         if in_env := bool(self._from_env(provider, "API_KEY")):
             note(f"Using the key in {variable(provider, 'API_KEY')}. It is not saved, so keep that set.")
         elif hosted:
-            note("Enter alone keeps the key that you have." if known else f"Keys are made at {KEY_PAGES[provider]}")
+            note("Enter alone keeps the key that you have." if known else f"Keys are made at {key_page}")
             if not (key := _ask_key(provider) or known):
                 return False
         while True:
@@ -131,7 +123,7 @@ class _Guide:
                 break
         if key != known:
             self._set(f"apiKeys.{provider}", key)
-        if url != address(provider, self._draft, self._env):
+        if url != self._draft.address(provider, self._env):
             self._set(f"baseUrls.{provider}", url)
         return True
 
@@ -143,8 +135,8 @@ class _Guide:
         for option in (Settings.provider, Settings.model):
             if self._env.get(option.env):
                 note(f"Warning: {option.env} is set in this shell, and wins over config.json.")
-        if provider == "ollama":
-            note("Ollama's window is often only 4K tokens. Start it with OLLAMA_CONTEXT_LENGTH=32768 or more.")
+        if advice := PROVIDERS[provider].setup_note:
+            note(advice)
         for thread_id in resumed:
             note(f"A paused turn goes on. Follow it with: dwcli wait {thread_id}")
 

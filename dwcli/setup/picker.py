@@ -35,7 +35,7 @@ class Tab(NamedTuple):
 
 
 def pick(title: str, rows: Sequence[Row], current: str | None = None) -> str | None:
-    """The chosen row's value, or None for Esc. Ctrl-C raises KeyboardInterrupt."""
+    """Return the chosen row's value, or None for Esc. Ctrl-C raises KeyboardInterrupt."""
     chosen = Picker(title, rows, current).run()
     return chosen if isinstance(chosen, str) else None
 
@@ -48,7 +48,7 @@ class Picker:
         current: str | None = None,
         *,
         query: str = "",
-        header: Sequence[str] = (),  # with one, the later columns are figures
+        header: Sequence[str] = (),  # with a header, the columns after the first are aligned right
         notice: str = "",
         tab: str = "",  # what Tab leads to
         any_name: bool = False,  # Enter takes a word that matches no row
@@ -123,12 +123,12 @@ class Picker:
             lines.append((style, f"{mark} {self._line(row.cells, widths)}\n"))
         return [*lines[:-1], (lines[-1][0], lines[-1][1][:-1])]
 
-    def _fitted(self, room: int) -> list[int]:
-        """The name shrinks first. Then columns go, from the right."""
+    def _fitted(self, width: int) -> list[int]:
+        """Fit the columns into a width: shrink the name first, and then drop columns from the right."""
         name, *others = self._widths
-        while others and min(name, _NARROWEST_NAME) + sum(others) + 2 * len(others) > room:
+        while others and min(name, _NARROWEST_NAME) + sum(others) + 2 * len(others) > width:
             others.pop()
-        return [max(1, min(name, room - sum(others) - 2 * len(others))), *others]
+        return [max(1, min(name, width - sum(others) - 2 * len(others))), *others]
 
     def _line(self, cells: Sequence[str], widths: list[int]) -> str:
         parts: list[str] = []

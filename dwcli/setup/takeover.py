@@ -1,4 +1,4 @@
-"""What can be taken over from WD Agent's config file."""
+"""Setup can import keys and settings from WD Agent's config file."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from typing import Any
 from deep_worker.cli.output import note
 from deep_worker.config.file import Config
 from deep_worker.config.paths import Home
-from deep_worker.config.settings import OPTIONS, PROVIDERS, parse_value
+from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.settings import OPTIONS, parse_value
 from deep_worker.errors import Refused
 
 FOLDER = Path("~/.wdagent")
 
 
 def wdagent_values(ours: Config) -> dict[str, Any]:
-    """Its keys and valid settings that `ours` lacks, by their names in `config set`."""
+    """Return WD Agent's keys and valid settings that `ours` lacks, under the names that `config set` uses."""
     values: dict[str, Any] = {}
     try:
         theirs = Config.load(Home(FOLDER))

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from deep_worker.models import Model, NoAnswer, list_models
+from deep_worker.models.listing import Model, list_models
+from deep_worker.models.server import NoAnswer
 from dwcli.setup.columns import cells
 from dwcli.setup.keys import check_key
 from tests.fakes.catalogue import KEY, FakeCatalogue
@@ -20,26 +21,43 @@ def catalogue():
     fake.stop()
 
 
-def test_each_providers_list_is_read(world, catalogue):
-    def listed(provider):
-        return list_models(provider, catalogue.url(provider), KEY, world.home)
+@pytest.fixture
+def listed(world, catalogue):
+    return lambda provider: list_models(provider, catalogue.url(provider), KEY, world.home)
 
+
+def test_anthropics_pages_are_joined_and_priced(listed):
     claude = listed("anthropic")
     assert len(claude.models) == 5  # over three pages
     assert claude.find("claude-haiku-4-5-20251001")[2:] == (200_000, 1, 5, True, True)
     assert claude.find("claude-unheard-of")[2:] == (None, None, None, True, True)
+
+
+def test_openrouter_states_prices_and_tool_support(listed):
     routed = listed("openrouter")
     assert routed.find("vendor3/model-003:nitro") == Model("vendor3/model-003", "Model 3", 4000, 0.03, 0.15, True, True)
     assert routed.find("vendor2/model-002").tools is False
+
+
+def test_bare_ids_are_filtered_and_priced(listed):
     assert [model[:5] for model in listed("openai").models] == [("gpt-4o", "gpt-4o", 128_000, 2.5, 10)]
     assert listed("deepseek").find("deepseek-flash")
+
+
+def test_ollama_is_asked_about_each_model(listed):
     local = listed("ollama")
     assert [(m.id, m.context, m.tools) for m in local.models] == [
         ("qwen3:latest", 40960, True),
         ("deepseek:7b", 40960, False),
     ]
     assert local.find("qwen3").tools
+
+
+def test_a_compatible_server_states_its_window(listed):
     assert listed("openai-compatible").models == [Model("served", "served", 32768)]
+
+
+def test_an_unknown_provider_has_no_list(world):
     with pytest.raises(NoAnswer, match="no list"):
         list_models("from-the-future", None, None, world.home)
 

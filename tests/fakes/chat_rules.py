@@ -44,6 +44,8 @@ def check(request):
         need(server != "deepseek", "This response_format type is unavailable now")
         check_keys(wanted, "response_format", ("type", "json_schema"))
         check_keys(wanted["json_schema"], "response_format.json_schema", ("name", "schema"), ("strict",))
+        if server == "local":
+            _check_grammar(wanted["json_schema"]["schema"])
     if server == "openai":
         need("max_tokens" not in body, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'.")
         if "tools" in body and re.match(r"gpt-(5\.6|6)", model):
@@ -56,6 +58,17 @@ def check(request):
         check_keys(tool["function"], f"tools[{i}].function", ("name",), ("description", "parameters"))
         need(_NAME.fullmatch(tool["function"]["name"]), f"Invalid 'tools[{i}].function.name'")
     return _check_messages(body, server)
+
+
+def _check_grammar(schema):
+    """Ollama 0.24 refuses a pattern or a dangling reference, and length bounds crash its runner."""
+    need(not {"pattern", "$ref"} & schema.keys(), "invalid JSON schema in format", 500)
+    bounds = {"minLength", "maxLength", "minItems", "maxItems"}
+    need(not bounds & schema.keys(), "model runner has unexpectedly stopped", 500)
+    nested = [schema.get("items"), schema.get("additionalProperties"), *schema.get("properties", {}).values()]
+    for inner in [*nested, *schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]:
+        if isinstance(inner, dict):
+            _check_grammar(inner)
 
 
 def _check_messages(body, server):

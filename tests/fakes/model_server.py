@@ -140,8 +140,8 @@ class FakeModel:
             bodies[path] = {"type": "model", "id": name, "max_input_tokens": self.window}
         if not self.tell_window or path not in bodies or self.window_route not in (None, path):
             return 404, {"error": {"message": "Not found"}}
-        if anthropic and not {"x-api-key", "anthropic-version"} <= request.headers.keys():
-            return 400, {"error": {"message": "x-api-key and anthropic-version are required"}}
+        if anthropic and not (request.key and "anthropic-version" in request.headers):
+            return 400, {"error": {"message": "A key and anthropic-version are required"}}
         if path != "/api/ps" and self.keys is not None and request.key not in self.keys:
             return 401, {"error": {"message": "Incorrect API key provided"}}
         return 200, bodies[path]

@@ -106,8 +106,9 @@ class FakeWeb:
         service = seen.path.split("/")[1]
         if service not in SERVICES:
             return self.pages.get(seen.path, Reply(status=404))
-        key = seen.headers.get("x-api-key" if service in ("exa", "anthropic") else "authorization")
-        if key != ("" if service in ("exa", "anthropic") else "Bearer ") + key_of(service):
+        bare = service == "exa" or (service == "anthropic" and "x-api-key" in seen.headers)
+        key = seen.headers.get("x-api-key" if bare else "authorization")
+        if key != ("" if bare else "Bearer ") + key_of(service):
             return failure(service, 401, f"Invalid API key: {key}")
         if problem := _problem(f"{method} {seen.path}", seen) or (not self.replies and "No reply is queued"):
             self.refused.append((seen, problem))

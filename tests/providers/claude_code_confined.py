@@ -43,7 +43,7 @@ def cli_under(pid=None):
 
 async def ask(world, talk=None, on_delta=lambda *delta: None, **flags):
     settings = Settings({"provider": "claude-code"} | flags, world.env)
-    return await (await ClaudeCodeChatModel.open(settings)).complete(talk or conversation(), on_delta)
+    return await ClaudeCodeChatModel(settings=settings).complete(talk or conversation(), on_delta)
 
 
 async def test_each_request_is_the_log_and_nothing_else(world, model):

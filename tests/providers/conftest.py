@@ -1,6 +1,6 @@
 import pytest
 
-from deep_worker.providers.registry import close_clients
+from deep_worker.net import close_clients
 from tests.fakes.model_server import FakeModel
 
 

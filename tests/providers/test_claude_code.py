@@ -13,6 +13,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.providers.base import ModelError
 from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel, search_web
+from deep_worker.providers.registry import check_provider, open_model
 
 
 def test_the_real_cli_against_the_fake(tmp_path_factory):
@@ -37,7 +38,9 @@ async def test_a_missing_extra_gives_its_remedy(monkeypatch):
     with pytest.raises(CapabilityError, match=remedy):
         ClaudeCodeChatModel()
     with pytest.raises(ModelError, match=remedy):
-        await ClaudeCodeChatModel.open(Settings({"provider": "claude-code"}))
+        await open_model(Settings({"provider": "claude-code"}, {"ANTHROPIC_API_KEY": "made-up"}))
+    with pytest.raises(CapabilityError, match=remedy):
+        check_provider(Settings({"provider": "claude-code"}))
 
 
 @pytest.mark.parametrize("env", [{"CLAUDE_CODE_OAUTH_TOKEN": "made-up"}, {"ANTHROPIC_API_KEY": "two\nlines"}])

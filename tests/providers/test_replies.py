@@ -97,10 +97,8 @@ async def test_arguments_that_are_no_object_are_marked(server, provider):
 @both_protocols
 async def test_lone_surrogates_are_replaced_both_ways(server, provider):
     server.queue(Say("a\ud800b", [("ls", {"path": "\udc00"})]))
-    deltas = []
-    reply = await ask(server, provider, conversation("x\udfff"), deltas=deltas)
+    reply = await ask(server, provider, conversation("x\udfff"))
     assert (reply.parts[0], calls(reply)) == (Text("a\ufffdb"), [("ls", {"path": "\ufffd"})])
-    assert "".join(text for _, text in deltas) == "a\ufffdb"
     assert server.requests[0].last_text == "x\ufffd"
 
 

@@ -1,65 +1,21 @@
-"""documents.generateLatex: write_file, with the text made from blocks."""
+"""The `documents.generateLatex` tool renders blocks as LaTeX, and saves the result through `write_file`."""
 
 from __future__ import annotations
 
 import asyncio
 from dataclasses import replace
-from typing import Literal
-
-from pydantic import ConfigDict
 
 from deep_worker.safety.policy import Action, decide
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files.write import WRITE_FILE, WriteArguments
-from deep_worker.tools.typed import Arguments, TypedTool
+from deep_worker.tools.services.latex import Document, render
+from deep_worker.tools.typed import TypedTool
 
 NAME = "documents.generateLatex"
 
 
-class _Part(Arguments):
-    model_config = ConfigDict(coerce_numbers_to_str=True)  # years and table cells come as numbers
-
-
-class Block(_Part):
-    type: Literal[
-        "section", "subsection", "text", "equation", "itemize", "enumerate", "table", "code", "figure_placeholder"
-    ]
-    text: str | None = None
-    items: list[str] | None = None
-    headers: list[str] | None = None
-    rows: list[list[str | None]] | None = None
-    caption: str | None = None
-    label: str | None = None
-    language: str | None = None
-
-
-class Source(_Part):
-    title: str
-    key: str | None = None
-    type: str | None = None
-    author: str | None = None
-    year: str | None = None
-    journal: str | None = None
-    booktitle: str | None = None
-    publisher: str | None = None
-    url: str | None = None
-
-
-class Document(_Part):
-    output_path: str
-    content: list[Block]
-    title: str | None = None
-    author: str | None = None
-    date: str | None = None
-    document_class: str | None = None
-    packages: list[str] | None = None
-    bibliography: list[Source] | None = None
-
-
 def _as_write(document: Document) -> tuple[WriteArguments, set[str]]:
-    """The call of write_file, and the characters that the fonts lack."""
-    from deep_worker.tools.services.latex import render
-
+    """Return the arguments for `write_file`, and the characters that the fonts lack."""
     source, lacking = render(document)
     return WriteArguments(file_path=_path(document), content=source), lacking
 
@@ -71,7 +27,7 @@ def _path(document: Document) -> str:
 
 
 def _action(document: Document, context: CallContext) -> Action:
-    """It is judged as a write of that file, unless a rule that names this tool is stricter."""
+    """Treat the call as a write of that file, unless a rule that names this tool is stricter."""
     write = WRITE_FILE.action(WriteArguments(file_path=_path(document), content=""), context)
     assert isinstance(write, Action)
     both = write, replace(write, tool=NAME, asks="")

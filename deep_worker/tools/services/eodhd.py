@@ -10,10 +10,11 @@ from urllib.parse import quote
 
 from pydantic import Field
 
+from deep_worker.net import Answer
 from deep_worker.tools.base import CallContext, Tool, ToolError
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.base import capability, clip
+from deep_worker.tools.services.api import Api, Fault, capability
 from deep_worker.tools.services.markets import Prices, Symbol, price_table, rows_of, table
+from deep_worker.tools.services.results import clip
 from deep_worker.tools.typed import Arguments
 
 _OVERVIEW = "General,Highlights,Valuation"
@@ -56,13 +57,13 @@ def _fault(answer: Answer) -> Fault | None:
 
 
 def _search_fault(answer: Answer) -> Fault | None:
-    if answer.status == 404:  # its way to say that nothing matches
+    if answer.status == 404:  # EODHD answers 404 when nothing matches
         answer.status, answer.data = 200, []
     return _fault(answer)
 
 
 def _segment(text: str) -> str:
-    if not text.strip(". "):  # dots would climb the path, however they are encoded
+    if not text.strip(". "):  # a segment of dots would lead to a parent path, however it is encoded
         raise ToolError("Give a symbol or a name.")
     return quote(text.strip(), safe="")
 
@@ -93,7 +94,7 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
     async def eod(given: Eod, context: CallContext) -> str:
         dates = given.dates()
         rows = rows_of((await api.get(f"/eod/{_segment(given.symbol)}", {**dates, "period": given.period})).data)
-        # Past a plan's reach, a row carries a warning, and may hold no prices or lie outside the range.
+        # For dates that the plan does not cover, a row has a warning, and may lack prices or lie outside the range.
         warnings = dict.fromkeys(f"EODHD warns: {clip(row['warning'], 300)}" for row in rows if row.get("warning"))
         first, last = dates.get("from", ""), dates.get("to", "9999")
         priced = [row for row in rows if row.get("close") is not None]

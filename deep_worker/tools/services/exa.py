@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from deep_worker.net import Answer
 from deep_worker.tools.base import CallContext, Tool
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.base import capability, clip
-from deep_worker.tools.services.results import Hit, Offset, Words, list_hits, show_pages
+from deep_worker.tools.services.api import Api, Fault, capability
+from deep_worker.tools.services.results import Hit, Offset, Words, clip, list_hits, show_pages
 from deep_worker.tools.typed import Arguments
 
 

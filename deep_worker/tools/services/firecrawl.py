@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pydantic import Field
 
+from deep_worker.net import Answer
 from deep_worker.tools.base import CallContext, Tool, ToolError
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.base import capability, clip
-from deep_worker.tools.services.results import Hit, Offset, Words, list_hits, show_page
+from deep_worker.tools.services.api import Api, Fault, capability
+from deep_worker.tools.services.results import Hit, Offset, Words, clip, list_hits, show_page
 from deep_worker.tools.typed import Arguments
 
 TIMEOUT = 75  # seconds; Firecrawl gives up at 60, and says why

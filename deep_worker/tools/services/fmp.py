@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field, field_validator
 
+from deep_worker.net import Answer
 from deep_worker.tools.base import CallContext, Tool
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.base import capability, clip
+from deep_worker.tools.services.api import Api, Fault, capability
 from deep_worker.tools.services.markets import Prices, Symbol, price_table, rows_of, table
+from deep_worker.tools.services.results import clip
 
 _QUOTE = (
     *("symbol", "name", "exchange", "price", "change", "changePercentage", "open", "previousClose", "dayLow"),

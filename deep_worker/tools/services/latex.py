@@ -1,15 +1,15 @@
-"""A document's blocks as LaTeX source."""
+"""This module defines a document's blocks, and renders them as LaTeX source."""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import Literal
+
+from pydantic import ConfigDict
 
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.services.latex_text import Escaper
-
-if TYPE_CHECKING:
-    from deep_worker.tools.services.documents import Block, Document, Source
+from deep_worker.tools.typed import Arguments
 
 MAX_CHARACTERS, MAX_COLUMNS = 1_000_000, 20
 CLASSES = ("article", "report", "book")
@@ -19,7 +19,7 @@ PACKAGES = (
     *("inputenc", "fontenc", *_ALWAYS, "amsfonts", "amsthm", "mathtools", "bm", "array", "booktabs", "tabularx"),
     *("geometry", "graphicx", "xcolor", "float", "caption", "listings", "microtype", "parskip", "url", "hyperref"),
 )
-# The fields that each kind of block shows. It needs the first.
+# Each kind of block shows these fields, and requires the first of them.
 _FIELDS = {
     "section": ("text", "label"),
     "subsection": ("text", "label"),
@@ -33,8 +33,48 @@ _FIELDS = {
 }
 
 
+class _Part(Arguments):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # years and table cells come as numbers
+
+
+class Block(_Part):
+    type: Literal[
+        "section", "subsection", "text", "equation", "itemize", "enumerate", "table", "code", "figure_placeholder"
+    ]
+    text: str | None = None
+    items: list[str] | None = None
+    headers: list[str] | None = None
+    rows: list[list[str | None]] | None = None
+    caption: str | None = None
+    label: str | None = None
+    language: str | None = None
+
+
+class Source(_Part):
+    title: str
+    key: str | None = None
+    type: str | None = None
+    author: str | None = None
+    year: str | None = None
+    journal: str | None = None
+    booktitle: str | None = None
+    publisher: str | None = None
+    url: str | None = None
+
+
+class Document(_Part):
+    output_path: str
+    content: list[Block]
+    title: str | None = None
+    author: str | None = None
+    date: str | None = None
+    document_class: str | None = None
+    packages: list[str] | None = None
+    bibliography: list[Source] | None = None
+
+
 def render(document: Document) -> tuple[str, set[str]]:
-    """The source, and the characters that had to be shown by their number."""
+    """Return the source, and the characters that had to be shown as their code points."""
     if not document.content:
         raise ToolError("content needs at least one block.")
     if len(document.model_dump_json(exclude_none=True)) > MAX_CHARACTERS:

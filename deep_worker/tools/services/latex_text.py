@@ -1,4 +1,4 @@
-"""Text and formulas as LaTeX that runs no command of their author's choosing."""
+"""This module escapes text and formulas, so that their author cannot make LaTeX run arbitrary commands."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _ESCAPES = {
 }
 # What LaTeX's own UTF-8 support sets in the T1 encoding.
 _NATIVE = {*map(chr, [*range(0x20, 0x7F), *range(0xA0, 0x180)]), *"ȘșȚț–—‘’‚“”„†‡•…‰‹›€"} - {*"ĦħĲĳĸĿŀŉŦŧſ"}
-_JOINING = {*"-<>,\N{EN DASH}"}  # the font would make one sign of -- or <<
+_JOINING = {*"-<>,\N{EN DASH}"}  # the font would join -- or << into one glyph
 
 _MATH = {name[1:] for name in _SYMBOLS.values() if name.startswith("\\")} | set(
     """epsilon phi vartheta varpi varrho frac dfrac tfrac cfrac binom sqrt iint iiint oint coprod bigcup bigcap bigoplus
@@ -57,7 +57,7 @@ _MATH = {name[1:] for name in _SYMBOLS.values() if name.startswith("\\")} | set(
     displaystyle textstyle scriptstyle quad qquad""".split()  # noqa: SIM905
 )
 _ENVIRONMENTS = ("aligned", "gathered", "split", "cases", "array", "matrix", "pmatrix", "bmatrix", "vmatrix", "Vmatrix")
-_SHORT = {*"\\{}|,;:! %#&$_"}  # commands of one sign
+_SHORT = {*"\\{}|,;:! %#&$_"}  # commands that are a single character
 _TOKEN = re.compile(r"\\(?:begin|end) ?\{[A-Za-z*]*\}|\\[A-Za-z]+|\\.?|\^\^|.")
 
 
@@ -73,7 +73,7 @@ class Escaper:
         return "\n\n".join(filter(None, map(self.line, parts)))
 
     def code(self, text: str) -> str:
-        """Escaped like any text, since a verbatim environment can be closed from inside."""
+        """Escape code like any other text, since code could close a verbatim environment from inside."""
         lines = (self._escape(line.expandtabs(4), "\\ ") for line in text.splitlines())
         return "\n".join(rf"\mbox{{}}{line}\par" for line in lines)
 
@@ -128,7 +128,7 @@ class Escaper:
     def _character(self, character: str) -> str:
         if character in _ESCAPES or character in _NATIVE:
             return _ESCAPES.get(character, character)
-        if unicodedata.category(character) in ("Cc", "Cf") or character == "\ufe0f":  # nothing to see
+        if unicodedata.category(character) in ("Cc", "Cf") or character == "\ufe0f":  # invisible
             return ""
         plain = unicodedata.normalize("NFKC", character).replace("\N{HYPHEN}", "-")
         if all(part in _ESCAPES or part in _NATIVE for part in plain):

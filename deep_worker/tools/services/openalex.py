@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import AliasChoices, Field
 
+from deep_worker.net import Answer, value_at
 from deep_worker.tools.base import CallContext, Tool, ToolError
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.base import capability, clip
+from deep_worker.tools.services.api import Api, Fault, capability
+from deep_worker.tools.services.results import clip
 from deep_worker.tools.typed import Arguments
 
-MAX_ROWS = 10_000  # as deep as numbered pages go
+MAX_ROWS = 10_000  # the API's numbered pages reach no further
 _AUTHORS_SHOWN = 5
 _ABSTRACT, _ALL_ABSTRACTS = 1500, 8000  # characters
 
@@ -37,39 +38,35 @@ def _fault(answer: Answer) -> Fault | None:
     return Fault(said, "quota" if answer.status == 429 and spent else "")
 
 
-def _at(row: Any, *names: str) -> Any:
-    for name in names:
-        row = (row or {}).get(name)
-    return row
-
-
 def _facts(**facts: Any) -> str:
     return "; ".join(f"{name.replace('_', ' ')}: {value}" for name, value in facts.items() if value not in (None, ""))
 
 
-def _work(row: Row, room: int) -> list[str]:
-    names = [_at(entry, "author", "display_name") or "unknown" for entry in row.get("authorships") or []]
+def _work(row: Row, max_abstract: int) -> list[str]:
+    names = [value_at(entry, "author", "display_name") or "unknown" for entry in row.get("authorships") or []]
     places = sorted((at, word) for word, ats in (row.get("abstract_inverted_index") or {}).items() for at in ats)
     return [
         "RETRACTED" if row.get("is_retracted") else "",
         ", ".join(names[:_AUTHORS_SHOWN]) + " et al." * (len(names) > _AUTHORS_SHOWN),
         _facts(
             published=row.get("publication_date"),
-            venue=_at(row, "primary_location", "source", "display_name"),
+            venue=value_at(row, "primary_location", "source", "display_name"),
             doi=row.get("doi"),
-            open_access=_at(row, "open_access", "oa_url"),
+            open_access=value_at(row, "open_access", "oa_url"),
         ),
-        clip(" ".join(word for _, word in places), room),
+        clip(" ".join(word for _, word in places), max_abstract),
     ]
 
 
-def _author(row: Row, room: int) -> list[str]:
+def _author(row: Row, max_abstract: int) -> list[str]:
     places = ", ".join(place.get("display_name") or "unknown" for place in row.get("last_known_institutions") or [])
-    h_index = _at(row, "summary_stats", "h_index")
-    return [_facts(works=row.get("works_count"), h_index=h_index, at=clip(places, room), orcid=row.get("orcid"))]
+    h_index = value_at(row, "summary_stats", "h_index")
+    return [
+        _facts(works=row.get("works_count"), h_index=h_index, at=clip(places, max_abstract), orcid=row.get("orcid"))
+    ]
 
 
-def _institution(row: Row, room: int) -> list[str]:
+def _institution(row: Row, max_abstract: int) -> list[str]:
     kind, country, site = row.get("type"), row.get("country_code"), row.get("homepage_url")
     return [_facts(works=row.get("works_count"), type=kind, country=country, site=site, ror=row.get("ror"))]
 
@@ -92,13 +89,13 @@ def _tool(api: Api, kind: str, description: str, fields: str, describe: Callable
         rows, total, before = data["results"], data["meta"]["count"], (given.page - 1) * given.per_page
         if not rows:
             return f"Page {given.page} is past the end of the {total:,} {kind}." if total else f"No {kind} found."
-        last, room = before + len(rows), min(_ABSTRACT, _ALL_ABSTRACTS // len(rows))
+        last, max_abstract = before + len(rows), min(_ABSTRACT, _ALL_ABSTRACTS // len(rows))
         more = f" For more, pass page={given.page + 1}." if last < total and last + given.per_page <= MAX_ROWS else ""
         parts = [f"{kind.capitalize()} {before + 1}-{last} of {total:,}.{more}"]
         for number, row in enumerate(rows, before + 1):
             head = f"{number}. {clip(row.get('display_name'), 300) or 'Untitled'}"
             source = _facts(citations=row.get("cited_by_count"), id=row["id"])
-            parts.append("\n".join(filter(None, [head, source, *describe(row, room)])))
+            parts.append("\n".join(filter(None, [head, source, *describe(row, max_abstract)])))
         return "\n\n".join(parts)
 
     return capability(f"openalex.{kind}", description, Search, run)

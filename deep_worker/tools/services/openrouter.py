@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from deep_worker.config.settings import PROVIDERS
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.log.entries import Usage
+from deep_worker.models.listing import Model, parse_model
+from deep_worker.net import Answer
 from deep_worker.tools.base import CallContext, Tool, ToolError
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.base import capability, clip
+from deep_worker.tools.services.api import Api, Fault, capability
+from deep_worker.tools.services.results import clip
 from deep_worker.tools.typed import Arguments
 
 MODELS_PER_PAGE = 50
@@ -44,7 +46,7 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         body = given.model_dump(exclude={"max_tokens"}) | {"max_completion_tokens": given.max_tokens}
         data = (await api.post("/chat/completions", body, timeout=300)).data
         model = str(data.get("model") or given.model)
-        if context.meter:  # before the reply is judged: a failed one may be billed too
+        if context.meter:  # charge first, since a failed reply may be billed too
             used = data.get("usage") or {}
             usage = Usage(int(used.get("prompt_tokens") or 0), int(used.get("completion_tokens") or 0))
             cost = None if used.get("cost") is None else float(used["cost"])
@@ -58,15 +60,15 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         return (f"{model} says:\n{text}" if text else f"{model} gave no text.") + (f"\n[{ending}]" if ending else "")
 
     async def models(given: Models, context: CallContext) -> str:
-        rows, words = (await api.get("/models", {})).data["data"], given.query.lower().split()
-        rows = [row for row in rows if all(word in f"{row['id']} {row.get('name', '')}".lower() for word in words)]
+        listed, words = map(parse_model, (await api.get("/models", {})).data["data"]), given.query.lower().split()
+        rows = [model for model in listed if all(word in f"{model.id} {model.name}".lower() for word in words)]
         page = rows[given.offset : given.offset + MODELS_PER_PAGE]
         if not page:
             return f"Nothing at offset {given.offset}: there are {len(rows)} models." if rows else "No results."
         end = given.offset + len(page)
         more = f" Call again with offset={end} for more." if end < len(rows) else ""
         head = "id | context tokens | USD per million tokens in | out"
-        return "\n".join([head, *map(_model, page), f"[{given.offset + 1} to {end} of {len(rows)}.{more}]"])
+        return "\n".join([head, *map(_line, page), f"[{given.offset + 1} to {end} of {len(rows)}.{more}]"])
 
     return [
         capability("openrouter.chat", "Ask another model. It costs money.", Chat, chat, read_only=False),
@@ -74,10 +76,9 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
     ]
 
 
-def _model(row: dict[str, Any]) -> str:
-    prices = [float((row.get("pricing") or {}).get(side) or -1) for side in ("prompt", "completion")]
-    shown = [f"{price * 1e6:g}" if price >= 0 else "varies" for price in prices]  # a router's price is -1
-    return " | ".join([row["id"], str(row.get("context_length") or "unknown"), *shown])
+def _line(model: Model) -> str:
+    prices = ("varies" if price is None else f"{price:g}" for price in (model.input_price, model.output_price))
+    return " | ".join([model.id, str(model.context or "unknown"), *prices])
 
 
 def _fault(answer: Answer) -> Fault | None:
@@ -85,7 +86,7 @@ def _fault(answer: Answer) -> Fault | None:
         case {"usage": dict()} if answer.status == 200:
             return None  # `chat` charges for it first
         case {"error": {"message": said, **rest}}:
-            kinds = {"401": "key", "402": "quota"} | dict.fromkeys(("408", "429", "502", "503"), "passing")
+            kinds = {"401": "key", "402": "quota"} | dict.fromkeys(("408", "429", "502", "503"), "transient")
             why = f" {rest['metadata']}" if rest.get("metadata") else ""
             return Fault(f"{said}{why}", kinds.get(str(rest.get("code")), ""))
     return None

@@ -1,4 +1,4 @@
-"""The capabilities that an agent's keys make ready."""
+"""This module loads the tools of the services for which an agent has keys."""
 
 from __future__ import annotations
 

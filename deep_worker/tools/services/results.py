@@ -1,4 +1,4 @@
-"""How search hits and pages read, whichever service found them."""
+"""These functions format search hits and pages in the same way for every service."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from deep_worker.tools.base import CallContext, ToolError
-from deep_worker.tools.services.base import clip
+from deep_worker.tools.typed import Arguments
 
 PAGE = 20_000  # characters of one page in one result
 EXCERPT = 1_000
@@ -17,11 +17,21 @@ Words = Annotated[str, Field(min_length=1)]
 Offset = Annotated[int, Field(ge=0)]
 
 
+class Query(Arguments):
+    query: str = Field(min_length=1, max_length=400)
+
+
 class Hit(NamedTuple):
     url: str
     title: str | None = None
     text: str | None = None
     date: str | None = None
+
+
+def clip(text: str | None, limit: int) -> str:
+    """Shorten a text to `limit` characters, and say how many were left out."""
+    text = (text or "").strip()
+    return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
 
 
 def list_hits(hits: Iterable[Hit]) -> str:
@@ -35,12 +45,12 @@ def _entry(hit: Hit) -> str:
 
 
 def _line(text: str | None, limit: int) -> str:
-    """On one line, so that a page's words cannot pass for a further hit."""
+    """Put a text on one line, so that a page's words cannot be mistaken for another hit."""
     return clip(" ".join((text or "").split()), limit)
 
 
 def show_page(page: Hit, offset: int, context: CallContext, among: int = 1) -> str:
-    """Its source, a stretch of its text, and how to get the next stretch."""
+    """Show a page's source and a part of its text, and say how to get the next part."""
     head = "\n".join(filter(None, [_line(page.title, 200), _line(page.url, 2000)]))
     size = max(50, min(PAGE, context.settings.max_result // among - len(head) - 300))
     text = (page.text or "").strip()
@@ -56,7 +66,7 @@ def show_page(page: Hit, offset: int, context: CallContext, among: int = 1) -> s
 
 
 def show_pages(pages: Sequence[Hit], failures: Sequence[tuple[str, str]], offset: int, context: CallContext) -> str:
-    """A failure is (URL, why). It is an error only if no page was read."""
+    """Show pages and failures, each a URL with a reason. Raises ToolError only if no page was read."""
     failed = "\n".join(f"Could not read {_line(url, 2000)}: {_line(why, 200)}" for url, why in failures)
     if not pages:
         raise ToolError(failed or "No page came back, and no reason was given.")

@@ -1,4 +1,4 @@
-"""Where `fetch_url` may connect."""
+"""These checks decide where `fetch_url` may connect."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HOST_SERVICES = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 
 def check_url(url: str) -> None:
-    """Refuse what is no web address, and what a rule and an HTTP client could read differently."""
+    """Refuse a URL that is not for the web, or that a permission rule and an HTTP client could read differently."""
     try:
         parts = urlsplit(url)
         host, _ = parts.hostname, parts.port
@@ -38,7 +38,7 @@ def is_public(address: str) -> bool:
 
 
 async def resolve(host: str, private: bool) -> list[str]:
-    """The host's addresses, all checked. Connect to these: a second look-up could give others."""
+    """Look up and check a host's addresses. Connect to exactly these, since a second lookup could give others."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (socket.gaierror, UnicodeError) as error:

@@ -1,51 +1,88 @@
-"""Web search as a side call: a small Claude model runs Anthropic's search tool, and reports."""
+"""Web search through Anthropic's SDK: a small Claude model runs Anthropic's search tool, and reports the results."""
 
 from __future__ import annotations
 
-from typing import Any
+import asyncio
+import os
+from typing import TYPE_CHECKING, Any
 
+from deep_worker import net
 from deep_worker.config.file import Config, Env
+from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.proxy import proxy_for
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Usage
-from deep_worker.models.prices import model_facts
+from deep_worker.models.facts import model_facts
+from deep_worker.providers.anthropic import read_usage
 from deep_worker.tools.base import CallContext, ToolError
-from deep_worker.tools.services.api import Answer, Api, Fault
-from deep_worker.tools.services.results import Hit, list_hits
+from deep_worker.tools.services.api import Api, Fault
+from deep_worker.tools.services.results import Hit, Query, list_hits
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
 
 MODEL = "claude-haiku-5-5"
 USD_PER_SEARCH = 0.01
-MAX_REQUESTS = 3  # the first, and those that go on after `pause_turn`
-_TOOL = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
+MAX_REQUESTS = 3  # including the requests that continue after `pause_turn`
+_TOOL: Any = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
 _PROMPT = "Search the web for the user's query. Report briefly what the results say, with their figures and dates."
 
 
-async def search(query: str, context: CallContext, config: Config, env: Env) -> str:
-    # An agent that reaches Claude through a gateway holds that gateway's key, which must go nowhere else.
-    gateway = context.settings.base_url if context.settings.provider == "anthropic" else None
-    own = Settings({"provider": "anthropic", "model": MODEL, "base_url": gateway}, env, config)
-    headers = {"x-api-key": own.api_key or "", "anthropic-version": "2023-06-01"}
-    api = Api("anthropic", (own.base_url or "").rstrip("/").removesuffix("/v1"), own.api_key, _fault, headers)
-    facts = await model_facts(Settings({"model": MODEL}), config)  # with no address, no server is asked for its window
+async def search(config: Config, env: Env, given: Query, context: CallContext) -> str:
+    settings = Settings({"provider": "anthropic", "model": MODEL}, env, config)
+    facts = await model_facts(Settings({"model": MODEL}), config)  # without a key, this asks no server
+    # If the agent itself uses this key, it may be a gateway's key, and must go only to the agent's own address.
+    same_key = context.settings.key_service == settings.key_service
+    base_url = settings.row.api_url((same_key and context.settings.base_url) or settings.base_url).removesuffix("/v1")
+    if problem := settings.model_problem():
+        raise ToolError(f"{problem} Tell the user.")
+    service = Api(settings.provider, base_url, settings.api_key)
     blocks: list[dict[str, Any]] = []
-    for _ in range(MAX_REQUESTS):
-        if context.meter:
-            await context.meter.check()
-        messages = [{"role": "user", "content": query}, *([{"role": "assistant", "content": blocks}] if blocks else [])]
-        body = {"model": MODEL, "max_tokens": 4096, "system": _PROMPT, "tools": [_TOOL], "messages": messages}
-        reply = (await api.post("/v1/messages", body, timeout=120)).data
-        if context.meter:
-            usage, searches = _used(reply["usage"])
-            await context.meter.charge("web_search", MODEL, usage, (facts.cost(usage) or 0) + searches * USD_PER_SEARCH)
-        blocks += reply["content"]
-        if reply["stop_reason"] != "pause_turn":
-            break
+    async with await asyncio.to_thread(_sdk_client, service, proxy_for(base_url, env)) as client:
+        for _ in range(MAX_REQUESTS):
+            if context.meter:
+                await context.meter.check()
+            reply = await _ask(client, service, given.query, blocks)
+            if context.meter:
+                usage = read_usage(reply["usage"])
+                searches = (reply["usage"].get("server_tool_use") or {}).get("web_search_requests") or 0
+                cost = (facts.cost(usage) or 0) + searches * USD_PER_SEARCH
+                await context.meter.charge("web_search", MODEL, usage, cost)
+            blocks += reply["content"]
+            if reply["stop_reason"] != "pause_turn":
+                break
     return _report(blocks, reply["stop_reason"])
 
 
-def _used(counts: dict[str, Any]) -> tuple[Usage, int]:
-    read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
-    usage = Usage(counts["input_tokens"] + read + written, counts["output_tokens"], read, written)
-    return usage, (counts.get("server_tool_use") or {}).get("web_search_requests") or 0
+def _sdk_client(service: Api, proxy: str | None) -> AsyncAnthropic:
+    """Build a client that takes nothing from the daemon's environment. The first call blocks on the import."""
+    import anthropic
+    import httpx2
+
+    # The SDK sends the headers that this variable lists, unless each one is omitted by name.
+    inherited = [line.partition(":")[0].strip() for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")]
+    omitted: dict[str, Any] = dict.fromkeys(filter(None, inherited), anthropic.omit)
+    http = httpx2.AsyncClient(proxy=proxy, verify=net.tls_context(), trust_env=False)
+    return anthropic.AsyncAnthropic(
+        api_key=service.key, base_url=service.base_url, default_headers=omitted, http_client=http, open_telemetry=False
+    )
+
+
+async def _ask(client: AsyncAnthropic, service: Api, query: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
+    import anthropic
+
+    so_far = [{"role": "assistant", "content": blocks}] if blocks else []
+    messages: Any = [{"role": "user", "content": query}, *so_far]
+    try:
+        reply = await client.messages.create(
+            model=MODEL, max_tokens=4096, system=_PROMPT, tools=[_TOOL], messages=messages, timeout=120,
+            extra_headers=PROVIDERS[service.service].headers(service.key),
+        )  # fmt: skip
+    except anthropic.APIStatusError as error:
+        said = str(net.value_at(error.body, "error", "message") or error)
+        raise service.error(Fault(said, "quota" if "credit balance" in said else ""), error.status_code) from None
+    except anthropic.APIError as error:
+        raise service.error(Fault(f"the connection failed ({error.__cause__ or error})", "transient")) from None
+    return reply.to_dict(warnings=False)
 
 
 def _report(blocks: list[dict[str, Any]], stop: str) -> str:
@@ -67,10 +104,3 @@ def _report(blocks: list[dict[str, Any]], stop: str) -> str:
         f"[The report is unfinished: {stop}.]" if stop != "end_turn" else "",
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def _fault(answer: Answer) -> Fault | None:
-    match answer.data:
-        case {"error": {"message": str(said)}}:
-            return Fault(said, "quota" if "credit balance" in said else "")
-    return None

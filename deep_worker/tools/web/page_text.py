@@ -1,4 +1,4 @@
-"""A page's bytes as text that a model can read. It is slow to import and to run: keep both off the loop."""
+"""This module turns a page's bytes into readable text. Import it and call it in a thread, as both are slow."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def readable(url: str, raw: bytes, kind: str, charset: str | None, deadline: Dea
 
 
 def _decode(raw: bytes, charset: str | None, is_html: bool) -> str:
-    """As a browser does: by the BOM, the header, the page's own word, and last by whether it is valid UTF-8."""
+    """Choose the encoding as a browser does: by the BOM, the header, the page's declaration, or valid UTF-8."""
     labels = (charset, EncodingDetector.find_declared_encoding(raw[:4096], is_html))
     encoding = next(filter(None, (webencodings.lookup(label or "") for label in labels)), "utf-8")
     if encoding == "utf-8":

@@ -1,21 +1,21 @@
-"""`web_search`, for any model, through the first back end that answers."""
+"""The `web_search` tool works with any model, and uses the first back end that answers."""
 
 from __future__ import annotations
 
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
-
-from pydantic import Field
 
 from deep_worker.config.file import Config, Env
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, Refused
 from deep_worker.providers.base import ModelError
+from deep_worker.providers.claude_code_sdk_provider import search_web
 from deep_worker.safety.policy import Action, denied_outright
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
-from deep_worker.tools.services.base import capability
-from deep_worker.tools.typed import Arguments, TypedTool
+from deep_worker.tools.services.api import capability
+from deep_worker.tools.services.registry import capability_tools
+from deep_worker.tools.services.results import Query
+from deep_worker.tools.typed import TypedTool
 from deep_worker.tools.web import anthropic_search
 
 NO_BACK_END = (
@@ -25,21 +25,16 @@ NO_BACK_END = (
 _SERVICES = ("tavily", "exa", "firecrawl")
 
 
-class Query(Arguments):
-    query: str = Field(min_length=1, max_length=400)
-
-
 def web_search_tool(settings: Settings, config: Config, env: Env) -> Tool | None:
-    if settings.web_search is False or not (names := _back_ends(settings, config, env)):
+    if settings.web_search is False or not (back_ends := _back_ends(settings, config, env)):
         return None
 
     async def run(given: Query, context: CallContext) -> Output:
         failures: list[str] = []
-        for name in names:
-            tool = _back_end(name, config, env)
+        for name, tool in back_ends.items():
             try:
                 found = await tool.run(tool.parse({"query": given.query}), context)
-            except ToolError as error:
+            except (Refused, ToolError) as error:
                 failures.append(str(error))
             else:
                 note = f"[Searched with {name}, since {' '.join(failures)}]\n\n" if failures else ""
@@ -52,36 +47,28 @@ def web_search_tool(settings: Settings, config: Config, env: Env) -> Tool | None
         Query,
         run,
         lambda given, _: Action("web_search", given.query),
-        read_only=names[-1] in _SERVICES,  # a side call to a model is charged to the thread
+        read_only=back_ends.keys() <= set(_SERVICES),  # the other back ends charge a model call to the thread
     )
 
 
-def _back_ends(settings: Settings, config: Config, env: Env) -> list[str]:
-    # Whoever denies a service's search does not want queries to reach it by another name.
-    names = [s for s in _SERVICES if config.api_key(s, env) and not denied_outright(f"{s}.search", settings)]
+def _back_ends(settings: Settings, config: Config, env: Env) -> dict[str, Tool]:
+    """Return the search tools that can be used, by name, in the order in which they are tried."""
+    ready = {tool.name: tool for tool in capability_tools(config, env)}
+    # A rule that denies a service's search also keeps web_search from sending queries there.
+    allowed = (name for name in _SERVICES if not denied_outright(f"{name}.search", settings))
+    found = {name: tool for name in allowed if (tool := ready.get(f"{name}.search"))}
     if config.api_key("anthropic", env):
-        names.append("anthropic")
-        if (settings.provider == "claude-code" or settings.web_search) and find_spec("claude_agent_sdk"):
-            names.append("claude-code")  # it takes the same key: a claude.ai login is never used
-    return names
+        found["anthropic"] = capability("anthropic.search", "", Query, partial(anthropic_search.search, config, env))
+        if (settings.row.wire == "claude-cli" or settings.web_search) and find_spec("claude_agent_sdk"):
+            found["claude-code"] = capability("claude-code.search", "", Query, partial(_claude_code, config, env))
+    return found
 
 
-def _back_end(name: str, config: Config, env: Env) -> Tool:
-    if name in _SERVICES:
-        module = import_module(f"deep_worker.tools.services.{name}")
-        tools: list[Tool] = module.tools(config.api_key(name, env), config.base_url(name, env))
-        return next(tool for tool in tools if tool.name == f"{name}.search")
-    search = partial(anthropic_search.search if name == "anthropic" else _claude_code, config=config, env=env)
-    return capability(f"{name}.search", "", Query, lambda given, context: search(given.query, context))
-
-
-async def _claude_code(query: str, context: CallContext, config: Config, env: Env) -> str:
-    from deep_worker.providers.claude_code_sdk_provider import search_web
-
+async def _claude_code(config: Config, env: Env, given: Query, context: CallContext) -> str:
     if context.meter:
         await context.meter.check()
     try:
-        text, model, usage, cost = await search_web(query, env, config)
+        text, model, usage, cost = await search_web(given.query, env, config)
     except (CapabilityError, ModelError, Refused) as error:
         raise ToolError(f"claude-code failed: {error}") from None
     if context.meter:

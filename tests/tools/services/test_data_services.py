@@ -8,7 +8,7 @@ import pytest
 
 from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import Settings
-from deep_worker.providers.registry import close_clients
+from deep_worker.net import close_clients
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.services import eodhd, fmp, openalex
 from tests.fakes.data_services import KEY, DataServices

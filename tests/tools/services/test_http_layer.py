@@ -10,7 +10,7 @@ from tests.tools.web.bench import open_bench
 web = pytest.fixture(open_bench, name="web")
 
 
-async def test_passing_faults_are_retried_and_others_are_not(web, monkeypatch):
+async def test_transient_faults_are_retried_and_others_are_not(web, monkeypatch):
     monkeypatch.setattr(api, "FIRST_DELAY", 0)
     replies = Reply(drop=True), Reply(b"<h1>Bad gateway</h1>", 502), {"results": []}
     assert await web.call("exa.search", *replies, query="q") == "No results."
@@ -21,15 +21,21 @@ async def test_passing_faults_are_retried_and_others_are_not(web, monkeypatch):
     assert len(web.seen) == 8
 
 
-async def test_time_size_and_bad_settings(web, monkeypatch):
+async def test_the_size_cap_counts_decompressed_bytes(web, monkeypatch):
     exa = api.Api("exa", f"{web.url}/exa", key_of("exa"), lambda _: None, {"x-api-key": key_of("exa")})
     monkeypatch.setattr(api, "MAX_BYTES", 10**6)
     web.queue(Reply(gzip.compress(b" " * 2 * 10**6), headers={"content-encoding": "gzip"}))
     with pytest.raises(ToolError, match="over 1 MB"):
         await exa.post("/search", {"query": "q"})
+
+
+async def test_a_silent_service_times_out(web):
     web.page("/slow", "x", stall=True)
     with pytest.raises(ToolError, match=r"did not answer in 0\.05 s"):
         await api.Api("site", web.url, None, lambda _: None).get("/slow", {}, timeout=0.05)
+
+
+async def test_a_malformed_key_or_address_is_named(web):
     for wrong in ({"EXA_API_KEY": "two\nlines"}, {"EXA_API_KEY": "“quoted”"}, {"EXA_BASE_URL": "no-scheme"}):
         web.set("exa", env=wrong)
         assert "key or the base URL of exa is malformed" in await web.error("exa.search", query="q")

@@ -37,7 +37,7 @@ async def test_when_it_is_offered(web, monkeypatch):
     assert not offered(web_search=True)
     web.set("anthropic", provider="claude-code")
     settings = web.context.settings
-    assert search._back_ends(settings, settings.config, settings.env) == ["anthropic", "claude-code"]
+    assert list(search._back_ends(settings, settings.config, settings.env)) == ["anthropic", "claude-code"]
 
 
 async def test_it_falls_to_the_next_back_end_and_says_so(web):
@@ -67,6 +67,17 @@ async def test_anthropics_search_goes_on_after_a_pause_and_is_charged(web):
     assert "unfinished: pause_turn" in await web.call("web_search", paused, paused, paused, query="owls")
     web.most_charges = 6
     assert "Over budget" in await web.error("web_search", paused, query="owls")
+
+
+async def test_the_sdk_takes_nothing_from_the_daemons_environment(web, monkeypatch):
+    for name in ("API_KEY", "AUTH_TOKEN", "PROFILE"):
+        monkeypatch.setenv(f"ANTHROPIC_{name}", "leaked")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Extra: leaked\nX-Api-Key: leaked\nauthorization: leaked")
+    for name in ("ANTHROPIC_BASE_URL", "HTTP_PROXY"):
+        monkeypatch.setenv(name, web.url + "/leaked")
+    web.set("anthropic")
+    assert URL in await web.call("web_search", claude(searched([ROW])), query="owls")
+    assert "leaked" not in str(web.seen)
 
 
 async def test_anthropics_failures_under_200(web):

@@ -4,13 +4,13 @@ import pytest
 
 from deep_worker.config.file import Config
 from deep_worker.config.settings import Settings, variable
-from deep_worker.models import windows
-from deep_worker.models.prices import model_facts
+from deep_worker.models import facts
+from deep_worker.models.facts import model_facts
 
 
 @pytest.fixture(autouse=True)
 def nothing_cached(monkeypatch):
-    monkeypatch.setattr(windows, "_answers", {})
+    monkeypatch.setattr(facts, "_windows", {})
 
 
 async def window(url, provider, model):
@@ -32,7 +32,7 @@ async def window(url, provider, model):
 async def test_a_local_servers_figure_wins_and_is_kept(server, provider, model, route, otherwise):
     server.window, server.models, server.window_route = 12_345, ["other", model], route
     assert await window(server.url, provider, model) == otherwise
-    windows._answers.clear()
+    facts._windows.clear()
     server.tell_window = True
     assert await window(server.url, provider, model) == 12_345
     server.window = 99
@@ -55,7 +55,7 @@ async def test_a_senseless_figure_is_unknown(server, figure):
 
 
 async def test_a_silent_or_absent_server_is_unknown(server, monkeypatch):
-    monkeypatch.setattr(windows, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(facts, "WINDOW_TIMEOUT", 0.05)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"

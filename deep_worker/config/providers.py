@@ -1,0 +1,112 @@
+"""The model providers, one row each. Other code reads a row's fields, and never tests a provider's name."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, NamedTuple
+
+WireFormat = Literal["anthropic-messages", "openai-chat", "openai-responses", "claude-cli", "script"]
+ListFormat = Literal["anthropic-pages", "openai-list", "openai-ids", "ollama-show"]
+
+
+class Provider(NamedTuple):
+    name: str
+    wire: WireFormat
+    base_url: str | None = None  # None makes the user give an address, if the wire format uses HTTP
+    default_model: str | None = None
+    extra: str = ""  # the module that the package extra of the same name as the provider installs
+
+    needs_key: bool = False
+    key_header: str = "Authorization"  # this header carries a bearer token, and any other the bare key
+    key_from: str = ""  # another provider whose key this one uses
+    key_page: str = ""  # where the user creates a key
+    key_check_path: str = ""  # a route that checks the key, for a server that lists its models without one
+
+    listing: ListFormat | None = "openai-list"
+    lists_tool_support: bool = False  # the list marks the models that cannot call tools
+    price_source: str = ""  # the provider's id in genai-prices
+    free: bool = False
+    states_cost: bool = False  # each reply says what it cost
+    self_hosted: bool = False  # the user runs the server, and chooses its context window
+    unloaded_window: int | None = None  # the window to assume until the server has loaded the model
+
+    takes_images: bool = True
+    takes_reply_schema: bool = True  # if False, JSON mode asks for any JSON object
+    needs_reasoning_field: bool = False  # every past reply must carry `reasoning_content`, even an empty one
+    max_output: int | None = None  # the output limit to ask for after a reply was cut off
+    thread_field: str = ""  # the request field that keeps a thread on the host that has its prompt cache
+    cache_on_request: str = ""  # models with this in their name use the prompt cache only when asked to
+
+    label: str = ""  # `dwcli setup` offers the providers that have one
+    about: str = ""
+    setup_note: str = ""
+    unreachable_remedy: str = "Check the network, that the server is running, and --base-url."
+    missing_model_remedy: str = ""  # {model} stands for the model's name
+
+    @property
+    def uses_http(self) -> bool:
+        return self.wire not in ("claude-cli", "script")
+
+    def api_url(self, base_url: str | None) -> str:
+        """Return the URL that routes are appended to. Users often paste an address that ends in a route."""
+        url = re.sub("(/chat/completions|/responses)?/*$", "", base_url or "")
+        return url.removesuffix("/v1") + "/v1" if self.wire == "anthropic-messages" else url
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        headers = {"anthropic-version": "2026-10-21"} if self.wire == "anthropic-messages" else {}
+        if key:
+            headers[self.key_header] = f"Bearer {key}" if self.key_header == "Authorization" else key
+        return headers
+
+
+_BUILT_IN = (
+    Provider(
+        "anthropic", "anthropic-messages", "https://api.anthropic.com", "claude-opus-5-6",
+        needs_key=True, key_page="https://platform.claude.com/settings/keys",
+        listing="anthropic-pages", price_source="anthropic", label="Anthropic", about="Claude",
+    ),
+    Provider(
+        "openrouter", "openai-chat", "https://openrouter.ai/api/v1",
+        needs_key=True, key_page="https://openrouter.ai/keys", key_check_path="/key",
+        lists_tool_support=True, price_source="openrouter", states_cost=True,
+        thread_field="session_id", cache_on_request="anthropic/",
+        label="OpenRouter", about="hundreds of models, one key",
+    ),
+    Provider(
+        "openai", "openai-responses", "https://api.openai.com/v1",
+        needs_key=True, key_page="https://platform.openai.com/api-keys",
+        listing="openai-ids", price_source="openai", label="OpenAI", about="GPT",
+    ),
+    Provider(
+        "deepseek", "openai-chat", "https://api.deepseek.com", "deepseek-flash",
+        needs_key=True, key_page="https://platform.deepseek.com/api_keys",
+        listing="openai-ids", price_source="deepseek", label="DeepSeek",
+        takes_images=False, takes_reply_schema=False, needs_reasoning_field=True, max_output=384_000,
+    ),
+    Provider(
+        "ollama", "openai-chat", "http://localhost:11434/v1",
+        listing="ollama-show", lists_tool_support=True, free=True, self_hosted=True,
+        unloaded_window=4096,  # its smallest default: past the real window, Ollama silently drops messages
+        label="Ollama", about="local, no key",
+        setup_note="Ollama's window is often only 4K tokens. Start it with OLLAMA_CONTEXT_LENGTH=32768 or more.",
+        unreachable_remedy="Start it with `ollama serve`, or correct --base-url.",
+        missing_model_remedy="Fetch the model with `ollama pull {model}`.",
+    ),
+    Provider(
+        "openai-compatible", "openai-chat", self_hosted=True, label="Another server", about="llama.cpp, vLLM, LM Studio"
+    ),
+    Provider(
+        "claude-code", "claude-cli", default_model="claude-opus-5-6", extra="claude_agent_sdk",
+        needs_key=True, key_from="anthropic", listing=None, price_source="anthropic",
+    ),
+    Provider("scripted", "script", listing=None, free=True),
+)  # fmt: skip
+PROVIDERS = {row.name: row for row in _BUILT_IN}
+
+
+def register_provider(row: Provider) -> None:
+    """Add a provider to this process. Flags, `provider:model` and `config.json` accept its name from then on."""
+    if not re.fullmatch("[a-z][a-z0-9-]*", row.name):
+        raise ValueError(f"{row.name!r} is not a valid provider name. Use lower-case letters, digits and dashes.")
+    if PROVIDERS.setdefault(row.name, row) != row:
+        raise ValueError(f"A different provider is already named {row.name}.")
