@@ -26,9 +26,9 @@ DEPLOY = TypedTool(
 )
 """
 PROVIDER = """
-from deep_worker.config.providers import Provider, register
+from deep_worker.config.providers import Provider, register_provider
 
-register(Provider("acme", wire="chat", base_url={url!r}, needs_key=True, default_model="fake-model"))
+register_provider(Provider("acme", wire="openai-chat", base_url={url!r}, needs_key=True, default_model="fake-model"))
 """
 HOOK = """
 from deep_worker.engine.hooks import Hook, register

@@ -24,7 +24,8 @@ from deep_worker.engine.thread import Thread
 from deep_worker.errors import Refused
 from deep_worker.execution import bubblewrap
 from deep_worker.log.entries import ToolSpec
-from deep_worker.models.prices import ModelFacts, has_price, model_facts
+from deep_worker.models.facts import model_facts
+from deep_worker.models.prices import ModelFacts, has_price
 from deep_worker.providers.base import Model
 from deep_worker.providers.registry import check_provider, open_model
 from deep_worker.safety import secrets

@@ -13,7 +13,7 @@ from deep_worker.agent.launch import refuse_twin
 from deep_worker.client.transport import Client
 from deep_worker.config.settings import saved_environment
 from deep_worker.errors import Conflict
-from deep_worker.providers.registry import close_clients
+from deep_worker.net import close_clients
 from deep_worker.store import metadata
 from deep_worker.store.metadata import Metadata
 

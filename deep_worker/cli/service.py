@@ -14,8 +14,9 @@ from xml.parsers.expat import ExpatError
 from deep_worker.cli.output import notes, out, plain, print_json
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home, write_private
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import PROVIDERS, Settings
+from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, Refused
 from deep_worker.store import metadata
 

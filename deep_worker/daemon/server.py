@@ -21,7 +21,7 @@ from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
 from deep_worker.daemon.recovery import recover
 from deep_worker.daemon.routes import agents, attach, dashboard, importing, public, removal, schedules, search, threads
-from deep_worker.providers.registry import close_clients
+from deep_worker.net import close_clients
 
 _MODULES = (public, agents, threads, attach, removal, importing, search, schedules, dashboard)
 ROUTES = [route for module in _MODULES for route in module.routes]

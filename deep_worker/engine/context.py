@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
 
-from deep_worker.config.settings import PROVIDERS, ProviderInfo
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.log.entries import (
     Call,
     Entry,
@@ -201,8 +201,8 @@ class Context:
         if not self._calls or not self._reply:
             return
         flat = self._dropped("calls", self._reply)
-        known = PROVIDERS.get(self._provider, ProviderInfo())
-        images = known.takes_images and not flat and not self._dropped("images", self._reply)
+        known = PROVIDERS.get(self._provider)
+        images = (not known or known.takes_images) and not flat and not self._dropped("images", self._reply)
         results = [self._result(call, self._results.get(index), images) for index, call in enumerate(self._calls)]
         if flat:
             self._append(UserMessage("\n\n".join(f"[Result of {result.name}]\n{result.text}" for result in results)))

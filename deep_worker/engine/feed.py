@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Literal, cast
+from typing import Literal
 from weakref import WeakValueDictionary
 
 from deep_worker.log.entries import clean_value
@@ -33,7 +33,7 @@ class Follower:
     def put_delta(self, position: float, kind: Piece, text: str) -> None:
         last = self._backlog[-1][1] if self._backlog and not self.dropped else None
         if last and last["type"] == kind:
-            cast(PieceEvent, last)["text"] += text
+            last["text"] += text
         else:
             self.put(position, PieceEvent(type=kind, text=text))
 

@@ -6,7 +6,6 @@ import asyncio
 import random
 import time
 
-from deep_worker.config.settings import PROVIDERS
 from deep_worker.engine.budget import is_capped, no_price, over_budget
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
@@ -34,7 +33,7 @@ async def request(
     """Return a completion with its cost, after any retries. Raises ModelError."""
     model, facts = await runtime.open_model()
     attempt, most = 0, runtime.settings.max_retries
-    if is_capped(runtime.settings) and not facts.priced and not PROVIDERS[runtime.settings.provider].states_cost:
+    if is_capped(runtime.settings) and not facts.priced and not runtime.settings.row.states_cost:
         raise Halt(no_price(runtime.settings.model), "no_price")
     while True:
         await _while_parked(thread, model.name)

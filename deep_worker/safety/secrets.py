@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from deep_worker.config.file import Config, Env, variable
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import PROVIDERS
 from deep_worker.log.entries import clean_text, map_text
 
 MASK = "[masked key]"

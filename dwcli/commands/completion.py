@@ -9,8 +9,8 @@ from deep_worker.cli.flags import Parser
 from deep_worker.cli.main import make_parser
 from deep_worker.cli.output import out
 from deep_worker.config.paths import Home
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import PROVIDERS
 from deep_worker.errors import DeepWorkerError
 from deep_worker.store import schedules
 from deep_worker.store.reader import list_threads

@@ -13,7 +13,7 @@ from deep_worker.config.paths import iso, new_id
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.recovery import recover
-from deep_worker.providers.registry import close_clients
+from deep_worker.net import close_clients
 from deep_worker.store import schedules as stored
 from deep_worker.store.reader import list_threads
 from tests.fakes.model_server import Say

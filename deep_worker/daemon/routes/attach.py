@@ -18,7 +18,7 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.routes.bodies import Open
 from deep_worker.errors import DeepWorkerError
-from deep_worker.models.prices import model_facts
+from deep_worker.models.facts import model_facts
 from deep_worker.store import log as sql
 from deep_worker.store import spend
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import islice
 
 from deep_worker.cli.output import one_line
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import PROVIDERS
 from deep_worker.errors import DeepWorkerError
 from dwcli.commands.config import PLAIN_KEYS
 from dwcli.interactive.slash.base import SlashContext

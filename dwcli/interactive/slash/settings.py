@@ -5,8 +5,9 @@ from __future__ import annotations
 from deep_worker.cli.agents import model_name
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config.file import variable
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import PROVIDERS, Flags, split_model
+from deep_worker.config.settings import Flags, split_model
 from deep_worker.errors import Refused
 from dwcli.commands.config import config_command, parse_setting, save_settings, service_of, set_setting, spelling
 from dwcli.commands.turn_ending import turn_ending_command
