@@ -1,4 +1,4 @@
-"""Confining a command with bubblewrap. All of it blocks."""
+"""The executor that confines commands with bubblewrap."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from deep_worker.config.paths import make_private_dir
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
-from deep_worker.safety.paths import Workspace
+from deep_worker.execution.base import Launch
+from deep_worker.execution.plain import Plain
+from deep_worker.execution.processes import TAG_VARIABLE
+from deep_worker.safety.paths import Workspace, inside, real_path
 
-# Never PATH, which often names a folder in some workspace.
+# Where to look for bwrap. PATH is not used, since it often includes a folder that a command can write.
 SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin")
 KEYS_IN_HOME = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".npmrc", ".pypirc",
@@ -32,43 +35,31 @@ _GIT_RUNS = ("hooks", "config", "config.worktree", "modules", "worktrees")  # th
 _TMP, _RUN = Path("/tmp"), Path("/run")
 _BASE = ("--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 
-_working: set[str] = set()
 
+class Bubblewrap(Plain):
+    confined = True
 
-@dataclass(slots=True)
-class Launch:
-    """How to start a program. It inherits `fds`, which the starter then closes."""
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        network = "" if settings.sandbox_network else ", and have no network"
+        self.limits = f"Commands run in a sandbox: they can write only the workspace and /tmp{network}."
 
-    argv: list[str]
-    env: dict[str, str]
-    fds: list[int] = field(default_factory=list)
+    def check(self, env: Mapping[str, str]) -> None:
+        _bubblewrap(real_path(self._settings.workspace("thread")), env)
 
-    def close(self) -> None:
-        while self.fds:
-            os.close(self.fds.pop())
-
-    __del__ = close  # a cancelled call never gets the launch that its thread made
-
-
-def check(settings: Settings, env: Mapping[str, str]) -> None:
-    """Raise CapabilityError if these settings ask for a sandbox that cannot run."""
-    if settings.sandbox:
-        _bubblewrap(_real(settings.workspace("thread")), env)
-
-
-def confine(argv: list[str], env: Mapping[str, str], workspace: Workspace, temp: Path, network: bool) -> Launch:
-    """`argv` in the sandbox, with `temp` as its /tmp."""
-    launch = Launch([_bubblewrap(workspace.root, env)], {})
-    options: list[str | Path] = [*_BASE, *(["--share-net"] if network else [])]
-    options += [*_mounts(workspace, env, temp, launch.fds), "--chdir", workspace.root]
-    # The environment applies only inside: LD_LIBRARY_PATH, say, must not steer bwrap itself.
-    caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
-    for name, value in {**env, **caches}.items():
-        options += ["--setenv", name, value]
-    launch.fds.append(listed := os.memfd_create("options"))  # not in argv, which every user can read
-    os.pwrite(listed, b"".join(os.fsencode(option) + b"\0" for option in options), 0)
-    launch.argv += ["--args", str(listed), "--", *argv]
-    return launch
+    def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
+        inner = super().launch(command, tag, env, workspace, temp)
+        launch = Launch([_bubblewrap(workspace.root, env)], {TAG_VARIABLE: tag})
+        options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
+        options += [*_mounts(workspace, env, temp, launch.fds), "--chdir", workspace.root]
+        # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
+        caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
+        for name, value in {**inner.env, **caches}.items():
+            options += ["--setenv", name, value]
+        launch.fds.append(listed := os.memfd_create("options"))  # not in argv, which every user can read
+        os.pwrite(listed, b"".join(os.fsencode(option) + b"\0" for option in options), 0)
+        launch.argv += ["--args", str(listed), "--", *inner.argv]
+        return launch
 
 
 def _bubblewrap(root: Path, env: Mapping[str, str]) -> str:
@@ -80,18 +71,20 @@ def _bubblewrap(root: Path, env: Mapping[str, str]) -> str:
             f"--sandbox needs bubblewrap, and there is no bwrap in {', '.join(SYSTEM_FOLDERS)}. "
             "Install it, as with `apt install bubblewrap`, or use --no-sandbox."
         )
-    guarded = [_home(env), *map(_real, (*SYSTEM_FOLDERS, found, "/etc", "/usr/lib", "/run", "/tmp", "/dev", "/proc"))]
+    guarded = [
+        _home(env),
+        *map(real_path, (*SYSTEM_FOLDERS, found, "/etc", "/usr/lib", "/run", "/tmp", "/dev", "/proc")),
+    ]
     if held := next((path for path in guarded if path.is_relative_to(root)), None):
         raise CapabilityError(
             f"--sandbox cannot confine the workspace {root}: commands could change {held}. "
             "Choose a project's folder with --dir."
         )
-    if found not in _working:
-        _try(found)
-        _working.add(found)
+    _try(found)
     return found
 
 
+@cache  # a failure raises, so only a success is remembered
 def _try(bwrap: str) -> None:
     folder = os.open("/etc", os.O_PATH)
     try:
@@ -113,33 +106,33 @@ def _try(bwrap: str) -> None:
 
 
 def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, fds: list[int]) -> list[str | Path]:
-    """Later mounts cover earlier ones, so the order is: open, hide, then open what lies inside the hidden."""
+    """List the mounts. Later ones cover earlier ones, so a readable path inside a hidden one comes last."""
     root = workspace.root
-    needed = map(_real, ("/etc/resolv.conf", "/run/current-system"))
-    readable = [path for path in (*workspace.readable, *(p for p in needed if _inside(p, [_RUN]))) if path.exists()]
+    needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
+    readable = [path for path in (*workspace.readable, *(p for p in needed if inside(p, [_RUN]))) if path.exists()]
     opened = [root, *readable]
-    hidden = [p for p in _hidden(workspace, env) if _inside(p, opened) or not _inside(p, [_TMP, _RUN])]
-    if _inside(root, hidden) or workspace.in_state(root):
+    hidden = [p for p in _hidden(workspace, env) if inside(p, opened) or not inside(p, [_TMP, _RUN])]
+    if inside(root, hidden) or workspace.in_state(root):
         raise CapabilityError(f"--sandbox hides the folder that holds the workspace {root}. Choose another --dir.")
 
     # Mount points are made in folders that no command can write, since bwrap would follow a link there.
-    covers = [_RUN, *sorted({_TMP / path.parts[2] for path in opened if _inside(path.parent, [_TMP])} - {root})]
+    covers = [_RUN, *sorted({_TMP / path.parts[2] for path in opened if inside(path.parent, [_TMP])} - {root})]
     options: list[str | Path] = ["--bind", make_private_dir(temp), _TMP]
     for cover in covers:
         if (temp / cover.name).is_symlink():
             (temp / cover.name).unlink()
         options += ["--tmpfs", cover]
     if os.path.islink("/run/current-system"):
-        options += ["--symlink", _real("/run/current-system"), "/run/current-system"]
+        options += ["--symlink", real_path("/run/current-system"), "/run/current-system"]
     for path in readable:
-        if not _inside(path, [root, *hidden]):
+        if not inside(path, [root, *hidden]):
             options += ["--ro-bind", path, path]
 
     # A mount point cannot be renamed, so no command can move a hidden folder out from under its cover.
     fixed = _git_files(root)
     pinned = {parent for path in (*hidden, *fixed) for parent in path.parents if parent.is_relative_to(root)}
     for path in (*sorted({root, *pinned}), *fixed):
-        # By descriptor, since a running command could swap the path for a link before bwrap gets to it.
+        # Mount by descriptor, since a running command could swap the path for a link before bwrap gets to it.
         fds.append(os.open(path, os.O_PATH | os.O_NOFOLLOW))
         if os.readlink(f"/proc/self/fd/{fds[-1]}") != str(path) or os.path.islink(path):
             raise CapabilityError(f"{path} moved while the sandbox was being set up. Try again.")
@@ -152,7 +145,7 @@ def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, fds: list[
         else:
             options += ["--ro-bind", "/dev/null", path]
     for path in readable:
-        if _inside(path.parent, hidden):
+        if inside(path.parent, hidden):
             options += ["--ro-bind", path, path]
     for cover in covers:
         options += ["--remount-ro", cover]
@@ -165,16 +158,16 @@ def _git_files(root: Path) -> list[Path]:
         with suppress(OSError):
             (git / "hooks").mkdir()  # what is missing cannot be made read-only
     paths = [git / name for name in _GIT_RUNS] if git.is_dir() else [git]
-    return [path for path in paths if path.exists() and _real(path) == path]
+    return [path for path in paths if path.exists() and real_path(path) == path]
 
 
 def _hidden(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
-    """What exists of the state, keys and sockets, by every path that leads to it. None is inside another."""
+    """List every path that leads to the state folder, a key or a socket. None of them is inside another."""
     home = _home(env)
     named = [env[name] for name in _KEY_VARIABLES if os.path.isabs(env.get(name, ""))]
-    keys = {_real(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {_TMP, _RUN, home}
+    keys = {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {_TMP, _RUN, home}
     # A read-only mount does not stop a connection to a socket on it.
-    sockets = {path for path in _sockets() if not _inside(path, [workspace.root, Path("/dev"), Path("/proc")])}
+    sockets = {path for path in _sockets() if not inside(path, [workspace.root, Path("/dev"), Path("/proc")])}
     paths = _with_aliases([path for path in {workspace.state, *keys, *sockets} if os.path.exists(path)])
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
 
@@ -182,11 +175,11 @@ def _hidden(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
 def _sockets() -> set[Path]:
     rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
     names = {os.fsdecode(row[7]) for row in rows if len(row) == 8 and row[7].startswith(b"/")}
-    return {_real(name) for name in names if not name.startswith("/run/")}
+    return {real_path(name) for name in names if not name.startswith("/run/")}
 
 
 def _with_aliases(paths: list[Path]) -> set[Path]:
-    """The paths, and the others that bind mounts give to the same files."""
+    """Add the other paths that lead to the same files through bind mounts."""
 
     def unescape(text: bytes) -> str:
         return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), text)).rstrip("/") + "/"
@@ -206,13 +199,5 @@ def _with_aliases(paths: list[Path]) -> set[Path]:
     return found
 
 
-def _inside(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
-
-
 def _home(env: Mapping[str, str]) -> Path:
-    return _real(env.get("HOME") or os.path.expanduser("~"))
-
-
-def _real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
+    return real_path(env.get("HOME") or os.path.expanduser("~"))

@@ -1,7 +1,8 @@
-"""A job on disk, and the start of its keeper. All of it blocks."""
+"""A job's files, and the start of its keeper process (see `job_keeper`). All but `wait` blocks."""
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 import os
@@ -13,12 +14,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, write_private
-from deep_worker.execution.bubblewrap import Launch
+from deep_worker.execution.base import Launch
+from deep_worker.execution.output import excerpt
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.safety.secrets import mask_bytes
-from deep_worker.tools.limits import excerpt
 
 _KEEPER = [os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).with_name("job_keeper.py"))]
+_PIPE = "bell"  # the suffix of the named pipe that a keeper holds open; jobs of earlier releases use it too
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +32,21 @@ class Job:
     command: str
     tag: str
     started: float
-    shown: int  # characters of output for the model
+    shown: int  # how many characters of its output the model gets
     status: str = "running"  # then exited, stopped or lost
     exit_code: int | None = None
 
+    def headline(self) -> str:
+        state = {
+            "running": "is running",
+            "stopped": "was stopped",
+            "lost": "was killed or lost with a reboot, and its outcome is unknown",
+        }.get(self.status, f"ended with exit code {self.exit_code}")
+        return f"Job {self.id} {state}: {' '.join(self.command.split())[:200]}"
+
 
 class JobFiles:
-    """`jobs/` holds a job until its end is reported. Its record then joins its output, and goes with its thread."""
+    """A job's record is in `jobs/` until its end is reported. It then moves beside the output, in `spill/`."""
 
     def __init__(self, agent: AgentDir) -> None:
         self._agent, self.folder = agent, agent.path / "jobs"
@@ -54,40 +64,42 @@ class JobFiles:
         write_private(self._file(job, "json"), json.dumps(asdict(job)))
 
     def start(self, job: Job, launch: Launch, cwd: Path, cap: int) -> None:
+        exit_file, pipe_file = self._file(job, "exit"), self._file(job, _PIPE)
         try:
             with ExitStack() as stack:
-                stack.callback(launch.close)
                 self.save(job)
-                write_private(self._file(job, "exit"), "   ")  # room for the code, should the disk fill up
-                os.mkfifo(self._file(job, "bell"), 0o600)
-                stack.callback(os.close, bell := os.open(self._file(job, "bell"), os.O_RDWR))
+                write_private(exit_file, "   ")  # reserves space for the exit code, in case the disk fills up
+                os.mkfifo(pipe_file, 0o600)
+                stack.callback(os.close, pipe := os.open(pipe_file, os.O_RDWR))
                 make_private_dir(self.log(job).parent)
                 stack.callback(os.close, log := private_opener(str(self.log(job)), os.O_RDWR | os.O_CREAT))
-                orders = {"argv": launch.argv, "env": launch.env, "fds": launch.fds, "cwd": str(cwd)}
+                request: dict[str, object] = {
+                    "argv": launch.argv,
+                    "env": launch.env,
+                    "fds": launch.fds,
+                    "cwd": str(cwd),
+                }
+                request |= {"log": log, "pipe": pipe, "cap": cap, "exit": str(exit_file)}
                 subprocess.run(
-                    _KEEPER,
-                    input=json.dumps(
-                        {**orders, "log": log, "bell": bell, "cap": cap, "exit": str(self._file(job, "exit"))}
-                    ).encode(),
+                    _KEEPER, input=json.dumps(request).encode(),
                     stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd="/", env={TAG_VARIABLE: job.tag},
-                    pass_fds=[log, bell, *launch.fds], start_new_session=True, check=True,
+                    pass_fds=[log, pipe, *launch.fds], start_new_session=True, check=True,
                 )  # fmt: skip
         except BaseException:
             self._clear(job)
             raise
 
-    def listen(self, job: Job) -> int | None:
-        """A pipe that becomes readable when the keeper ends, however it does. None if it has ended."""
-        try:
-            bell = os.open(self._file(job, "bell"), os.O_RDONLY | os.O_NONBLOCK)
-        except FileNotFoundError:
-            return None
-        try:
-            os.read(bell, 1)
-        except BlockingIOError:
-            return bell
-        os.close(bell)
-        return None
+    async def wait(self, job: Job) -> None:
+        """Wait until the keeper has ended or been killed, which closes its end of the named pipe."""
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            stack.callback(os.close, pipe := os.open(self._file(job, _PIPE), os.O_RDONLY | os.O_NONBLOCK))
+            try:
+                os.read(pipe, 1)
+            except BlockingIOError:  # the keeper still runs
+                loop.add_reader(pipe, ended.set)
+                stack.callback(loop.remove_reader, pipe)
+                await ended.wait()
 
     def exit_code(self, job: Job) -> int | None:
         try:
@@ -113,7 +125,7 @@ class JobFiles:
         self._clear(job)
 
     def _clear(self, job: Job) -> None:
-        for kind in ("json", "exit", "bell"):
+        for kind in ("json", "exit", _PIPE):
             self._file(job, kind).unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()

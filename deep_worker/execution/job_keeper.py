@@ -1,6 +1,6 @@
 """The process that stays with one job: it caps the output and saves the exit code, with or without a daemon.
 
-It is run as a script, reads its orders from stdin, and imports only the standard library.
+It is run as a script, reads its request from stdin, and imports only the standard library.
 """
 
 import json
@@ -13,7 +13,7 @@ DROPPED = b"\n[output was dropped here, to stay within maxOutput]\n"
 
 
 def append(log: int, data: bytes, cap: int) -> None:
-    """When the file is full, keep its first and last quarter. Cuts fall between words, to split no key."""
+    """When the file is full, keep its first and last quarter. Cut between words, so a key can still be masked."""
     size = os.fstat(log).st_size
     if size + len(data) > cap:
         whole, quarter = os.pread(log, size, 0) + data, cap // 4
@@ -26,14 +26,14 @@ def append(log: int, data: bytes, cap: int) -> None:
 
 
 def main() -> None:
-    orders = json.load(sys.stdin)
-    if os.fork():  # the daemon is left with no child to wait for
+    request = json.load(sys.stdin)
+    if os.fork():  # the parent exits at once, so the daemon has no child to wait for
         os._exit(0)
     os.setsid()
-    log, cap = orders["log"], orders["cap"]
+    log, cap = request["log"], request["cap"]
     try:
         job = subprocess.Popen(
-            orders["argv"], cwd=orders["cwd"], env=orders["env"], pass_fds=orders["fds"],
+            request["argv"], cwd=request["cwd"], env=request["env"], pass_fds=request["fds"],
             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         )  # fmt: skip
     except OSError as error:
@@ -42,14 +42,14 @@ def main() -> None:
     else:
         assert job.stdout
         while data := os.read(job.stdout.fileno(), 1 << 16):
-            with suppress(OSError):  # a full disk costs output, not the job
+            with suppress(OSError):  # if the disk is full, the output is lost but the job goes on
                 append(log, data, cap)
         code = job.wait()
-    with open(orders["exit"], "r+") as file:
+    with open(request["exit"], "r+") as file:
         file.write(f"{code if code >= 0 else 128 - code:<3}")
         file.flush()
         os.fsync(file.fileno())
-    os.write(orders["bell"], b".")
+    os.write(request["pipe"], b".")
 
 
 if __name__ == "__main__":

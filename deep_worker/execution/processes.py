@@ -1,4 +1,4 @@
-"""Find and end what commands started, by a tag in their environment, which outlives the daemon."""
+"""Find and end local processes by a tag in their environment. This works after a crash of the daemon too."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import psutil
 
 TAG_VARIABLE = "DEEP_WORKER_CALL"
 GRACE = 1.0  # seconds from TERM to KILL
-_PATIENCE = 3.0  # a process stuck in the kernel outlasts even KILL
+_KILL_WAIT = 3.0  # seconds to wait after KILL, which cannot end a process that is stuck in the kernel
 
 
-async def end_tagged(prefix: str) -> int:
-    """End every process tagged `prefix` or `prefix/...`, with its session and children. Returns how many."""
+async def end_processes(tag: str) -> int:
+    """End every process tagged `tag` or `tag/...`, with its session and children. Returns how many."""
     # Shielded, so that a second cancellation cannot drop it while it waits for a thread.
-    return await asyncio.shield(asyncio.to_thread(_end, prefix)) if prefix else 0
+    return await asyncio.shield(asyncio.to_thread(_end, tag)) if tag else 0
 
 
 def _end(prefix: str) -> int:
@@ -30,7 +30,7 @@ def _end(prefix: str) -> int:
     while True:
         found, sessions = _find(prefix, seen, sessions, spared)
         waited = time.monotonic() - start
-        if not found or waited > GRACE + _PATIENCE:
+        if not found or waited > GRACE + _KILL_WAIT:
             return len(seen)
         for process in found:
             # psutil compares start times first, so a reused pid gets no signal.
@@ -47,7 +47,7 @@ def _end(prefix: str) -> int:
 def _find(
     prefix: str, seen: set[psutil.Process], sessions: set[int], spared: set[int]
 ) -> tuple[list[psutil.Process], set[int]]:
-    """Our live processes and their sessions. `seen` and `sessions` are from the look before."""
+    """Return the live processes of this tag and their sessions. `seen` and `sessions` come from earlier scans."""
     table: dict[int, tuple[psutil.Process, int, int]] = {}
     ours: set[int] = set()
     for pid in set(psutil.pids()) - spared:
@@ -61,7 +61,7 @@ def _find(
                 ours.add(pid)
     foreign = {0, os.getsid(0), *spared}
     while True:
-        # A session whose live leader is not ours is a stranger's, whoever else is in it.
+        # A session whose live leader is not ours is left alone, even if one of our processes is in it.
         sessions = {
             session
             for session in sessions | {table[pid][2] for pid in ours}

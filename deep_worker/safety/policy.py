@@ -8,9 +8,9 @@ from typing import Literal
 
 from deep_worker.config.settings import Settings
 from deep_worker.safety.path_rules import File
-from deep_worker.safety.rules import Rule, escape, read_rule, rules_for, url_matches, wildcard
+from deep_worker.safety.rules import Rule, RuleKind, RuleTarget, escape, read_rule, rules_for, url_matches, wildcard
 from deep_worker.safety.shell import rules as command_rules
-from deep_worker.safety.shell.blocked import blocked_in
+from deep_worker.safety.shell.blocked import blocked_reason
 from deep_worker.safety.shell.parser import Command, Script, parse
 
 MAX_ALWAYS = 20
@@ -18,70 +18,75 @@ MAX_ALWAYS = 20
 
 @dataclass(slots=True, frozen=True)
 class Action:
-    """A call, as far as permissions care."""
+    """What the permission decision needs to know about a call."""
 
     tool: str
     subject: str = ""  # the command, path, URL or agent
-    asks: str = ""  # why it needs approval when nothing else decides; empty if it needs none
+    asks: str = ""  # why it needs approval when no rule decides; empty if it needs none
     cwd: str = ""  # where a command runs
     file: File | None = field(default=None, compare=False)  # what a file tool touches
-    escapes: bool = False  # it would get round a limit that holds under -sp, so only a rule that names it lets it pass
+    escapes: bool = False  # it would bypass a limit that holds even under -sp, so it needs a rule for its subject
+    related: Sequence[RuleTarget] = ()  # tools that reach the same subject; their deny and ask patterns apply too
+    rule_kind: RuleKind | None = None  # this and `aliases` are the tool's; `TypedTool` fills them in
+    aliases: tuple[str, ...] = ()
+
+    def limits(self, texts: Sequence[str]) -> list[Rule]:
+        """Return those of these deny or ask rules that apply to the tool."""
+        related = (rule for tool in self.related for rule in rules_for(texts, tool.name, tool.aliases) if rule.pattern)
+        return [*rules_for(texts, self.tool, self.aliases), *related]
 
 
 @dataclass(slots=True, frozen=True)
 class Decision:
     verdict: Literal["allow", "ask", "deny"]
     reason: str = ""
-    always: tuple[str, ...] = ()  # the allow rules that would spare the next such question
-
-
-_ALLOW = Decision("allow")
+    always: tuple[str, ...] = ()  # the allow rules that an answer of "always" would add
 
 
 def decide(action: Action, settings: Settings) -> Decision:
-    """The blocked list, then deny, ask and allow rules, then the tool's own default."""
-    script = parse(action.subject) if action.tool == "execute" else None
-    if script and (reason := blocked_in(script, action.cwd)):
+    """Apply the blocked list, then the deny, ask and allow rules, then the tool's own default."""
+    script = parse(action.subject) if action.rule_kind == "command" else None
+    if script and (reason := blocked_reason(script, action.cwd)):
         return Decision("deny", f"This command is never run: {reason}.")
-    deny, ask = rules_for(action.tool, settings.deny, True), rules_for(action.tool, settings.ask, True)
-    if rule := _limit(deny, action, script):
+    deny, ask = action.limits(settings.deny), action.limits(settings.ask)
+    if rule := _first_match(deny, action, script):
         return Decision("deny", f"The user's rule {rule.text} denies this call. Do not try to get round it.")
-    doubt = _doubt(deny, script)
-    allow = rules_for(action.tool, settings.allow)
+    doubt = _why_uncheckable(deny, script)
+    allow = rules_for(settings.allow, action.tool, action.aliases)
     if settings.skip_permissions:
         if doubt:
             return Decision("deny", f"Not run: {doubt}. Write the command out, with literal names and arguments.")
         if action.escapes and not _granted(allow, action, script):
             return Decision("deny", f"Denied: {action.asks}. The user can pass --allow '{_rule_for(action)}'.")
-        return _ALLOW
-    if rule := _limit(ask, action, script):
+        return Decision("allow")
+    if rule := _first_match(ask, action, script):
         return Decision("ask", f"it matches the ask rule {rule.text}")
-    if doubt := doubt or _doubt(ask, script):
+    if doubt := doubt or _why_uncheckable(ask, script):
         return Decision("ask", doubt)
-    if not action.asks or (script and settings.sandbox) or _granted(allow, action, script):
-        return _ALLOW
+    if not action.asks or _granted(allow, action, script):
+        return Decision("allow")
     if script and allow and (unclear := script.problems or script.dynamic):
         return Decision("ask", f"{action.asks}, and no rule can cover it: {unclear[0]}")
     return Decision("ask", action.asks, _always(allow, action, script))
 
 
-def denied_outright(tool: str, settings: Settings) -> bool:
-    """No call of it can pass, so offering it would only cost tokens."""
-    return any(not rule.pattern for rule in rules_for(tool, settings.deny, True))
+def denied_outright(tool: str, settings: Settings, aliases: Sequence[str] = ()) -> bool:
+    """Tell whether every call of a tool is denied, so that offering it would only cost tokens."""
+    return any(not rule.pattern for rule in rules_for(settings.deny, tool, aliases))
 
 
 def _matches(pattern: str, action: Action, limiting: bool) -> bool:
     if action.file:
         return action.file.matches(pattern, limiting)
-    if action.tool == "fetch_url":
+    if action.rule_kind == "url":
         return url_matches(pattern, action.subject, limiting)
     return bool(action.subject and wildcard(pattern, limiting).match(action.subject))
 
 
-def _limit(rules: Sequence[Rule], action: Action, script: Script | None) -> Rule | None:
+def _first_match(rules: Sequence[Rule], action: Action, script: Script | None) -> Rule | None:
     for rule in rules:
         if not rule.pattern or (
-            any(command_rules.hits(rule.pattern, part) for part in script.commands)
+            any(command_rules.matches(rule.pattern, part) for part in script.commands)
             if script
             else _matches(rule.pattern, action, True)
         ):
@@ -89,14 +94,14 @@ def _limit(rules: Sequence[Rule], action: Action, script: Script | None) -> Rule
     return None
 
 
-def _doubt(rules: Sequence[Rule], script: Script | None) -> str:
-    """Why a command might break one of these rules, though it does not visibly."""
+def _why_uncheckable(rules: Sequence[Rule], script: Script | None) -> str:
+    """Say why a command might match one of these rules when it runs, though its text does not."""
     if not script:
         return ""
     for rule in rules:
         if script.problems:
             return f"it cannot be checked against the rule {rule.text}, since {script.problems[0]}"
-        if any(command_rules.might_hit(rule.pattern, part) for part in script.commands):
+        if any(command_rules.might_match(rule.pattern, part) for part in script.commands):
             return f"it may match the rule {rule.text}, since an argument is known only when it runs"
     return ""
 
@@ -120,19 +125,19 @@ def _rule_for(action: Action) -> str:
 
 
 def _always(allow: Sequence[Rule], action: Action, script: Script | None) -> tuple[str, ...]:
-    """The narrowest rules that let this call pass, if there are any."""
+    """Return the narrowest rules that allow this call, if there are any."""
     if script:
         parts = _uncovered(allow, script)
-        # A rule for `python <<EOF` would stand for every program.
+        # A rule for `python <<EOF` would allow every Python program.
         if any(redirect.operator in ("<<", "<<<") for part in parts for redirect in part.redirects):
             return ()
-        texts = tuple(dict.fromkeys(f"execute({command_rules.pattern_for(part)})" for part in parts))
+        texts = tuple(dict.fromkeys(f"{action.tool}({command_rules.pattern_for(part)})" for part in parts))
     else:
         texts = (_rule_for(action),)
-    if len(texts) > MAX_ALWAYS or "*" in action.tool or "?" in action.tool:
+    if len(texts) > MAX_ALWAYS or "*" in action.tool or "?" in action.tool or (action.subject and not action.rule_kind):
         return ()
     try:
         rules = [rule for rule in map(read_rule, texts) if rule.names_tool(action.tool)]
-    except ValueError:  # too long, or a name that no rule can spell
+        return texts if _granted([*allow, *rules], action, script) else ()
+    except ValueError:  # the rule would be too long, or has no valid spelling
         return ()
-    return texts if _granted([*allow, *rules], action, script) else ()

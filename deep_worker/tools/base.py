@@ -1,8 +1,8 @@
-"""What the engine and a tool say to each other."""
+"""The interface between the engine and a tool."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from deep_worker.log.effects import Effects
 from deep_worker.log.entries import Image, ResultStatus, ToolSpec, Usage
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
+from deep_worker.safety.rules import RuleTarget
 
 
 class ToolError(Exception):
@@ -29,11 +30,10 @@ class Output:
 
 
 class Meter(Protocol):
-    """For a tool that calls a model itself, which the thread's budgets must cover."""
+    """Lets a tool that calls a model count the cost against the thread's budgets."""
 
     async def check(self) -> None:
-        """Call it first. Raises ToolError at a cap."""
-        ...
+        """Raise ToolError if a budget is used up. Call this before the model."""
 
     async def charge(self, purpose: str, model: str, usage: Usage, cost_usd: float | None) -> None: ...
 
@@ -44,7 +44,7 @@ class CallContext:
 
     thread_id: str
     key: str  # names this call within its thread, the same after a crash; safe in a file name
-    tag: str  # marks the processes that it starts; see `processes`
+    tag: str  # marks the processes that it starts; see `execution.processes`
     workspace: Workspace
     env: Mapping[str, str]
     settings: Settings
@@ -52,37 +52,28 @@ class CallContext:
     meter: Meter | None = None  # None outside a thread
 
 
-class Tool(Protocol):
-    @property
-    def name(self) -> str:
-        """What users, rules and declarations call it. `spec.name`, which goes over the wire, may differ."""
-        ...
+class Tool(RuleTarget, Protocol):
+    """A tool that the model calls. `RuleTarget` adds `name`, `aliases` and `rule_kind`."""
+
+    read_only: bool = False  # it changes nothing, so it may run beside its neighbours, and runs again after a crash
+    repeatable: bool = False  # a second run of a call finds the effect of the first, so it runs again after a crash
+    overlaps: bool = False  # neighbouring calls of it run side by side, though it is not read-only
+    hint: str = ""  # its line in the system prompt, if it has one
+    priority: int | None = None  # a small context window drops the lowest first; None is always offered
 
     @property
-    def spec(self) -> ToolSpec: ...
-
-    @property
-    def read_only(self) -> bool:
-        """It changes nothing: it may overlap its neighbours, and runs again after a crash."""
-        ...
-
-    @property
-    def repeatable(self) -> bool:
-        """A second run of the same call finds the first one's effect, so it runs again after a crash."""
-        ...
+    def spec(self) -> ToolSpec:
+        """What the model is told. `spec.name` may differ from `name`, since model APIs restrict names."""
 
     def parse(self, arguments: dict[str, Any]) -> Any:
         """Check the model's arguments, and return them as the other methods take them. Raises ToolError."""
-        ...
 
-    def action(self, arguments: Any, context: CallContext) -> Action | Awaitable[Action]:
-        """What the permission decision needs to know, awaitable if that takes I/O. May raise ToolError."""
-        ...
+    async def action(self, arguments: Any, context: CallContext) -> Action:
+        """Describe the call for the permission decision, with this tool's `rule_kind` and `aliases`."""
 
     async def preview(self, arguments: Any, context: CallContext) -> str:
-        """What to show beside the arguments when asking for approval, such as a diff."""
-        ...
+        """Return what to show beside the arguments when asking for approval, such as a diff."""
+        return ""
 
     async def run(self, arguments: Any, context: CallContext) -> Output:
         """Do the work without blocking the event loop. Cancelling it ends its processes."""
-        ...

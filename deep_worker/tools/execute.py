@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import DEVNULL
@@ -13,20 +12,22 @@ from subprocess import DEVNULL
 from pydantic import Field
 
 from deep_worker.errors import CapabilityError
-from deep_worker.execution.bubblewrap import Launch, confine
-from deep_worker.execution.processes import TAG_VARIABLE, end_tagged
+from deep_worker.execution.base import Launch
+from deep_worker.execution.executors import executor_for
+from deep_worker.execution.output import excerpt
+from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import mask_bytes
 from deep_worker.tools.base import CallContext, Output, ToolError
-from deep_worker.tools.limits import excerpt, fit, spill
+from deep_worker.tools.limits import fit, spill
 from deep_worker.tools.typed import Arguments, TypedTool
 
 _CHUNK = 1 << 16
 _LONGEST_KEY = 4096  # bytes held back, so that a key is masked even if it comes in two reads
 _PIPE_CHUNKS = 17  # more than the largest pipe holds
-# The session's leader never execs, so it keeps its tag whatever the command does to its own.
+# This shell leads the session. It never execs, so it keeps the tag even if the command clears its environment.
 _LEADER = '"$@"; exit $?'
-_WALLS = re.compile("Read-only file system|Network is unreachable|resolve host|name resolution|EAI_AGAIN", re.I)
+_HIT_A_LIMIT = re.compile("Read-only file system|Network is unreachable|resolve host|name resolution|EAI_AGAIN", re.I)
 _DRAIN = "exec 3<&0; command -p cat <&3 &"
 
 
@@ -36,7 +37,7 @@ class ExecuteArguments(Arguments):
 
 
 class _Stream:
-    """A pipe, of which the first `keep` bytes and the last few are kept."""
+    """Reads a pipe, and keeps its first `keep` bytes and its last few."""
 
     def __init__(self, name: str, limit: int, keep: int) -> None:
         self.name, self.limit = name, limit
@@ -77,7 +78,7 @@ class _Stream:
                 break
         self._keep(self.held)
         if not self.ended:
-            # A process of its own costs the daemon nothing, and outlives it as they do.
+            # A separate process discards their output, since they may outlive the daemon.
             os.set_blocking(self.reader, True)
             drain = await asyncio.create_subprocess_exec(
                 "/bin/sh", "-c", _DRAIN,
@@ -102,30 +103,22 @@ class _Stream:
 def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
     if "\0" in arguments.command:
         raise ToolError("A command cannot hold a NUL character.")
-    asks = "it runs a shell command" if context.settings.confirm_shell and not context.settings.sandbox else ""
-    return Action("execute", arguments.command, asks, str(context.workspace.root))
+    asks = context.settings.confirm_shell and not executor_for(context.settings).confined
+    return Action("execute", arguments.command, "it runs a shell command" if asks else "")
 
 
 async def prepare(command: str, context: CallContext) -> Launch:
-    """How to start a command: confined if the settings say so, or not at all."""
-    tag, settings = {TAG_VARIABLE: context.tag}, context.settings
-    shell = shutil.which("bash", path=f"{context.env.get('PATH') or os.defpath}:{os.defpath}") or "/bin/sh"
-    launch = Launch([shell, "-c", "--", command], {**context.env, "PWD": str(context.workspace.root), **tag})
-    if settings.sandbox:
-        try:
-            launch = await asyncio.to_thread(
-                confine, launch.argv, launch.env, context.workspace, context.spill / "tmp", settings.sandbox_network
-            )
-        except CapabilityError as error:
-            raise ToolError(f"The command did not run. {error}") from None
-        launch.env |= tag
-    return launch
+    """Ask the agent's executor how to start a command. If it cannot, the command does not run anywhere else."""
+    launch, temp = executor_for(context.settings).launch, context.spill / "tmp"
+    try:
+        return await asyncio.to_thread(launch, command, context.tag, context.env, context.workspace, temp)
+    except CapabilityError as error:
+        raise ToolError(f"The command did not run. {error}") from None
 
 
 async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
-    settings, cwd = context.settings, _action(arguments, context).cwd
+    settings, executor = context.settings, executor_for(context.settings)
     seconds = min(arguments.timeout or settings.command_timeout, settings.max_command_timeout)
-    tag = {TAG_VARIABLE: context.tag}
     launch = await prepare(arguments.command, context)
     code: int | None = None
     with ExitStack() as readers, ExitStack() as writers:
@@ -140,18 +133,18 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
             process = await asyncio.create_subprocess_exec(
                 "/bin/sh", "-c", _LEADER, "sh", *launch.argv,
                 stdin=DEVNULL, stdout=out.writer, stderr=err.writer,
-                cwd=cwd, env=launch.env, pass_fds=launch.fds, start_new_session=True,
+                cwd=context.workspace.root, env=launch.env, pass_fds=launch.fds, start_new_session=True,
             )  # fmt: skip
             writers.close()
             try:
                 async with asyncio.timeout(seconds):
                     code = await process.wait()
             except TimeoutError:
-                await end_tagged(context.tag)
+                await executor.end(context.tag)
             for stream in streams:
-                await stream.finish(tag)
+                await stream.finish({TAG_VARIABLE: context.tag})
         except asyncio.CancelledError:
-            await end_tagged(context.tag)
+            await executor.end(context.tag)
             raise
 
     # The two spill files share the cap, and neither stream can crowd the other out.
@@ -166,9 +159,8 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
     elif code:
         code = code if code > 0 else 128 - code
         parts.append(f"[exit code {code}]")
-    if settings.sandbox and code and any(map(_WALLS.search, parts)):
-        network = "" if settings.sandbox_network else ", and there is no network"
-        parts.append(f"[commands run in a sandbox: only the workspace and /tmp are writable{network}]")
+    if executor.limits and code and any(map(_HIT_A_LIMIT.search, parts)):
+        parts.append(f"[{executor.limits}]")
     text = await fit("\n".join(filter(None, parts)) or "(no output)", settings.max_result, Path(f"{stem}.txt"))
     detail = {"exit_code": code} if code is not None else {"exit_code": None, "timed_out": True}
     return Output(text, "ok" if code == 0 else "error", detail=detail)
@@ -184,4 +176,7 @@ EXECUTE = TypedTool(
     ExecuteArguments,
     _run,
     _action,
+    rule_kind="command",
+    aliases=("Bash",),
+    hint="Commands in execute get no input, so pass flags that avoid prompts. Run servers in the background.",
 )

@@ -1,4 +1,4 @@
-"""Keep results within their size, and work within its time."""
+"""Limits on the size of a result, and on the time that work in a thread may take."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from deep_worker.config.paths import make_private_dir, private_opener
+from deep_worker.execution.output import excerpt
 
 T = TypeVar("T")
 
 
 async def fit(text: str, limit: int, file: Path) -> str:
-    """The text if it is within the limit; else its head and tail, with the whole saved to `file`."""
+    """Return the text if it is within the limit. Otherwise save it to `file`, and return its head and tail."""
     if len(text) <= limit:
         return text
     where = await asyncio.to_thread(lambda: spill(text.encode(errors="replace"), file))
@@ -22,7 +23,7 @@ async def fit(text: str, limit: int, file: Path) -> str:
 
 
 def spill(data: bytes | bytearray, file: Path, what: str = "all of it") -> str:
-    """Save output, and say how to get at it. A full disk must not cost the result too."""
+    """Save output, and say how to read it. A full disk is reported, not raised, so the result is not lost."""
     try:
         make_private_dir(file.parent)
         with open(file, "wb", opener=private_opener) as opened:
@@ -30,15 +31,6 @@ def spill(data: bytes | bytearray, file: Path, what: str = "all of it") -> str:
     except OSError as error:
         return f"the rest could not be saved: {error.strerror}"
     return f"read_file or grep {what} in {file}"
-
-
-def excerpt(head: str, tail: str, note: str, limit: int) -> str:
-    """The start of `head` and the end of `tail` around a note, in `limit` characters."""
-    marker = f"\n[{note}]\n"
-    room = limit - len(marker)
-    if room < 2:
-        return marker.strip()[-limit:]
-    return head[: room - room // 2] + marker + tail[-(room // 2) :]
 
 
 class OutOfTime(Exception):

@@ -1,4 +1,4 @@
-"""The plan that an agent keeps. It lives in the call's result, so it is stored once and survives summaries."""
+"""The plan that an agent keeps. It is stored with the call's result, and survives compaction."""
 
 from __future__ import annotations
 
@@ -32,4 +32,7 @@ WRITE_TODOS = TypedTool(
     TodoArguments,
     _run,
     read_only=True,
+    aliases=("TodoWrite",),
+    hint="Plan a job of three or more steps with write_todos, and update the plan as each step ends.",
+    priority=120,
 )

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from deep_worker.errors import Refused
-from deep_worker.log.entries import ToolSpec, clean_text
+from deep_worker.log.entries import ToolSpec
+from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
+from deep_worker.safety.rules import RuleKind
 from deep_worker.tools.base import CallContext, Output, ToolError
 
 
@@ -27,23 +29,31 @@ A = TypeVar("A", bound=Arguments)
 
 @dataclass
 class TypedTool(Generic[A]):
+    """See `Tool` for the keyword fields. Without `on_action`, a call needs no approval unless a rule says so."""
+
     name: str
     description: str
     arguments: type[A]
     on_run: Callable[[A, CallContext], Awaitable[Output]]
     on_action: Callable[[A, CallContext], Action | Awaitable[Action]] | None = None
     on_preview: Callable[[A, CallContext], Awaitable[str]] | None = None
+    _: KW_ONLY
     read_only: bool = False
     repeatable: bool = False
+    overlaps: bool = False
+    rule_kind: RuleKind | None = None
+    aliases: tuple[str, ...] = ()
+    hint: str = ""
+    priority: int | None = None
 
     @cached_property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name.replace(".", "__"), self.description, _compact(self.arguments.model_json_schema()))
 
     def parse(self, arguments: dict[str, Any]) -> A:
-        fields = self.arguments.model_fields
+        fields = {field.alias or name: field for name, field in self.arguments.model_fields.items()}
         # Many models send null for an optional argument that they mean to leave out.
-        given = {k: v for k, v in arguments.items() if v is not None or k not in fields}
+        given = {k: v for k, v in arguments.items() if v is not None or k not in fields or fields[k].is_required()}
         try:
             return self.arguments.model_validate(given)
         except ValidationError as error:
@@ -55,19 +65,23 @@ class TypedTool(Generic[A]):
             takes = ", ".join(n if f.is_required() else f"{n} (optional)" for n, f in fields.items())
             raise ToolError(f"Wrong arguments. {faults}. {self.name} takes: {takes or 'nothing'}.") from None
 
-    def action(self, arguments: A, context: CallContext) -> Action | Awaitable[Action]:
+    async def action(self, arguments: A, context: CallContext) -> Action:
         with _as_tool_errors():
-            return self.on_action(arguments, context) if self.on_action else Action(self.name)
+            made = self.on_action(arguments, context) if self.on_action else Action(self.name)
+            action = made if isinstance(made, Action) else await made
+        if action.tool != self.name:  # it asks to be judged as a call of another tool
+            return action
+        file = action.file or (File(context.workspace, action.subject) if self.rule_kind == "path" else None)
+        cwd = action.cwd or str(context.workspace.root)
+        return replace(action, rule_kind=self.rule_kind, aliases=self.aliases, file=file, cwd=cwd)
 
     async def preview(self, arguments: A, context: CallContext) -> str:
         with _as_tool_errors():
-            return clean_text(await self.on_preview(arguments, context)) if self.on_preview else ""
+            return await self.on_preview(arguments, context) if self.on_preview else ""
 
     async def run(self, arguments: A, context: CallContext) -> Output:
         with _as_tool_errors():
-            output = await self.on_run(arguments, context)
-        output.text = clean_text(output.text)
-        return output
+            return await self.on_run(arguments, context)
 
 
 @contextmanager
@@ -75,12 +89,12 @@ def _as_tool_errors() -> Iterator[None]:
     try:
         yield
     except Refused as error:
-        raise ToolError(clean_text(str(error))) from None
+        raise ToolError(str(error)) from None
     except UnicodeEncodeError:
         raise ToolError("An argument holds half of a surrogate pair. Send valid Unicode.") from None
     except OSError as error:
         where = f": {str(error.filename)[:500]}" if error.filename else ""
-        raise ToolError(clean_text(f"{error.strerror or error}{where}")) from None
+        raise ToolError(f"{error.strerror or error}{where}") from None
 
 
 def _compact(schema: dict[str, Any]) -> dict[str, Any]:

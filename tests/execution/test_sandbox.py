@@ -13,6 +13,7 @@ from deep_worker import create_cli_agent
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.execution import bubblewrap as sandbox
+from deep_worker.execution.executors import executor_for
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.tools.base import ToolError
 from tests.fakes.model_server import Say
@@ -24,7 +25,7 @@ from tests.world import eventually
 @pytest.fixture
 def bubblewrap(tmp_path):
     try:
-        sandbox.check(Settings({"sandbox": True, "dir": str(tmp_path / "work")}), {"HOME": str(tmp_path)})
+        executor_for(Settings({"sandbox": True, "dir": str(tmp_path / "work")})).check({"HOME": str(tmp_path)})
     except CapabilityError as error:
         pytest.skip(f"no working bubblewrap: {error}")
 
@@ -43,6 +44,14 @@ def connect(address):
     return f"/usr/bin/python3 -IS -c {shlex.quote(code)}"
 
 
+async def test_a_confined_command_needs_no_approval(box):
+    assert not (await box.action("execute", command="ls")).asks
+
+
+async def test_a_command_that_hits_a_limit_is_told_about_the_sandbox(box):
+    assert "run in a sandbox" in await box.text("execute", command="touch ../outside")
+
+
 async def test_what_a_command_can_write_and_see(box):
     home = box.root.parent
     for name in (".ssh/id", ".netrc", "project/state/config.json", "project/keys/aws/credentials"):
@@ -50,8 +59,6 @@ async def test_what_a_command_can_write_and_see(box):
     (home / ".aws").symlink_to(box.root / "keys/aws")
     box.put("../notes", "plain\n")
     box.put("state/a/spill/t/saved", "saved\n")
-    assert "run in a sandbox" in await box.text("execute", command="touch ../outside")
-    assert not box.action("execute", command="ls").asks
     reads = (
         "cat ~/.ssh/id ~/.netrc ~/.aws/* state/config.json /proc/*/root$PWD/state/config.json ~/notes state/a/*/t/s*"
     )
@@ -59,6 +66,10 @@ async def test_what_a_command_can_write_and_see(box):
     text = await box.text("execute", command=f"exec 2>/dev/null; {reads}; {writes}; mv keys moved || echo pinned")
     assert text.split() == ["plain", "saved", "built", "/tmp/kept", "pinned"]
     assert (box.root / "built").exists() and (box.context.spill / "tmp/kept").exists()
+
+
+async def test_a_command_keeps_its_tmp_and_gets_no_capability_process_or_descriptor(box):
+    await box.run("execute", command="touch /tmp/kept")
     descriptors = psutil.Process().num_fds()
     look = "ls /tmp/kept; ls -A /run; grep CapEff /proc/self/status; echo /proc/[0-9]*; ls /proc/self/fd"
     text = await box.text("execute", command=f"{look}; find /proc/1/fd/ -mindepth 1 -xtype d 2>/dev/null; true")
@@ -111,9 +122,9 @@ def test_a_second_mount_of_the_state_folder_is_hidden_too(bubblewrap, tmp_path):
     (tmp_path / "home/state/token").touch()
     (tmp_path / "home/plain").touch()
     code = (
-        "import subprocess; from pathlib import Path; from deep_worker.execution.bubblewrap import Workspace, confine\n"
+        "import subprocess; from pathlib import Path; from deep_worker.execution.bubblewrap import *\n"
         "env, space = {'HOME': 'home'}, Workspace(Path('work'), Path('home/state'))\n"
-        "run = confine(['/usr/bin/find', 'alias', '-type', 'f'], env, space, Path('temp'), False)\n"
+        "run = Bubblewrap(Settings()).launch('find alias -type f', 'tag', env, space, Path('temp'))\n"
         "subprocess.run(run.argv, pass_fds=run.fds, check=True)"
     )
     mounted = ["bwrap", "--dev-bind", "/", "/", "--bind", tmp_path / "home", tmp_path / "work/alias"]
@@ -130,14 +141,14 @@ async def test_it_refuses_with_the_remedy_and_never_runs_unconfined(bench, tmp_p
 
     async def refused(remedy):
         with pytest.raises(CapabilityError, match=remedy):
-            sandbox.check(bench.context.settings, bench.context.env)
+            executor_for(bench.context.settings).check(bench.context.env)
         with pytest.raises(ToolError, match=remedy):
             await bench.run("execute", command="touch ran")
         assert not (bench.root / "ran").exists()
 
     monkeypatch.setattr(sys, "platform", "darwin")
     await refused("needs Linux")
-    sandbox.check(Settings(), {})
+    executor_for(Settings()).check({})
     monkeypatch.setattr(sys, "platform", "linux")
     await refused("apt install bubblewrap")
     bench.put("../bin/bwrap", "#!/bin/sh\necho No permissions >&2; exit 1").chmod(0o755)

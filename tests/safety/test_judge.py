@@ -9,11 +9,14 @@ import pytest
 from deep_worker.config.options import rule
 from deep_worker.config.settings import Settings
 from deep_worker.safety.policy import Action, decide
+from deep_worker.tools.execute import EXECUTE
 
 
 def judge(command, **flags):
-    asks = "it runs a shell command" if flags.get("confirm_shell", True) else ""
-    return decide(Action("execute", command, asks, "/project"), Settings(flags))
+    asks = "it runs a shell command" if flags.get("confirm_shell", True) and not flags.get("sandbox") else ""
+    return decide(
+        Action("execute", command, asks, "/project", rule_kind="command", aliases=EXECUTE.aliases), Settings(flags)
+    )
 
 
 def commands(*patterns):

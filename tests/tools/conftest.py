@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from deep_worker.config.settings import Settings
-from deep_worker.execution.processes import end_tagged
+from deep_worker.execution.executors import end_tagged
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import CallContext
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
@@ -33,8 +33,8 @@ class Bench:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def action(self, name, **arguments):
-        return self.tools[name].action(self.tools[name].parse(arguments), self.context)
+    async def action(self, name, **arguments):
+        return await self.tools[name].action(self.tools[name].parse(arguments), self.context)
 
     async def run(self, name, **arguments):
         return await self.tools[name].run(self.tools[name].parse(arguments), self.context)

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import random
 import threading
@@ -7,12 +8,13 @@ import pytest
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import Conflict
+from deep_worker.execution import jobs as module
+from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.job_keeper import DROPPED, append
-from deep_worker.execution.processes import end_tagged
+from deep_worker.execution.jobs import Jobs
 from deep_worker.safety import secrets
-from deep_worker.tools import jobs as module
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.jobs import Jobs
+from deep_worker.tools.jobs import job_tools
 from tests.tools.test_execute import SLEEPER, alive, written
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"
@@ -26,7 +28,7 @@ class Owner:
 
     def renew(self):
         self.jobs = Jobs(self.dir, self.on_end)
-        self.bench.tools |= {tool.name: tool for tool in self.jobs.tools()}
+        self.bench.tools |= {tool.name: tool for tool in job_tools(self.jobs)}
         return self.jobs
 
     async def on_end(self, thread_id, key, text):
@@ -56,39 +58,71 @@ async def owner(bench):
     await made.jobs.close(stop=True)
 
 
-async def test_a_job_is_listed_read_and_reported_until_the_note_is_stored(bench, owner, monkeypatch):
-    monkeypatch.setattr(module, "RETRY_SECONDS", (0.01, 0.01))
-    monkeypatch.setattr(secrets, "_keys", ("sk-made-up-job-key",))
-    owner.failures = 2
-    id = await owner.start(f"echo sk-made-up-job-key; echo $$ > pid; {WAIT}; echo bad >&2; exit 4")
-    await written(bench.root / "pid")
+async def test_a_running_job_is_listed_and_holds_no_thread(bench, owner):
+    id = await owner.start(WAIT)
     assert (await bench.text("jobs")).startswith(f"Job {id} is running")
     assert not [thread for thread in threading.enumerate() if "waitpid" in thread.name]
-    bench.put("go")
+
+
+async def test_an_end_is_reported_again_until_it_is_stored(owner, monkeypatch):
+    monkeypatch.setattr(module, "RETRY_SECONDS", (0.01, 0.01))
+    owner.failures = 2
+    id = await owner.start("echo bad >&2; exit 4")
+    assert await owner.note() == f"Job {id} ended with exit code 4: echo bad >&2; exit 4\nbad"
+
+
+async def test_a_finished_job_can_be_read_by_its_own_thread(bench, owner):
+    id = await owner.start("echo out; exit 4")
     note = await owner.note()
-    assert note.startswith(f"Job {id} ended with exit code 4") and note.endswith(f"\n{secrets.MASK}\nbad")
     await owner.settled()
     assert await bench.text("jobs", id=id.upper()) == note
     assert [(job["status"], job["exit_code"]) for job in await owner.renew().list("t")] == [("exited", 4)]
     assert await owner.jobs.list("other") == []
+
+
+async def test_keys_are_masked_in_the_report_and_on_disk(bench, owner, monkeypatch):
+    monkeypatch.setattr(secrets, "_keys", ("sk-made-up-job-key",))
+    await owner.start("echo sk-made-up-job-key")
+    assert (await owner.note()).endswith(f"\n{secrets.MASK}")
+    await owner.settled()
     assert not [path for path in bench.context.spill.iterdir() if "job-key" in path.read_text()]
 
 
-async def test_the_limit_and_stops_that_wake_nothing(bench, owner, monkeypatch):
+async def test_the_number_of_running_jobs_is_limited(owner, monkeypatch):
     monkeypatch.setattr(module, "MAX_JOBS", 1)
-    id = await owner.start(SLEEPER)
-    pid = int(await written(bench.root / "pid"))
+    await owner.start(WAIT)
     with pytest.raises(ToolError, match="limit"):
         await owner.start("true")
+
+
+async def test_stopping_a_job_needs_its_id_and_wakes_nothing(bench, owner):
+    id = await owner.start(SLEEPER)
+    pid = int(await written(bench.root / "pid"))
     with pytest.raises(ToolError, match=id):
         await bench.run("jobs", stop=True)
     assert "was stopped" in await bench.text("jobs", id=id, stop=True)
-    assert not alive(pid)
-    await owner.start(SLEEPER.replace("pid", "second"))
-    pid = int(await written(bench.root / "second"))
+    assert not alive(pid) and owner.notes.empty()
+
+
+async def test_stopping_the_agent_ends_its_jobs_and_wakes_nothing(bench, owner):
+    await owner.start(SLEEPER)
+    pid = int(await written(bench.root / "pid"))
     await owner.jobs.close(stop=True)
     assert not alive(pid) and owner.notes.empty() and not (owner.dir.path / "jobs").exists()
-    assert [job["status"] for job in await owner.jobs.list("t")] == ["stopped", "stopped"]
+    assert [job["status"] for job in await owner.jobs.list("t")] == ["stopped"]
+
+
+async def test_a_running_job_in_the_files_of_the_first_release_is_recovered(bench, owner):
+    record = {"id": "j1", "thread_id": "t", "command": "make", "tag": bench.prefix, "started": 1.0, "shown": 100}
+    bench.put("state/a/jobs/j1.json", json.dumps(record | {"status": "running", "exit_code": None}))
+    bench.put("state/a/spill/t/job-j1.log", "built\n")
+    os.mkfifo(pipe := owner.dir.path / "jobs/j1.bell")
+    with open(pipe, "r+b", buffering=0):  # as its keeper holds it
+        await owner.jobs.recover()
+        assert await bench.text("jobs") == "Job j1 is running: make"
+        bench.put("state/a/jobs/j1.exit", "3  ")
+    assert await owner.note() == "Job j1 ended with exit code 3: make\nbuilt"
+    await owner.settled()
 
 
 async def test_recovery_finds_jobs_that_ended_were_lost_or_still_run(bench, owner):

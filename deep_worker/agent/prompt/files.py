@@ -1,4 +1,4 @@
-"""Read the files of a briefing. Their text goes to the model unasked, so links are checked first."""
+"""Read the files that go into a prompt. They reach the model with no approval, so links are checked first."""
 
 from __future__ import annotations
 
@@ -9,40 +9,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from deep_worker.log.entries import clean_text
-from deep_worker.safety.paths import Workspace
+from deep_worker.safety.paths import Workspace, real_path
 
 MAX_CHARS = 40_000
 MAX_ENTRIES = 1000
 
 
 class Unusable(Exception):
-    """Why a file is left out, and the remedy."""
-
-
-def real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
+    """A file must be left out. The message gives the cause and the remedy."""
 
 
 def in_workspace(path: Path, workspace: Workspace, remedy: str = "Copy the file here instead.") -> Path:
-    """The real path of a workspace's file. Anyone may have written a workspace, so its links stay inside it."""
-    if not workspace.allows(target := real(path)):
+    """Return the real path of a workspace's file. A workspace is not trusted, so its links must stay inside it."""
+    if not workspace.allows(target := real_path(path)):
         raise Unusable(f"it leads outside the workspace, or into the state folder. {remedy}")
     return target
 
 
 class Files:
-    """One pass over the files, with at most one warning for each."""
+    """Reads files for one prompt, and collects at most one warning for each."""
 
     def __init__(self) -> None:
-        self._warnings: dict[Path, str] = {}
-
-    @property
-    def warnings(self) -> list[str]:
-        return [clean_text(f"{path} {text}") for path, text in self._warnings.items()]
+        self.warnings: dict[Path, str] = {}
 
     def warn(self, path: Path, text: str) -> None:
-        self._warnings[path] = text
+        self.warnings[path] = f"{path} {text}"
 
     @contextmanager
     def skipping(self, path: Path) -> Iterator[None]:
@@ -55,7 +46,7 @@ class Files:
             self.warn(path, f"is skipped: {error.strerror}. Make it readable, or remove it.")
 
     def entries(self, folder: Path) -> list[os.DirEntry[str]]:
-        """What a folder holds, by name, without hidden entries. A missing folder holds nothing."""
+        """List a folder by name, without hidden entries. A missing folder counts as empty."""
         found: list[os.DirEntry[str]] = []
         if os.path.lexists(folder):
             with self.skipping(folder), os.scandir(folder) as scan:
@@ -66,7 +57,7 @@ class Files:
         return sorted((entry for entry in found if not entry.name.startswith(".")), key=lambda entry: entry.name)
 
     def read(self, path: Path, target: Path) -> str:
-        """The text of `target`, the checked real path of `path`: one character past the limit at most."""
+        """Read `target`, the checked real path of `path`, up to one character past the limit."""
         if not stat.S_ISREG(os.stat(target).st_mode):
             raise Unusable("it is not a regular file. Replace it with a Markdown file.")
         with open(target, encoding="utf-8-sig", errors="replace", opener=_open_no_link) as file:

@@ -1,4 +1,4 @@
-"""YAML front matter, read as leniently as the tools that people write it for."""
+"""YAML front matter, read as leniently as other agent programs read it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from deep_worker.agent.prompt.files import Unusable
-from deep_worker.log.entries import clean_text
 
 MAX_HEADER = 16_000
 MAX_NAME = 64
@@ -38,13 +37,13 @@ class Document:
         return value
 
     def line(self, key: str) -> str:
-        """A field as one line, so that it cannot pass for another part of the prompt."""
+        """Return a field as one line, so that it cannot pass for another part of the prompt."""
         if not isinstance(value := self.get(key), str):
             raise Unusable(f"its `{key}` is not text. Put the value in quotes.")
-        return " ".join(clean_text(value).replace("\0", " ").split())
+        return " ".join(value.replace("\0", " ").split())
 
     def name(self, default: str) -> str:
-        name = self.line("name") or " ".join(clean_text(default).split())
+        name = self.line("name") or " ".join(default.split())
         if len(name) > MAX_NAME:
             raise Unusable(f"its name is over {MAX_NAME} characters. Give it a shorter `name`.")
         return name

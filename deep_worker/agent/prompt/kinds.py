@@ -9,26 +9,9 @@ from pathlib import Path
 from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable, in_workspace
 from deep_worker.agent.prompt.front_matter import Document
 from deep_worker.safety.paths import Workspace
+from deep_worker.tools.base import Tool
 
 MAX_KINDS = 200
-
-# Claude Code's names, in lower case.
-_OURS = {
-    "read": ["read_file"],
-    "write": ["write_file"],
-    "edit": ["edit_file"],
-    "multiedit": ["edit_file"],
-    "bash": ["execute"],
-    "ls": ["ls"],
-    "glob": ["glob", "ls"],
-    "grep": ["grep"],
-    "todowrite": ["write_todos"],
-    "task": ["task"],
-    "agent": ["task"],
-    "askuserquestion": ["ask_user"],
-    "websearch": ["web_search"],
-    "webfetch": ["fetch_url"],
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +19,18 @@ class Kind:
     name: str
     description: str
     prompt: str
-    tools: frozenset[str] | None = None  # None: all of its parent's
+    tools: frozenset[str] | None = None  # in lower case; None means all the tools of its parent
     denied: frozenset[str] = frozenset()
 
-    def allows(self, tool: str) -> bool:
-        server = tool.partition("__")[0]
-        names = {tool, server, f"{server}__*", "*"}
-        return not names & self.denied and (self.tools is None or bool(names & self.tools))
+    def allows(self, tool: Tool) -> bool:
+        return not _names(self.denied, tool) and (self.tools is None or _names(self.tools, tool))
+
+
+def _names(listed: frozenset[str], tool: Tool) -> bool:
+    """Tell whether a list names a tool: by its name, an alias, its MCP server or `*`."""
+    server = tool.name.partition("__")[0]
+    names = {name.lower() for name in (tool.name, *tool.aliases, server, f"{server}__*", "*")}
+    return not names.isdisjoint(listed)
 
 
 def _tools(document: Document, key: str) -> frozenset[str] | None:
@@ -51,9 +39,10 @@ def _tools(document: Document, key: str) -> frozenset[str] | None:
         return None
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
-        raise Unusable(f"its `{key}` is no list of names. Write it as `{key}: Read, Grep`.")
+        raise Unusable(f"its `{key}` is not a list of names. Write it as `{key}: Read, Grep`.")
     names = re.findall(r"[^\s,]+", re.sub(r"\([^()]*\)", "", ",".join(items)))
-    return frozenset(ours for name in names for ours in _OURS.get(name.lower(), [name.removeprefix("mcp__")]))
+    listed = frozenset(name.lower().removeprefix("mcp__") for name in names)
+    return listed | {"ls"} if "glob" in listed else listed  # Claude Code also lists folders with its Glob
 
 
 def _kind(path: Path, text: str) -> Kind:
@@ -64,18 +53,18 @@ def _kind(path: Path, text: str) -> Kind:
     if not description:
         raise Unusable("it has no description. Start it with `name:` and `description:` between two lines of ---.")
     tools, denied = _tools(document, "tools"), _tools(document, "disallowedTools") or frozenset()
-    return Kind(name, description, document.body, None if tools is None or "*" in tools else tools - denied, denied)
+    return Kind(name, description, document.body, tools, denied)
 
 
 def find_kinds(files: Files, workspace: Workspace) -> dict[str, Kind]:
-    """Of two with one name, the first wins."""
+    """Read the workspace's kinds. If two have the same name, the first wins."""
     kinds: dict[str, Kind] = {}
     for folder in (workspace.root / ".agents/agents", workspace.root / ".claude/agents"):
         for entry in files.entries(folder):
             if not entry.name.lower().endswith(".md") or entry.name.lower() == "readme.md":
                 continue
             if len(kinds) == MAX_KINDS:
-                files.warn(folder, f"is read only in part: the limit is {MAX_KINDS} kinds. Remove some.")
+                files.warn(folder, f"is only partly read: the limit is {MAX_KINDS} kinds. Remove some.")
                 break
             path = Path(entry.path)
             with files.skipping(path):

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deep_worker.agent.prompt.files import Files, Unusable, in_workspace, real
+from deep_worker.agent.prompt.files import Files, Unusable, in_workspace
 from deep_worker.agent.prompt.front_matter import Document
-from deep_worker.safety.paths import Workspace
+from deep_worker.safety.paths import Workspace, real_path
 
 MAX_SKILLS = 200
 _FIRST_LINE = 200
@@ -26,19 +26,19 @@ class Skill:
 class Skills:
     """The skills found, and the paths outside the workspace that they need opened."""
 
-    def __init__(self, files: Files, workspace: Workspace, given: Sequence[Path], own: Sequence[Path]) -> None:
-        """`given` are the folders of `--skills`, and `own` those in the state folder."""
-        self._files, self._workspace, self._own = files, workspace, own
+    def __init__(self, files: Files, workspace: Workspace, given: Sequence[Path], stored: Sequence[Path]) -> None:
+        """`given` are the folders of `--skills`, and `stored` those in the state folder."""
+        self._files, self._workspace, self._stored = files, workspace, stored
         self._by_name: dict[str, Skill] = {}
         self.readable: list[Path] = []
         for folder in given:
             if not os.path.isdir(folder):
-                files.warn(folder, "is no folder any more. Restore it, or restart with other --skills.")
-        # Of two with one name, the first wins.
-        for folder in (*given, workspace.root / ".agents/skills", workspace.root / ".claude/skills", *own):
+                files.warn(folder, "is no longer a folder. Restore it, or restart with other --skills.")
+        # If two skills have the same name, the first wins.
+        for folder in (*given, workspace.root / ".agents/skills", workspace.root / ".claude/skills", *stored):
             for path in self._skill_files(folder):
                 if len(self._by_name) == MAX_SKILLS:
-                    files.warn(folder, f"is read only in part: the limit is {MAX_SKILLS} skills. Remove some.")
+                    files.warn(folder, f"is only partly read: the limit is {MAX_SKILLS} skills. Remove some.")
                     break
                 with files.skipping(path):
                     self._add(path)
@@ -60,21 +60,21 @@ class Skills:
                 self._files.warn(path, "is skipped: it is a link to nothing. Repair or remove it.")
 
     def _opens(self, path: Path) -> list[Path]:
-        """What the file tools must be allowed to read for this SKILL.md, the file itself last."""
-        workspace, paths = self._workspace, [real(path.parent), real(path)]
+        """List what the file tools must be allowed to read for this SKILL.md. The file itself is last."""
+        workspace, paths = self._workspace, [real_path(path.parent), real_path(path)]
         if workspace.allows(path):  # judged by where it was found, not by where it leads
-            in_workspace(path, replace(workspace, readable=tuple(self._own)), "Pass its real folder with --skills.")
-            return [p for p in paths if p == paths[-1] or workspace.allows(p) or self._is_own(p)]
+            in_workspace(path, replace(workspace, readable=tuple(self._stored)), "Pass its real folder with --skills.")
+            return [p for p in paths if p == paths[-1] or workspace.allows(p) or self._is_stored(p)]
         if paths[-1].suffix.lower() != ".md":
             raise Unusable("it is a link to a file that is not Markdown. Copy the skill here instead.")
-        if any(workspace.in_state(p) and not self._is_own(p) and not self._is_an_agents(p) for p in paths):
+        if any(workspace.in_state(p) and not self._is_stored(p) and not self._belongs_to_an_agent(p) for p in paths):
             raise Unusable("it leads into the state folder. Copy the skill here instead.")
         return paths
 
-    def _is_own(self, path: Path) -> bool:
-        return any(path.is_relative_to(real(folder)) for folder in self._own)
+    def _is_stored(self, path: Path) -> bool:
+        return any(path.is_relative_to(real_path(folder)) for folder in self._stored)
 
-    def _is_an_agents(self, path: Path) -> bool:
+    def _belongs_to_an_agent(self, path: Path) -> bool:
         return path.parts[len(self._workspace.state.parts) :][1:2] == ("skills",)
 
     def _add(self, path: Path) -> None:
@@ -85,7 +85,7 @@ class Skills:
             description = " ".join(document.body.partition("\n")[0].lstrip("#").split())[:_FIRST_LINE]
             if not description:
                 raise Unusable("it has no description. Put `description:` between two lines of --- at its top.")
-            self._files.warn(path, "has no description, so its first line serves. Add one to its front matter.")
+            self._files.warn(path, "has no description, so its first line is used. Add one to its front matter.")
         if name not in self._by_name:
             on_request = document.line("disable-model-invocation").lower() == "true"
             self._by_name[name] = Skill(name, description, path, on_request)

@@ -1,11 +1,11 @@
-"""The commands that never run. This catches accidents; it is no sandbox."""
+"""The commands that never run. This list catches accidents, and does not replace a sandbox."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 
-from deep_worker.safety.shell.parser import Command, Script, parse
+from deep_worker.safety.shell.parser import Command, Script
 from deep_worker.safety.shell.words import Word
 
 _POWER = ("shutdown", "reboot", "halt", "poweroff")
@@ -14,12 +14,8 @@ _WRITES_EVERY_OPERAND = ("tee", "shred", "blkdiscard", "mkswap", "wipefs", "trun
 _OPEN_TO_ALL = re.compile(r"0*[0-7]?777|(a|[ugo]{3})[+=][rwx]{3}")
 
 
-def blocked_reason(command: str, cwd: str = "") -> str | None:
-    """Why a command is never run, or None."""
-    return blocked_in(parse(command), cwd)
-
-
-def blocked_in(script: Script, cwd: str) -> str | None:
+def blocked_reason(script: Script, cwd: str) -> str | None:
+    """Say why a script is never run, or return None."""
     if script.too_big:
         return f"{script.problems[-1]}, too much to check; put it in a script file"
     folders: dict[tuple[int, ...], str] = {(): cwd}
@@ -32,16 +28,16 @@ def blocked_in(script: Script, cwd: str) -> str | None:
             known = targets and targets[0].literal and targets[0].text != "-"
             folders[scope] = _path(targets[0].text, here) if known else ""
         if part.words and part.words[0].text == part.place.function and part.place.concurrent:
-            # Recursion over arguments, as in a walk of a tree, has an end.
+            # One call with arguments, as in a walk of a tree, is ordinary recursion.
             self_calls[part.program] = self_calls.get(part.program, 0) + 1
             if len(part.words) == 1 or self_calls[part.program] > 1:
                 return "it is a fork bomb"
-        if reason := _judge(part, here):
+        if reason := _command_reason(part, here):
             return reason
     return None
 
 
-def _judge(command: Command, cwd: str) -> str | None:
+def _command_reason(command: Command, cwd: str) -> str | None:
     program = command.program.lower()  # macOS finds programs in any letter case
     options, operands = _arguments(command)
     texts = [word.text for word in operands if word.text]
@@ -77,7 +73,7 @@ def _judge(command: Command, cwd: str) -> str | None:
 
 
 def _arguments(command: Command) -> tuple[set[str], list[Word]]:
-    """Options, with `-rf` taken apart, and operands. GNU programs take them in any order."""
+    """Return the options, with `-rf` taken apart, and the operands. GNU programs take them in any order."""
     options: set[str] = set()
     operands: list[Word] = []
     words = iter(command.words[1:])
@@ -98,7 +94,7 @@ def _path(text: str, cwd: str) -> str:
 
 
 def _is_root(word: Word, cwd: str) -> bool:
-    """It names `/`, or everything in it."""
+    """Tell whether a word names `/`, or everything in it."""
     spellings = [word.text]
     if word.pattern and (braces := re.fullmatch(r"([^{}]*)\{([^{}]*,[^{}]*)\}([^{}]*)", word.text)):
         spellings = [braces[1] + choice + braces[3] for choice in braces[2].split(",")[:100]]

@@ -32,7 +32,7 @@ class Redirect:
 
     @property
     def writes(self) -> bool:
-        """It opens a file for writing, which `2>&1` does not."""
+        """Tell whether it opens a file for writing, which `2>&1` does not."""
         copies = self.operator.startswith(">&") and re.fullmatch(r"\d*-?", self.target.text)
         return ">" in self.operator and not copies
 
@@ -107,17 +107,13 @@ class _Reader:
             self.read(spaced.decode(), place, depth + 10)
             return
         if root.has_error:
-            self._problem("part of its syntax is not understood")
+            self.script.problems.append("part of its syntax is not understood")
         outer, self._source = self._source, data
         self._visit(root, place, depth)
         self._source = outer
 
     def _late(self) -> bool:
         return time.thread_time() > self._deadline
-
-    def _problem(self, text: str) -> None:
-        if text not in self.script.problems:
-            self.script.problems.append(text)
 
     def _subshell(self, place: Place) -> Place:
         return replace(place, subshells=(*place.subshells, next(self._ids)))
@@ -136,23 +132,23 @@ class _Reader:
             if depth > MAX_DEPTH:
                 raise _TooBig(f"it is nested more than {MAX_DEPTH} deep")
             kind, children = node.type, node.named_children
-            heir = None
+            redirected = None
             self._note_dynamic(node)
             if kind == "redirected_statement":
                 redirects = [child for child in children if child.type in _REDIRECTS] + redirects
-                heir = node.child_by_field_name("body")
+                redirected = node.child_by_field_name("body")
             elif kind in ("list", "pipeline", "negated_command") and children:
-                heir = children[-1]  # the grammar hangs its redirections on the whole list
+                redirected = children[-1]  # the grammar gives its redirections to the whole list
             if kind in ("command", "declaration_command", "unset_command"):
                 self._simple(node, redirects, place, depth)
-            elif redirects and heir is None:
+            elif redirects and redirected is None:
                 self.script.commands.append(Command((), self._redirects(redirects)[0], place=place))
             if kind == "variable_assignment":
                 self.script.commands.append(Command((), assignments=(read_word(node),), place=place))
             elif kind == "function_definition" and children:
                 place = replace(self._subshell(place), function=source(children[0]), concurrent=False)
-                if own := [child for child in children if child.type in _REDIRECTS]:
-                    self.script.commands.append(Command((), self._redirects(own)[0], place=place))
+                if attached := [child for child in children if child.type in _REDIRECTS]:
+                    self.script.commands.append(Command((), self._redirects(attached)[0], place=place))
             elif kind == "subshell" or kind in _SUBSTITUTIONS:
                 place = self._subshell(place)
                 if source(node).startswith("`") and "\\`" in source(node):
@@ -169,7 +165,7 @@ class _Reader:
                     stack += [(part, inner, depth + 1, []) for part in child.named_children]
                 elif child.child_count:
                     deeper = depth + (kind not in ("list", "pipeline", "redirected_statement"))
-                    stack.append((child, inner, deeper, redirects if child == heir else []))
+                    stack.append((child, inner, deeper, redirects if child == redirected else []))
 
     def _note_dynamic(self, node: Node) -> None:
         """Bash runs commands that it finds in the values used by arithmetic, tests and most `${...}` forms."""
@@ -181,7 +177,7 @@ class _Reader:
         elif kind == "expansion" and not re.fullmatch(r"\$\{\w+\}", source(node)):
             found = "it has a ${...} expansion"
             if any(not c.child_count and re.search(r"`|[$<>]\(", source(c)) for c in node.named_children):
-                self._problem("part of its syntax is not understood")
+                self.script.problems.append("part of its syntax is not understood")
         elif kind == "for_statement" and not source(node.child_by_field_name("variable") or node).islower():
             found = "its loop sets an environment variable"
         elif kind == "ansi_c_string" and "\0" in read_word(node).text:
@@ -189,32 +185,32 @@ class _Reader:
         elif kind == "heredoc_redirect" and not _heredoc(node).literal:
             found = "its heredoc is expanded"
         elif kind == "file_redirect" and re.search(r"[$`]|/dev/(tcp|udp)/", re.sub(r"['\"\\]", "", source(node))):
-            found = "it redirects to a place that is no known file"
-        if found and found not in self.script.dynamic:
+            found = "it redirects to a place that is not a known file"
+        if found:
             self.script.dynamic.append(found)
 
     def _backticks(self, heredoc: Node, place: Place, depth: int) -> None:
-        """The grammar finds `$(...)` in a heredoc, but not the older spelling."""
+        """Read the backtick substitutions in a heredoc, since the grammar finds only `$(...)` there."""
         if not (body := _heredoc(heredoc)).literal:
             for inner in re.findall(r"`([^`]*)`", re.sub(r"\\.", "", body.text)):
                 self.read(inner, self._subshell(place), depth + 10)
 
     def _simple(self, node: Node, outer: list[Node], place: Place, depth: int) -> None:
         self._count(node.child_count)
-        nodes, assignments, own = [], [], []
+        nodes, assignments, attached = [], [], []
         for child in node.children:
             if child.type in _REDIRECTS:
-                own.append(child)
+                attached.append(child)
             elif child.type == "variable_assignment" and node.type == "command":
                 assignments.append(read_word(child))
             elif not child.is_missing and child.type not in ("comment", "subshell"):
                 nodes.append(child)
-        redirects, strays = self._redirects(own + outer)
+        redirects, strays = self._redirects(attached + outer)
         words = read_words(sorted(nodes + strays, key=lambda n: n.start_byte), self._source)
         self._add(Command(tuple(words), redirects, tuple(assignments), place), depth)
 
     def _redirects(self, nodes: list[Node]) -> tuple[tuple[Redirect, ...], list[Node]]:
-        """The redirections, and the command's arguments that the grammar put inside them."""
+        """Return the redirections, and the command's arguments that the grammar put inside them."""
         found: list[Redirect] = []
         strays: list[Node] = []
         for node in nodes:
@@ -237,7 +233,7 @@ class _Reader:
         if len(command.place.wrappers) > MAX_WRAPPERS:
             raise _TooBig(f"it is wrapped more than {MAX_WRAPPERS} deep")
         if not command.words[0].literal:
-            self._problem("a program's name is known only when it runs")
+            self.script.problems.append("a program's name is known only when it runs")
         stdin = next((r.target for r in reversed(command.redirects) if r.operator in ("<<", "<<<")), None)
         place = replace(command.place, wrappers=(*command.place.wrappers, command.program))
         if command.program not in ("eval", "command", "builtin", "time"):
@@ -247,7 +243,7 @@ class _Reader:
                 self._add(replace(command, words=tuple(inner), place=place), depth)
                 continue
             if not inner.literal:
-                self._problem(f"what {command.program} runs is known only when it runs")
+                self.script.problems.append(f"what {command.program} runs is known only when it runs")
             self.read(inner.text, place, depth + 1)
 
 

@@ -1,12 +1,12 @@
-"""One rule's pattern against one simple command. An allow rule is read narrowly, and a limit widely."""
+"""Match a rule's pattern against one simple command: strictly for allow rules, loosely for deny and ask rules."""
 
 from __future__ import annotations
 
-import fnmatch
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase as _like
 from functools import lru_cache
 from itertools import pairwise
 
@@ -14,11 +14,11 @@ from deep_worker.config.rule_syntax import command_tokens
 from deep_worker.safety.shell.parser import Command
 from deep_worker.safety.shell.words import Word
 
-# Words are joined by NUL, so `git "status x"` is not `git status x`. A character that the shell would expand has a
-# twin for when it is quoted, so a rule for `rm '*'` does not cover `rm *`.
+# Words are joined by NUL, so `git "status x"` is not `git status x`. A character that the shell would expand is
+# replaced by a private-use one when it is quoted, so a rule for `rm '*'` does not cover `rm *`.
 _GAP = "\0"
-_TWINS = {character: chr(0xF0000 + ord(character)) for character in "*?[{$~"}
-_AS_QUOTED = str.maketrans(_TWINS)
+_QUOTED = {character: chr(0xF0000 + ord(character)) for character in "*?[{$~"}
+_AS_QUOTED = str.maketrans(_QUOTED)
 _NO_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _HARMLESS_WRAPPER = re.compile(
     r"(timeout\0[\d.]+[smh]?|nice(\0-n\0\d+)?|nohup|time|command|env)\0[\w./][^=\0]*(\0.*)?|(ba)?sh\0-c\0[^-+\0][^\0]*",
@@ -41,10 +41,10 @@ def _glob(token: str) -> str:
         character = piece[-1]
         if piece in ("'", '"') and quote in ("", piece):
             quote = "" if quote else piece
-        elif piece in ("*", "?") or character not in _TWINS:
+        elif piece in ("*", "?") or character not in _QUOTED:
             glob += character
         else:
-            glob += _TWINS[character] if quote == "'" else f"[{character}{_TWINS[character]}]"
+            glob += _QUOTED[character] if quote == "'" else f"[{character}{_QUOTED[character]}]"
     return glob
 
 
@@ -73,10 +73,6 @@ def _fits(texts: Sequence[str], globs: Sequence[str]) -> bool:
     return _like(text, _GAP.join(globs)) or (bare and _like(text, _GAP.join(globs[:-1])))
 
 
-def _like(text: str, glob: str) -> bool:
-    return fnmatch.fnmatchcase(text, glob)  # it keeps what it compiles
-
-
 def _text(word: Word) -> str:
     return word.text.translate(_AS_QUOTED) if word.literal else word.text
 
@@ -87,14 +83,14 @@ def _writes(command: Command) -> list[tuple[str, Word]]:
 
 
 def needs_no_rule(command: Command) -> bool:
-    """It does nothing by itself. What it wraps is a part of its own."""
+    """Tell whether a command does nothing by itself. A command that it wraps is judged separately."""
     if command.assignments or _writes(command):
         return False
     return not command.words or bool(_HARMLESS_WRAPPER.fullmatch(_GAP.join(word.text for word in command.words)))
 
 
 def covers(pattern: str, command: Command) -> bool:
-    """Whether an allow rule grants all that this part does."""
+    """Tell whether an allow rule grants all that this part does."""
     return any(_covers(reading, command) for reading in _read(pattern))
 
 
@@ -117,19 +113,19 @@ def _covers(pattern: _Pattern, command: Command) -> bool:
 
 
 def _same_path(path: str, glob: str) -> bool:
-    """A wildcard stands for neither a `/` nor `..`."""
+    """Match a path, in which a wildcard stands for neither a `/` nor `..`."""
     names, globs = path.split("/"), glob.split("/")
     return len(names) == len(globs) and all(
         name == wanted if name in ("", "..") else _like(name, wanted) for name, wanted in zip(names, globs, strict=True)
     )
 
 
-def hits(pattern: str, command: Command) -> bool:
-    """Whether a deny or ask rule names this part, wherever its program lives and however its options are ordered."""
-    return any(_hits(reading, command) for reading in _read(pattern))
+def matches(pattern: str, command: Command) -> bool:
+    """Tell whether a deny or ask rule names this part, in any folder and with its options in any order."""
+    return any(_matches(reading, command) for reading in _read(pattern))
 
 
-def _hits(pattern: _Pattern, command: Command) -> bool:
+def _matches(pattern: _Pattern, command: Command) -> bool:
     targets = [posixpath.normpath(_plain(target)) for _, target in _writes(command)]
     if not all(any(_like(target, glob) for target in targets) for _, glob in pattern.writes):
         return False
@@ -155,8 +151,8 @@ def _hits(pattern: _Pattern, command: Command) -> bool:
     return _fits([], globs)
 
 
-def might_hit(pattern: str, command: Command) -> bool:
-    """Whether the rule could name this part once the shell has filled in its variables and wildcards."""
+def might_match(pattern: str, command: Command) -> bool:
+    """Tell whether the rule could name this part once the shell has filled in its variables and wildcards."""
     unknown = next((at for at, word in enumerate(command.words) if not word.literal), 0)
     if not unknown:
         return False
@@ -206,7 +202,7 @@ def _tidy(operand: str) -> str:
 
 
 def _options(words: Sequence[str]) -> set[str]:
-    """With `-rf` taken apart, and `--force=yes` also as `--force`."""
+    """Return the options, with `-rf` taken apart, and `--force=yes` also as `--force`."""
     options: set[str] = set()
     for word in words:
         if re.fullmatch(r"-[A-Za-z]+\*?", word):
@@ -217,7 +213,7 @@ def _options(words: Sequence[str]) -> set[str]:
 
 
 def pattern_for(command: Command) -> str:
-    """The pattern that covers this part, with no wildcard."""
+    """Return the pattern that covers this part, with no wildcard."""
     tokens = []
     for assignment in command.assignments:
         name, _, value = assignment.text.partition("=")

@@ -55,7 +55,7 @@ def _ansi_c(text: str) -> Word:
 
 
 def read_words(nodes: list[Node], script: bytes) -> list[Word]:
-    """The grammar splits some words that the shell does not, as at a line continuation."""
+    """Read words, joining those that the grammar splits but the shell does not, as at a line continuation."""
     words: list[Word] = []
     end = 0
     for node in nodes:

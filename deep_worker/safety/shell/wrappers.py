@@ -44,7 +44,7 @@ _PREFIXES = {
 
 
 def _split(arguments: list[Word], valued: str) -> tuple[dict[str, Word], list[Word]]:
-    """Leading options as getopt reads them, and the rest."""
+    """Split the arguments into the leading options, as getopt reads them, and the rest."""
     options: dict[str, Word] = {}
     takes_value = valued.split()
     at = 0
@@ -70,7 +70,7 @@ def _split(arguments: list[Word], valued: str) -> tuple[dict[str, Word], list[Wo
 
 
 def wrapped(program: str, arguments: list[Word], stdin: Word | None) -> Iterator[list[Word] | Word]:
-    """What a command runs in its turn: each a command's words, or one word of shell source."""
+    """Yield the commands that a program runs, each as a list of words or as one word of shell source."""
     if program in SHELLS:
         dashed = [Word("-" + w.text[1:]) if w.text.startswith("+") else w for w in arguments]
         options, rest = _split(dashed, "-o -O --rcfile --init-file")

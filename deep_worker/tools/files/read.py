@@ -7,15 +7,11 @@ import io
 import os
 import re
 import stat
-import sys
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
 from deep_worker.log.entries import Image
-from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
@@ -25,9 +21,7 @@ MAX_IMAGE_BYTES = 5_000_000
 MAX_IMAGE_SIDE = 8000
 SNIFF = 8192
 _CHUNK = 1 << 20
-_NOTE_ROOM = 80
-_SMALL = 32_000
-_SAFELY = os.O_NONBLOCK | os.O_NOFOLLOW
+_NOTE_CHARS = 80
 IMAGE_START = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
 )
@@ -47,7 +41,7 @@ def open_regular(path: Path | str, shown: str) -> io.BufferedReader:
         raise ToolError(f"{shown} is a folder. List it with ls.")
     if not stat.S_ISREG(mode):
         raise ToolError(f"{shown} is a pipe, socket or device, not a regular file.")
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _SAFELY))
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
 
 
 def require_text(start: bytes, shown: str) -> None:
@@ -57,24 +51,10 @@ def require_text(start: bytes, shown: str) -> None:
         raise ToolError(f"{shown} is a binary file. Use execute with a program that knows its format.")
 
 
-def _cached(path: Path) -> bytes | None:
-    """A small file, if the kernel can hand all of it over without waiting for a disk or a network."""
-    if sys.platform == "linux":
-        with suppress(OSError, NotImplementedError):
-            found = os.stat(path)
-            if stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _SMALL:
-                file, data = os.open(path, os.O_RDONLY | _SAFELY), bytearray(found.st_size + 1)
-                try:
-                    if os.preadv(file, [data], 0, os.RWF_NOWAIT) == found.st_size:
-                        return bytes(data[:-1])
-                finally:
-                    os.close(file)
-    return None
-
-
-def _read(arguments: ReadArguments, context: CallContext, path: Path, data: bytes | None, deadline: Deadline) -> Output:
+def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) -> Output:
+    path = context.workspace.resolve(arguments.file_path)
     shown = context.workspace.show(path)
-    with io.BytesIO(data) if data else open_regular(path, shown) as file:
+    with open_regular(path, shown) as file:
         start = file.read(SNIFF)
         if kind := IMAGE_START.match(start):
             return as_image(start + file.read(MAX_IMAGE_BYTES), f"image/{kind.lastgroup}", shown)
@@ -82,7 +62,7 @@ def _read(arguments: ReadArguments, context: CallContext, path: Path, data: byte
             require_text(start, shown)
         file.seek(0)
         with io.TextIOWrapper(file, "utf-8-sig", "replace", newline="\n") as text:
-            return Output(_lines(text, arguments, context.settings.max_result - _NOTE_ROOM, deadline))
+            return Output(_lines(text, arguments, context.settings.max_result - _NOTE_CHARS, deadline))
 
 
 def _skip(file: io.TextIOWrapper, arguments: ReadArguments, deadline: Deadline) -> int:
@@ -102,19 +82,19 @@ def _skip(file: io.TextIOWrapper, arguments: ReadArguments, deadline: Deadline) 
     return number + open_line
 
 
-def _lines(file: io.TextIOWrapper, arguments: ReadArguments, room: int, deadline: Deadline) -> str:
+def _lines(file: io.TextIOWrapper, arguments: ReadArguments, space: int, deadline: Deadline) -> str:
     number = _skip(file, arguments, deadline)
     shown: list[str] = []
-    while line := file.readline(max(room, 0) + 2):
+    while line := file.readline(max(space, 0) + 2):
         label = f"{number}\t"
         row = label + (line[:-1].removesuffix("\r") if line.endswith("\n") else line)
-        if shown and (len(row) > room or len(shown) == arguments.limit):
+        if shown and (len(row) > space or len(shown) == arguments.limit):
             return "\n".join([*shown, f"[More follows. Continue with offset={number}.]"])
-        if len(row) > room:
-            column = arguments.column + room - len(label)
-            return f"{row[:room]}\n[The line goes on. Continue with offset={number}, column={column}.]"
+        if len(row) > space:
+            column = arguments.column + space - len(label)
+            return f"{row[:space]}\n[The line goes on. Continue with offset={number}, column={column}.]"
         shown.append(row)
-        room -= len(row) + 1
+        space -= len(row) + 1
         number += 1
     if not shown and number > 1:
         raise ToolError(f"offset={arguments.offset} is past the end: the last line is {number - 1}.")
@@ -139,12 +119,8 @@ def as_image(data: bytes, media_type: str, shown: str) -> Output:
 
 
 async def _run(arguments: ReadArguments, context: CallContext) -> Output:
-    path, seconds = context.workspace.resolve(arguments.file_path), context.settings.command_timeout
-    data = _cached(path)
-    read = partial(_read, arguments, context, path, data)
     try:
-        # The hop to a thread and back costs more than numbering a small file's lines.
-        return read(Deadline(seconds)) if data else await in_thread(read, seconds)
+        return await in_thread(lambda deadline: _read(arguments, context, deadline), context.settings.command_timeout)
     except OutOfTime:
         raise ToolError("Reaching that offset took too long. Use execute with tail or sed.") from None
 
@@ -155,6 +131,8 @@ READ_FILE = TypedTool(
     "tab, which are not part of the file. A long file is cut, with a note on how to continue.",
     ReadArguments,
     _run,
-    lambda given, context: Action("read_file", given.file_path, file=File(context.workspace, given.file_path)),
+    lambda given, context: Action("read_file", given.file_path),
     read_only=True,
+    rule_kind="path",
+    aliases=("Read",),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -13,21 +13,21 @@ from typing import TypeVar
 import regex
 from pydantic import Field
 
-from deep_worker.safety.path_rules import File, unsearchable
+from deep_worker.safety.path_rules import File, any_of
 from deep_worker.safety.policy import Action
-from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files import walk
-from deep_worker.tools.files.read import SNIFF, open_regular
+from deep_worker.tools.files.read import READ_FILE, SNIFF, open_regular, require_text
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
 from deep_worker.tools.typed import Arguments, TypedTool
 
 _BLOCK = 1 << 18
 _MAX_LINE = 1 << 23  # a longer line is searched in pieces
 _SHOWN = 400  # characters of a matching line
-_NOTE_ROOM = 90
+_NOTE_CHARS = 90
 _MAX_REPEATS = 100_000
 _MAX_CHOICES = 100
-# With none of these, a pattern finds in a block of lines just what it finds in each.
+# A pattern with none of these cannot match across lines, so a whole block can be ruled out with one search.
 _SEES_PAST_A_LINE = re.compile(r"\[\^|\[:|\\[sWDAZzGpPRXn]|\(\?(?!:|i\))")
 
 
@@ -82,7 +82,7 @@ def _matcher(glob: str, top: Path) -> Callable[[str], bool]:
     try:
         rules = [walk.wildcard(re.sub(r"^[#!]", r"\\\g<0>", re.sub("/$", "/**", c))) for c in choices if c]
     except (ValueError, regex.error):
-        raise ToolError(f"{glob!r} is no valid glob.") from None
+        raise ToolError(f"{glob!r} is not a valid glob.") from None
     patterns = [rule[0] for rule in rules if rule]
     return lambda path: any(p.search(path[len(base) :], timeout=walk.MATCH_SECONDS) for p in patterns)
 
@@ -103,7 +103,7 @@ def _compile(pattern: str) -> regex.Pattern[str]:
     try:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError, ValueError, KeyError) as error:
-        raise ToolError(f"The pattern is no valid regular expression: {error}. Escape ( [ * with \\.") from None
+        raise ToolError(f"The pattern is not a valid regular expression: {error}. Escape ( [ * with \\.") from None
 
 
 def _grep(arguments: GrepArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
@@ -114,11 +114,20 @@ def _grep(arguments: GrepArguments, context: CallContext, deadline: Deadline) ->
         yield from _grep_file(str(top), workspace.show(top), pattern, deadline, named=True)
         return
     matches = _matcher(arguments.glob or "*", top)
-    hidden = unsearchable(arguments.path, workspace, context.settings)
+    forbidden = _forbidden(arguments, context)
     for path, real in walk.files(top, workspace, deadline):
-        if matches(path) and not (hidden and any(map(hidden, {path, real}))):
+        if matches(path) and not any(map(forbidden, {path, real})):
             with suppress(PermissionError, FileNotFoundError, ToolError):
                 yield from _grep_file(real, workspace.show(path), pattern, deadline, named=False)
+
+
+def _forbidden(arguments: GrepArguments, context: CallContext) -> Callable[[str], bool]:
+    """Return a test for the files that a search of a folder must skip, since a rule denies them or would ask."""
+    settings, action = context.settings, Action(GREP.name, related=[READ_FILE])
+    folder, asking = File(context.workspace, arguments.path), [] if settings.skip_permissions else settings.ask
+    # If an ask rule matches the folder itself, the user has already approved this search.
+    unapproved = [rule for rule in action.limits(asking) if rule.pattern and not folder.matches(rule.pattern, True)]
+    return any_of(action.limits(settings.deny) + unapproved, context.workspace)
 
 
 def _grep_file(path: str, shown: str, pattern: regex.Pattern[str], deadline: Deadline, named: bool) -> Iterator[str]:
@@ -128,8 +137,7 @@ def _grep_file(path: str, shown: str, pattern: regex.Pattern[str], deadline: Dea
         if b"\0" in (start := file.read(SNIFF)):
             if not named:
                 return
-            if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-                raise ToolError(f"{shown} is UTF-16 or UTF-32 text. Convert it to UTF-8 first, as with iconv.")
+            require_text(start.replace(b"\0", b" "), shown)  # a binary file is searched if named, but UTF-16 is not
         file.seek(0)
         while data := file.read(_BLOCK) + file.readline(_MAX_LINE):
             deadline.check()
@@ -146,11 +154,11 @@ def _grep_file(path: str, shown: str, pattern: regex.Pattern[str], deadline: Dea
 
 def _collect(rows: Iterator[str], limit: int, nothing: str) -> Output:
     kept: list[str] = []
-    room = limit - _NOTE_ROOM
+    space = limit - _NOTE_CHARS
     try:
         for row in rows:
-            room -= len(row) + 1
-            if room < 0:
+            space -= len(row) + 1
+            if space < 0:
                 kept.append(f"[Cut after {len(kept)} results. For the rest, narrow the path or use a pattern.]")
                 break
             kept.append(row)
@@ -168,6 +176,7 @@ def _tool(
     model: type[A],
     find: Callable[[A, CallContext, Deadline], Iterator[str]],
     nothing: str,
+    related: Sequence[Tool] = (),
 ) -> TypedTool[A]:
     async def run(arguments: A, context: CallContext) -> Output:
         settings = context.settings
@@ -177,18 +186,12 @@ def _tool(
         )
 
     def action(arguments: A, context: CallContext) -> Action:
-        return Action(name, arguments.path, file=File(context.workspace, arguments.path))
+        return Action(name, arguments.path, related=related)
 
-    return TypedTool(name, description, model, run, action, read_only=True)
+    return TypedTool(name, description, model, run, action, read_only=True, rule_kind="path")
 
 
-LS = _tool(
-    "ls",
-    "List one folder, hidden files included. Folders end with `/`.",
-    LsArguments,
-    _ls,
-    "(empty folder)",
-)
+LS = _tool("ls", "List one folder, hidden files included. Folders end with `/`.", LsArguments, _ls, "(empty folder)")
 GLOB = _tool(
     "glob",
     "Find files by name under a folder. A pattern with no `/` matches at any depth. "
@@ -204,4 +207,5 @@ GREP = _tool(
     GrepArguments,
     _grep,
     "No matches.",
+    related=[READ_FILE],
 )

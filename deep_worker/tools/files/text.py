@@ -6,7 +6,6 @@ import difflib
 import re
 from collections.abc import Sequence
 
-from deep_worker.log.entries import clean_text
 from deep_worker.tools.base import ToolError
 
 MAX_FILE_BYTES = 20_000_000
@@ -58,14 +57,14 @@ def replace(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
 
 
 def in_style_of(old: str, new: str) -> str:
-    """New content with the BOM and the usual line end of the old, unless it brings its own."""
+    """Give new content the BOM of the old, and its CRLF line ends unless the new content has some already."""
     if "\r\n" not in new and old.count("\r\n") * 2 > old.count("\n"):
         new = new.replace("\n", "\r\n")
     return _BOM + new.removeprefix(_BOM) if old.startswith(_BOM) else new
 
 
 def diff(old: str, new: str, name: str, limit: int) -> str:
-    """A unified diff for people to read, of at most `limit` characters."""
+    """Return a unified diff for people to read, of at most `limit` characters."""
     a, b = (re.findall(r"[^\n]*\n|[^\n]+", text.replace("\r\n", "\n")) for text in (old, new))
     if a == b:
         return ""
@@ -73,16 +72,13 @@ def diff(old: str, new: str, name: str, limit: int) -> str:
     a, b = a[start:], b[start:]
     end = max(_shared(a[::-1], b[::-1]) - _CONTEXT, 0)
     a, b = a[: len(a) - end], b[: len(b) - end]
-    if min(len(a), len(b)) > _MAX_COMPARED and len(a) != len(b):
-        rows = [
-            f"@@ -1,{len(a)} +1,{len(b)} @@\n",
-            *("-" + x for x in a[:limit]),
-            *("+" + x for x in b[:limit]),
-        ]
-    elif min(len(a), len(b)) > _MAX_COMPARED:
-        rows = _line_by_line(a, b, limit)
-    else:
+    if min(len(a), len(b)) <= _MAX_COMPARED:
         rows = list(difflib.unified_diff(a, b, n=_CONTEXT))[2:]
+    elif len(a) == len(b):
+        changed = [n for n in range(len(a)) if a[n] != b[n]][:limit]
+        rows = [row for n in changed for row in (f"@@ -{n + 1} +{n + 1} @@\n", "-" + a[n], "+" + b[n])]
+    else:
+        rows = [f"@@ -1,{len(a)} +1,{len(b)} @@\n", *("-" + x for x in a[:limit]), *("+" + x for x in b[:limit])]
     text = f"--- a/{name}\n+++ b/{name}\n"
     for row in rows:
         if row.startswith("@@"):
@@ -90,18 +86,10 @@ def diff(old: str, new: str, name: str, limit: int) -> str:
         text += row if row.endswith("\n") else row + "\n\\ No newline at end of file\n"
         if len(text) > limit:
             note = "\n[The rest of the diff is not shown.]\n"
-            return clean_text(text[: limit - len(note)] + note)
-    return clean_text(text)
+            return text[: limit - len(note)] + note
+    return text
 
 
 def _shared(a: Sequence[str], b: Sequence[str]) -> int:
-    """The length of the start that both have."""
+    """Return the length of the common prefix."""
     return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
-def _line_by_line(a: list[str], b: list[str], most: int) -> list[str]:
-    rows: list[str] = []
-    for number, (x, y) in enumerate(zip(a, b, strict=True), 1):
-        if x != y and len(rows) < most:
-            rows += [f"@@ -{number} +{number} @@\n", "-" + x, "+" + y]
-    return rows

@@ -18,17 +18,17 @@ from deep_worker.tools.limits import Deadline
 MATCH_SECONDS = 2.0
 _MAX_IGNORE_BYTES = 1_000_000
 
-# The folder of its file, the pattern, and whether a match is ignored (or, with `!`, taken back).
+# The folder of the .gitignore, the pattern, and whether a match is ignored (with `!` it is not).
 _Rule = tuple[str, "regex.Pattern[str]", bool]
 
 
 def wildcard(line: str) -> tuple[regex.Pattern[str], bool] | None:
-    """A line of .gitignore as a pattern, which unlike pathspec's own can be given a time-out."""
+    """Compile a line of .gitignore with `regex`, which unlike `re` supports time-outs."""
     source, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
     if not isinstance(source, str):
         return None
-    # pathspec's pattern also takes in all that lies under a match. The walk decides that itself.
-    source = source.replace("(?P<ps_d>/)", "/$")
+    # pathspec's expression also matches everything under a matching folder, but the walk handles that itself.
+    source = regex.sub(r"\(\?P<\w+>/\)", "/$", source)
     return regex.compile(source + "." if source.endswith("/") else source, regex.DOTALL), bool(ignores)
 
 
@@ -41,43 +41,38 @@ def _rules(folder: str, deadline: Deadline) -> list[_Rule]:
     rules: list[_Rule] = []
     for line in reversed(lines):
         deadline.check()
-        with suppress(ValueError, regex.error):  # git too passes over a line that it cannot read
+        with suppress(ValueError, regex.error):  # git also skips a line that it cannot read
             if rule := wildcard(line):
                 rules.append((folder, *rule))
     return rules
 
 
 def _ignored(path: str, rules: list[_Rule]) -> bool:
-    for folder, pattern, ignores in rules:
-        if pattern.search(path[len(folder) :], timeout=MATCH_SECONDS):
-            return ignores
-    return False
-
-
-def _slashed(path: Path | str) -> str:
-    return str(path).rstrip("/") + "/"
+    found = (ignores for base, pattern, ignores in rules if pattern.search(path[len(base) :], timeout=MATCH_SECONDS))
+    return next(found, False)
 
 
 def files(top: Path, workspace: Workspace, deadline: Deadline) -> Iterator[tuple[str, str]]:
-    """Each file under `top` that is not ignored, and its real path. Links to folders are not entered."""
+    """Yield each file under `top` that is not ignored, and its real path. Links to folders are not entered."""
+    start = os.path.join(top, "")
     rules: list[_Rule] = []
     for parent in reversed(top.parents):
         if workspace.allows(parent) and not workspace.in_state(top):
-            rules = _rules(_slashed(parent), deadline) + rules
+            rules = _rules(os.path.join(parent, ""), deadline) + rules
     # A folder that is ignored itself was asked for by name, so the rules above it do not hold.
-    if _ignored(_slashed(top), rules):
+    if _ignored(start, rules):
         rules = []
-    stack = [(_slashed(top), rules)]
+    stack = [(start, rules)]
     while stack:
         folder, rules = stack.pop()
         try:
             entries = listing(folder, deadline)
         except OSError:
-            if folder == _slashed(top):
+            if folder == start:
                 raise
             continue
         if any(entry.name == ".git" for entry in entries):
-            rules = []  # a repository of its own
+            rules = []  # a nested repository inherits no rules
         rules = _rules(folder, deadline) + rules
         below = []
         for entry in entries:

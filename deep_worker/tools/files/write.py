@@ -19,10 +19,10 @@ from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import MASK, mask
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.files import text
-from deep_worker.tools.files.read import open_regular, require_text
+from deep_worker.tools.files.read import READ_FILE, open_regular, require_text
 from deep_worker.tools.typed import Arguments, TypedTool
 
-# Two agents that edit one file must not lose each other's change. A path picks its lock.
+# Two agents that edit one file must not lose each other's change. The hash of a path selects its lock.
 _LOCKS = [threading.Lock() for _ in range(64)]
 
 
@@ -77,7 +77,7 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
 
 
 def _store(path: Path, data: bytes, private: bool) -> None:
-    """Replace the file in one step: a reader or a crash meets the old bytes or the new."""
+    """Replace the file in one step: a reader, or a crash, finds either the old bytes or the new."""
     if private:
         make_private_dir(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,43 +106,43 @@ def _apply(arguments: _Either, context: CallContext) -> Output:
     with _LOCKS[hash(path) % len(_LOCKS)]:
         change = _plan(arguments, path, context)
         _store(path, change.data, context.workspace.in_state(path))
-    return Output(change.summary, detail={"diff": change.diff, "path": clean_text(context.workspace.show(path))})
+    return Output(change.summary, detail={"diff": change.diff, "path": context.workspace.show(path)})
 
 
 def _action(arguments: _Either, context: CallContext) -> Action:
-    workspace = context.workspace
+    workspace, editing = context.workspace, isinstance(arguments, EditArguments)
     return Action(
-        "edit_file" if isinstance(arguments, EditArguments) else "write_file",
+        "edit_file" if editing else "write_file",
         workspace.show(workspace.resolve(arguments.file_path, write=True)),
         workspace.why_write_asks(arguments.file_path),
         file=File(workspace, arguments.file_path),
+        related=[WRITE_FILE, READ_FILE] if editing else [EDIT_FILE],
     )
 
 
 async def _preview(arguments: _Either, context: CallContext) -> str:
-    return await asyncio.to_thread(
-        lambda: _plan(arguments, context.workspace.resolve(arguments.file_path, write=True), context).diff
-    )
+    path = context.workspace.resolve(arguments.file_path, write=True)
+    return (await asyncio.to_thread(_plan, arguments, path, context)).diff
 
 
-async def _run(arguments: _Either, context: CallContext) -> Output:
-    return await asyncio.to_thread(_apply, arguments, context)
-
-
-WRITE_FILE = TypedTool[WriteArguments](
+WRITE_FILE: TypedTool[WriteArguments] = TypedTool(
     "write_file",
     "Create a text file, with any missing folders, or replace one whole. To change part of a file, use edit_file.",
     WriteArguments,
-    _run,
+    lambda arguments, context: asyncio.to_thread(_apply, arguments, context),
     _action,
     _preview,
+    rule_kind="path",
+    aliases=("Write",),
 )
-EDIT_FILE = TypedTool[EditArguments](
+EDIT_FILE: TypedTool[EditArguments] = TypedTool(
     "edit_file",
     "Replace text in a file. Read the file first: old_string must match exactly, indentation included, "
     "and occur once unless replace_all is set. Write line ends as \\n; the file keeps its own.",
     EditArguments,
-    _run,
+    lambda arguments, context: asyncio.to_thread(_apply, arguments, context),
     _action,
     _preview,
+    rule_kind="path",
+    aliases=("Edit", "MultiEdit"),
 )

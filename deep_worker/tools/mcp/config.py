@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from deep_worker.errors import Refused
-from deep_worker.log.entries import clean_text
 
 MAX_FILE_BYTES = 50_000_000  # ~/.claude.json also holds history
 MAX_SERVERS = 64
@@ -35,7 +34,7 @@ class ServerConfig:
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     secrets: tuple[str, ...] = field(default=(), repr=False)  # longest first
-    problem: str = ""  # why it cannot start, though the file is sound; the other servers still do
+    problem: str = ""  # why it cannot start, though the file is valid; the other servers still start
 
     def masked(self, text: str) -> str:
         for secret in self.secrets:
@@ -44,24 +43,21 @@ class ServerConfig:
 
 
 def load_servers(files: Sequence[str], env: Mapping[str, str], workspace: str) -> list[ServerConfig]:
-    """The enabled servers. Of two with one name, the later file's counts. Blocks; raises Refused."""
+    """Read the enabled servers. A later file overrides a server of the same name. Blocks, and may raise Refused."""
     entries = {name: (file, entry) for file in files for name, entry in _entries(file, workspace).items()}
     servers = []
     for name, (file, entry) in entries.items():
         try:
             if not isinstance(entry, dict):
                 raise ValueError('it must be an object with a "command" or a "url"')
-            if not _says(entry.get("disabled"), "true") and not _says(entry.get("enabled"), "false"):
+            disabled, enabled = (str(entry.get(key)).strip().lower() for key in ("disabled", "enabled"))
+            if disabled != "true" and enabled != "false":
                 servers.append(_server(name, entry, env, workspace))
         except ValueError as error:
             raise Refused(f"Correct the MCP server {name[:100]!r} in {file}: {error}.") from None
     if len(servers) > MAX_SERVERS:
         raise Refused(f"The MCP files name {len(servers)} servers. Disable some: the limit is {MAX_SERVERS}.")
     return servers
-
-
-def _says(value: object, word: str) -> bool:
-    return isinstance(value, bool | str) and str(value).strip().lower() == word
 
 
 def _read(file: str) -> bytes:
@@ -83,8 +79,8 @@ def _entries(file: str, workspace: str) -> dict[str, Any]:
             case _:
                 raise ValueError('it has no "mcpServers"')
         project = project if isinstance(project, dict) else {}
-        shared, own = top.get("mcpServers") or {}, project.get("mcpServers") or {}
-        if not isinstance(shared, dict) or not isinstance(own, dict):
+        shared, local = top.get("mcpServers") or {}, project.get("mcpServers") or {}
+        if not isinstance(shared, dict) or not isinstance(local, dict):
             raise ValueError('"mcpServers" is not an object')
     except (OSError, ValueError, RecursionError) as error:
         raise Refused(
@@ -92,7 +88,7 @@ def _entries(file: str, workspace: str) -> dict[str, Any]:
             'commas, such as {"mcpServers": {"time": {"command": "mcp-server-time"}}}.'
         ) from None
     off = project.get("disabledMcpServers")
-    return {name: entry for name, entry in (shared | own).items() if not (isinstance(off, list) and name in off)}
+    return {name: entry for name, entry in (shared | local).items() if not (isinstance(off, list) and name in off)}
 
 
 class _Values:
@@ -216,11 +212,11 @@ def _secrets(named: list[tuple[str, str]], url: str, args: tuple[str, ...]) -> t
         if arg.startswith("-"):
             flag, _, value = arg.partition("=")
             named.append((flag, value or ("" if following.startswith("-") else following)))
-    # A path to a key is no secret, and the word before a token ("Bearer") is none either.
+    # Neither a path to a key nor the word before a token ("Bearer") is a secret.
     found = [
         re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
         for name, value in named
-        if _CREDENTIAL.search(name) and not os.path.exists(clean_text(value)) and "${" not in value
+        if _CREDENTIAL.search(name) and not os.path.exists(value) and "${" not in value
     ]
     found += _URL_PASSWORD.findall(" ".join([url, *args, *(value for _, value in named)]))
     return tuple(sorted({value for value in found if len(value) >= 8}, key=lambda value: (-len(value), value)))

@@ -1,10 +1,10 @@
-"""One connection to a server through the SDK, from its start to its loss. Slow to import."""
+"""One connection to a server through the SDK, from its start to its loss. This module is slow to import."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -18,24 +18,24 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from deep_worker import __version__
 from deep_worker.errors import Refused
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.mcp.link import Link, NotTaken
+from deep_worker.tools.mcp.endpoint import Endpoint, SessionExpired
 from deep_worker.tools.mcp.listing import Listed
 from deep_worker.tools.mcp.transports import open_streams
 
-PATIENCE = 120.0  # to connect, and to list: `npx` and `uvx` may have to download the server first
+CONNECT_SECONDS = 120.0  # to connect, and to list: `npx` and `uvx` may have to download the server first
 MAX_TOOLS = 1000
 MAX_PAGES = 1000
 _LIST_PAUSE = 0.1
 
-# Unless the host program chose otherwise: the SDK logs a traceback for each stray line that a server prints.
+# The SDK logs a traceback for each stray line that a server prints. Silence it, unless the host program set a level.
 if not (_sdk_log := logging.getLogger("mcp.client")).level:
     _sdk_log.setLevel(logging.CRITICAL)
 
 
 class Connection:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, endpoint: Endpoint, on_listing: Callable[[list[Listed]], None]) -> None:
         self.ready = False
-        self._link = link
+        self._endpoint, self._on_listing = endpoint, on_listing
         self._client: Client
         # The SDK shields its clean-up from anyio's cancellation, but not from asyncio's.
         self._scope = anyio.CancelScope()
@@ -50,36 +50,36 @@ class Connection:
         """Serve until the connection is lost or stopped, and say why."""
         try:
             with self._scope:
-                self._scope.deadline = anyio.current_time() + PATIENCE
+                self._scope.deadline = anyio.current_time() + CONNECT_SECONDS
                 await self._serve()
         except Exception as error:
             return self._explain(error)
         finally:
             self.ready = False
         if anyio.current_time() >= self._scope.deadline:
-            return f"It did not answer in {PATIENCE:g} s."
+            return f"It did not answer in {CONNECT_SECONDS:g} s."
         return "It closed the connection."
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The result in the protocol's spelling. A ToolError continues the words "The MCP server NAME"."""
+        """Return the result as JSON data. The caller puts "The MCP server NAME" before a ToolError's text."""
         try:
             result = await self._client.call_tool(tool, arguments)
         except SessionNotFoundError:
-            self._doubt()
-            raise NotTaken from None
+            self._recheck()
+            raise SessionExpired from None
         except Exception as error:
             if isinstance(error, ConnectionClosedError) or getattr(error, "code", None) == CONNECTION_CLOSED:
-                self._doubt()
+                self._recheck()
             if not self.ready:
                 raise ToolError(
-                    f"was lost during the call ({_words(error)}). The call may have taken effect and was not repeated: "
-                    "check before you call again."
+                    f"was lost during the call ({_describe(error)}). The call may have taken effect "
+                    "and was not repeated: check before you call again."
                 ) from None
-            raise ToolError(f"failed the call: {_words(error)}") from None
+            raise ToolError(f"failed the call: {_describe(error)}") from None
         content = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
         return {"content": content, "structuredContent": result.structured_content, "isError": result.is_error}
 
-    def _doubt(self) -> None:
+    def _recheck(self) -> None:
         """Hold calls back until a listing shows that the server is still there."""
         self.ready = False
         self._stale.set()
@@ -100,10 +100,10 @@ class Connection:
             try:
                 while True:
                     self._stale.clear()
-                    with anyio.fail_after(PATIENCE):
+                    with anyio.fail_after(CONNECT_SECONDS):
                         listed = await self._list(bool(tools))
                     self.ready = not self._scope.cancel_called
-                    self._link.take_listing(listed)
+                    self._on_listing(listed)
                     await self._stale.wait()
                     await anyio.sleep(_LIST_PAUSE)
             finally:
@@ -111,9 +111,9 @@ class Connection:
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
-        """The server's streams, relayed so that we learn of their end without polling."""
+        """Open the server's streams, and relay them so that we learn of their end without polling."""
         async with AsyncExitStack() as stack:
-            source, write = await open_streams(self._link, stack, self._on_response)
+            source, write = await open_streams(self._endpoint, stack, self._on_response)
             sink, read = anyio.create_memory_object_stream[Any]()
 
             async def relay() -> None:
@@ -149,7 +149,7 @@ class Connection:
         raise Refused(f"Its list is past the limit of {MAX_TOOLS} tools or {MAX_PAGES} pages. Have it offer fewer.")
 
     async def _listen(self) -> None:
-        """Proxies drop quiet streams, so losing this one is no reason to drop the calls under way."""
+        """Listen for changes to the tools. Proxies drop quiet streams, so a lost stream is simply opened again."""
         delay = 1.0
         while True:
             with suppress(SubscriptionLost, MCPError):
@@ -176,15 +176,15 @@ class Connection:
         if isinstance(error, Refused):
             return str(error)
         if isinstance(error, TimeoutError):
-            return f"It did not list its tools in {PATIENCE:g} s."
+            return f"It did not list its tools in {CONNECT_SECONDS:g} s."
         if self._http_status in (401, 403):
             return f'It answered HTTP {self._http_status}. Give it a valid token in "headers"; OAuth is not supported.'
         if self._http_status >= 400:
-            return f'It answered HTTP {self._http_status} ({_words(error)}). Check its "url" and "type".'
-        return f"The connection failed: {_words(error)}."
+            return f'It answered HTTP {self._http_status} ({_describe(error)}). Check its "url" and "type".'
+        return f"The connection failed: {_describe(error)}."
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     words = str(error) or type(error).__name__
     cause = str(error.__cause__ or "")
     return (words if cause in words else f"{words}: {cause}")[:2000].rstrip(".")

@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from deep_worker.tools.base import Tool
 from deep_worker.tools.mcp.config import ServerConfig
+from deep_worker.tools.mcp.endpoint import Endpoint, StderrLog
 from deep_worker.tools.mcp.link import Link
+from deep_worker.tools.mcp.listing import safe_name
 from deep_worker.tools.mcp.tool import McpTool
 
 
@@ -26,21 +29,15 @@ class Hub:
     ) -> None:
         self.tools: tuple[Tool, ...] = ()  # the same object until the list really changes
         tag = f"{tag}/{uuid.uuid4().hex[:8]}"  # so that a hub never ends the servers of the one that replaces it
-        self._links = [
-            Link(server, env, cwd, f"{tag}/{index}", log_dir, log, self._gather) for index, server in enumerate(servers)
-        ]
-        self._started: float | None = None
+        self._links: list[Link] = []
+        for index, server in enumerate(servers):
+            stderr = StderrLog(log_dir / f"mcp-{safe_name(server.name, identity=server.name)}.log", server.masked)
+            self._links.append(Link(Endpoint(server, env, cwd, f"{tag}/{index}", stderr), log, self._gather))
 
     async def start(self, wait: float = 15) -> None:
-        """Connect. Returns once every server has listed or failed, or `wait` seconds after the first call."""
-        now = asyncio.get_running_loop().time()
-        if self._started is None:
-            self._started = now
-            for link in self._links:
-                link.start()
-        pending = [link.settled for link in self._links if not link.settled.done()]
-        if pending and (left := self._started + wait - now) > 0:
-            await asyncio.wait(pending, timeout=left)
+        """Connect. Returns once every server has listed its tools or failed, or after `wait` seconds."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(link.start() for link in self._links)), wait)
 
     def status(self) -> list[dict[str, Any]]:
         return [

@@ -1,66 +1,47 @@
-"""Keeping one server connected, and sending each call to it at most once."""
+"""Keep one server connected, and send each call to it at most once."""
 
 from __future__ import annotations
 
 import asyncio
 import importlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from deep_worker.execution.processes import end_tagged
-from deep_worker.log.entries import clean_text
+from deep_worker.execution.processes import end_processes
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.mcp.config import ServerConfig
-from deep_worker.tools.mcp.listing import Listed, safe_name
-from deep_worker.tools.mcp.stderr import StderrLog
+from deep_worker.tools.mcp.endpoint import Endpoint, SessionExpired
+from deep_worker.tools.mcp.listing import Listed
 
 if TYPE_CHECKING:
     from deep_worker.tools.mcp.connection import Connection
 
 FIRST_DELAY, LAST_DELAY = 0.5, 300.0
 EXIT_GRACE = 1.0  # for a server to exit by itself once its stdin is closed
-STEADY = 30.0  # a connection that lasted this long starts the delays afresh
-
-
-class NotTaken(Exception):
-    """The server has forgotten our session, and refused a call without running it."""
+STABLE_SECONDS = 30.0  # a connection that lasted this long resets the retry delay
 
 
 class Link:
-    def __init__(
-        self,
-        server: ServerConfig,
-        env: Mapping[str, str],
-        cwd: str,
-        tag: str,
-        log_dir: Path,
-        log: Callable[..., None],
-        on_tools: Callable[[], None],
-    ) -> None:
-        self.server, self.env, self.cwd, self.tag = server, env, cwd, tag
-        self.stderr = StderrLog(log_dir / f"mcp-{safe_name(server.name, identity=server.name)}.log", server.masked)
+    def __init__(self, endpoint: Endpoint, log: Callable[..., None], on_tools: Callable[[], None]) -> None:
+        self._endpoint, self.server = endpoint, endpoint.server
         self.state, self.error = "connecting", ""  # then connected, failed or closed
         self.listed: list[Listed] = []  # outlives a connection, so that the prompt stays the same
         self._log, self._on_tools = log, on_tools
         self._connection: Connection | None = None
         self._task: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()  # ends the wait before the next attempt
-        self._news = asyncio.Event()  # set and replaced at each listing and failure
-        self._attempts = 0
-        self._failed = 0  # the last attempt that ended without a tool list
+        self._changed = asyncio.Event()  # set and replaced at each listing and failure
+        self._failures = 0  # how many attempts ended without a tool list
         self._since: float | None = None  # when this attempt first listed
 
-    def start(self) -> None:
-        self.settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        if self.state == "closed":
-            self._announce()
-        elif self.server.problem:
+    async def start(self) -> None:
+        """Connect in the background, and wait for the first listing or failure."""
+        if self.server.problem:
             self._fail(self.server.problem)
-        else:
-            self._task = asyncio.create_task(self._keep())
+        elif self.state != "closed":
+            self._task = asyncio.create_task(self._stay_connected())
+            await self._changed.wait()
 
     async def close(self) -> None:
         self.state = "closed"
@@ -71,7 +52,7 @@ class Link:
             self._announce()
             await asyncio.wait([self._task], timeout=EXIT_GRACE)
             if not self._task.done():
-                await end_tagged(self.tag)  # the SDK would wait up to 4 s
+                await end_processes(self._endpoint.tag)  # the SDK would wait up to 4 s
             await asyncio.shield(self._task)
 
     async def call(self, tool: str, arguments: dict[str, Any], seconds: float) -> dict[str, Any]:
@@ -81,7 +62,7 @@ class Link:
                 for _ in range(2):
                     connection = await self._ready()
                     sent = True
-                    with suppress(NotTaken):
+                    with suppress(SessionExpired):
                         return await connection.call(tool, arguments)
                     sent = False
                 raise ToolError("keeps forgetting its session. The call did not run.")
@@ -90,34 +71,34 @@ class Link:
             fault = f"did not answer in {seconds:g} s. {fate}"
         except ToolError as error:
             fault = str(error)
-        raise ToolError(clean_text(self.server.masked(f"The MCP server {self.server.name} {fault}")))
+        raise ToolError(self.server.masked(f"The MCP server {self.server.name} {fault}"))
 
     async def _ready(self) -> Connection:
-        """A call to a server that is down cuts the backoff short, and waits for one attempt."""
-        failed = self._failed
+        """Return a working connection. If the server is down, retry at once and wait for that one attempt."""
+        failures = self._failures
         while not (self._connection and self._connection.ready):
             if self.state == "closed":
                 raise ToolError("has been stopped. The call was not sent.")
-            if self._failed != failed:
+            if self._failures != failures:
                 raise ToolError(f"is unavailable, so the call was not sent. {self.error}")
             self._wake.set()
-            await self._news.wait()
+            await self._changed.wait()
         return self._connection
 
-    async def _keep(self) -> None:
+    async def _stay_connected(self) -> None:
         delay = FIRST_DELAY
         while self.state != "closed":
-            self._attempts += 1
             self._since = None
             fault = await self._attempt()
             if self.state == "closed":
                 return
             self._wake.clear()
             if self._since is None:
-                self._failed = self._attempts
-            elif time.monotonic() - self._since > STEADY:
+                self._failures += 1
+            elif time.monotonic() - self._since > STABLE_SECONDS:
                 delay = FIRST_DELAY
-            self._fail(f"{fault} Its stderr ends with:\n{self.stderr.tail}" if self.stderr.tail else fault)
+            tail = self._endpoint.stderr.tail
+            self._fail(f"{fault} Its stderr ends with:\n{tail}" if tail else fault)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), delay)
             delay = min(delay * 2, LAST_DELAY)
@@ -130,16 +111,16 @@ class Link:
             return f"The mcp package cannot be loaded: {error}. Reinstall deep-worker."
         if self.state == "closed":
             return ""
-        connection: Connection = module.Connection(self)
+        connection: Connection = module.Connection(self._endpoint, self._on_listing)
         self._connection = connection
         try:
             return await connection.run()
         finally:
             self._connection = None
             if self.server.transport == "stdio":
-                await end_tagged(self.tag)
+                await end_processes(self._endpoint.tag)
 
-    def take_listing(self, listed: list[Listed]) -> None:
+    def _on_listing(self, listed: list[Listed]) -> None:
         if self.state == "closed":
             return
         if changed := listed != self.listed:
@@ -152,13 +133,11 @@ class Link:
             self._log(event, server=self.server.name, tools=len(listed))
 
     def _fail(self, fault: str) -> None:
-        before, self.state, self.error = self.error, "failed", clean_text(self.server.masked(fault))
+        before, self.state, self.error = self.error, "failed", self.server.masked(fault)
         self._announce()
         if self.error != before:
             self._log("mcp_failed", server=self.server.name, error=self.error)
 
     def _announce(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
-        if not self.settled.done():
-            self.settled.set_result(None)
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -24,7 +24,7 @@ class Listed:
 
 
 def safe_name(name: str, *, identity: object, force: bool = False) -> str:
-    """The name if it is legal; else a legal likeness that ends in a hash of `identity`."""
+    """Return the name if it is legal, or else a similar legal name that ends in a hash of `identity`."""
     if not force and len(name) <= MAX_NAME and _LEGAL.fullmatch(name):
         return name
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]
@@ -33,26 +33,22 @@ def safe_name(name: str, *, identity: object, force: bool = False) -> str:
 
 
 def wire_name(server: str, tool: str) -> str:
-    """Depends on nothing else, so no tool's name moves when another comes or goes."""
+    """Name a tool for the model. The name does not depend on other tools, so it stays when they change."""
     # Server `a__b` with tool `c` must differ from server `a` with tool `b__c`.
     return safe_name(f"{server}__{tool}", identity=[server, tool], force="__" in f"{server}_")
 
 
 def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """One tool with a choice at the top of its schema would make a model API refuse every request."""
+    """Flatten a top-level `anyOf` and the like, for which a model API would refuse the whole request."""
     kept = {key: value for key, value in schema.items() if key not in ("$schema", "enum", "not")}
-    properties = _properties(schema)
+    parts = [schema]
     for key in ("allOf", "anyOf", "oneOf"):
         if isinstance(branches := kept.pop(key, None), list):
-            for branch in branches:
-                properties = properties | {k: v for k, v in _properties(branch).items() if k not in properties}
+            parts += branches
             rule = f"The arguments must also satisfy {json.dumps({key: branches})}"
             kept["description"] = f"{kept.get('description', '')} {rule}".strip()
+    properties: dict[str, Any] = {}
+    for part in parts:
+        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+            properties |= {name: value for name, value in part["properties"].items() if name not in properties}
     return kept | {"type": "object", "properties": properties}
-
-
-def _properties(schema: object) -> dict[str, Any]:
-    match schema:
-        case {"properties": dict(properties)}:
-            return properties
-    return {}

@@ -6,11 +6,12 @@ import asyncio
 import base64
 import json
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from deep_worker.log.entries import ToolSpec, clean_text, clean_value
+from deep_worker.log.entries import ToolSpec, clean_value
 from deep_worker.safety.policy import Action
-from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files.read import IMAGE_START, as_image
 from deep_worker.tools.mcp.link import Link
 from deep_worker.tools.mcp.listing import MAX_DESCRIPTION, Listed, object_schema, wire_name
@@ -18,44 +19,40 @@ from deep_worker.tools.mcp.listing import MAX_DESCRIPTION, Listed, object_schema
 MAX_IMAGES = 8
 
 
-class McpTool:
-    # A server's own hints are not trusted: a call cut off by a crash is never sent again.
-    read_only = False
-    repeatable = False
+class McpTool(Tool):
+    """It is never `read_only`, whatever its server claims, so a call cut off by a crash is not sent again."""
 
     def __init__(self, link: Link, listed: Listed) -> None:
-        self.link, self._own_name = link, listed.name
+        self.link, self._listed = link, listed
         self.name = f"{link.server.name}__{listed.name}"
-        wire = wire_name(link.server.name, listed.name)
-        description = listed.description.strip()[:MAX_DESCRIPTION] or listed.name
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        wire = wire_name(self.link.server.name, self._listed.name)
+        description = self._listed.description.strip()[:MAX_DESCRIPTION] or self._listed.name
         if wire != self.name:  # so that the model finds it by the name that the user says
             description = f"({self.name}) {description}"
-        self.spec = ToolSpec(wire, clean_text(description), clean_value(object_schema(listed.schema)))
+        return ToolSpec(wire, description, object_schema(self._listed.schema))
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The server is the judge of its arguments."""
+        """Leave the checks to the server. Only replace lone surrogates, which cannot be sent."""
         return dict(clean_value(arguments))
 
-    def action(self, arguments: dict[str, Any], context: CallContext) -> Action:
+    async def action(self, arguments: dict[str, Any], context: CallContext) -> Action:
         return Action(self.name, asks=f"it calls the MCP server {self.link.server.name}")
 
-    async def preview(self, arguments: dict[str, Any], context: CallContext) -> str:
-        return ""
-
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Output:
-        result = await self.link.call(self._own_name, arguments, context.settings.mcp_timeout)
-        if any("data" in block or "resource" in block for block in result["content"]):
-            return await asyncio.to_thread(to_output, result, self.name)
-        return to_output(result, self.name)
+        result = await self.link.call(self._listed.name, arguments, context.settings.mcp_timeout)
+        return await asyncio.to_thread(to_output, result, self.name)  # decoding an image can be slow
 
 
 def to_output(result: dict[str, Any], source: str) -> Output:
-    """A `tools/call` result, in the protocol's spelling, as text, images and data."""
+    """Convert the result of a `tools/call` request to text, images and data."""
     output = Output("", "error" if result.get("isError") else "ok", data=result.get("structuredContent"))
     parts = [_block(block, output, source) for block in result["content"]]
     if output.data is not None and not any(block.get("text") for block in result["content"]):
         parts.append(json.dumps(output.data, ensure_ascii=False))
-    output.text = clean_text("\n".join(filter(None, parts))) or "(no output)"
+    output.text = "\n".join(filter(None, parts)) or "(no output)"
     output.data = _unwrapped(output.data, output.text)
     return output
 
@@ -87,7 +84,7 @@ def _block(block: dict[str, Any], output: Output, source: str) -> str:
 
 
 def _picture(encoded: str, output: Output, source: str) -> str:
-    """An image that a model API refuses would fail every later step, so the bytes decide, not the label."""
+    """Add an image, checking its bytes and not its label: one that a model API refuses fails every later step."""
     if len(output.images) >= MAX_IMAGES:
         return f"[image left out: a result can hold {MAX_IMAGES}]"
     try:

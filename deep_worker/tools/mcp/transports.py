@@ -1,4 +1,4 @@
-"""Opening the SDK's transports with an agent's environment rather than the daemon's."""
+"""Open the SDK's transports with an agent's environment rather than the daemon's."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -21,11 +21,11 @@ from deep_worker.config.proxy import proxy_for
 from deep_worker.errors import Refused
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.tools.mcp.config import ServerConfig
-from deep_worker.tools.mcp.link import Link
+from deep_worker.tools.mcp.endpoint import Endpoint
 
 MAX_EVENT_BYTES = 64_000_000
 
-# Enough to find programs, files and the network. Keys reach a server only through its own "env".
+# A server inherits enough to find programs, files and the network. It gets keys only through its "env".
 _INHERITED = re.compile(
     r"HOME|LOGNAME|PATH|SHELL|TERM|USER|LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|DISPLAY|WAYLAND_DISPLAY|DOCKER_HOST"
     r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|(?i:(https?|all|no)_proxy)"
@@ -35,12 +35,12 @@ _INHERITED = re.compile(
 _LEADER = '"$@"; code=$?; [ $code = 0 ] || echo "[exit code $code]" >&2; kill -s TERM 0'
 
 
-async def open_streams(link: Link, stack: AsyncExitStack, on_response: Callable[[Any], Awaitable[None]]) -> Any:
-    server = link.server
+async def open_streams(endpoint: Endpoint, stack: AsyncExitStack, on_response: Callable[[Any], Any]) -> Any:
+    server = endpoint.server
     if server.transport == "stdio":
-        parameters = await asyncio.to_thread(_parameters, link)
-        return await stack.enter_async_context(stdio_client(parameters, stack.enter_context(link.stderr.pipe())))
-    http = await asyncio.to_thread(_http_client, server, link.env)
+        parameters = await asyncio.to_thread(_parameters, endpoint)
+        return await stack.enter_async_context(stdio_client(parameters, stack.enter_context(endpoint.stderr.pipe())))
+    http = await asyncio.to_thread(_http_client, server, endpoint.env)
     http.event_hooks["response"].append(on_response)
     if server.transport == "sse":
         transport = sse_client(
@@ -55,11 +55,11 @@ async def open_streams(link: Link, stack: AsyncExitStack, on_response: Callable[
     )
 
 
-def _parameters(link: Link) -> StdioServerParameters:
-    server = link.server
-    cwd = os.path.join(link.cwd, server.cwd)
-    env = {name: value for name, value in link.env.items() if _INHERITED.fullmatch(name)}
-    env = {"PATH": os.defpath, **env, **server.env, TAG_VARIABLE: link.tag}
+def _parameters(endpoint: Endpoint) -> StdioServerParameters:
+    server = endpoint.server
+    cwd = os.path.join(endpoint.cwd, server.cwd)
+    env = {name: value for name, value in endpoint.env.items() if _INHERITED.fullmatch(name)}
+    env = {"PATH": os.defpath, **env, **server.env, TAG_VARIABLE: endpoint.tag}
     if not os.path.isdir(cwd):
         raise Refused(f'Its folder {cwd} does not exist. Create it, or correct "cwd".')
     program = shutil.which(
@@ -67,7 +67,7 @@ def _parameters(link: Link) -> StdioServerParameters:
     )
     if not program:
         raise Refused(f'There is no program {server.command!r}. Install it or give its path; arguments go in "args".')
-    make_private_dir(link.stderr.file.parent)  # it also tells the next daemon to look for leftovers
+    make_private_dir(endpoint.stderr.file.parent)  # it also tells the next daemon to look for leftovers
     words = [program, *server.args]
     if all(name.isidentifier() for name in server.env):  # a shell would drop any other name
         words = ["/bin/sh", "-c", _LEADER, "sh", *words]

@@ -14,42 +14,31 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import Field, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from deep_worker.errors import Refused
-from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.base import CallContext, Output, Tool
 from deep_worker.tools.python.importing import Importer
 from deep_worker.tools.typed import Arguments, TypedTool
 
 ENTRY_POINTS = "deep_worker.tools"
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider takes
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # the names that every provider accepts
 
 Function = Callable[..., Any]
 
 
-class _FunctionTool(TypedTool[Arguments]):
-    def parse(self, arguments: dict[str, Any]) -> Arguments:
-        fields = {field.alias: field for field in self.arguments.model_fields.values()}
-        # Null leaves an optional argument out. For a required one it is a value.
-        given = {k: v for k, v in arguments.items() if v is not None or k not in fields or fields[k].is_required()}
-        try:
-            return self.arguments.model_validate(given)
-        except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, f['loc']))[:80]}: {f['msg']}" for f in error.errors()[:10])
-            takes = ", ".join(str(n) if f.is_required() else f"{n} (optional)" for n, f in fields.items())
-            raise ToolError(f"Wrong arguments. {faults}. {self.name} takes: {takes or 'nothing'}.") from None
-
-
 def function_tool(fn: Function) -> Tool:
-    """A tool from a typed function, sync or async. Raises Refused if a model could not call it."""
+    """Make a tool from a typed function, sync or async. Raises Refused if a model could not call it."""
     import docstring_parser
 
     named = fn.func if isinstance(fn, functools.partial) else fn
     name = getattr(named, "__name__", "")
     if not callable(fn) or not _NAME.fullmatch(name):
-        raise Refused(f"{fn!r:.80} is no tool. Give a function whose name is up to 64 ASCII letters, digits and '_'.")
+        raise Refused(
+            f"{fn!r:.80} is not a tool. Give a function whose name is up to 64 ASCII letters, digits and '_'."
+        )
     if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
         raise Refused(f"The tool {name} is a generator. Make it return its whole result.")
     doc = docstring_parser.parse(inspect.getdoc(named) or "")
@@ -58,18 +47,18 @@ def function_tool(fn: Function) -> Tool:
         parameters = _parameters(fn)
         fields = _fields(parameters, getattr(inspect.unwrap(named), "__globals__", {}), described)
         arguments = create_model(name, __base__=Arguments, **fields)
-        tool = _FunctionTool(name, (doc.description or name).strip(), arguments, _runner(fn, parameters))
+        tool = TypedTool(name, (doc.description or name).strip(), arguments, _runner(fn, parameters))
         json.dumps(tool.spec.schema, allow_nan=False)
     except Exception as error:
         raise Refused(
-            f"Cannot describe the arguments of {name} to a model ({_told(error).splitlines()[0]:.200}). "
+            f"Cannot describe the arguments of {name} to a model ({_describe(error).splitlines()[0]:.200}). "
             "Annotate them with JSON-like types, dataclasses or pydantic models, defined at module level."
         ) from None
     return tool
 
 
 def _parameters(fn: Function) -> dict[str, inspect.Parameter]:
-    """By field name. These are made up, since pydantic reserves names such as `json` and `_id`."""
+    """Return the parameters under made-up field names, since pydantic reserves names such as `json` and `_id`."""
     bound = fn.keywords if isinstance(fn, functools.partial) else {}
     return {
         f"p{number}": parameter
@@ -95,7 +84,7 @@ def _runner(fn: Function, parameters: dict[str, inspect.Parameter]) -> Function:
     async def run(arguments: Arguments, context: CallContext) -> Output:
         positional, named = [], {}
         for key, parameter in parameters.items():
-            # Pydantic copies defaults, and the function may count on its own object.
+            # Pydantic copies defaults, but the function may rely on getting the original object.
             given = key in arguments.model_fields_set or isinstance(parameter.default, FieldInfo)
             value = getattr(arguments, key) if given else parameter.default
             if parameter.kind is parameter.POSITIONAL_ONLY:
@@ -108,14 +97,14 @@ def _runner(fn: Function, parameters: dict[str, inspect.Parameter]) -> Function:
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise asyncio.CancelledError from error
-            return Output(_told(error), "error")
+            return Output(_describe(error), "error")
         return Output(returned) if isinstance(returned, str) else await asyncio.to_thread(_output, returned)
 
     return run
 
 
 async def call(fn: Callable[[], Any]) -> Any:
-    """Await a user's function. A sync one gets a thread of its own, which neither a cancel nor exit waits for."""
+    """Await a user's function. A sync one runs in a daemon thread, so that it cannot delay a cancel or an exit."""
     if inspect.iscoroutinefunction(fn):
         return await fn()
     # An exception travels as a value, since a future cannot carry every kind.
@@ -145,12 +134,12 @@ def _output(returned: object) -> Output:
     return Output(data) if isinstance(data, str) else Output(json.dumps(data, ensure_ascii=False), data=data)
 
 
-def _told(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def load_tools(specs: Sequence[str], folder: str) -> tuple[list[Tool], list[str]]:
-    """The tools that `--tools` names, then the installed ones, and warnings. It blocks, and reads files anew."""
+    """Return the tools that `--tools` names, then the installed ones, and warnings. It blocks, and rereads files."""
     tools: dict[str, Tool] = {}
     importer = Importer(folder)
     for spec in dict.fromkeys(specs):
@@ -175,7 +164,9 @@ def _from_spec(spec: str, importer: Importer) -> list[Tool]:
             f"deep-worker, put it in {importer.folder}, or name its file, as in path/tools.py:{attribute}."
         ) from None
     except (Exception, SystemExit) as error:
-        raise Refused(f"--tools {spec}: importing it failed ({importer.plain(_told(error))}). Correct it.") from None
+        raise Refused(
+            f"--tools {spec}: importing it failed ({importer.plain(_describe(error))}). Correct it."
+        ) from None
     if not hasattr(module, attribute):
         found = [name for name, value in vars(module).items() if inspect.isfunction(value) and name[0] != "_"]
         raise Refused(f"--tools {spec}: it has no {attribute!r}. Its functions: {', '.join(found[:30]) or 'none'}.")
@@ -198,5 +189,5 @@ def _installed() -> tuple[list[tuple[str, Tool]], list[str]]:
         try:
             tools += [(entry.name, tool) for tool in _from_value(entry.load())]
         except (Exception, SystemExit) as error:
-            warnings.append(f"Entry point {entry.name} gives no tools ({_told(error)}). Repair or uninstall it.")
+            warnings.append(f"Entry point {entry.name} gives no tools ({_describe(error)}). Repair or uninstall it.")
     return tools, warnings

@@ -1,4 +1,4 @@
-"""Importing a folder's modules afresh for one agent, without touching `sys.path`.
+"""Import a folder's modules afresh for one agent, without touching `sys.path`.
 
 Each load gets a package of its own, and its modules an `__import__` that looks there. So `import helpers`
 means this folder's, even inside a function that runs later.
@@ -7,6 +7,7 @@ means this folder's, even inside a function that runs later.
 from __future__ import annotations
 
 import builtins
+import functools
 import importlib
 import itertools
 import os
@@ -49,7 +50,7 @@ class _Package:
             sys.meta_path.insert(0, _Finder)
 
     def qualify(self, name: str) -> str:
-        """An installed module wins, so that a file written into the workspace cannot stand in for one."""
+        """Return the name to import. An installed module wins, so a file in the workspace cannot replace one."""
         top = name.partition(".")[0]
         if f"{self.name}.{top}" not in sys.modules:
             here = os.path.join(self.folder, top)
@@ -68,10 +69,10 @@ class Importer:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._packages: dict[str, _Package] = {}
+        self._package = functools.cache(_Package)
 
     def load(self, source: str) -> ModuleType:
-        """A module by its name, or by the absolute path of its file."""
+        """Import a module by its name, or by the absolute path of its file."""
         if not os.path.isabs(source):
             importlib.invalidate_caches()  # it may be installed since the process began
             return importlib.import_module(self._package(self.folder).qualify(source))
@@ -87,10 +88,5 @@ class Importer:
 
     @staticmethod
     def plain(text: str) -> str:
-        """A message with modules named as the user knows them."""
+        """Remove the made-up package names from a message."""
         return re.sub(rf"{_PREFIX}\d+\.", "", text)
-
-    def _package(self, folder: str) -> _Package:
-        if folder not in self._packages:
-            self._packages[folder] = _Package(folder)
-        return self._packages[folder]

@@ -11,9 +11,15 @@ from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.safety.paths import Workspace
+from deep_worker.tools.builtin import WORKSPACE_TOOLS
+from deep_worker.tools.typed import Arguments, TypedTool
 
-TOOLS = ["read_file", "write_file", "edit_file", "execute", "write_todos", "task", "ask_user", "send_message_to_agent"]
+TOOLS = WORKSPACE_TOOLS
 SKILL = "work/.claude/skills/pdf/SKILL.md"
+
+
+def tool(name, **declared):
+    return TypedTool(name, "", Arguments, None, **declared)
 
 
 def front(description="Fill forms", more="", body="The body."):
@@ -43,8 +49,8 @@ class Disk:
         return write_prompt("ann", self.work, Settings(flags), self.gather(**flags), tools, kind, is_child)
 
     def bounds(self, **flags):
-        briefing = self.gather(**flags)
-        return Workspace(self.work, self.home.root, briefing.readable, memory=briefing.memory)
+        sources = self.gather(**flags)
+        return Workspace(self.work, self.home.root, sources.readable, memory=sources.memory)
 
 
 @pytest.fixture
@@ -52,12 +58,26 @@ def disk(tmp_path):
     return Disk(tmp_path.resolve())
 
 
-def test_the_fixed_prompt_is_small_and_names_only_the_tools_offered(disk):
-    full = disk.prompt()
-    assert len(full.replace(str(disk.root), "/home/someone")) < 3000
-    for tool in ("execute", "write_todos", "task", "ask_user", "send_message_to_agent", "write_file"):
-        assert tool in full and tool not in disk.prompt([other for other in TOOLS if other != tool])
-    assert "final reply is your report" in disk.prompt(is_child=True) and "final reply" not in full
+def test_the_fixed_prompt_is_small(disk):
+    assert len(disk.prompt().replace(str(disk.root), "/home/someone")) < 2300
+
+
+@pytest.mark.parametrize("name", ["execute", "write_todos", "write_file"])
+def test_the_prompt_names_only_the_tools_offered(disk, name):
+    assert name in disk.prompt() and name not in disk.prompt([other for other in TOOLS if other.name != name])
+
+
+def test_a_tool_brings_its_own_hint(disk):
+    assert "\n- Deploy last.\n" in disk.prompt([tool("deploy", hint="Deploy last.")])
+
+
+def test_the_prompt_gives_the_limits_of_the_executor_if_commands_can_run(disk):
+    assert "have no network" in disk.prompt(sandbox=True)
+    assert "sandbox" not in disk.prompt() + disk.prompt([], sandbox=True)
+
+
+def test_a_sub_agent_is_told_how_it_reports(disk):
+    assert "final reply is your report" in disk.prompt(is_child=True) and "final reply" not in disk.prompt()
 
 
 def test_instructions_go_from_general_to_particular_and_claude_md_is_a_fallback(disk):
@@ -83,20 +103,20 @@ def test_the_basis_follows_instructions_and_lists_but_not_memory_or_a_skills_bod
 
 
 def test_skills_come_from_every_source_and_the_nearest_wins(disk):
-    sources = ["extra", "work/.agents/skills", "work/.claude/skills", "state/ann/skills", "state/skills"]
-    for number, source in enumerate(sources):
+    folders = ["extra", "work/.agents/skills", "work/.claude/skills", "state/ann/skills", "state/skills"]
+    for number, source in enumerate(folders):
         for rank in range(number + 1):
             disk.put(f"{source}/s{rank}/SKILL.md", front(source))
     disk.put("single/skill.md", front("itself", "disable-model-invocation: true\n"))
     flags = {"skills": [str(disk.root / "extra"), str(disk.root / "single")]}
-    briefing, bounds = disk.gather(**flags), disk.bounds(**flags)
-    assert [skill.description for skill in briefing.skills] == [*sources, "itself"] and not briefing.warnings
-    assert all(bounds.resolve(str(skill.path)).is_file() for skill in briefing.skills)
+    sources, bounds = disk.gather(**flags), disk.bounds(**flags)
+    assert [skill.description for skill in sources.skills] == [*folders, "itself"] and not sources.warnings
+    assert all(bounds.resolve(str(skill.path)).is_file() for skill in sources.skills)
     assert "single (only if the user names it)" in disk.prompt(**flags) and "The body" not in disk.prompt(**flags)
     for path in ("extra/s0/SKILL.md", "state/skills/s4/new.md", "state/AGENTS.md", "state/ann/AGENTS.md/below"):
         with pytest.raises(Refused):
             bounds.resolve(str(disk.root / path), write=True)
-    assert bounds.resolve(str(briefing.memory), write=True) == disk.root / "state/ann/AGENTS.md"
+    assert bounds.resolve(str(sources.memory), write=True) == disk.root / "state/ann/AGENTS.md"
 
 
 @pytest.mark.parametrize(
@@ -110,8 +130,8 @@ def test_skills_come_from_every_source_and_the_nearest_wins(disk):
 )
 def test_front_matter_as_people_save_it(disk, text):
     disk.put(SKILL, text)
-    briefing = disk.gather()
-    assert [(s.name, s.description) for s in briefing.skills] == [("pdf", "Use when: forms")] and not briefing.warnings
+    sources = disk.gather()
+    assert [(s.name, s.description) for s in sources.skills] == [("pdf", "Use when: forms")] and not sources.warnings
 
 
 @pytest.mark.parametrize(
@@ -132,9 +152,9 @@ def test_a_broken_file_is_one_warning_and_spares_the_rest(disk, content, cause):
     broken = [disk.put(SKILL, content), disk.put("work/.agents/agents/bad.md", content)]
     disk.put("work/.claude/skills/fine/SKILL.md", front())
     disk.put("work/.agents/agents/fine.md", front())
-    briefing = disk.gather()
-    assert [skill.name for skill in briefing.skills] == list(briefing.kinds) == ["fine"]
-    for path, warning in zip(broken, briefing.warnings, strict=True):
+    sources = disk.gather()
+    assert [skill.name for skill in sources.skills] == list(sources.kinds) == ["fine"]
+    for path, warning in zip(broken, sources.warnings, strict=True):
         assert warning.startswith(str(path)) and cause in warning
 
 
@@ -146,10 +166,18 @@ def test_limits_and_odd_files(disk):
     disk.put("work/.claude/skills/loop", link="work/.claude/skills/loop")
     for number in range(200):
         disk.put(f"state/skills/s{number}/SKILL.md", front())
-    briefing = disk.gather(skills=[str(disk.root / "gone")])
-    causes = ["regular file", "cut at 40,000", "not UTF-8", "no folder", "link to nothing", "first line", "200 skills"]
-    assert all(cause in warning for cause, warning in zip(causes, briefing.warnings, strict=True))
-    assert len(briefing.skills) == 200 and briefing.skills[0].description == "Fill forms"
+    sources = disk.gather(skills=[str(disk.root / "gone")])
+    causes = [
+        "regular file",
+        "cut at 40,000",
+        "not UTF-8",
+        "no longer a",
+        "link to nothing",
+        "first line",
+        "200 skills",
+    ]
+    assert all(cause in warning for cause, warning in zip(causes, sources.warnings, strict=True))
+    assert len(sources.skills) == 200 and sources.skills[0].description == "Fill forms"
     assert "BEYOND" not in disk.prompt()
 
 
@@ -170,8 +198,8 @@ def test_a_link_exposes_nothing(disk, link, target):
     disk.put(".ssh/SKILL.md", front("SECRET"))
     disk.put("state/SKILL.md", front("SECRET"))
     disk.put(link, link=target)
-    briefing = disk.gather()
-    assert len(briefing.warnings) == 1 and not briefing.readable and "SECRET" not in disk.prompt()
+    sources = disk.gather()
+    assert len(sources.warnings) == 1 and not sources.readable and "SECRET" not in disk.prompt()
 
 
 def test_harmless_links_work_and_no_skill_opens_the_state_folder(disk):
@@ -194,14 +222,15 @@ def test_kinds_take_claude_codes_tool_names(disk):
     disk.put("work/.claude/agents/safe.md", front(more="disallowedTools:\n  - Write\n  - mcp__git\n"))
     disk.put("work/.claude/agents/mute.md", front(more="tools: []\n"))
     kinds = disk.gather().kinds
-    offered = ["read_file", "grep", "execute", "write_file", "git__log", "git__push", "time__now"]
-    assert {name: " ".join(filter(kind.allows, offered)) for name, kind in kinds.items()} == {
-        "reviewer": "read_file grep execute git__log time__now",
-        "safe": "read_file grep execute time__now",
+    offered = [one for one in TOOLS if one.name in ("grep", "read_file", "write_file", "execute")]
+    offered += map(tool, ["git__log", "git__push", "time__now"])
+    assert {name: " ".join(one.name for one in offered if kind.allows(one)) for name, kind in kinds.items()} == {
+        "reviewer": "grep read_file execute git__log time__now",
+        "safe": "grep read_file execute time__now",
         "mute": "",
     }
     assert kinds["reviewer"].description == "Reviews" and "BE-STRICT" not in disk.prompt()
-    assert disk.prompt(["grep"], kinds["reviewer"], is_child=True).endswith("BE-STRICT")
+    assert disk.prompt([], kinds["reviewer"], is_child=True).endswith("BE-STRICT")
 
 
 def test_any_front_matter_gives_a_one_line_entry_or_a_warning(disk):
@@ -212,7 +241,7 @@ def test_any_front_matter_gives_a_one_line_entry_or_a_warning(disk):
         text = f"---\n{''.join(chance.choices(pieces, k=chance.randrange(12)))}\n---\nBody"
         disk.put(SKILL, text)
         disk.put("work/.claude/agents/a.md", text)
-        briefing = disk.gather()
-        found = [*briefing.skills, *briefing.kinds.values()]
-        assert len(found) + len(briefing.warnings) >= 2, text
-        assert all(len((one.name + one.description).encode().splitlines()) == 1 for one in found), text
+        sources = disk.gather()
+        found = [*sources.skills, *sources.kinds.values()]
+        assert len(found) + len(sources.warnings) >= 2, text
+        assert all(len((one.name + one.description).encode(errors="replace").splitlines()) == 1 for one in found), text

@@ -5,9 +5,14 @@ import shlex
 
 import pytest
 
-from deep_worker.safety.shell.blocked import blocked_reason
+from deep_worker.safety.shell import blocked as blocked_list
 from deep_worker.safety.shell.parser import Redirect, parse
 from deep_worker.safety.shell.words import Word
+
+
+def blocked_reason(command, cwd=""):
+    return blocked_list.blocked_reason(parse(command), cwd)
+
 
 BLOCKED = [
     "rm -rf /", "rm -fr /*", "/bin/rm -r -f //", "rm / --recursive --force", "rm -Rf -- '/'", 'r"m" -rf "/"*',

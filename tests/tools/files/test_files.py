@@ -10,7 +10,6 @@ import pytest
 
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.files import read
 
 
 async def test_wrong_arguments_say_what_is_right(bench):
@@ -18,7 +17,13 @@ async def test_wrong_arguments_say_what_is_right(bench):
         await bench.run("read_file", path="a", limit="many")
     for part in ("file_path: required", "path: no such argument", "limit: Input should", "offset (optional)"):
         assert part in str(error.value)
+
+
+async def test_null_leaves_an_optional_argument_out(bench):
     assert await bench.text("ls", path=None) == "(empty folder)"
+
+
+async def test_schemas_have_no_titles_or_null_choices(bench):
     assert not re.search('"title"|anyOf', json.dumps([tool.spec.schema for tool in bench.tools.values()]))
 
 
@@ -52,16 +57,16 @@ async def test_the_open_parts_of_the_state_folder(bench):
 
 
 async def test_which_writes_ask(bench):
-    def asks(path):
-        return bench.action("write_file", file_path=path, content="").asks
+    async def asks(path):
+        return (await bench.action("write_file", file_path=path, content="")).asks
 
     (bench.root / "hooks").symlink_to(".git/hooks")
-    assert asks(".git/config") and asks("sub/.GIT/x") and asks("hooks/pre-commit")
-    assert not asks(".gitignore")
+    assert await asks(".git/config") and await asks("sub/.GIT/x") and await asks("hooks/pre-commit")
+    assert not await asks(".gitignore")
     bench.context.workspace = Workspace(bench.root, bench.state, user_home=bench.root)
-    assert "home" in asks("a")
+    assert "home" in await asks("a")
     bench.context.workspace = Workspace(bench.root.parents[-1], bench.state)
-    assert "whole" in asks(str(bench.root / "a"))
+    assert "whole" in await asks(str(bench.root / "a"))
 
 
 async def test_read_lines(bench):
@@ -196,11 +201,3 @@ async def test_ls_takes_a_pattern(bench):
         bench.put(name, "")
     assert await bench.text("ls", pattern="*.txt") == ".b.txt (0 bytes)\na.txt (0 bytes)"
     assert len((await bench.text("ls")).splitlines()) == 4
-
-
-@pytest.mark.parametrize("content", [b"one\ntwo", b"\xef\xbb\xbfone\r\n\r\ntwo\r\n", b"one\n\xe9\n" + b"x" * 9000])
-async def test_a_file_reads_the_same_from_the_cache_and_from_the_disk(bench, monkeypatch, content):
-    (bench.root / "f").write_bytes(content)
-    at_hand = await bench.text("read_file", file_path="f")
-    monkeypatch.setattr(read, "_cached", lambda path: None)
-    assert at_hand == await bench.text("read_file", file_path="f") and at_hand.startswith("1\tone\n2\t")

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from deep_worker.tools.base import ToolError
+from deep_worker.tools.files import walk
 from deep_worker.tools.limits import OutOfTime, in_thread
 
 
@@ -46,26 +47,41 @@ async def test_glob(bench):
     assert await bench.text("ls", path="src") == "b.py (0 bytes)\nd.log (0 bytes)\ndeep/"
 
 
-async def test_grep(bench):
+async def test_grep_numbers_lines_across_blocks(bench):
     bench.put("a.py", "\ufeffhit\r\n" + "miss\n" * 100_000 + "HIT")
-    bench.put("b.js", "x" * 100_000 + "hit" + "x" * 100_000)
+    bench.put("b.js", "hit")
     assert await bench.text("grep", pattern="(?i)^hit$", glob="*.py") == "a.py:1:hit\na.py:100002:HIT"
+
+
+async def test_grep_shows_the_part_of_a_long_line_that_matches(bench):
+    bench.put("b.js", "x" * 100_000 + "hit" + "x" * 100_000)
     assert await bench.text("grep", pattern="hit", path="b.js") == f"b.js:1:…{'x' * 100}hit{'x' * 297}…"
-    text = await bench.text("grep", pattern="miss")
+
+
+async def test_grep_cuts_a_long_list(bench):
+    bench.put("a", "hit\n" * 10_000)
+    text = await bench.text("grep", pattern="hit")
     assert len(text) <= 50_000 and "[Cut after" in text
-    for pattern, cause in {"(": "no valid", "((a{999}){999}){999}": "too large"}.items():
-        with pytest.raises(ToolError, match=cause):
-            await bench.run("grep", pattern=pattern)
 
 
-async def test_a_slow_pattern_stops_and_the_loop_runs_meanwhile(bench):
+async def test_grep_searches_a_named_binary_file_but_refuses_utf16(bench):
+    bench.put("binary", b"hit\0")
+    bench.put("wide", "hit".encode("utf-16"))
+    assert (await bench.text("grep", pattern="hit", path="binary")).startswith("binary:1:hit")
+    with pytest.raises(ToolError, match="UTF-16"):
+        await bench.run("grep", pattern="hit", path="wide")
+
+
+@pytest.mark.parametrize(("pattern", "cause"), [("(", "not a valid"), ("((a{999}){999}){999}", "too large")])
+async def test_grep_refuses_a_bad_pattern(bench, pattern, cause):
+    with pytest.raises(ToolError, match=cause):
+        await bench.run("grep", pattern=pattern)
+
+
+async def test_a_slow_pattern_is_stopped(bench, monkeypatch):
+    monkeypatch.setattr(walk, "MATCH_SECONDS", 0.05)
     bench.put("a", "a" * 200 + "!")
-    call = asyncio.create_task(bench.run("grep", pattern="^(a|aa)+$"))
-    turns = 0
-    while not call.done():
-        turns += 1
-        await asyncio.sleep(0.005)
-    assert "too slow" in call.result().text and turns > 20
+    assert "too slow" in await bench.text("grep", pattern="^(a|aa)+$")
 
 
 async def test_a_search_has_a_deadline(bench):

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.mcp import stderr
 from deep_worker.tools.mcp.config import load_servers
+from deep_worker.tools.mcp.endpoint import MAX_LOG_BYTES
 from deep_worker.tools.mcp.hub import Hub
 from tests.tools.mcp import plain_server
 from tests.tools.mcp.servers import HttpServer, pids, plain, stubborn, until, write_servers
@@ -63,12 +63,15 @@ async def test_lists_are_paged_late_and_changing(connect, bench):
     assert (await hub.call("s__grown")).data["tool"] == "grown"
 
 
-async def test_results_time_outs_environment_and_stderr(connect, bench):
+async def test_a_server_gets_its_own_variables_and_no_key(connect, bench):
     hub = await connect(s=plain(OWN="1"), odd=plain(**{"A-B": "2"}))
     env = (await hub.call("s__environ")).data
     assert (env["OWN"], env["HOME"], "OPENAI_API_KEY" in env) == ("1", bench.context.env["HOME"], False)
     assert (await hub.call("odd__environ")).data["A-B"] == "2"
 
+
+async def test_results_become_text_images_and_data(connect):
+    hub = await connect(s=plain())
     blocks = [
         {"type": "text", "text": "look"},
         {"type": "image", "data": PNG, "mimeType": "image/jpeg"},
@@ -89,13 +92,20 @@ async def test_results_time_outs_environment_and_stderr(connect, bench):
     with pytest.raises(ToolError, match="failed the call"):
         await hub.call("s__reply", content="not a list")
 
+
+async def test_the_stderr_log_is_bounded(connect, bench):
+    hub = await connect(s=plain())
     await hub.call("s__noise")
-    assert [0 < log.stat().st_size <= stderr.MAX_BYTES for log in bench.state.glob("mcp-s.*")] == [True, True]
+    assert [0 < log.stat().st_size <= MAX_LOG_BYTES for log in bench.state.glob("mcp-s.*")] == [True, True]
+
+
+async def test_a_time_out_cancels_the_call_and_keeps_the_connection(connect, bench):
+    hub = await connect(s=plain())
     bench.set(mcp_timeout=0.1)
     with pytest.raises(ToolError, match=r"did not answer in 0\.1 s"):
         await hub.call("s__hang")
     await until((bench.root / "cancelled").exists)
-    assert hub.events == ["mcp_connected"] * 2
+    assert hub.events == ["mcp_connected"]
 
 
 async def test_a_call_that_kills_its_server_fails_and_is_not_repeated(connect, bench):

@@ -49,7 +49,9 @@ async def test_the_schema_and_the_values_follow_the_signature():
     output = await use(tool, line={"day": "2026-01-02"}, json=2, _id=None, kind=None)
     assert output.data == {"line": {"day": "2026-01-02"}, "year": 2026, "id": None, "kind": "a", "size": 3}
     assert kept == [2]
-    with pytest.raises(ToolError, match=r"json: Field required.*size: .*p0: .*takes: line, json, _id, kind \(opt"):
+    with pytest.raises(
+        ToolError, match=r"json: required, but missing.*size: .*p0: .*takes: line, json, _id, kind \(opt"
+    ):
         tool.parse({"line": {"day": "2026-01-02"}, "_id": "x", "size": 0, "p0": 1})
     assert "json" not in function_tool(functools.partial(book, json=1)).spec.schema["properties"]
 
@@ -96,8 +98,8 @@ def test_what_a_model_cannot_call_is_refused():
         yield
 
     for fn, words in [
-        (lambda: 1, "no tool"),
-        ("ls", "no tool"),
+        (lambda: 1, "not a tool"),
+        ("ls", "not a tool"),
         (opaque, "Annotate"),
         (unknown, "Missing"),
         (lazy, "gen"),
@@ -153,7 +155,7 @@ async def test_folders_do_not_mix_and_an_edit_is_picked_up(tmp_path):
     [
         (["absent:x"], "no module is named 'absent'. Install it"),
         (["good:tow"], "Its functions: two"),
-        (["good:NUMBER"], "7 is no tool"),
+        (["good:NUMBER"], "7 is not a tool"),
         (["good:two", "good:ALL"], "named two already"),
         (["quits:x"], r"importing it failed \(SystemExit: 4\)"),
         (["/gone/tools.py:x"], "FileNotFoundError"),

@@ -1,19 +1,32 @@
-"""Where a stdio server's stderr goes: a file of bounded size, and the error of a server that fails."""
+"""A server as it is started or reached, and the log of its stderr. This module does not import the slow SDK."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from deep_worker.config.paths import make_private_dir, private_opener
+from deep_worker.tools.mcp.config import ServerConfig
 
-MAX_BYTES = 1_000_000  # in the file, and again in the one before it
+MAX_LOG_BYTES = 1_000_000  # for the file, and for the one older copy that is kept
 _CHUNK = 1 << 16
 _TAIL = 1000
+
+
+class Endpoint(NamedTuple):
+    server: ServerConfig
+    env: Mapping[str, str]
+    cwd: str
+    tag: str  # marks its processes
+    stderr: StderrLog
+
+
+class SessionExpired(Exception):
+    """The server has forgotten our session, and refused a call without running it."""
 
 
 class StderrLog:
@@ -58,7 +71,7 @@ class StderrLog:
         data = self._mask(data.decode(errors="replace")).encode()
         with suppress(OSError):  # a full disk must not stop the server
             make_private_dir(self.file.parent)
-            if self.file.exists() and self.file.stat().st_size + len(data) > MAX_BYTES:
+            if self.file.exists() and self.file.stat().st_size + len(data) > MAX_LOG_BYTES:
                 self.file.replace(f"{self.file}.1")
             with open(self.file, "ab", opener=private_opener) as opened:
                 opened.write(data)

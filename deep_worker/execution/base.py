@@ -1,0 +1,40 @@
+"""The interface of a place where commands run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from deep_worker.safety.paths import Workspace
+
+
+@dataclass(slots=True)
+class Launch:
+    """A local process to start, whose output and exit code are the command's. Close it once it has inherited `fds`."""
+
+    argv: list[str]
+    env: dict[str, str]
+    fds: list[int] = field(default_factory=list)
+
+    def close(self) -> None:
+        while self.fds:
+            os.close(self.fds.pop())
+
+    __del__ = close  # a call that is cancelled never receives the launch that a thread made for it
+
+
+class Executor(Protocol):
+    confined: bool  # commands cannot reach past the workspace, so they need no approval
+    limits: str  # a sentence that tells the model what commands cannot do; empty if there are no limits
+
+    def check(self, env: Mapping[str, str]) -> None:
+        """Raise CapabilityError, with the remedy, if commands cannot run here. This blocks."""
+
+    def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
+        """Prepare to start a command under `tag`. `temp` may hold the thread's files. Blocks and raises as `check`."""
+
+    async def end(self, tag: str) -> int:
+        """End what was started under `tag` or `tag/...`, even by a daemon that has crashed. Returns the count."""
