@@ -22,7 +22,8 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, agent_tag
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError, Refused
-from deep_worker.execution.processes import end_tagged
+from deep_worker.execution.executors import end_tagged
+from deep_worker.execution.jobs import Jobs
 from deep_worker.log.entries import Entry
 from deep_worker.search.indexer import Indexer
 from deep_worker.store import log as sql
@@ -30,7 +31,6 @@ from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.schema import reading
 from deep_worker.store.writer import Store
 from deep_worker.tools.base import Tool
-from deep_worker.tools.jobs import Jobs
 
 STOPPED = "The agent was stopped."
 

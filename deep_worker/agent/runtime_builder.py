@@ -22,7 +22,7 @@ from deep_worker.engine.budget import is_capped, no_price
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import Refused
-from deep_worker.execution import bubblewrap
+from deep_worker.execution.executors import executor_for
 from deep_worker.log.entries import ToolSpec
 from deep_worker.models.facts import model_facts
 from deep_worker.models.prices import ModelFacts, has_price
@@ -30,6 +30,7 @@ from deep_worker.providers.base import Model
 from deep_worker.providers.registry import check_provider, open_model
 from deep_worker.safety import secrets
 from deep_worker.safety.paths import Workspace
+from deep_worker.safety.rules import check_rules
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.tools.web.search import NO_BACK_END
 
@@ -42,7 +43,7 @@ class RuntimeBuilder:
 
     def check_offline(self, settings: Settings, env: Env) -> None:
         """Raise what is wrong with these settings, as far as that shows without a request. It blocks."""
-        bubblewrap.check(settings, env)
+        executor_for(settings).check(env)
         check_provider(settings)
         self._toolbox.check(settings, env)
 
@@ -112,10 +113,12 @@ class RuntimeBuilder:
         sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings)
         served = hub.tools if hub else None
         tools = self._toolbox.tools(settings, depth, {name: k.description for name, k in sources.kinds.items()}, hub)
+        if not depth:  # config.json may have changed since the settings were checked
+            check_rules(settings, tools.values())
         for name in filter(None, lineage):  # its ancestors' kinds bind it too, so that delegating wins no tool back
             if name not in sources.kinds:
                 raise Refused(f"The sub-agent kind {name} is gone from the workspace. Restore its file.")
-            tools = {wire: tool for wire, tool in tools.items() if sources.kinds[name].allows(tool.name)}
+            tools = {wire: tool for wire, tool in tools.items() if sources.kinds[name].allows(tool)}
         kind = sources.kinds.get(lineage[-1]) if lineage else None
         opened: list[Model] = []
 
@@ -125,8 +128,8 @@ class RuntimeBuilder:
             return opened[0], await model_facts(settings, config)
 
         def prompt(offered: Sequence[ToolSpec]) -> str:
-            names = {spec.name for spec in offered}
-            return write_prompt(self._dir.name, root, settings, sources, names, kind, bool(depth))
+            listed = [tools[spec.name] for spec in offered if spec.name in tools]
+            return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth))
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, [t.name for t in tools.values()])]

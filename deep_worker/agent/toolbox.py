@@ -17,13 +17,15 @@ from deep_worker.config.turn_ending import MAIL_TOOL, TurnEndingTool, declare, f
 from deep_worker.engine.thread import agent_tag
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import CapabilityError, Refused
-from deep_worker.execution.processes import end_tagged
+from deep_worker.execution.executors import end_tagged
+from deep_worker.execution.jobs import Jobs
 from deep_worker.safety import secrets
+from deep_worker.safety.rules import check_rules
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.writer import Store
 from deep_worker.tools.base import Tool
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
-from deep_worker.tools.jobs import Jobs
+from deep_worker.tools.jobs import job_tools
 from deep_worker.tools.mcp.config import load_servers
 from deep_worker.tools.python.functions import load_tools
 from deep_worker.tools.services.registry import capability_tools
@@ -57,12 +59,12 @@ class Toolbox:
         self, settings: Settings, depth: int = 0, kinds: Mapping[str, str] = {}, hub: Hub | None = None
     ) -> dict[str, Tool]:
         """Return the tools of a thread `depth` levels below the user's, by wire name, in the order of the prompt."""
-        ours = [*WORKSPACE_TOOLS, *self._jobs.tools()]  # their `execute` replaces the plain one
+        ours = [*WORKSPACE_TOOLS, *job_tools(self._jobs)]  # their `execute` replaces the plain one
         if depth < MAX_DEPTH:
             ours.append(task_tool(self._threads, kinds))
         if not depth:  # a sub-agent speaks to its parent alone
             ours.append(ask_user_tool(self._threads))
-            ours += mail_tools(self._dir.name, self._threads, self._mailer) if self._mailer else []
+            ours += mail_tools(self._dir.name, self._threads, self._mailer, ours) if self._mailer else []
         if settings.history_memory:
             ours.append(history_tool(self._store))
         search = web_search_tool(settings, settings.config, settings.env)
@@ -85,7 +87,7 @@ class Toolbox:
         load_servers(settings.mcp_config, env, settings.dir)
         if settings.tools:  # whoever names the files again gets them as they are now
             self._functions[settings.dir, *settings.tools] = load_tools(settings.tools, settings.dir)
-        self.tools(settings)
+        check_rules(settings, self.tools(settings).values())
 
     def functions(self, settings: Settings) -> tuple[list[Tool], list[str]]:
         """Return the Python tools and the warnings about them. The first call blocks."""

@@ -14,6 +14,7 @@ from deep_worker import __version__
 from deep_worker.cli.output import counted, out, print_json
 from deep_worker.cli.service import for_this_system, interpreter, key_warnings
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import PROTOCOL, Client
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import AgentDir, Home, try_lock
@@ -21,7 +22,7 @@ from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES, ready
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
-from deep_worker.execution import bubblewrap
+from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from deep_worker.safety import secrets
 from deep_worker.store import metadata
@@ -126,7 +127,7 @@ def _daemon(home: Home) -> Findings:
         else:
             yield "ok", "Not running. It starts on demand."
         return
-    health = client.get("/v1/health")
+    health = RemoteDaemon(client).health()
     if (health["version"], health["protocol"]) != (__version__, PROTOCOL):
         yield "problem", f"It is version {health['version']}, not {__version__}. Run: deep-worker --shutdown"
     else:
@@ -190,12 +191,12 @@ def _faults(agent: AgentDir) -> Iterator[str]:
         settings = Settings(saved.flags)
         if saved.running and not os.path.isdir(settings.dir):
             yield f"Its workspace {settings.dir} is gone. Run: deep-worker {agent.name} --restart --dir PATH"
-        bubblewrap.check(settings, os.environ)
+        executor_for(settings).check(os.environ)
 
 
 def _sandbox(home: Home) -> Findings:
     try:
-        bubblewrap.check(Settings({"sandbox": True, "dir": str(home.run / "scratch")}), os.environ)
+        executor_for(Settings({"sandbox": True, "dir": str(home.run / "scratch")})).check(os.environ)
     except CapabilityError as error:
         yield "warning", str(error)
     else:

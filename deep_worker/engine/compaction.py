@@ -10,8 +10,8 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import context_window
 from deep_worker.engine.summary import summarize
 from deep_worker.engine.thread import Thread
+from deep_worker.execution.output import excerpt
 from deep_worker.log.entries import Input, Offload, Reply, Result
-from deep_worker.tools.limits import excerpt
 
 FULL = 0.8  # of the window; the rest is for the reply, and for the error in the estimate
 MAX_TRIES = 3

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from deep_worker.engine.thread import Thread
-from deep_worker.execution.processes import end_tagged
+from deep_worker.execution.executors import end_tagged
 from deep_worker.log.entries import Result, Resumed, TurnEnd
 
 MAX_RECOVERIES = 3

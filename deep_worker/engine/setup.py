@@ -44,7 +44,9 @@ async def context_window(thread: Thread, runtime: Runtime) -> int | None:
 def _offered(runtime: Runtime, window: int | None) -> tuple[list[ToolSpec], list[str]]:
     """Return the tools to offer, and the optional ones that a small window has no room for."""
     tools = {
-        name: tool.spec for name, tool in runtime.tools.items() if not denied_outright(tool.name, runtime.settings)
+        name: tool.spec
+        for name, tool in runtime.tools.items()
+        if not denied_outright(tool.name, runtime.settings, tool.aliases)
     }
     left_out: list[str] = []
     if window and window < 32_000:

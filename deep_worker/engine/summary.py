@@ -9,10 +9,10 @@ from sqlite3 import Connection
 from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
+from deep_worker.execution.output import excerpt
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text
 from deep_worker.providers.base import Conversation, ModelError, UserMessage
 from deep_worker.store import summaries
-from deep_worker.tools.limits import excerpt
 
 MAX_EMPTY = 3
 

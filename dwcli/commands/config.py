@@ -13,6 +13,7 @@ from typing import Any
 from deep_worker.cli.flags import Parser, add_format
 from deep_worker.cli.output import note, out, print_json
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
 from deep_worker.config import options
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
@@ -82,7 +83,7 @@ def _editing(home: Home) -> Iterator[Config]:
 
 def _tell_daemon(home: Home) -> list[str]:
     client = Client(home)
-    return client.post("/internal/config-changed")["resumed"] if client.running() else []
+    return RemoteDaemon(client).config_changed()["resumed"] if client.running() else []
 
 
 def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:

@@ -29,4 +29,6 @@ def ask_user_tool(threads: Threads) -> Tool:
     description = (
         "Ask the user, and wait for the answer, which may take hours. Only for what you cannot find out or decide."
     )
-    return TypedTool("ask_user", description, Question, run, read_only=True)
+    hint = "Use ask_user only when a wrong guess would be costly and you cannot find out yourself. All work waits."
+    aliases = ("AskUserQuestion",)
+    return TypedTool("ask_user", description, Question, run, read_only=True, aliases=aliases, hint=hint, priority=90)

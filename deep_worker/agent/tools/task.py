@@ -56,7 +56,21 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
     )
     if kinds:
         description += " Optional kinds for subagent_type:" + "".join(f"\n- {k}: {v}" for k, v in kinds.items())
-    return TypedTool(TASK_TOOL, description, TaskArguments, run, repeatable=True)
+    hint = (
+        "Delegate large, separable parts with task; several in one reply run side by side. A sub-agent sees "
+        "none of this conversation: give it the goal, the facts and what to report. Check what it tells you."
+    )
+    return TypedTool(
+        TASK_TOOL,
+        description,
+        TaskArguments,
+        run,
+        repeatable=True,
+        overlaps=True,
+        aliases=("Agent",),
+        hint=hint,
+        priority=60,
+    )
 
 
 def _kind(given: str | None, kinds: Mapping[str, str]) -> str:

@@ -177,7 +177,8 @@ def _from_spec(spec: str, importer: Importer) -> list[Tool]:
 
 
 def _from_value(value: Any) -> list[Tool]:
-    return [function_tool(fn) for fn in (value if isinstance(value, list | tuple) else [value])]
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item if isinstance(item, TypedTool) else function_tool(item) for item in items]
 
 
 @functools.cache

@@ -93,7 +93,9 @@ class Api:
         return ToolError(f"{self.service} failed{code}: {said}. {remedy}".rstrip())
 
 
-def capability(name: str, description: str, arguments: type[A], run: Run[A], read_only: bool = True) -> Tool:
+def capability(
+    name: str, description: str, arguments: type[A], run: Run[A], read_only: bool = True, priority: int | None = None
+) -> Tool:
     """Declare a tool such as `exa.search`. `run` may assume the documented answer; others become a ToolError."""
 
     async def checked(given: A, context: CallContext) -> Output:
@@ -104,7 +106,7 @@ def capability(name: str, description: str, arguments: type[A], run: Run[A], rea
             service = name.partition(".")[0]
             raise ToolError(f"{service} answered in an unknown form ({type(error).__name__}: {error}).") from None
 
-    return TypedTool(name, description, arguments, checked, read_only=read_only)
+    return TypedTool(name, description, arguments, checked, read_only=read_only, priority=priority)
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,10 +26,9 @@ def _path(document: Document) -> str:
     return document.output_path
 
 
-def _action(document: Document, context: CallContext) -> Action:
+async def _action(document: Document, context: CallContext) -> Action:
     """Treat the call as a write of that file, unless a rule that names this tool is stricter."""
-    write = WRITE_FILE.action(WriteArguments(file_path=_path(document), content=""), context)
-    assert isinstance(write, Action)
+    write = await WRITE_FILE.action(WriteArguments(file_path=_path(document), content=""), context)
     both = write, replace(write, tool=NAME, asks="")
     return max(both, key=lambda action: ("allow", "ask", "deny").index(decide(action, context.settings).verdict))
 
@@ -51,4 +50,4 @@ async def _run(document: Document, context: CallContext) -> Output:
 
 def tools(key: str | None, base_url: str | None) -> list[Tool]:
     description = "Write a .tex file from blocks. All text is literal, except an equation's, which is LaTeX math."
-    return [TypedTool(NAME, description, Document, _run, _action, _preview)]
+    return [TypedTool(NAME, description, Document, _run, _action, _preview, priority=10)]

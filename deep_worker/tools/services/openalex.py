@@ -71,6 +71,9 @@ def _institution(row: Row, max_abstract: int) -> list[str]:
     return [_facts(works=row.get("works_count"), type=kind, country=country, site=site, ror=row.get("ror"))]
 
 
+_PRIORITY = {"works": 40, "authors": 30, "institutions": 20}
+
+
 def _tool(api: Api, kind: str, description: str, fields: str, describe: Callable[[Row, int], list[str]]) -> Tool:
     async def run(given: Search, context: CallContext) -> str:
         if given.page * given.per_page > MAX_ROWS:
@@ -98,7 +101,7 @@ def _tool(api: Api, kind: str, description: str, fields: str, describe: Callable
             parts.append("\n".join(filter(None, [head, source, *describe(row, max_abstract)])))
         return "\n\n".join(parts)
 
-    return capability(f"openalex.{kind}", description, Search, run)
+    return capability(f"openalex.{kind}", description, Search, run, priority=_PRIORITY[kind])
 
 
 def tools(key: str | None, base_url: str | None) -> list[Tool]:

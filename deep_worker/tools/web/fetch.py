@@ -83,7 +83,8 @@ def _permit(url: httpx.URL, origin: httpx.URL | None, settings: Settings) -> Non
     """Check the URL against the permission rules. After a redirect, `origin` is the URL that was approved."""
     check_url(str(url))
     elsewhere = origin is not None and url.host.removeprefix("www.") != origin.host.removeprefix("www.")
-    decision = decide(Action("fetch_url", str(url), asks=_ASKS if elsewhere else ""), settings)
+    asks = _ASKS if elsewhere else ""
+    decision = decide(Action("fetch_url", str(url), asks, rule_kind="url", aliases=FETCH_URL.aliases), settings)
     if decision.verdict == "deny":
         raise ToolError(f"Not fetched: it leads to {url}. {decision.reason}")
     if decision.verdict == "ask" and origin is not None:
@@ -120,4 +121,7 @@ FETCH_URL: Tool = TypedTool(
     _run,
     _action,
     read_only=True,
+    rule_kind="url",
+    aliases=("WebFetch",),
+    priority=100,
 )

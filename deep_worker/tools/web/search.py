@@ -48,6 +48,8 @@ def web_search_tool(settings: Settings, config: Config, env: Env) -> Tool | None
         run,
         lambda given, _: Action("web_search", given.query),
         read_only=back_ends.keys() <= set(_SERVICES),  # the other back ends charge a model call to the thread
+        aliases=("WebSearch",),
+        priority=110,
     )
 
 

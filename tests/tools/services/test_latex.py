@@ -119,15 +119,15 @@ async def test_the_rules_of_write_file_and_its_own_both_apply(context):
     def parsed(path):
         return TOOL.parse({"output_path": path, "content": [{"type": "text", "text": "Hello"}]})
 
-    def verdict(path, **flags):
+    async def verdict(path, **flags):
         context.settings = Settings(flags)
-        return decide(TOOL.action(parsed(path), context), context.settings).verdict
+        return decide(await TOOL.action(parsed(path), context), context.settings).verdict
 
-    assert verdict("a.tex") == "allow"
-    assert verdict(".git/a.tex") == "ask"
-    assert verdict(".git/a.tex", allow=["write_file(.git/*)"]) == "allow"
-    assert verdict("kept/a.tex", deny=["write_file(kept/**)"], skip_permissions=True) == "deny"
-    assert verdict("a.tex", ask=["documents.generateLatex"]) == "ask"
-    assert verdict(".git/a.tex", deny=["documents.generateLatex"]) == "deny"
+    assert await verdict("a.tex") == "allow"
+    assert await verdict(".git/a.tex") == "ask"
+    assert await verdict(".git/a.tex", allow=["write_file(.git/*)"]) == "allow"
+    assert await verdict("kept/a.tex", deny=["write_file(kept/**)"], skip_permissions=True) == "deny"
+    assert await verdict("a.tex", ask=["documents.generateLatex"]) == "ask"
+    assert await verdict(".git/a.tex", deny=["documents.generateLatex"]) == "deny"
     assert "+Hello" in await TOOL.preview(parsed("a.tex"), context)
     assert not list(context.workspace.root.iterdir())

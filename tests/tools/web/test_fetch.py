@@ -38,7 +38,7 @@ async def test_a_page_becomes_text(web):
     assert "--fetch-private" in await web.error("fetch_url", url=url)
     assert not web.seen
     web.set(fetch_private=True)
-    action = fetch.FETCH_URL.action(fetch.Fetch(url=url), web.context)
+    action = await fetch.FETCH_URL.action(fetch.Fetch(url=url), web.context)
     assert decide(action, web.context.settings).verdict == "ask"
     text = await web.call("fetch_url", url=web.page("/old", status=301, location="/a/b"))
     assert text == f"Owls\n{url}\n\n# Barn owl\n\nSee [more]({web.url}/more) & a photoodd"
