@@ -68,7 +68,7 @@ async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider
     assert (await rig.turn("go")).steps == 30
 
     for before, after in pairwise(seen[1:]):
-        assert after["commits"] - before["commits"] == after["hops"] - before["hops"] == 1
+        assert after["commits"] - before["commits"] == after["hops"] - before["hops"] == 2  # reply, result
         assert 1400 < after["encoded"] - before["encoded"] < 3000  # one call and its result
     for before, after in pairwise(model.requests):
         assert after.raw.startswith(before.raw.removesuffix(b"]}")) and json.loads(after.raw)

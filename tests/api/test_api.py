@@ -181,7 +181,7 @@ async def test_memory_only_and_the_backend(create, world, model):
 
 async def test_bad_arguments_name_the_remedy(create, model):
     for arguments, words in [
-        ({"assistant_id": "a/b"}, "no valid agent name"),
+        ({"assistant_id": "a/b"}, "not a valid agent name"),
         ({"assistant_id": "default"}, "belongs to dwcli"),
         ({"project_memory_dir": "absent"}, "project_memory_dir: 'absent' is not a folder"),
         ({"max_steps": -1}, "max_steps: '-1' is not a whole number"),

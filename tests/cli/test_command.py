@@ -19,7 +19,7 @@ def test_flags_that_do_not_go_together_are_refused_before_anything_starts(world)
         ("a --provider openai --model ollama:x", "different providers"),
         ("a --max-steps many", "not a whole number"),
         ("a --dir missing", "not a folder"),
-        ("../a", "no valid agent name"),
+        ("../a", "not a valid agent name"),
     ]:
         done = world.dw(*words.split(), code=2)
         assert cause in done.stderr and not done.stdout

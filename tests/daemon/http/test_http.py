@@ -190,7 +190,7 @@ def test_every_kind_of_entry_is_described():
     ]
     assert {entry.kind for entry in samples} == set(entries._KINDS)
     for entry in samples:
-        event = json.loads(json.dumps(to_event(entry, reply, "t")))
+        event = json.loads(json.dumps(to_event(entry, reply, "a", "t")))
         conform(event, EVENT)
     with pytest.raises(ValidationError):
         conform(event | {"undocumented": 1}, EVENT)
