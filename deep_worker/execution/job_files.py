@@ -73,12 +73,7 @@ class JobFiles:
                 stack.callback(os.close, pipe := os.open(pipe_file, os.O_RDWR))
                 make_private_dir(self.log(job).parent)
                 stack.callback(os.close, log := private_opener(str(self.log(job)), os.O_RDWR | os.O_CREAT))
-                request: dict[str, object] = {
-                    "argv": launch.argv,
-                    "env": launch.env,
-                    "fds": launch.fds,
-                    "cwd": str(cwd),
-                }
+                request: dict[str, object] = asdict(launch) | {"cwd": str(cwd)}
                 request |= {"log": log, "pipe": pipe, "cap": cap, "exit": str(exit_file)}
                 subprocess.run(
                     _KEEPER, input=json.dumps(request).encode(),

@@ -3,65 +3,16 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.providers import wire
-from deep_worker.providers.base import (
-    AssistantMessage,
-    CallResult,
-    Completion,
-    Conversation,
-    Message,
-    ModelError,
-    OnDelta,
-    Stop,
-    UserMessage,
-)
-from deep_worker.providers.stream import HttpModel
+from deep_worker.providers.base import AssistantMessage, CallResult, Completion, Conversation, Message, UserMessage
+from deep_worker.providers.stream import Decoder, HttpModel, read_stop
 
 _CACHE = {"type": "ephemeral"}
 _BEFORE_ADAPTIVE = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8})?$)")
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "max_tokens",
-    "pause_turn": "pause",
-    "compaction": "pause",
-    "refusal": "refusal",
-    "model_context_window_exceeded": "context_full",
-}
-_FAILED_STOPS = ("schema_enforcement_failed", "server_timeout")
-
-
-class AnthropicModel(HttpModel):
-    path = "/messages"
-
-    def _items(self, message: Message) -> list[dict[str, Any]]:
-        return [api_message(message)]
-
-    def _decoder(self, on_delta: OnDelta) -> MessageDecoder:
-        return MessageDecoder(on_delta)
-
-    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
-        adaptive = self.name.startswith("claude-") and not _BEFORE_ADAPTIVE.match(self.name)
-        most = 128_000 if adaptive else 64_000
-        fields: dict[str, Any] = {
-            "model": self.name,
-            "max_tokens": most if larger_output else most // 4,
-            "stream": True,
-            "cache_control": _CACHE,  # the server puts this cache breakpoint after the last message
-        }
-        if adaptive:
-            fields["thinking"] = {"type": "adaptive", "display": "summarized"}
-        if conversation.system.strip():
-            # A second breakpoint lets new and compacted threads reuse the cached tools and system prompt.
-            fields["system"] = [{"type": "text", "text": conversation.system, "cache_control": _CACHE}]
-        if conversation.tools:
-            # Without eager streaming, a long argument would mean minutes of silence and an idle time-out.
-            fields["tools"] = [
-                {"name": t.name, "description": t.description, "input_schema": t.schema, "eager_input_streaming": True}
-                for t in conversation.tools
-            ]
-        return wire.head(fields)
 
 
 def api_message(message: Message) -> dict[str, Any]:
@@ -90,21 +41,16 @@ def _content(text: str, images: list[Image]) -> list[dict[str, Any]]:
 
 
 def _result(result: CallResult) -> dict[str, Any]:
-    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
-    if result.images:
-        block["content"] = _content(result.text, result.images)
-    if result.is_error:
-        block["is_error"] = True
-    return block
+    content = _content(result.text, result.images) if result.images else result.text
+    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
+    return block | {"is_error": True} if result.is_error else block
 
 
-class MessageDecoder:
-    def __init__(self, on_delta: OnDelta) -> None:
-        self.closed = False
-        self._on_delta = on_delta
-        self._blocks: dict[int, tuple[dict[str, Any], list[str]]] = {}
-        self._usage: dict[str, int] = {}
-        self._end: dict[str, Any] = {}
+@dataclass
+class MessageDecoder(Decoder):
+    _blocks: dict[int, tuple[dict[str, Any], list[str]]] = field(default_factory=dict)
+    _usage: dict[str, int] = field(default_factory=dict)
+    _end: dict[str, Any] = field(default_factory=dict)
 
     def feed(self, event: dict[str, Any]) -> bool:
         kind = event["type"]
@@ -112,9 +58,9 @@ class MessageDecoder:
             block, pieces = self._blocks[event["index"]]
             delta = event["delta"]
             if text := delta.get("text"):
-                self._on_delta("text", text)
+                self.on_delta("text", text)
             elif text := delta.get("thinking"):
-                self._on_delta("thinking", text)
+                self.on_delta("thinking", text)
             elif signature := delta.get("signature"):
                 block["signature"] = (block.get("signature") or "") + signature
                 return True
@@ -135,9 +81,7 @@ class MessageDecoder:
     def completion(self) -> Completion | None:
         if not (reason := self._end.get("stop_reason")):
             return None
-        if reason in _FAILED_STOPS:
-            raise ModelError("transient", f"The server gave up on the reply ({reason}).")
-        stop = _STOPS.get(reason, "end")
+        stop = read_stop(reason)
         parts = [part for block, pieces in self._blocks.values() if (part := _part(block, wire.join(pieces)))]
         if stop == "refusal":
             parts = [part for part in parts if not isinstance(part, Call)]
@@ -164,3 +108,33 @@ def _part(block: dict[str, Any], text: str) -> Part | None:
     if kind == "thinking" and text:
         return Thinking(text)  # the block was cut off before its signature, or the server signs nothing
     return Text(text) if kind == "text" and text else None
+
+
+class AnthropicModel(HttpModel):
+    path = "/messages"
+    decoder = MessageDecoder
+
+    def _items(self, message: Message) -> list[dict[str, Any]]:
+        return [api_message(message)]
+
+    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
+        adaptive = self.name.startswith("claude-") and not _BEFORE_ADAPTIVE.match(self.name)
+        most = 128_000 if adaptive else 64_000
+        fields: dict[str, Any] = {
+            "model": self.name,
+            "max_tokens": most if larger_output else most // 4,
+            "stream": True,
+            "cache_control": _CACHE,  # the server puts this cache breakpoint after the last message
+        }
+        if adaptive:
+            fields["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if conversation.system.strip():
+            # A second breakpoint lets new and compacted threads reuse the cached tools and system prompt.
+            fields["system"] = [{"type": "text", "text": conversation.system, "cache_control": _CACHE}]
+        if conversation.tools:
+            # Without eager streaming, a long argument would mean minutes of silence and an idle time-out.
+            fields["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": t.schema, "eager_input_streaming": True}
+                for t in conversation.tools
+            ]
+        return wire.head(fields)

@@ -14,9 +14,7 @@ _BLOCK_BYTES = 250_000
 @dataclass(slots=True)
 class UserMessage:
     text: str  # never blank
-    images: list[Image] = field(
-        default_factory=list
-    )  # only JSON mode uses these, as it sends tool results in user messages
+    images: list[Image] = field(default_factory=list)  # only JSON mode uses these, for the images of tool results
 
 
 @dataclass(slots=True)
@@ -116,21 +114,18 @@ Fault = Literal[
 ]
 
 
+@dataclass(eq=False)
 class ModelError(Exception):
     """A request to a model failed. The message is for the user, and names the remedy if there is one."""
 
-    def __init__(
-        self,
-        fault: Fault,
-        message: str,
-        *,
-        retry_after: float | None = None,
-        window: int | None = None,  # the context size, if an overflow error states it
-        message_index: int | None = None,  # the place in Conversation.messages, if the error names one
-    ) -> None:
-        super().__init__(message)
-        self.fault, self.retry_after = fault, retry_after
-        self.window, self.message_index = window, message_index
+    fault: Fault
+    message: str
+    retry_after: float | None = None
+    window: int | None = None  # the context size, if an overflow error states it
+    message_index: int | None = None  # the place in Conversation.messages, if the error names one
+
+    def __str__(self) -> str:
+        return self.message
 
 
 OnDelta = Callable[[Literal["text", "thinking"], str], None]
@@ -147,4 +142,3 @@ class Model(Protocol):
 
         `larger_output` asks for the model's largest output, after a reply was cut off.
         """
-        ...

@@ -7,89 +7,21 @@ from typing import Any
 
 from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.providers import wire
-from deep_worker.providers.base import (
-    AssistantMessage,
-    Completion,
-    Conversation,
-    Message,
-    ModelError,
-    OnDelta,
-    ResultsMessage,
-    Stop,
-    UserMessage,
-)
-from deep_worker.providers.stream import HttpModel
+from deep_worker.providers.base import AssistantMessage, CallResult, Completion, Conversation, Message, UserMessage
+from deep_worker.providers.stream import Decoder, HttpModel, read_stop
 
 _JSON_TEMPERATURE = 0.2  # at a server's default, a small model often picks the wrong tool
-_STOPS: dict[str, Stop] = {
-    "length": "max_tokens",
-    "content_filter": "refusal",
-    "model_context_window_exceeded": "context_full",
-}
-_FAILED_STOPS = ("error", "insufficient_system_resource", "aborted")
-
-
-class ChatModel(HttpModel):
-    path = "/chat/completions"
-    system_is_a_message = True
-
-    def _decoder(self, on_delta: OnDelta) -> ChatDecoder:
-        return ChatDecoder(on_delta)
-
-    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
-        # We normally send no output limit. Most servers then allow as much as fits in the context window.
-        fields: dict[str, Any] = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
-        row = self._settings.row
-        if conversation.tools:
-            functions = [
-                {"name": t.name, "description": t.description, "parameters": t.schema} for t in conversation.tools
-            ]
-            fields["tools"] = [{"type": "function", "function": function} for function in functions]
-        if conversation.reply_schema:
-            strict = {"type": "json_schema", "json_schema": {"name": "reply", "schema": conversation.reply_schema}}
-            fields["response_format"] = strict if row.takes_reply_schema else {"type": "json_object"}
-            if row.self_hosted:  # some hosted models refuse any temperature
-                fields["temperature"] = _JSON_TEMPERATURE
-        if larger_output and row.max_output:
-            fields["max_tokens"] = row.max_output
-        if row.cache_on_request and row.cache_on_request in self.name:
-            fields["cache_control"] = {"type": "ephemeral"}
-        if row.thread_field and conversation.thread_id:
-            fields[row.thread_field] = conversation.thread_id
-        system = wire.encode({"role": "system", "content": conversation.system}) + b","
-        return wire.head(fields) + (system if conversation.system.strip() else b"")
-
-    def _items(self, message: Message) -> list[dict[str, Any]]:
-        if isinstance(message, UserMessage):
-            content = [{"type": "text", "text": message.text}, *map(_picture, message.images)]
-            return [{"role": "user", "content": content if message.images else message.text}]
-        return [self._assistant(message)] if isinstance(message, AssistantMessage) else _results(message)
-
-    def _assistant(self, message: AssistantMessage) -> dict[str, Any]:
-        text = "".join(part.text for part in message.parts if isinstance(part, Text))
-        encoded: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else ""}
-        if self._settings.row.needs_reasoning_field:
-            encoded["reasoning_content"] = ""
-        for part in message.parts:
-            if isinstance(part, Call):
-                function = {"name": part.name, "arguments": wire.to_json(part.arguments)}
-                call = {"id": part.id, "type": "function", "function": function}
-                encoded.setdefault("tool_calls", []).append(call)
-            elif isinstance(part, Thinking) and "details" in part.replay:
-                encoded["reasoning_details"] = part.replay["details"]
-            elif isinstance(part, Thinking) and "field" in part.replay:
-                encoded[part.replay["field"]] = part.text
-        return encoded
+_PROGRESS = ("reasoning_content", "reasoning", "content", "refusal", "reasoning_details", "tool_calls")
 
 
 def _picture(image: Image) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": wire.data_url(image)}}
 
 
-def _results(message: ResultsMessage) -> list[dict[str, Any]]:
+def _results(results: list[CallResult]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     pictures: list[dict[str, Any]] = []
-    for result in message.results:
+    for result in results:
         messages.append({"role": "tool", "tool_call_id": result.call_id, "content": result.text})
         for image in result.images:
             pictures.append({"type": "text", "text": f"Image from the {result.name} result: {image.source}"})
@@ -118,45 +50,38 @@ class _PartialCall:
         return name != self.name or (bool(self.pieces) and self.call().malformed is None)
 
 
-class ChatDecoder:
-    def __init__(self, on_delta: OnDelta) -> None:
-        self.closed = False
-        self._on_delta = on_delta
-        self._text: list[str] = []
-        self._thinking: list[str] = []
-        self._refusal: list[str] = []
-        self._field = ""  # the field in which this server sends its reasoning, and expects it back
-        self._details: list[dict[str, Any]] = []
-        self._partials: list[_PartialCall] = []
-        self._at_index: dict[int | None, _PartialCall] = {}
-        self._finish = ""
-        self._usage: dict[str, Any] = {}
+@dataclass
+class ChatDecoder(Decoder):
+    _text: list[str] = field(default_factory=list)
+    _thinking: list[str] = field(default_factory=list)
+    _refusal: list[str] = field(default_factory=list)
+    _field: str = ""  # the field in which this server sends its reasoning, and expects it back
+    _details: list[dict[str, Any]] = field(default_factory=list)
+    _partials: list[_PartialCall] = field(default_factory=list)
+    _at_index: dict[int | None, _PartialCall] = field(default_factory=dict)
+    _finish: str = ""
+    _usage: dict[str, Any] = field(default_factory=dict)
 
     def feed(self, event: dict[str, Any]) -> bool:
         self._usage = event.get("usage") or self._usage
         if not (choices := event.get("choices")):
             return False
         self._finish = choices[0].get("finish_reason") or self._finish
-        delta, progress = choices[0].get("delta") or {}, False
+        delta = choices[0].get("delta") or {}
         if text := delta.get("reasoning_content") or delta.get("reasoning"):
             self._field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
             self._thinking.append(text)
-            self._on_delta("thinking", text)
-            progress = True
+            self.on_delta("thinking", text)
         if text := delta.get("content"):
             self._text.append(text)
-            self._on_delta("text", text)
-            progress = True
+            self.on_delta("text", text)
         if text := delta.get("refusal"):
             self._refusal.append(text)
-            progress = True
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
-            progress = True
         for fragment in delta.get("tool_calls") or ():
             self._add_fragment(fragment)
-            progress = True
-        return progress
+        return any(map(delta.get, _PROGRESS))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """Join the pieces in which OpenRouter streams a reasoning block, since it must be sent back whole."""
@@ -183,9 +108,8 @@ class ChatDecoder:
     def completion(self) -> Completion | None:
         if not self._finish:
             return None
-        if self._finish in _FAILED_STOPS:
-            raise ModelError("transient", f"The server gave up on the reply ({self._finish}).")
-        stop = "refusal" if self._refusal else _STOPS.get(self._finish, "end")
+        stop = read_stop(self._finish)
+        stop = "refusal" if self._refusal else stop
         parts: list[Part] = []
         if self._details:
             details = [{k: wire.join([v]) if isinstance(v, str) else v for k, v in d.items()} for d in self._details]
@@ -208,3 +132,52 @@ class ChatDecoder:
         )
         cost = counts.get("cost")
         return Completion(parts, stop, usage, cost if isinstance(cost, int | float) else None, wire.join(self._refusal))
+
+
+class ChatModel(HttpModel):
+    path = "/chat/completions"
+    decoder = ChatDecoder
+    system_is_a_message = True
+
+    def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
+        # We normally send no output limit. Most servers then allow as much as fits in the context window.
+        fields: dict[str, Any] = {"model": self.name, "stream": True, "stream_options": {"include_usage": True}}
+        row = self._settings.row
+        if tools := conversation.tools:
+            functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in tools]
+            fields["tools"] = [{"type": "function", "function": function} for function in functions]
+        if conversation.reply_schema:
+            strict = {"type": "json_schema", "json_schema": {"name": "reply", "schema": conversation.reply_schema}}
+            fields["response_format"] = strict if row.takes_reply_schema else {"type": "json_object"}
+            if row.self_hosted:  # some hosted models refuse any temperature
+                fields["temperature"] = _JSON_TEMPERATURE
+        if larger_output and row.max_output:
+            fields["max_tokens"] = row.max_output
+        if row.cache_on_request and row.cache_on_request in self.name:
+            fields["cache_control"] = {"type": "ephemeral"}
+        if row.thread_field and conversation.thread_id:
+            fields[row.thread_field] = conversation.thread_id
+        system = wire.encode({"role": "system", "content": conversation.system}) + b","
+        return wire.head(fields) + (system if conversation.system.strip() else b"")
+
+    def _items(self, message: Message) -> list[dict[str, Any]]:
+        if isinstance(message, UserMessage):
+            content = [{"type": "text", "text": message.text}, *map(_picture, message.images)]
+            return [{"role": "user", "content": content if message.images else message.text}]
+        return [self._assistant(message)] if isinstance(message, AssistantMessage) else _results(message.results)
+
+    def _assistant(self, message: AssistantMessage) -> dict[str, Any]:
+        text = "".join(part.text for part in message.parts if isinstance(part, Text))
+        encoded: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else ""}
+        if self._settings.row.needs_reasoning_field:
+            encoded["reasoning_content"] = ""
+        for part in message.parts:
+            if isinstance(part, Call):
+                function = {"name": part.name, "arguments": wire.to_json(part.arguments)}
+                call = {"id": part.id, "type": "function", "function": function}
+                encoded.setdefault("tool_calls", []).append(call)
+            elif isinstance(part, Thinking) and "details" in part.replay:
+                encoded["reasoning_details"] = part.replay["details"]
+            elif isinstance(part, Thinking) and "field" in part.replay:
+                encoded[part.replay["field"]] = part.text
+        return encoded

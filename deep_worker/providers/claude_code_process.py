@@ -166,14 +166,11 @@ class Cli:
     def _serve(self, message: Event) -> Event:
         """Answer as an MCP server that lists our tools and refuses every other request."""
         head, method = {"jsonrpc": "2.0", "id": message.get("id")}, message.get("method", "")
-        if method == "initialize":
-            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": _SERVER, "version": "1"}}
-            return head | {"result": about | {"protocolVersion": "2025-06-18"}}
-        if method == "tools/list":
-            tools = [{"name": t.name, "description": t.description, "inputSchema": t.schema} for t in self._tools]
-            return head | {"result": {"tools": tools}}
-        if method.startswith("notifications/"):
-            return head | {"result": {}}
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": _SERVER, "version": "1"}}
+        tools = [{"name": t.name, "description": t.description, "inputSchema": t.schema} for t in self._tools]
+        results = {"initialize": about | {"protocolVersion": "2025-06-18"}, "tools/list": {"tools": tools}}
+        if method in results or method.startswith("notifications/"):
+            return head | {"result": results.get(method, {})}
         return head | {"error": {"code": -32601, "message": "Method not found"}}
 
     async def _ended(self) -> ModelError:

@@ -62,7 +62,7 @@ class _Reply:
 
     def __init__(self, api: Settings, conversation: Conversation, on_delta: OnDelta) -> None:
         self._api, self._tools = api, [tool.name for tool in conversation.tools]
-        self._decoder = MessageDecoder(on_delta)
+        self._decoder = MessageDecoder(api, on_delta)
         self._stopped = False  # the reason for the reply's end is known
         self._answered = False  # the CLI has denied a call, which it does only once the call is complete
         self._ended = False  # the stream reached its end after that

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from deep_worker.config.settings import Settings
 from deep_worker.log.entries import Call, Part, Text, Thinking
@@ -55,32 +56,26 @@ class JsonModeModel:
                 "Try again, or choose a more capable model with --model.",
             )
         live = LiveReply(on_delta)
-        return self._read(await self._ask(conversation, request, live, larger_output), live)
-
-    async def _ask(
-        self, conversation: Conversation, request: Conversation, live: LiveReply, larger_output: bool
-    ) -> Completion:
+        ask = partial(self._inner.complete, on_delta=live.feed, larger_output=larger_output)
         # The tools are part of the key, as one tool's schema may be all that the server dislikes.
         key = (self.provider, self._settings.base_url, self.name, *(tool.name for tool in conversation.tools))
         if key in _schema_refused:
             request.reply_schema = None
         try:
-            return await self._inner.complete(request, live.feed, larger_output=larger_output)
+            return self._read(await ask(request), live)
         except ModelError as error:
             suspect = error.fault in ("fatal", "history") or _ABOUT_SCHEMA.search(str(error))
             if not (request.reply_schema and suspect) or live.shown("thinking"):
                 raise
         # Servers word this refusal in many ways. If the request succeeds without the schema, that was the cause.
-        completion = await self._inner.complete(
-            replace(request, reply_schema=None), live.feed, larger_output=larger_output
-        )
+        completion = await ask(replace(request, reply_schema=None))
         _schema_refused.add(key)
-        return completion
+        return self._read(completion, live)
 
     def _read(self, done: Completion, live: LiveReply) -> Completion:
-        if any(isinstance(part, Call) for part in done.parts):  # the server has parsed a tool call by itself
+        if calls := [part for part in done.parts if isinstance(part, Call)]:  # the server has parsed them by itself
             self._misses = 0
-            return replace(done, parts=[part for part in done.parts if isinstance(part, Call)])
+            return replace(done, parts=[*calls])
         # The reasoning is kept for the user. It cannot be replayed, as the log does not hold the JSON-mode request.
         parts: list[Part] = [Thinking(p.text) for p in done.parts if isinstance(p, Thinking) and p.text]
         if done.stop == "refusal":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Call, Part, Text, Thinking
+from deep_worker.log.entries import Text, Thinking
 from deep_worker.providers import wire
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 
@@ -96,16 +96,13 @@ class ScriptedModel:
                 "Add replies to it, or start a new thread.",
             )
         reply = self._replies[step]
-        parts: list[Part] = []
         if reply.thinking:
             on_delta("thinking", reply.thinking)
-            parts.append(Thinking(reply.thinking))
         pieces = re.findall(r"\S+\s*|\s+", reply.text) if reply.delay and reply.text else [reply.text]
         for piece in pieces:
             if piece:
                 on_delta("text", piece)
             await asyncio.sleep(reply.delay / len(pieces))
-        if reply.text:
-            parts.append(Text(reply.text))
-        calls: list[Call] = [wire.parse_call(f"call_{step}_{i}", *call) for i, call in enumerate(reply.calls)]
-        return Completion([*parts, *calls], cost_usd=0.0)
+        said: list[Thinking | Text] = [Thinking(reply.thinking), Text(reply.text)]
+        calls = [wire.parse_call(f"call_{step}_{i}", *call) for i, call in enumerate(reply.calls)]
+        return Completion([*(part for part in said if part.text), *calls], cost_usd=0.0)

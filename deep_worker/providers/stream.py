@@ -6,12 +6,13 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from deep_worker import net
 from deep_worker.config.settings import Settings
 from deep_worker.providers import failures, wire
-from deep_worker.providers.base import Completion, Conversation, Message, ModelError, OnDelta
+from deep_worker.providers.base import Completion, Conversation, Message, ModelError, OnDelta, Stop
 
 if TYPE_CHECKING:
     from httpx import Response
@@ -21,24 +22,47 @@ _MAX_ERROR_BODY = 100_000
 _LINGER = 0.5  # seconds to wait for the end of the body after the last event, so the connection can be reused
 
 
-class Decoder(Protocol):
+# The reasons for a reply's end in the Messages API and in chat completions. Any other one is a normal end.
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "max_tokens",
+    "length": "max_tokens",
+    "pause_turn": "pause",
+    "compaction": "pause",
+    "refusal": "refusal",
+    "content_filter": "refusal",
+    "model_context_window_exceeded": "context_full",
+}
+_FAILED_STOPS = ("schema_enforcement_failed", "server_timeout", "error", "insufficient_system_resource", "aborted")
+
+
+def read_stop(reason: str) -> Stop:
+    if reason in _FAILED_STOPS:
+        raise ModelError("transient", f"The server gave up on the reply ({reason}).")
+    return _STOPS.get(reason, "end")
+
+
+@dataclass
+class Decoder(ABC):
     """A decoder builds a reply from the events of one wire format."""
 
-    closed: bool  # True once the last event has arrived
+    settings: Settings
+    on_delta: OnDelta
+    closed: bool = False  # True once the last event has arrived
 
+    @abstractmethod
     def feed(self, event: dict[str, Any]) -> bool:
         """Take an event, and say whether the model made progress."""
-        ...
 
+    @abstractmethod
     def completion(self) -> Completion | None:
         """Return the reply, or None if the server has not marked it as complete."""
-        ...
 
 
 class HttpModel(ABC):
     """A subclass supplies one wire format: its route, the encoding of a request, and the decoder of a reply."""
 
     path: str
+    decoder: type[Decoder]
     system_is_a_message = False
     head_version = 0  # a subclass changes this to have `_head` called again
 
@@ -55,19 +79,14 @@ class HttpModel(ABC):
     def _items(self, message: Message) -> list[dict[str, Any]]:
         """Return what stands for one of our messages in the request's list."""
 
-    @abstractmethod
-    def _decoder(self, on_delta: OnDelta) -> Decoder: ...
-
-    def _encode(self, message: Message) -> bytes:
-        return b",".join(map(wire.encode, self._items(message)))
-
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
         variant = (self.name, larger_output, bool(conversation.reply_schema), self.head_version)
         head = conversation.head(variant, lambda: self._head(conversation, larger_output))
         try:
-            return await self._post([head, *conversation.encoded(self._encode), b"]}"], self._decoder(on_delta))
+            blocks = conversation.encoded(lambda message: b",".join(map(wire.encode, self._items(message))))
+            return await self._post([head, *blocks, b"]}"], self.decoder(self._settings, on_delta))
         except ModelError as error:
             if error.message_index is not None:  # the server counts items, and the engine counts our messages
                 owners = [index for index, message in enumerate(conversation.messages) for _ in self._items(message)]
@@ -89,7 +108,7 @@ class HttpModel(ABC):
                 if response.status_code != 200:
                     error_body = await net.read_capped(response, _MAX_ERROR_BODY)
                     raise failures.body_error(settings, response.status_code, response.headers, error_body)
-                await _read_events(settings, response, decoder, deadline)
+                await _read_events(response, decoder, deadline)
         except TimeoutError:
             failure = failures.silence_error(settings.idle_timeout)
         except net.RequestFailed as error:
@@ -109,7 +128,7 @@ async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
         yield piece
 
 
-async def _read_events(settings: Settings, response: Response, decoder: Decoder, deadline: asyncio.Timeout) -> None:
+async def _read_events(response: Response, decoder: Decoder, deadline: asyncio.Timeout) -> None:
     now, size, events = asyncio.get_running_loop().time, 0, 0
     unfinished: list[bytes] = []
     opening = bytearray()  # the start of the body, in case it is not a stream of events
@@ -126,26 +145,26 @@ async def _read_events(settings: Settings, response: Response, decoder: Decoder,
         for line in lines:
             if line.startswith(b"data:") and not decoder.closed:
                 events += 1
-                progress |= _feed(settings, decoder, line[5:].decode(errors="replace").strip())
+                progress |= _feed(decoder, line[5:].decode(errors="replace").strip())
         if progress or decoder.closed:
-            deadline.reschedule(now() + (_LINGER if decoder.closed else settings.idle_timeout))
+            deadline.reschedule(now() + (_LINGER if decoder.closed else decoder.settings.idle_timeout))
     if not events and b'"error"' in opening:
-        raise failures.body_error(settings, 200, response.headers, bytes(opening))
+        raise failures.body_error(decoder.settings, 200, response.headers, bytes(opening))
     if not events and opening and "event-stream" not in response.headers.get("content-type", ""):
-        raise ModelError("fatal", f"{failures.address(settings)} did not stream a reply. Check --base-url.")
+        raise ModelError("fatal", f"{failures.address(decoder.settings)} did not stream a reply. Check --base-url.")
 
 
-def _feed(settings: Settings, decoder: Decoder, data: str) -> bool:
+def _feed(decoder: Decoder, data: str) -> bool:
     if data in ("", "[DONE]"):
         decoder.closed = bool(data)
         return False
     try:
         event = json.loads(data)
         if error := event.get("error"):
-            raise failures.server_error(settings, error)
+            raise failures.server_error(decoder.settings, error)
         return decoder.feed(event)
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-        raise _garbled(settings) from error
+        raise _garbled(decoder.settings) from error
 
 
 def _garbled(settings: Settings) -> ModelError:

@@ -84,14 +84,12 @@ def _matches(pattern: str, action: Action, limiting: bool) -> bool:
 
 
 def _first_match(rules: Sequence[Rule], action: Action, script: Script | None) -> Rule | None:
-    for rule in rules:
-        if not rule.pattern or (
-            any(command_rules.matches(rule.pattern, part) for part in script.commands)
-            if script
-            else _matches(rule.pattern, action, True)
-        ):
-            return rule
-    return None
+    def matches(pattern: str) -> bool:
+        if script:
+            return any(command_rules.matches(pattern, part) for part in script.commands)
+        return _matches(pattern, action, True)
+
+    return next((rule for rule in rules if not rule.pattern or matches(rule.pattern)), None)
 
 
 def _why_uncheckable(rules: Sequence[Rule], script: Script | None) -> str:

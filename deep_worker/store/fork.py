@@ -9,8 +9,8 @@ from sqlite3 import Connection
 
 from deep_worker.config.paths import AgentDir, make_private_dir, new_id, write_private
 from deep_worker.errors import NotFound, Refused
-from deep_worker.log.entries import Entry, Input, Repair, Reply, Result, Summary, TurnEnd, parse_entry
-from deep_worker.log.state import Step, ThreadRow
+from deep_worker.log.entries import Entry, Input, Repair, Reply, Summary, TurnEnd, parse_entry
+from deep_worker.log.state import ThreadRow
 from deep_worker.store import log, summaries
 from deep_worker.store.schema import transaction
 
@@ -29,7 +29,8 @@ def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None) -> T
         row.add(entry)
     ending: list[Entry] = [Repair("thinking", "The fork has files of its own.")] if entries != originals else []
     if row.unfinished:
-        ending += _close_open_calls(entries)
+        if last := log.last_step(entries):
+            ending += last.cut_short()  # the source thread runs its unfinished calls, so the fork must not
         ending.append(TurnEnd("interrupted", f"Forked from {source_id}.", "fork", row.turn.totals()))
     for entry in ending:
         entry.seq, entry.time = row.last_seq + 1, time.time()
@@ -47,17 +48,6 @@ def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None) -> T
         # The ancestors are dropped, because the fork of a sub-agent is a top-level thread.
         log.save_settings(db, row.id, log.ThreadSettings(settings.flags, settings.environment))
     return row
-
-
-def _close_open_calls(entries: list[Entry]) -> list[Result]:
-    """Return a result for each unfinished call. The source thread runs those calls, so the fork must not."""
-    step = None
-    for entry in entries:
-        if isinstance(entry, Reply):
-            step = Step(entry)
-        elif step:
-            step.add(entry)
-    return step.cut_short() if step else []
 
 
 def _up_to(db: Connection, thread_id: str, step: int | None) -> list[Entry]:

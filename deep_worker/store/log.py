@@ -88,11 +88,16 @@ def reply_before(db: Connection, thread_id: str, seq: int) -> Reply | None:
 def latest_step(db: Connection, row: ThreadRow) -> Step | None:
     """Return the last step of the latest turn."""
     reply = reply_before(db, row.id, row.turn.reply_seq)
-    if not reply:
-        return None
-    step = Step(reply)
-    for entry in read_entries(db, row.id, after=reply.seq):
-        step.add(entry)
+    return last_step(read_entries(db, row.id, after=reply.seq - 1)) if reply else None
+
+
+def last_step(entries: Iterable[Entry]) -> Step | None:
+    step = None
+    for entry in entries:
+        if isinstance(entry, Reply):
+            step = Step(entry)
+        elif step:
+            step.add(entry)
     return step
 
 

@@ -34,12 +34,8 @@ def load(agent: AgentDir) -> Metadata | None:
 
 
 def save(agent: AgentDir, metadata: Metadata) -> None:
-    data = {
-        "version": VERSION,
-        "settings": metadata.flags,
-        "environment": metadata.environment,
-        "running": metadata.running,
-    }
+    flags, environment, running = metadata
+    data = {"version": VERSION, "settings": flags, "environment": environment, "running": running}
     write_private(agent.metadata, json.dumps(data, indent=2) + "\n")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from deep_worker.config.paths import AgentDir, make_private_dir, private_opener
 from deep_worker.errors import Conflict, DeepWorkerError
@@ -150,16 +150,13 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
     lock = agent.try_lock()
     if lock is None:
         raise Conflict(f"Another process is using agent {agent.name}. Wait for it to finish, or use another name.")
-    try:
+    with ExitStack() as undo:
+        undo.callback(os.close, lock)
         if not agent.database.exists():
             # SQLite gives its -wal and -shm files the mode of the database.
             os.close(private_opener(str(agent.database), os.O_CREAT | os.O_WRONLY))
         db = sqlite3.connect(agent.database, timeout=BUSY_SECONDS, isolation_level=None, factory=_Writer)
-    except BaseException:
-        os.close(lock)
-        raise
-    db.lock = lock
-    try:
+        undo.callback(db.close)
         version = _version(db, agent)
         if version == 0:
             # Tool results are a few kB each, so smaller pages would stay a quarter to a half empty.
@@ -168,9 +165,8 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
         # Reuse the WAL from 2 MB on, not 16: syncing a file that grows takes twice as long.
         db.execute("PRAGMA wal_autocheckpoint = 128")
         _migrate(db, version)
-    except BaseException:
-        db.close()
-        raise
+        undo.pop_all()
+    db.lock = lock
     return db
 
 

@@ -83,7 +83,8 @@ class Store:
     def in_use(self) -> Iterator[None]:
         """Keep the connection, and with it the agent's lock, from closing."""
         self._users += 1
-        self._cancel_timer()
+        if self._timer:
+            self._timer.cancel()
         try:
             yield
         finally:
@@ -95,7 +96,8 @@ class Store:
         """Close now, unless the store is in use. It reopens on demand."""
         async with self._changing:
             if self._connection and not self._users:
-                self._cancel_timer()
+                if self._timer:
+                    self._timer.cancel()
                 connection, self._connection = self._connection, None
                 await connection.close()
 
@@ -107,8 +109,3 @@ class Store:
 
     def _close_soon(self) -> None:
         self._closing = asyncio.create_task(self.close())
-
-    def _cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -123,12 +123,10 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
     code: int | None = None
     with ExitStack() as readers, ExitStack() as writers:
         writers.callback(launch.close)
-        streams = []
-        for name, limit in (("stdout", settings.max_stdout), ("stderr", settings.max_stderr)):
-            streams.append(stream := _Stream(name, limit, settings.max_output))
-            readers.callback(stream.close)
-            writers.callback(os.close, stream.writer)
-        out, err = streams
+        out = readers.enter_context(closing(_Stream("stdout", settings.max_stdout, settings.max_output)))
+        writers.callback(os.close, out.writer)
+        err = readers.enter_context(closing(_Stream("stderr", settings.max_stderr, settings.max_output)))
+        writers.callback(os.close, err.writer)
         try:
             process = await asyncio.create_subprocess_exec(
                 "/bin/sh", "-c", _LEADER, "sh", *launch.argv,
@@ -141,7 +139,7 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
                     code = await process.wait()
             except TimeoutError:
                 await executor.end(context.tag)
-            for stream in streams:
+            for stream in (out, err):
                 await stream.finish({TAG_VARIABLE: context.tag})
         except asyncio.CancelledError:
             await executor.end(context.tag)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from deep_worker.agent.prompt.files import MAX_CHARS, Files, in_workspace
 from deep_worker.agent.prompt.kinds import Kind, find_kinds
@@ -21,14 +21,9 @@ _AGENTS_MD = ("AGENTS.md", "Agents.md", "agents.md")
 _CLAUDE_MD = ("CLAUDE.md", "Claude.md", "claude.md", ".claude/CLAUDE.md")
 
 
-class Instructions(NamedTuple):
-    path: Path
-    text: str
-
-
 @dataclass(frozen=True, slots=True)
 class PromptSources:
-    instructions: list[Instructions]  # the more general first
+    instructions: list[tuple[Path, str]]  # each file with its text, the more general first
     memory: Path
     remembered: str
     skills: list[Skill]
@@ -41,9 +36,8 @@ class PromptSources:
 def gather(home: Home, agent: AgentDir, workspace: Path, settings: Settings) -> PromptSources:
     """Read all the sources. This blocks. A file that cannot be used becomes a warning."""
     files, bounds, memory = Files(), Workspace(workspace, home.root), agent.path / "AGENTS.md"
-    found = (_first(files, home.root, _AGENTS_MD), _first(files, bounds.root, _AGENTS_MD + _CLAUDE_MD, bounds))
-    instructions = [one for one in found if one]
-    remembered = _first(files, agent.path, (memory.name,))
+    instructions = _first(files, home.root, _AGENTS_MD) + _first(files, bounds.root, _AGENTS_MD + _CLAUDE_MD, bounds)
+    remembered = dict(_first(files, agent.path, (memory.name,))).get(memory, "")
     given = [real_path(folder) for folder in settings.skills]
     skills = Skills(files, bounds, given, stored=(agent.path / "skills", home.root / "skills"))
     kinds = find_kinds(files, bounds)
@@ -52,7 +46,7 @@ def gather(home: Home, agent: AgentDir, workspace: Path, settings: Settings) -> 
     return PromptSources(
         instructions,
         memory,
-        remembered.text if remembered else "",
+        remembered,
         skills.found,
         kinds,
         tuple(skills.readable),
@@ -61,7 +55,7 @@ def gather(home: Home, agent: AgentDir, workspace: Path, settings: Settings) -> 
     )
 
 
-def _first(files: Files, folder: Path, names: tuple[str, ...], bounds: Workspace | None = None) -> Instructions | None:
+def _first(files: Files, folder: Path, names: Sequence[str], bounds: Workspace | None = None) -> list[tuple[Path, str]]:
     if name := next((name for name in names if os.path.lexists(f"{folder}/{name}")), None):
         path = folder / name
         with files.skipping(path):
@@ -69,5 +63,5 @@ def _first(files: Files, folder: Path, names: tuple[str, ...], bounds: Workspace
             if len(text) > MAX_CHARS:
                 files.warn(path, f"is cut at {MAX_CHARS:,} characters. Shorten it, or move parts into skills.")
                 text = f"{text[:MAX_CHARS]}\n[Cut here. The file goes on.]"
-            return Instructions(path, text.strip()) if text.strip() else None
-    return None
+            return [(path, text.strip())] if text.strip() else []
+    return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import platform
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from deep_worker.agent.prompt.kinds import Kind
@@ -60,34 +60,30 @@ def write_prompt(
         "# How to work\n" + "\n".join(f"- {line}" for line in advice if line),
         f"Workspace: {workspace}\nSystem: {platform.system()}\nDate when this was written: {datetime.date.today()}",
         *(f"# Instructions from {path}\n{text}" for path, text in sources.instructions),
-        *_memory(sources, may_edit=not is_child and "write_file" in names and "edit_file" in names),
-        *(_skills(sources) if "read_file" in names else ()),
+        _memory(sources, may_edit=not is_child and "write_file" in names and "edit_file" in names),
+        _skills(sources) if sources.skills and "read_file" in names else "",
+        settings.system_prompt and f"# Instructions from the user\n{settings.system_prompt}",
+        f"# Your role: {kind.name}\n{kind.prompt}" if kind and kind.prompt else "",
     ]
-    if settings.system_prompt:
-        sections.append(f"# Instructions from the user\n{settings.system_prompt}")
-    if kind and kind.prompt:
-        sections.append(f"# Your role: {kind.name}\n{kind.prompt}")
-    return "\n\n".join(sections)
+    return "\n\n".join(filter(None, sections))
 
 
-def _memory(sources: PromptSources, may_edit: bool) -> Iterator[str]:
-    if may_edit:
-        how = "edit_file" if sources.remembered else "write_file"
-        now = f"It held:\n\n{sources.remembered}" if sources.remembered else "It was empty."
-        yield (
-            f"# Memory\nYour later threads start with the file {sources.memory}. Save lasting preferences, "
-            f"corrections and facts there with {how}, briefly. Read it first: other threads write to it too. {now}"
-        )
-    elif sources.remembered:
-        yield f"# Memory\n{sources.remembered}"
+def _memory(sources: PromptSources, may_edit: bool) -> str:
+    if not may_edit:
+        return sources.remembered and f"# Memory\n{sources.remembered}"
+    how = "edit_file" if sources.remembered else "write_file"
+    now = f"It held:\n\n{sources.remembered}" if sources.remembered else "It was empty."
+    return (
+        f"# Memory\nYour later threads start with the file {sources.memory}. Save lasting preferences, "
+        f"corrections and facts there with {how}, briefly. Read it first: other threads write to it too. {now}"
+    )
 
 
-def _skills(sources: PromptSources) -> Iterator[str]:
-    if sources.skills:
-        yield (
-            "# Skills\nWhen a job fits a skill, first read its file with read_file, then follow it. "
-            "Paths in a skill start from its folder."
-        ) + "".join(
-            f"\n- {skill.name}{' (only if the user names it)' * skill.on_request}: {skill.description} ({skill.path})"
-            for skill in sources.skills
-        )
+def _skills(sources: PromptSources) -> str:
+    return (
+        "# Skills\nWhen a job fits a skill, first read its file with read_file, then follow it. "
+        "Paths in a skill start from its folder."
+    ) + "".join(
+        f"\n- {skill.name}{' (only if the user names it)' * skill.on_request}: {skill.description} ({skill.path})"
+        for skill in sources.skills
+    )

@@ -8,7 +8,7 @@ import stat
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from pydantic import Field
 
@@ -43,13 +43,8 @@ class EditArguments(_FileArguments):
 _Either = WriteArguments | EditArguments
 
 
-class _Change(NamedTuple):
-    data: bytes
-    diff: str
-    summary: str
-
-
-def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
+def _plan(arguments: _Either, path: Path, context: CallContext) -> tuple[bytes, Output]:
+    """Return the new bytes of the file, and the result to give once they are stored."""
     shown = context.workspace.show(path)
     if arguments.file_path.endswith("/"):
         raise ToolError(f"{arguments.file_path} names a folder. Give the path of a file.")
@@ -73,7 +68,7 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
     if new.count(MASK) > old.count(MASK) and mask(old) != old:
         raise ToolError(f"{shown} holds a key, which you see as {MASK}. Use edit_file on the text around it.")
     diff = text.diff(old, new, shown, context.settings.max_result)
-    return _Change(new.encode(errors="surrogateescape"), diff, summary)
+    return new.encode(errors="surrogateescape"), Output(summary, detail={"diff": diff, "path": shown})
 
 
 def _store(path: Path, data: bytes, private: bool) -> None:
@@ -104,9 +99,9 @@ def _store(path: Path, data: bytes, private: bool) -> None:
 def _apply(arguments: _Either, context: CallContext) -> Output:
     path = context.workspace.resolve(arguments.file_path, write=True)
     with _LOCKS[hash(path) % len(_LOCKS)]:
-        change = _plan(arguments, path, context)
-        _store(path, change.data, context.workspace.in_state(path))
-    return Output(change.summary, detail={"diff": change.diff, "path": context.workspace.show(path)})
+        data, output = _plan(arguments, path, context)
+        _store(path, data, context.workspace.in_state(path))
+    return output
 
 
 def _action(arguments: _Either, context: CallContext) -> Action:
@@ -122,27 +117,28 @@ def _action(arguments: _Either, context: CallContext) -> Action:
 
 async def _preview(arguments: _Either, context: CallContext) -> str:
     path = context.workspace.resolve(arguments.file_path, write=True)
-    return (await asyncio.to_thread(_plan, arguments, path, context)).diff
+    _, output = await asyncio.to_thread(_plan, arguments, path, context)
+    return str(output.detail["diff"])
 
 
-WRITE_FILE: TypedTool[WriteArguments] = TypedTool(
+def _tool(name: str, description: str, arguments: type[_Either], *aliases: str) -> TypedTool[Any]:
+    async def run(given: _Either, context: CallContext) -> Output:
+        return await asyncio.to_thread(_apply, given, context)
+
+    return TypedTool(name, description, arguments, run, _action, _preview, rule_kind="path", aliases=aliases)
+
+
+WRITE_FILE: TypedTool[WriteArguments] = _tool(
     "write_file",
     "Create a text file, with any missing folders, or replace one whole. To change part of a file, use edit_file.",
     WriteArguments,
-    lambda arguments, context: asyncio.to_thread(_apply, arguments, context),
-    _action,
-    _preview,
-    rule_kind="path",
-    aliases=("Write",),
+    "Write",
 )
-EDIT_FILE: TypedTool[EditArguments] = TypedTool(
+EDIT_FILE: TypedTool[EditArguments] = _tool(
     "edit_file",
     "Replace text in a file. Read the file first: old_string must match exactly, indentation included, "
     "and occur once unless replace_all is set. Write line ends as \\n; the file keeps its own.",
     EditArguments,
-    lambda arguments, context: asyncio.to_thread(_apply, arguments, context),
-    _action,
-    _preview,
-    rule_kind="path",
-    aliases=("Edit", "MultiEdit"),
+    "Edit",
+    "MultiEdit",
 )

@@ -151,10 +151,8 @@ def _server(name: str, entry: dict[str, Any], env: Mapping[str, str], workspace:
         return ServerConfig(
             name, "unknown", problem=f'Its type "{kind[:40]}" is not supported. Use stdio, http or sse.'
         )
-    if _TRANSPORTS.get(kind) == "stdio" or (not kind and not entry.get("url")):
-        fields = _local(values)
-    else:
-        fields = _remote(values, _TRANSPORTS.get(kind))
+    transport = _TRANSPORTS.get(kind, None if entry.get("url") else "stdio")
+    fields = _local(values) if transport == "stdio" else _remote(values, transport)
     named = [*fields.get("env", {}).items(), *fields.get("headers", {}).items(), *values.used.items()]
     if values.unset:
         unset = ", ".join(sorted(values.unset))

@@ -36,23 +36,16 @@ _LEADER = '"$@"; code=$?; [ $code = 0 ] || echo "[exit code $code]" >&2; kill -s
 
 
 async def open_streams(endpoint: Endpoint, stack: AsyncExitStack, on_response: Callable[[Any], Any]) -> Any:
-    server = endpoint.server
+    server, enter = endpoint.server, stack.enter_async_context
     if server.transport == "stdio":
         parameters = await asyncio.to_thread(_parameters, endpoint)
-        return await stack.enter_async_context(stdio_client(parameters, stack.enter_context(endpoint.stderr.pipe())))
+        return await enter(stdio_client(parameters, stack.enter_context(endpoint.stderr.pipe())))
     http = await asyncio.to_thread(_http_client, server, endpoint.env)
     http.event_hooks["response"].append(on_response)
+    shared: dict[str, Any] = {"url": server.url, "max_sse_event_size": MAX_EVENT_BYTES}
     if server.transport == "sse":
-        transport = sse_client(
-            server.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_EVENT_BYTES
-        )
-        return await stack.enter_async_context(transport)
-    await stack.enter_async_context(http)
-    return await stack.enter_async_context(
-        streamable_http_client(
-            server.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
-        )
-    )
+        return await enter(sse_client(httpx_client_factory=lambda *_, **__: http, **shared))
+    return await enter(streamable_http_client(http_client=await enter(http), keep_open_on_network_error=True, **shared))
 
 
 def _parameters(endpoint: Endpoint) -> StdioServerParameters:

@@ -14,33 +14,27 @@ from deep_worker.tools.typed import TypedTool
 NAME = "documents.generateLatex"
 
 
-def _as_write(document: Document) -> tuple[WriteArguments, set[str]]:
-    """Return the arguments for `write_file`, and the characters that the fonts lack."""
-    source, lacking = render(document)
-    return WriteArguments(file_path=_path(document), content=source), lacking
-
-
-def _path(document: Document) -> str:
+def _as_write(document: Document, source: str) -> WriteArguments:
     if not document.output_path.lower().endswith(".tex"):
         raise ToolError("output_path must end in .tex.")
-    return document.output_path
+    return WriteArguments(file_path=document.output_path, content=source)
 
 
 async def _action(document: Document, context: CallContext) -> Action:
     """Treat the call as a write of that file, unless a rule that names this tool is stricter."""
-    write = await WRITE_FILE.action(WriteArguments(file_path=_path(document), content=""), context)
+    write = await WRITE_FILE.action(_as_write(document, ""), context)
     both = write, replace(write, tool=NAME, asks="")
     return max(both, key=lambda action: ("allow", "ask", "deny").index(decide(action, context.settings).verdict))
 
 
 async def _preview(document: Document, context: CallContext) -> str:
-    write, _ = await asyncio.to_thread(_as_write, document)
-    return await WRITE_FILE.preview(write, context)
+    source, _ = await asyncio.to_thread(render, document)
+    return await WRITE_FILE.preview(_as_write(document, source), context)
 
 
 async def _run(document: Document, context: CallContext) -> Output:
-    write, lacking = await asyncio.to_thread(_as_write, document)
-    output = await WRITE_FILE.run(write, context)
+    source, lacking = await asyncio.to_thread(render, document)
+    output = await WRITE_FILE.run(_as_write(document, source), context)
     output.text += " It is not compiled; pdflatex makes the PDF."
     if lacking:
         some = " ".join(sorted(lacking)[:20])

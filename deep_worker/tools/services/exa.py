@@ -14,8 +14,11 @@ from deep_worker.tools.services.results import Hit, Offset, Words, clip, list_hi
 from deep_worker.tools.typed import Arguments
 
 
-class Search(Arguments):
+class Question(Arguments):
     query: Words
+
+
+class Search(Question):
     numResults: int = Field(8, ge=1, le=30)
     type: Literal["auto", "fast", "deep"] | None = None
     category: Literal["company", "news", "publication", "people", "personal site", "financial report"] | None = None
@@ -34,10 +37,6 @@ class Similar(Arguments):
 class Contents(Arguments):
     urls: list[str] = Field(min_length=1, max_length=10)
     offset: Offset = 0
-
-
-class Question(Arguments):
-    query: Words
 
 
 def tools(key: str | None, base_url: str | None) -> list[Tool]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import AliasChoices, Field
@@ -17,6 +17,8 @@ from deep_worker.tools.typed import Arguments
 MAX_ROWS = 10_000  # the API's numbered pages reach no further
 _AUTHORS_SHOWN = 5
 _ABSTRACT, _ALL_ABSTRACTS = 1500, 8000  # characters
+_WORKS = "Search scholarly papers. filter: e.g. publication_year:>2020,author.id:A123. sort: e.g. cited_by_count:desc."
+_WORK_FIELDS = "doi,publication_date,authorships,primary_location,open_access,is_retracted,abstract_inverted_index"
 
 Row = dict[str, Any]
 
@@ -71,59 +73,50 @@ def _institution(row: Row, max_abstract: int) -> list[str]:
     return [_facts(works=row.get("works_count"), type=kind, country=country, site=site, ror=row.get("ror"))]
 
 
-_PRIORITY = {"works": 40, "authors": 30, "institutions": 20}
+# For each kind of record: the fields to ask for, and the function that shows them.
+_KINDS = {
+    "works": (_WORK_FIELDS, _work),
+    "authors": ("orcid,works_count,summary_stats,last_known_institutions", _author),
+    "institutions": ("ror,country_code,type,homepage_url,works_count", _institution),
+}
 
 
-def _tool(api: Api, kind: str, description: str, fields: str, describe: Callable[[Row, int], list[str]]) -> Tool:
-    async def run(given: Search, context: CallContext) -> str:
-        if given.page * given.per_page > MAX_ROWS:
-            raise ToolError(f"Only the first {MAX_ROWS:,} results can be paged. Narrow the query or the filter.")
-        params = {
-            "search": " ".join(re.sub(r"[*?]", " ", given.query or "").split()) or None,  # it refuses wildcards
-            "filter": given.filter or None,
-            "sort": given.sort or None,
-            "per_page": given.per_page,
-            "page": given.page,
-            "select": f"id,display_name,cited_by_count,{fields}",
-        }
-        if not (params["search"] or given.filter or given.sort):
-            raise ToolError("Give a query, a filter or a sort.")
-        data = (await api.get(f"/{kind}", params)).data
-        rows, total, before = data["results"], data["meta"]["count"], (given.page - 1) * given.per_page
-        if not rows:
-            return f"Page {given.page} is past the end of the {total:,} {kind}." if total else f"No {kind} found."
-        last, max_abstract = before + len(rows), min(_ABSTRACT, _ALL_ABSTRACTS // len(rows))
-        more = f" For more, pass page={given.page + 1}." if last < total and last + given.per_page <= MAX_ROWS else ""
-        parts = [f"{kind.capitalize()} {before + 1}-{last} of {total:,}.{more}"]
-        for number, row in enumerate(rows, before + 1):
-            head = f"{number}. {clip(row.get('display_name'), 300) or 'Untitled'}"
-            source = _facts(citations=row.get("cited_by_count"), id=row["id"])
-            parts.append("\n".join(filter(None, [head, source, *describe(row, max_abstract)])))
-        return "\n\n".join(parts)
-
-    return capability(f"openalex.{kind}", description, Search, run, priority=_PRIORITY[kind])
+async def _search(api: Api, kind: str, given: Search, context: CallContext) -> str:
+    fields, describe = _KINDS[kind]
+    if given.page * given.per_page > MAX_ROWS:
+        raise ToolError(f"Only the first {MAX_ROWS:,} results can be paged. Narrow the query or the filter.")
+    params = {
+        "search": " ".join(re.sub(r"[*?]", " ", given.query or "").split()) or None,  # it refuses wildcards
+        "filter": given.filter or None,
+        "sort": given.sort or None,
+        "per_page": given.per_page,
+        "page": given.page,
+        "select": f"id,display_name,cited_by_count,{fields}",
+    }
+    if not (params["search"] or given.filter or given.sort):
+        raise ToolError("Give a query, a filter or a sort.")
+    data = (await api.get(f"/{kind}", params)).data
+    rows, total, before = data["results"], data["meta"]["count"], (given.page - 1) * given.per_page
+    if not rows:
+        return f"Page {given.page} is past the end of the {total:,} {kind}." if total else f"No {kind} found."
+    last, max_abstract = before + len(rows), min(_ABSTRACT, _ALL_ABSTRACTS // len(rows))
+    more = f" For more, pass page={given.page + 1}." if last < total and last + given.per_page <= MAX_ROWS else ""
+    parts = [f"{kind.capitalize()} {before + 1}-{last} of {total:,}.{more}"]
+    for number, row in enumerate(rows, before + 1):
+        head = f"{number}. {clip(row.get('display_name'), 300) or 'Untitled'}"
+        source = _facts(citations=row.get("cited_by_count"), id=row["id"])
+        parts.append("\n".join(filter(None, [head, source, *describe(row, max_abstract)])))
+    return "\n\n".join(parts)
 
 
 def tools(key: str | None, base_url: str | None) -> list[Tool]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     api = Api("openalex", base_url or "https://api.openalex.org", key, _fault, headers=headers)
     return [
-        _tool(
-            api,
-            "works",
-            "Search scholarly papers. filter: e.g. publication_year:>2020,author.id:A123. "
-            "sort: e.g. cited_by_count:desc.",
-            "doi,publication_date,authorships,primary_location,open_access,is_retracted,abstract_inverted_index",
-            _work,
-        ),
-        _tool(
-            api, "authors", "Search researchers.", "orcid,works_count,summary_stats,last_known_institutions", _author
-        ),
-        _tool(
-            api,
-            "institutions",
-            "Search research institutions.",
-            "ror,country_code,type,homepage_url,works_count",
-            _institution,
-        ),
+        capability(f"openalex.{kind}", description, Search, partial(_search, api, kind), priority=priority)
+        for kind, description, priority in (
+            ("works", _WORKS, 40),
+            ("authors", "Search researchers.", 30),
+            ("institutions", "Search research institutions.", 20),
+        )
     ]
