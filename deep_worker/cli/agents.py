@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from deep_worker.cli.flags import caller
 from deep_worker.cli.output import note, notes, out, print_json, print_result, print_table
 from deep_worker.cli.suggest import how_to_attach
+from deep_worker.cli.threads import agents_named
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone
 from deep_worker.config.file import Config
-from deep_worker.config.paths import AgentDir, Home, check_agent_name, unknown_agent
+from deep_worker.config.paths import AgentDir, Home, check_agent_name
 from deep_worker.config.settings import Flags, Settings
 from deep_worker.errors import DeepWorkerError
 from deep_worker.store import metadata
@@ -50,17 +51,11 @@ def stop(home: Home, name: str, format: str) -> int:
     if client.running():
         stopped = RemoteAgent(client, name).stop()
     else:
-        check_known(home, name)
+        agents_named(home, name)  # refuses an unknown name
         stopped = {"was_running": bool(metadata.mark_stopped(home, [name])), "interrupted": []}
         if stopped["was_running"]:
-            _clean_up_after_crash(home)
+            RemoteDaemon(connect(home)).health()  # before it answers, a new daemon ends what a crash left behind
     return _report(stopped, f"Agent {name} {'stopped' if stopped['was_running'] else 'is not running'}.", format)
-
-
-def check_known(home: Home, name: str) -> None:
-    known = [agent.name for agent in home.agents()]
-    if name not in known:
-        raise unknown_agent(name, known)
 
 
 def shutdown(home: Home, format: str) -> int:
@@ -70,14 +65,9 @@ def shutdown(home: Home, format: str) -> int:
     text = "No daemon is running."
     if crashed := metadata.mark_stopped(home, None):
         text += f" These agents will stay stopped: {', '.join(crashed)}."
-        _clean_up_after_crash(home)
+        RemoteDaemon(connect(home)).health()  # as in `stop`
         client.shutdown()
     return _report({"was_running": False, "interrupted": []}, text, format)
-
-
-def _clean_up_after_crash(home: Home) -> None:
-    """Before a new daemon answers, it ends the turns and processes that stopped agents left behind."""
-    RemoteDaemon(connect(home)).health()
 
 
 def status(home: Home, format: str) -> int:
@@ -90,8 +80,7 @@ def status(home: Home, format: str) -> int:
     except DaemonGone:
         daemon, agents = None, [describe_stopped(home, agent) for agent in home.agents()]
     if format == "json":
-        print_json({"daemon": daemon, "agents": agents})
-        return 0
+        return print_json({"daemon": daemon, "agents": agents})
     if daemon:
         out(f"The daemon is running: pid {daemon['pid']}, version {daemon['version']}, at {daemon['socket']}")
         if daemon["port"]:

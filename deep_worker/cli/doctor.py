@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from deep_worker import __version__
-from deep_worker.cli.output import counted, out, print_json
+from deep_worker.cli.output import counted, print_result
 from deep_worker.cli.service import for_this_system, interpreter, key_warnings
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
@@ -34,31 +34,21 @@ Findings = Iterator[tuple[Level, str]]
 _LOW_DISK_BYTES = 200_000_000
 
 
-class Finding(NamedTuple):
-    check: str
-    level: Level
-    text: str
-
-
 def doctor(home: Home, format: str) -> int:
     checks: dict[str, Callable[[Home], Findings]] = {
         "state": _state, "config": _config, "keys": _keys, "daemon": _daemon, "service": _service,
         "agents": _agents, "sandbox": _sandbox,
     }  # fmt: skip
-    findings = []
+    findings: list[dict[str, str]] = []
     for name, check in checks.items():
         try:
             for level, text in check(home):
-                findings.append(Finding(name, level, secrets.mask(text)))
+                findings.append({"check": name, "level": level, "text": secrets.mask(text)})
         except (DeepWorkerError, OSError) as error:
-            if all(finding.text != str(error) for finding in findings):
-                findings.append(Finding(name, "problem", secrets.mask(str(error))))
-    if format == "json":
-        print_json([finding._asdict() for finding in findings])
-    else:
-        for finding in findings:
-            out(f"{finding.level:8}{finding.check:9}{finding.text}")
-    return 1 if any(finding.level == "problem" for finding in findings) else 0
+            if all(finding["text"] != str(error) for finding in findings):
+                findings.append({"check": name, "level": "problem", "text": secrets.mask(str(error))})
+    print_result(format, findings, "\n".join(map("{level:8}{check:9}{text}".format_map, findings)))
+    return 1 if any(finding["level"] == "problem" for finding in findings) else 0
 
 
 def _state(home: Home) -> Findings:

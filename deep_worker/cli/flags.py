@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from deep_worker.cli.suggest import did_you_mean
@@ -17,15 +19,13 @@ if TYPE_CHECKING:
 _PREFIX = "launch_"  # keeps launch flags apart from a command's own
 
 
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        # Without a width, argparse imports shutil to find one, even when it prints no help.
-        super().__init__(prog, width=max(os.get_terminal_size(1).columns - 2, 40) if os.isatty(1) else 100)
-
-
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, usage: str | None = None, description: str | None = None, examples: str = "") -> None:
-        super().__init__(prog, usage, description, allow_abbrev=False, formatter_class=_Formatter)
+        self._declared: dict[str, argparse.Action] = {}  # by flag, with the first operand under ""
+        # Without a width, argparse imports shutil to find one, even when it prints no help.
+        width = max(os.get_terminal_size(1).columns - 2, 40) if os.isatty(1) else 100
+        formatter = partial(argparse.RawDescriptionHelpFormatter, width=width)
+        super().__init__(prog, usage, description, allow_abbrev=False, formatter_class=formatter)
         self._examples = examples
 
     def format_help(self) -> str:
@@ -34,21 +34,43 @@ class Parser(argparse.ArgumentParser):
         examples = "".join(f"  {line}\n" for line in self._examples.splitlines())
         return head + blank + f"\nexamples:\n{examples}" * bool(examples) + rest
 
-    def parse(self, argv: list[str], *more_formats: str) -> argparse.Namespace:
-        """Add --format, and parse arguments in which flags and operands may come in any order."""
-        add_format(self, *more_formats)
+    def add_argument(self, *names: str, group: Any = None, **how: Any) -> argparse.Action:
+        """Declare a group's arguments here too, since argparse has no public way to list them."""
+        action: argparse.Action = (group.add_argument if group else super().add_argument)(*names, **how)
+        for flag in action.option_strings or [""]:
+            self._declared.setdefault(flag, action)
+        return action
+
+    def add_format(self, *more: str) -> None:
+        choices = ("text", "json", *more)
+        self.add_argument("--format", type=str.lower, choices=choices, default="text", help="default: text")
+
+    def read(self, argv: list[str]) -> argparse.Namespace:
+        """Parse arguments in which flags and operands may come in any order."""
+        # allow_abbrev=False covers only flags with two dashes, but a mistyped -s must not be read as -sp.
+        starts = {flag[:2] for flag in self.flags()} - {"--"}
+        for word in takewhile(lambda word: word != "--", argv):
+            if word[:2] in starts and " " not in word and word.partition("=")[0] not in self._declared:
+                self.error(f"unrecognized arguments: {word}")
+        # A leading space keeps a text such as "-m is broken" from being read as -m.
+        argv = [f" {word}" if word[:2] in starts and " " in word.partition("=")[0] else word for word in argv]
         return self.parse_intermixed_args(argv)
+
+    def parse(self, argv: list[str], *more_formats: str) -> argparse.Namespace:
+        """Add --format, and read the arguments."""
+        self.add_format(*more_formats)
+        return self.read(argv)
 
     def add_thread(self) -> None:
         self.add_argument("id", metavar="ID", help="a thread")
         self.add_argument("--agent", metavar="A", help="look among this agent's threads only")
 
     def flags(self) -> list[str]:
-        return list(self._option_string_actions)
+        return [flag for flag in self._declared if flag]
 
     def choices_after(self, flag: str) -> list[str] | None:
         """Return the choices of a flag, or for "" of the first operand. None means that it takes no value."""
-        action = self._option_string_actions.get(flag) if flag else next(iter(self._get_positional_actions()), None)
+        action = self._declared.get(flag)
         return list(action.choices or ()) if action and action.nargs != 0 else None
 
     def error(self, message: str) -> NoReturn:
@@ -57,41 +79,25 @@ class Parser(argparse.ArgumentParser):
         hint = flag and did_you_mean(flag, self.flags())
         raise Refused(" ".join(filter(None, [f"{message.rstrip('.')}.", hint, f"See: {self.prog} --help"])))
 
-    def _get_option_tuples(self, option_string: str) -> list[Any]:
-        # allow_abbrev=False covers only flags with two dashes, but a mistyped -s must not be read as -sp.
-        return []
 
-
-def add_format(parser: argparse.ArgumentParser, *more: str) -> None:
-    parser.add_argument(
-        "--format", type=str.lower, choices=("text", "json", *more), default="text", help="default: text"
-    )
-
-
-def add_launch_flags(parser: argparse.ArgumentParser) -> None:
+def add_launch_flags(parser: Parser) -> None:
     section = parser.add_argument_group("launch flags", "Each --X has a --no-X that undoes it.")
     for option in OPTIONS.values():
-        either = section.add_mutually_exclusive_group()
         shared: dict[str, Any] = {"dest": _PREFIX + option.name, "default": argparse.SUPPRESS}
+        shared["group"] = section.add_mutually_exclusive_group()
+        kind: dict[str, Any] = {"action": "store_true"}
         if option.parse:
-            either.add_argument(
-                *option.flags,
-                action="append" if option.repeat else "store",
-                type=_keep_error_message(option.parse),
-                metavar=option.metavar,
-                help=option.help,
-                **shared,
-            )
-        else:
-            either.add_argument(*option.flags, action="store_true", help=option.help, **shared)
+            action = "append" if option.repeat else "store"
+            kind = {"action": action, "type": partial(_parse_flag, option.parse), "metavar": option.metavar}
+        parser.add_argument(*option.flags, help=option.help, **kind, **shared)
         shared["action"] = "store_const"
         # None drops the saved value. A switch with two states is turned off instead, whatever the config says.
         undone = None if option.parse or option.default is None else False
         undoing = [f"--no-{flag.lstrip('-')}" for flag in option.flags]
-        either.add_argument(*undoing, help=argparse.SUPPRESS, const=undone, **shared)
+        parser.add_argument(*undoing, help=argparse.SUPPRESS, const=undone, **shared)
         if option.off:
-            either.add_argument(option.off, help=f"the opposite of {option.flag}", const=False, **shared)
-            either.add_argument(f"--no-{option.off[2:]}", help=argparse.SUPPRESS, const=None, **shared)
+            parser.add_argument(option.off, help=f"the opposite of {option.flag}", const=False, **shared)
+            parser.add_argument(f"--no-{option.off[2:]}", help=argparse.SUPPRESS, const=None, **shared)
 
 
 def launch_flags(args: argparse.Namespace) -> Flags:
@@ -105,6 +111,12 @@ def launch_flags(args: argparse.Namespace) -> Flags:
     return flags
 
 
+def without_model(flags: Flags, provider: str, chosen: Flags) -> Flags:
+    """Drop the model flags, because the choice that the user just made replaces them."""
+    dropped = ("provider", "model") if chosen["provider"] == provider else ("provider", "model", "base_url")
+    return {name: value for name, value in flags.items() if name not in dropped}
+
+
 def caller(flags: Flags | None = None) -> CallerBody:
     """Describe this shell to the daemon: its folder, its environment and the launch flags."""
     try:
@@ -114,11 +126,8 @@ def caller(flags: Flags | None = None) -> CallerBody:
     return {"cwd": cwd, "env": dict(os.environ), "flags": flags or {}}
 
 
-def _keep_error_message(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    def checked(text: str) -> Any:
-        try:
-            return parse(text)
-        except ValueError as error:  # argparse would drop its message
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return checked
+def _parse_flag(parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text)
+    except ValueError as error:  # argparse would drop its message
+        raise argparse.ArgumentTypeError(str(error)) from None

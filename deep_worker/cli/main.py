@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
+from functools import partial
 
 from deep_worker import __version__
 from deep_worker.cli import agents, port, threads
-from deep_worker.cli.flags import Parser, add_format, add_launch_flags, launch_flags
+from deep_worker.cli.flags import Parser, add_launch_flags, launch_flags
 from deep_worker.cli.output import guarded, print_result
 from deep_worker.config.paths import Home, check_agent_name
 from deep_worker.config.settings import Flags, describe
@@ -51,42 +52,40 @@ def make_parser() -> Parser:
     parser.add_argument("name", nargs="?", metavar="NAME", help="the agent to start")
     parser.add_argument("--restart", action="store_true", help="start again; flags override saved ones")
     parser.add_argument("--clean", action="store_true", help="erase a stopped agent's history first")
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--import-claude", metavar="ID_OR_PATH", help="start from a Claude Code session")
-    source.add_argument("--import-wdagent", metavar="PATH", help="start from a WD Agent conversation")
+    add_source = partial(parser.add_argument, group=parser.add_mutually_exclusive_group())
+    add_source("--import-claude", metavar="ID_OR_PATH", help="start from a Claude Code session")
+    add_source("--import-wdagent", metavar="PATH", help="start from a WD Agent conversation")
     parser.add_argument("--import-only", action="store_true", help="import, and leave the agent as it is")
-    port = parser.add_mutually_exclusive_group()
-    port.add_argument("--port", metavar="N", help="also serve the HTTP API on 127.0.0.1:N; 0: any free port")
-    port.add_argument("--no-port", action="store_true", help="stop doing so")
-    action = parser.add_mutually_exclusive_group()
-    action.add_argument("--stop", action="store_true", help="stop the agent NAME")
-    action.add_argument("--shutdown", action="store_true", help="stop the daemon and all its agents")
-    action.add_argument("--status", action="store_true", help="show the daemon and the agents")
-    action.add_argument("--serve", action="store_true", help="run the daemon in the foreground")
-    action.add_argument("--install-service", action="store_true", help="have the daemon return after a crash or reboot")
-    action.add_argument("--list", action="store_true", help="list threads, newest first")
-    action.add_argument(
-        "--history", nargs="?", const=True, default=False, metavar="ID", help="a thread; default: the latest"
-    )
-    action.add_argument("--list-summaries", action="store_true", help="list the summary files")
-    action.add_argument("-rm", default=False, metavar="ID", help="remove a thread, with its summary and spill files")
-    action.add_argument(
+    add_port = partial(parser.add_argument, group=parser.add_mutually_exclusive_group())
+    add_port("--port", metavar="N", help="also serve the HTTP API on 127.0.0.1:N; 0: any free port")
+    add_port("--no-port", action="store_true", help="stop doing so")
+    add_action = partial(parser.add_argument, group=parser.add_mutually_exclusive_group())
+    add_action("--stop", action="store_true", help="stop the agent NAME")
+    add_action("--shutdown", action="store_true", help="stop the daemon and all its agents")
+    add_action("--status", action="store_true", help="show the daemon and the agents")
+    add_action("--serve", action="store_true", help="run the daemon in the foreground")
+    add_action("--install-service", action="store_true", help="have the daemon return after a crash or reboot")
+    add_action("--list", action="store_true", help="list threads, newest first")
+    add_action("--history", nargs="?", const=True, default=False, metavar="ID", help="a thread; default: the latest")
+    add_action("--list-summaries", action="store_true", help="list the summary files")
+    add_action("-rm", default=False, metavar="ID", help="remove a thread, with its summary and spill files")
+    add_action(
         "--remove-before", default=False, metavar="DATE", help="remove what is older than a date, or an age such as 30d"
     )
-    action.add_argument("--doctor", action="store_true", help="check config, keys, daemon, service, databases, sandbox")
-    action.add_argument("--version", action="store_true", help="show the version")
+    add_action("--doctor", action="store_true", help="check config, keys, daemon, service, databases, sandbox")
+    add_action("--version", action="store_true", help="show the version")
     parser.add_argument("--with-counts", action="store_true", help="with --list: count messages too")
     parser.add_argument("--agent", metavar="A", help="when listing, showing or removing: this agent only")
     parser.add_argument("--dry-run", action="store_true", help="when removing: show what would go, and change nothing")
     parser.add_argument("--force", action="store_true", help="with --remove-before: accept a date in the future")
-    add_format(parser)
+    parser.add_format()
     add_launch_flags(parser)
     return parser
 
 
 def _run(argv: list[str]) -> int:
     parser = make_parser()
-    args = parser.parse_args(argv)
+    args = parser.read(argv)
     flags = launch_flags(args)
     action = next((action for action in _ACCEPTS if getattr(args, action, False) is not False), "start")
     port_flag = "--no-port" if args.no_port else args.port is not None and "--port"

@@ -55,9 +55,8 @@ def notes(lines: Iterable[str], prefix: str = "") -> None:
 def print_result(format: str, data: object, text: str) -> int:
     """Print `data` as JSON or else `text`, as --format asks, and return the exit code of success."""
     if format == "json":
-        print_json(data)
-    else:
-        out(text)
+        return print_json(data)
+    out(text)
     return 0
 
 
@@ -73,9 +72,11 @@ def print_listing(format: str, rows: T, show: Callable[[T], None], if_empty: str
     return 1 if problems else 0
 
 
-def print_json(data: Any, indent: int | None = 2) -> None:
+def print_json(data: Any, indent: int | None = 2) -> int:
+    """Print `data`, and return the exit code of success."""
     # json.dumps escapes all but printable ASCII, so the text is exact and still harmless in a terminal.
     print(json.dumps(data, indent=indent), flush=True)
+    return 0
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

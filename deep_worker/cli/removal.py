@@ -12,7 +12,7 @@ from deep_worker.cli.output import counted, one_line, out, print_listing, print_
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import Removed
 from deep_worker.client.routes import RemoteDaemon
-from deep_worker.client.transport import Client, Json
+from deep_worker.client.transport import Client
 from deep_worker.config.paths import Home, iso
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.removal.threads import Removal, Report, connected, read_summary, summary_files
@@ -89,12 +89,9 @@ def list_summaries(home: Home, agent: str | None, format: str) -> int:
         except (StoreError, OSError) as error:
             problems.append(str(error))
     if_empty = "No summary files. A thread gets one when it is summarised."
-    return print_listing(format, rows, _print_summaries, if_empty, problems)
-
-
-def _print_summaries(rows: list[Json]) -> None:
-    columns = ("thread_id", "agent", "sections", "bytes", "path")
-    print_table(["THREAD", *map(str.upper, columns[1:])], [[row[c] for c in columns] for row in rows])
+    columns = {"THREAD": "thread_id", "AGENT": "agent", "SECTIONS": "sections", "BYTES": "bytes", "PATH": "path"}
+    table = [[row[key] for key in columns.values()] for row in rows]
+    return print_listing(format, rows, lambda _: print_table(list(columns), table), if_empty, problems)
 
 
 def _without_daemon(home: Home, dry_run: bool, work: Callable[[], object]) -> Removed | None:

@@ -139,8 +139,7 @@ def install(home: Home, format: str) -> int:
     reload = service.reload if outcome == "updated" else []
     if format == "json":
         report = {"name": service.name, "path": str(service.path), "outcome": outcome, "warnings": warnings}
-        print_json(report | {"enable": service.enable, "reload": reload, "remove": service.remove})
-        return 0
+        return print_json(report | {"enable": service.enable, "reload": reload, "remove": service.remove})
     out(f"{'Already up to date:' if outcome == 'unchanged' else outcome.capitalize()} {service.path}")
     steps = {"Enable it": service.enable, "If it already runs, apply the change": reload, "Remove it": service.remove}
     for step, commands in steps.items():
@@ -162,12 +161,10 @@ def key_warnings(home: Home) -> Iterator[str]:
     """Warn of each key that the daemon would lack under the service, which does not get a shell's environment."""
     try:
         config = Config.load(home)
-        providers = [Settings({}, os.environ, config).key_service]
-        for_agents = set()
-        for agent in home.agents():
-            if saved := metadata.load(agent):
-                for_agents.add(Settings(saved.flags, saved.environment, config).key_service)
-        for name in dict.fromkeys([*providers, *sorted(for_agents), *SERVICES]):
+        default = Settings({}, os.environ, config).key_service
+        saved = filter(None, map(metadata.load, home.agents()))
+        for_agents = {Settings(each.flags, each.environment, config).key_service for each in saved}
+        for name in dict.fromkeys([default, *sorted(for_agents), *SERVICES]):
             stored, in_force = config.api_key(name, {}), config.api_key(name, os.environ)
             remedy = f"Save it with: dwcli config set apiKeys.{name} KEY"
             if in_force != stored:

@@ -110,10 +110,6 @@ class RemoteAgent(NamedTuple):
         message = {**caller, "thread": thread, "text": text, "steer": steer, "key": os.urandom(16).hex()}
         return self._post_until_answered("send", message)
 
-    def post_message(self, text: str, thread: str | None = None) -> Receipt:
-        """Send a message by the public route, which uses the running agent's own environment and flags."""
-        return self.client.post(self._path("messages", "v1"), {"text": text, "thread_id": thread})
-
     def open(self, caller: CallerBody, thread: str) -> answers.OpenedThread:
         """Describe a thread as it would be with the caller's flags, and save nothing."""
         return self.client.post(self._path("open"), {**caller, "thread": thread})
@@ -139,8 +135,8 @@ class RemoteAgent(NamedTuple):
         schedule = {**caller, "id": new_id(), "task": task, "kind": kind, "when": when, "timezone": zone}
         return self._post_until_answered("schedules", schedule)
 
-    def _path(self, action: str, under: str = "internal") -> str:
-        return f"/{under}/agents/{check_agent_name(self.name)}/{action}"
+    def _path(self, action: str) -> str:
+        return f"/internal/agents/{check_agent_name(self.name)}/{action}"
 
     def _post_until_answered(self, action: str, body: Json) -> Any:
         """The body must hold a key or an id, by which the daemon recognises a repeated request."""
@@ -160,9 +156,6 @@ class RemoteThread(NamedTuple):
 
     def state(self) -> ThreadState:
         return self.client.get(self._path("", "v1"))
-
-    def history(self) -> answers.History:
-        return self.client.get(self._path("/messages", "v1"))
 
     def events(self, after: int | None, tail: int, with_idle: bool) -> Iterator[Json]:
         """Yield the events of one connection. Front ends use `stream.follow`, which reconnects."""

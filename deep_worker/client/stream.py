@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from io import StringIO
 from typing import Literal, TypedDict, cast
 
 from deep_worker.client.routes import RemoteThread, restart_daemon
@@ -80,28 +81,22 @@ class Draft:
         self.clear()
 
     def clear(self) -> None:
-        self._passed: list[str] = []
-        self._repeating = ""  # all that was passed on, while it is being sent again
-        self._matched = 0
+        self._passed = StringIO()  # what follows its position is expected again
 
     def rewind(self) -> None:
-        self._repeating, self._matched = "".join(self._passed), 0
+        self._passed.seek(0)
 
     def add(self, text: str) -> Iterator[PieceEvent | DiscardEvent]:
-        if self._matched < len(self._repeating):
-            expected = self._repeating[self._matched : self._matched + len(text)]
-            if text.startswith(expected):
-                self._matched += len(expected)
-                text = text[len(expected) :]
-            else:
-                text = self._repeating[: self._matched] + text
-                yield self._discard()
-        if text:
-            self._passed.append(text)
-            yield {"type": self.kind, "text": text}
+        matched, expected = self._passed.tell(), self._passed.read(len(text))
+        if not text.startswith(expected):
+            text, expected = self._passed.getvalue()[:matched] + text, ""
+            yield self._discard()
+        if new := text[len(expected) :]:
+            self._passed.write(new)
+            yield {"type": self.kind, "text": new}
 
     def finish(self, whole: str) -> Iterator[PieceEvent | DiscardEvent]:
-        if not whole.startswith("".join(self._passed)):
+        if not whole.startswith(self._passed.getvalue()):
             yield self._discard()
         self.rewind()
         yield from self.add(whole)

@@ -26,6 +26,7 @@ UNSPACED = re.compile(
 GAP = "\x1f"  # this separates words for the tokenizer, and is removed again before text is shown
 _COLOUR = re.compile(r"\x1b\[[0-?]*[@-~]")  # the end of a terminal colour code would otherwise join the next word
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
+_UNINDEXED = "FROM entries WHERE id > (SELECT last_id FROM search_progress)"
 _MESSAGES = "kind IN ('input', 'reply', 'result')"
 
 
@@ -45,16 +46,12 @@ def indexed_text(kind: str, data: str) -> str:
     except (ValueError, TypeError, KeyError):
         return ""  # one damaged entry must not block searching, nor the removal of its thread
     # Searches of the history are left out, or each would find the ones before it.
-    match entry:
-        case Reply():
-            calls = [call for call in entry.calls if call.name != HISTORY_TOOL]
-            pieces = [entry.text, *(" ".join([c.name, *_values(c.malformed or c.arguments)]) for c in calls)]
-        case Input():
-            pieces = [entry.text]
-        case Result() if entry.name != HISTORY_TOOL:
-            pieces = [entry.text]
-        case _:
-            pieces = []
+    pieces = []
+    if isinstance(entry, Reply):
+        calls = [call for call in entry.calls if call.name != HISTORY_TOOL]
+        pieces = [entry.text, *(" ".join([c.name, *_values(c.malformed or c.arguments)]) for c in calls)]
+    elif isinstance(entry, Input) or (isinstance(entry, Result) and entry.name != HISTORY_TOOL):
+        pieces = [entry.text]
     return spaced("\n".join(filter(None, pieces))[:MAX_INDEXED_CHARS])
 
 
@@ -72,11 +69,8 @@ def catch_up(db: Connection, limit: int) -> bool:
     if not _is_behind(db):
         return False
     with transaction(db):
-        query = (
-            "SELECT id, kind, data FROM entries WHERE id > (SELECT last_id FROM search_progress) ORDER BY id LIMIT ?"
-        )
         last_id, size = 0, 0
-        with closing(db.execute(query, (limit,))) as rows:
+        with closing(db.execute(f"SELECT id, kind, data {_UNINDEXED} ORDER BY id LIMIT ?", (limit,))) as rows:
             for last_id, kind, data in rows:
                 if text := indexed_text(kind, data):
                     db.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", (last_id, text))
@@ -88,7 +82,7 @@ def catch_up(db: Connection, limit: int) -> bool:
 
 
 def _is_behind(db: Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM entries WHERE id > (SELECT last_id FROM search_progress) LIMIT 1").fetchone())
+    return bool(db.execute(f"SELECT 1 {_UNINDEXED} LIMIT 1").fetchone())
 
 
 async def index_behind(store: Store) -> None:

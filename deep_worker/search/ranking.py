@@ -94,11 +94,6 @@ def _expressions(text: str) -> tuple[str, str]:
     return " ".join(dict.fromkeys(every)), " OR ".join(dict.fromkeys(some))
 
 
-def _matching(db: sqlite3.Connection, expression: str, limit: int) -> list[int]:
-    query = "SELECT rowid FROM search WHERE search MATCH ? ORDER BY bm25(search), rowid DESC LIMIT ?"
-    return [id for (id,) in db.execute(query, (expression, limit))] if expression else []
-
-
 def _own_task(db: sqlite3.Connection, asker: str) -> set[int]:
     row = sql.read_row(db, asker)
     seq = max(row.turn.task_seq, row.context_start) if row else 0
@@ -126,7 +121,8 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
         depth = max(limit, 50) + len(skipped)  # so that a small limit does not change who comes first
 
         def matching(expression: str) -> list[int]:
-            return [id for id in _matching(db, expression, depth) if id not in skipped]
+            query = "SELECT rowid FROM search WHERE search MATCH ? ORDER BY bm25(search), rowid DESC LIMIT ?"
+            return [id for (id,) in db.execute(query, (expression, depth)) if id not in skipped] if expression else []
 
         complete = matching(every)
         expression, by_words = (every, complete) if complete else (some, matching(some))
@@ -183,8 +179,7 @@ def _snippet(marked: str, width: int) -> str:
 
     best = starts[max(range(len(starts)), key=variety)] if starts else 0
     before, after = (part.replace(_OPEN, "").replace(_CLOSE, "") for part in (marked[:best], marked[best:]))
-    text = before + after
-    return _passage(text, len(before) - width // 4, width)
+    return _passage(before + after, len(before) - width // 4, width)
 
 
 def _passage(text: str, start: int, width: int) -> str:

@@ -6,7 +6,6 @@ import asyncio
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
@@ -25,17 +24,11 @@ _RETRY_SECONDS = 60  # how long a failure to load a model is remembered
 _BATCH_PASSAGES = 12
 
 
-@dataclass
-class _Shared:
-    """All agents in a process share this state, because a model is large and embedding keeps a core busy."""
-
-    worker: ThreadPoolExecutor  # its thread starts with the first job
-    loads: dict[str, tuple[float, Future[Embedder]]]  # by model name, with the time that each load began
-    batch_locks: WeakKeyDictionary[Store, asyncio.Lock]  # these keep a batch from being embedded twice
-    told_to_install: WeakSet[object]  # the audiences that know that the `semantic` extra is missing
-
-
-_shared = _Shared(ThreadPoolExecutor(1, "embedding"), {}, WeakKeyDictionary(), WeakSet())
+# All agents in a process share this state, because a model is large and embedding keeps a core busy.
+_worker = ThreadPoolExecutor(1, "embedding")  # its thread starts with the first job
+_loads: dict[str, tuple[float, Future[Embedder]]] = {}  # by model name, with the time that each load began
+_batch_locks: WeakKeyDictionary[Store, asyncio.Lock] = WeakKeyDictionary()  # so that no batch is embedded twice
+_told_to_install: WeakSet[object] = WeakSet()  # the audiences that know that the `semantic` extra is missing
 
 
 def is_off(model: str) -> bool:
@@ -44,11 +37,11 @@ def is_off(model: str) -> bool:
 
 async def embedder_of(model: str) -> Embedder:
     """Return the model, loading it only once. The load outlives a cancellation. This may raise CapabilityError."""
-    started, load = _shared.loads.get(model, (0.0, None))
+    started, load = _loads.get(model, (0.0, None))
     if not load or (load.done() and load.exception() and time.monotonic() - started > _RETRY_SECONDS):
         load = Future()
         load.set_running_or_notify_cancel()
-        _shared.loads[model] = time.monotonic(), load
+        _loads[model] = time.monotonic(), load
         # The load gets a daemon thread, so that a stalled download blocks neither the worker nor the program's exit.
         threading.Thread(target=_load, args=(model, load), name="embedding model", daemon=True).start()
     return load.result() if load.done() else await asyncio.wrap_future(load)
@@ -65,7 +58,7 @@ async def index_some(store: Store, embedder: Embedder) -> bool:
     """Embed the next few passages, and return whether there were any. This may raise StoreError."""
     if not store.agent.database.exists():
         return False
-    async with _shared.batch_locks.setdefault(store, asyncio.Lock()):
+    async with _batch_locks.setdefault(store, asyncio.Lock()):
         with store.in_use():
             return await _index_batch(store, embedder)
 
@@ -77,7 +70,7 @@ async def _index_batch(store: Store, embedder: Embedder) -> bool:
     todo = [(Position(id, at), part) for id, text in texts for at, part in passages(text) if (id, at) >= start]
     end = todo[_BATCH_PASSAGES][0] if len(todo) > _BATCH_PASSAGES else Position(texts[-1][0] + 1, 0)
     made = await asyncio.get_running_loop().run_in_executor(
-        _shared.worker, lambda: [(place, embedder.embed(part)) for place, part in todo[:_BATCH_PASSAGES]]
+        _worker, lambda: [(place, embedder.embed(part)) for place, part in todo[:_BATCH_PASSAGES]]
     )
     await store.write(lambda db: vectors.save(db, embedder.fingerprint, made, end))
     return True
@@ -110,10 +103,10 @@ class Search:
                 while await index_some(store, embedder):
                     pass
         except CapabilityError as error:
-            if not isinstance(error, ExtraMissing) or self._audience not in _shared.told_to_install:
+            if not isinstance(error, ExtraMissing) or self._audience not in _told_to_install:
                 self._note(f"Searched by words alone. {error}")
             if isinstance(error, ExtraMissing):
-                _shared.told_to_install.add(self._audience)
+                _told_to_install.add(self._audience)
             return None
         except TimeoutError:
             if not embedder:

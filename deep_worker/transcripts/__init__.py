@@ -1,1 +1,1 @@
-"""This package imports and exports threads, with one module for each format."""
+"""This package imports and exports threads."""

@@ -60,8 +60,7 @@ def parse(path: Path) -> Transcript:
                 results[string(block.get("tool_use_id"))].append((node, block))
 
     used: set[str] = set()
-    branch = _branch(nodes, messages)
-    for node in branch:
+    for node in _branch(nodes, messages):
         if node.role == "user":
             used.add(node.uuid)
             own = [block for block in node.blocks if block.get("type") != "tool_result"]

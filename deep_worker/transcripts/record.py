@@ -36,6 +36,12 @@ class Record:
             "steps": row.steps,
         }
 
+    def as_json(self) -> str:
+        """The JSON export holds every entry of the log, with all its fields."""
+        entries = [{"seq": e.seq, "kind": e.kind, "time": iso(e.time), **e.data()} for e in self.entries]
+        queued = [{"time": iso(e.time), **e.data()} for e in self.queued]
+        return json.dumps({"version": 1, **self.facts(), "entries": entries, "queued": queued}, indent=2) + "\n"
+
     def timeline(self) -> list[Input | Step]:
         """Return the inputs and the steps in order, each step with its results."""
         items: list[Input | Step] = []

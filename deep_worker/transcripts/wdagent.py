@@ -34,9 +34,8 @@ def write(record: Record, folder: Path, workspace: Path | None, whole_workspace:
             said = {"thought": "" if index else thought(item), "action": action}
             history.append({"role": "assistant", "content": json.dumps(said, ensure_ascii=False), "timestamp": stamp})
             steps.append({"step": len(steps) + 1, "timestamp": stamp, **said, "result": _result(item, index)})
-    facts = record.facts()
-    metadata = {"id": record.row.id, **{key: facts[key] for key in ("created", "updated", "title")}}
-    metadata |= {"steps": len(steps), "status": record.row.status}
+    facts = record.facts() | {"id": record.row.id, "steps": len(steps)}
+    metadata = {key: facts[key] for key in ("id", "created", "updated", "title", "steps", "status")}
     for name, data in zip(_FORMAT_FILES, (history, steps, metadata), strict=True):
         write_private(folder / name, json.dumps(data, ensure_ascii=False, indent=2) + "\n")
 

@@ -12,7 +12,7 @@ from dwcli.main import COMMANDS, dispatch
 
 def help_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("command", nargs="*", metavar="COMMAND")
-    name = next(iter(parser.parse_args(argv).command), None)
+    name = next(iter(parser.read(argv).command), None)
     if name in COMMANDS:
         return dispatch([name, "--help"])
     if name is not None:

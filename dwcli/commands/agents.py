@@ -71,11 +71,10 @@ def _activity(agent: Json) -> list[str]:
     lines = []
     for approval in agent["approvals"]:
         if approval["question"]:
-            lines.append(f"{approval['id']}  asks: {one_line(approval['arguments']['question'])}")
+            what = f"asks: {one_line(approval['arguments']['question'])}"
         else:
-            lines.append(
-                f"{approval['id']}  waits for approval: {describe_call(approval | {'name': approval['tool']})}"
-            )
+            what = f"waits for approval: {describe_call(approval | {'name': approval['tool']})}"
+        lines.append(f"{approval['id']}  {what}")
     for thread in agent["threads"][:_MOST_THREADS]:
         # With its agent stopped, a turn that a crash cut short is stored as running, but nothing runs.
         status = "cut short" if agent["state"] == "stopped" and thread["status"] != "paused" else thread["status"]

@@ -45,10 +45,9 @@ def _settle(parser: Parser, argv: list[str], done: str, verdict: Callable[[Any],
     args = parser.parse(argv)
     answered = RemoteDaemon(connect()).answer(args.id, verdict(args))
     if args.format == "json":
-        print_json(answered)
-    else:
-        out(f"{done} {answered['id']}.")
-        for rule in answered["saved_rules"]:
-            note(f"Saved with agent {answered['agent']}: --allow {plain(shlex.quote(rule), reveal=True)}")
-        note(f"Follow the turn with: dwcli wait {answered['root_id']}")
+        return print_json(answered)
+    out(f"{done} {answered['id']}.")
+    for rule in answered["saved_rules"]:
+        note(f"Saved with agent {answered['agent']}: --allow {plain(shlex.quote(rule), reveal=True)}")
+    note(f"Follow the turn with: dwcli wait {answered['root_id']}")
     return 0

@@ -1,11 +1,11 @@
-"""`attach` chooses the agent, guides the user through setup if there is no model, and opens the chat."""
+"""`attach` chooses the agent, runs `setup` if there is no model, and opens the chat."""
 
 from __future__ import annotations
 
 import os
 import shlex
 
-from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
+from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags, without_model
 from deep_worker.cli.output import note, one_line
 from deep_worker.cli.suggest import SUBCOMMANDS, did_you_mean
 from deep_worker.client.answers import OpenedThread
@@ -26,7 +26,7 @@ _OTHER_MODELS = (
 def attach_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("words", nargs="*", metavar="AGENT")
     add_launch_flags(parser)
-    args = parser.parse_intermixed_args(argv)
+    args = parser.read(argv)
     flags, client = launch_flags(args), Client(Home())
     terminal = os.isatty(0) and os.isatty(1)
     named = _named_agent(client, args.words) if args.words else None
@@ -40,13 +40,28 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
         if problem and terminal and not client.home.agent(DEFAULT_AGENT).database.exists():
             if not (chosen := _set_up(client.home, flags)):
                 return 0
-            flags = _without_model(flags, settings.provider, chosen)
+            flags = without_model(flags, settings.provider, chosen)
     if not terminal:
         raise Refused('Attaching needs a terminal. From a script, use: dwcli run [--agent A] "TASK"')
     if not (agent := named or _pick(running)):
         return 0
     client.ensure_daemon()
     return attach(client, agent, "main", flags)
+
+
+def setup_command(parser: Parser, argv: list[str]) -> int:
+    parser.read(argv)
+    if not (os.isatty(0) and os.isatty(1)):
+        raise Refused(
+            "Setup needs a terminal. From a script, use `dwcli config set apiKeys.PROVIDER -`, "
+            "which reads the key from stdin, and `dwcli config set model PROVIDER:MODEL`."
+        )
+    from dwcli.setup.guide import guide
+
+    if not guide(Home()):
+        return 1
+    note("Next: run `dwcli` in the folder that you want to work in.")
+    return 0
 
 
 def attach(client: Client, agent: str, target: str, flags: Flags) -> int:
@@ -76,12 +91,6 @@ def _set_up(home: Home, flags: Flags) -> Flags | None:
     return guide(home, flags)
 
 
-def _without_model(flags: Flags, provider: str, chosen: Flags) -> Flags:
-    """Drop the model flags, because the choice that the user just made in setup replaces them."""
-    dropped = ("provider", "model") if chosen["provider"] == provider else ("provider", "model", "base_url")
-    return {name: value for name, value in flags.items() if name not in dropped}
-
-
 def _named_agent(client: Client, words: list[str]) -> str:
     known = [agent.name for agent in client.home.agents(with_memory_only=client.running())]
     first, typed = words[0], " ".join(words)
@@ -103,9 +112,10 @@ def _quoted(task: str) -> str:
 
 def _running_agents(client: Client) -> dict[str, str]:
     """Return the state of each named agent that runs, or that will run once a crashed daemon is back."""
-    states: dict[str, str]
     if client.running():
-        states = {a["name"]: a["state"] for a in RemoteDaemon(client).agents() if a["state"] != "stopped"}
+        states: dict[str, str] = {
+            a["name"]: a["state"] for a in RemoteDaemon(client).agents() if a["state"] != "stopped"
+        }
     else:
         states = {a.name: "" for a in client.home.agents() if (saved := metadata.load(a)) and saved.running}
     return {name: state for name, state in states.items() if name != DEFAULT_AGENT}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from deep_worker.cli.flags import Parser, add_format
+from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, print_json, print_table
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home
@@ -12,8 +12,7 @@ from deep_worker.config.services import SERVICES, ready
 
 
 def caps_command(parser: Parser, argv: list[str]) -> int:
-    add_format(parser)
-    args = parser.parse_args(argv)
+    args = parser.parse(argv)
     usable = ready(Config.load(Home()), os.environ)
     rows = [
         {
@@ -27,8 +26,7 @@ def caps_command(parser: Parser, argv: list[str]) -> int:
         for capability in service.capabilities
     ]
     if args.format == "json":
-        print_json(rows)
-        return 0
+        return print_json(rows)
     print_table(
         ["CAPABILITY", "STATE", "KEY", "OR VARIABLE"],
         [

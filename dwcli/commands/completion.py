@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.main import make_parser
@@ -35,17 +35,11 @@ end""",
 _RECENT_THREADS = 50
 
 
-class _FlagsDeclared(Exception):
-    """The command has declared its flags, and was about to parse them."""
-
-
 class _FlagCollector(Parser):
     """This parser stops a command before it runs, so that its flags can be listed."""
 
-    def parse_args(self, *args: Any, **more: Any) -> NoReturn:
-        raise _FlagsDeclared
-
-    parse_intermixed_args = parse_known_args = parse_args
+    def read(self, argv: list[str]) -> NoReturn:
+        raise SystemExit  # as argparse does for --help
 
 
 def completion_command(parser: Parser, argv: list[str]) -> int:
@@ -55,7 +49,7 @@ def completion_command(parser: Parser, argv: list[str]) -> int:
                 out(word)
         return 0
     parser.add_argument("shell", type=str.lower, choices=list(_SCRIPTS))
-    out(_SCRIPTS[parser.parse_args(argv).shell])
+    out(_SCRIPTS[parser.read(argv).shell])
     return 0
 
 
@@ -64,6 +58,7 @@ def _candidates(program: str, *words: str) -> list[str]:
     is_client, previous = program.endswith("dwcli"), before[-1] if before else ""
     name = before[0] if before and before[0] in COMMANDS else "attach"
     parser = _parser_of(name) if is_client else make_parser()
+    agents = [agent.name for agent in Home().agents(with_memory_only=True)]
     if typed.startswith("-"):
         return [flag for flag in parser.flags() if typed.startswith("--no") or not flag.startswith("--no-")]
     if before == ["config", "set"]:
@@ -75,26 +70,22 @@ def _candidates(program: str, *words: str) -> list[str]:
     if previous in ("--thread", "--history", "-rm"):
         return _threads()
     if previous == "--agent":
-        return _agents()
+        return agents
     if previous and (choices := parser.choices_after(previous)) is not None:
         return choices
     if is_client and (not before or before == ["help"]):
-        return [*COMMANDS, *([] if before else _agents())]
+        return [*COMMANDS, *([] if before else agents)]
     takes = COMMANDS[name].arguments.lstrip("[") if is_client else "AGENT"
     if takes.startswith(("AGENT", "ID")):
-        return _agents() if takes.startswith("AGENT") else _threads()
+        return agents if takes.startswith("AGENT") else _threads()
     return parser.choices_after("") or []
 
 
 def _parser_of(name: str) -> Parser:
     collector = _FlagCollector(name)
-    with suppress(_FlagsDeclared):
-        handler(name)(collector, ["--help"])
+    with suppress(SystemExit):
+        handler(name)(collector, [])
     return collector
-
-
-def _agents() -> list[str]:
-    return [agent.name for agent in Home().agents(with_memory_only=True)]
 
 
 def _threads() -> list[str]:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.output import note, out, print_json
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import note, out, print_json, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
@@ -35,16 +35,14 @@ def config_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("action", nargs="?", choices=("show", "set"), default="show")
     parser.add_argument("key", nargs="?", metavar="KEY", help="such as model or apiKeys.anthropic")
     parser.add_argument("value", nargs="?", metavar="VALUE", help="- reads it from stdin")
-    add_format(parser)
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse(argv)
     if args.action == "show":
         if args.key is not None:
             parser.error("`config show` takes no key")
         return _show(Home(), args.format)
     if args.value is None:
         parser.error("`config set` takes a key and a value")
-    key = spelling(args.key)
-    set_setting(Home(), key, read_stdin() if args.value == "-" else args.value, args.format)
+    set_setting(Home(), spelling(args.key), read_stdin() if args.value == "-" else args.value, args.format)
     return 0
 
 
@@ -52,8 +50,7 @@ def _show(home: Home, format: str) -> int:
     config = Config.load(home)
     shown = _masked(config.data)
     if format == "json":
-        print_json(shown)
-        return 0
+        return print_json(shown)
     note(f"{home.config}:")
     values = dict(_flattened(shown))
     for key, value in values.items():
@@ -94,10 +91,7 @@ def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
             value = list(dict.fromkeys([*parse_value(_SETTINGS[key], config.get(key) or []), *value]))
         config.set(key, value)
     shown = _masked({key: value})
-    if format == "json":
-        print_json(shown)
-    else:
-        out(f"{key} = {_text(shown[key])}")
+    print_result(format, shown, f"{key} = {_text(shown[key])}")
     if os.environ.get(overriding := _variable(key)):
         note(f"Warning: {overriding} is set in this shell, and wins over config.json.")
     for thread_id in _tell_daemon(home):

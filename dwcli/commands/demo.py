@@ -48,7 +48,7 @@ class MedianTest(unittest.TestCase):
 
 
 def demo_command(parser: Parser, argv: list[str]) -> int:
-    parser.parse_args(argv)
+    parser.read(argv)
     play()
     note("\nNext: `dwcli setup`, then `dwcli` in a folder of your own.")
     return 0

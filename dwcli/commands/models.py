@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from deep_worker.cli.flags import Parser, add_format
-from deep_worker.cli.output import note, print_json, print_table
+from deep_worker.cli.flags import Parser
+from deep_worker.cli.output import note, print_listing, print_table
 from deep_worker.config.file import Config
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS
@@ -20,8 +20,7 @@ def models_command(parser: Parser, argv: list[str]) -> int:
     listed = [name for name, row in PROVIDERS.items() if row.listing]
     parser.add_argument("words", nargs="*", metavar="FILTER", help="words that the id or name must hold")
     parser.add_argument("--provider", type=str.lower, choices=listed, metavar="P", help=", ".join(listed))
-    add_format(parser)
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse(argv)
     home, query = Home(), " ".join(args.words)
     settings = Settings({"provider": args.provider} if args.provider else {}, os.environ, Config.load(home))
     provider = settings.provider
@@ -39,10 +38,6 @@ def models_command(parser: Parser, argv: list[str]) -> int:
     if listing.notice:
         note(listing.notice)
     found = [model for model in listing.models if matches(query, f"{model.id} {model.name}")]
-    if args.format == "json":
-        print_json([{"provider": provider, **model._asdict()} for model in found])
-    elif found:
-        print_table(HEADER, [cells(model) for model in found])
-    else:
-        note(f"No model of {provider} matches {query!r}." if listing.models else f"{provider} lists no models.")
-    return 0
+    rows = [{"provider": provider, **model._asdict()} for model in found]
+    if_empty = f"No model of {provider} matches {query!r}." if listing.models else f"{provider} lists no models."
+    return print_listing(args.format, rows, lambda _: print_table(HEADER, list(map(cells, found))), if_empty)

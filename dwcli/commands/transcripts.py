@@ -21,10 +21,10 @@ from deep_worker.store import metadata
 from deep_worker.store.log import read_settings
 from deep_worker.store.reader import find_thread
 from deep_worker.store.schema import reading
-from deep_worker.transcripts import audit, markdown, page, replay, wdagent
-from deep_worker.transcripts.record import load
+from deep_worker.transcripts import markdown, page, replay, wdagent
+from deep_worker.transcripts.record import Record, load
 
-_RENDERERS = {"md": markdown.render, "html": page.render, "json": audit.render}
+_RENDERERS = {"md": markdown.render, "html": page.render, "json": Record.as_json}
 
 
 def export_command(parser: Parser, argv: list[str]) -> int:
@@ -55,8 +55,7 @@ def replay_command(parser: Parser, argv: list[str]) -> int:
     args, agent, thread_id = _named_thread(parser, argv)
     steps = replay.steps(load(agent, thread_id))
     if args.format == "json":
-        print_json({"thread_id": thread_id, "agent": agent.name, "steps": steps})
-        return 0
+        return print_json({"thread_id": thread_id, "agent": agent.name, "steps": steps})
     out(f"Thread {thread_id} of {agent.name}: {counted(len(steps), 'step')} (times in UTC)")
     for step in steps:
         _show_step(step)

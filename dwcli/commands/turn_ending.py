@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from deep_worker.cli.agents import check_known
 from deep_worker.cli.flags import Parser
-from deep_worker.cli.output import note, notes, out, print_json
+from deep_worker.cli.output import note, notes, print_result
+from deep_worker.cli.threads import agents_named
 from deep_worker.client.routes import RemoteAgent, connect
 from deep_worker.client.transport import Client
 from deep_worker.config.options import turn_ending_spec
@@ -22,34 +22,23 @@ def turn_ending_command(parser: Parser, argv: list[str]) -> int:
     if args.clear and args.specs:
         raise Refused("Give either --clear or declarations. A new list replaces the old one anyway.")
     check_agent_name(args.agent)
-    _check(args.specs)
-    client = Client(Home())
-    running = client.running()
-    specs = [] if running else _saved(client.home, args.agent)  # a mistyped name starts no daemon
-    if args.specs or args.clear:
-        saved = RemoteAgent(connect(), args.agent).set_turn_ending(args.specs)
-        specs = saved["specs"]
-        notes(saved["warnings"])
-    elif running:
-        specs = RemoteAgent(client, args.agent).turn_ending()["specs"]
-    if args.format == "json":
-        print_json({"agent": args.agent, "specs": specs})
-    elif specs:
-        out("\n".join(specs))
-    else:
-        note(f"Agent {args.agent} declares no turn-ending tool of its own.")
-    return 0
-
-
-def _check(specs: list[str]) -> None:
     try:
-        checked = [turn_ending_spec(spec) for spec in specs]
+        checked = [turn_ending_spec(spec) for spec in args.specs]
     except ValueError as error:
         raise Refused(f"{error}.") from None
     declare(map(from_spec, checked))
-
-
-def _saved(home: Home, name: str) -> list[str]:
-    check_known(home, name)
-    saved = metadata.load(home.agent(name))
-    return list(saved.flags.get("turn_ending_tool", ())) if saved else []
+    client = Client(Home())
+    running = client.running()
+    saved = None if running else metadata.load(*agents_named(client.home, args.agent))  # a typo starts no daemon
+    if args.specs or args.clear:
+        changed = RemoteAgent(connect(), args.agent).set_turn_ending(args.specs)
+        specs = changed["specs"]
+        notes(changed["warnings"])
+    elif running:
+        specs = RemoteAgent(client, args.agent).turn_ending()["specs"]
+    else:
+        specs = list(saved.flags.get("turn_ending_tool", ())) if saved else []
+    if specs or args.format == "json":
+        return print_result(args.format, {"agent": args.agent, "specs": specs}, "\n".join(specs))
+    note(f"Agent {args.agent} declares no turn-ending tool of its own.")
+    return 0

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
+from subprocess import DEVNULL, Popen
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, print_result
@@ -22,12 +22,7 @@ def web_command(parser: Parser, argv: list[str]) -> int:
     # With no screen, webbrowser would pick a text browser, which cannot show the page.
     has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
     if has_screen and not args.no_open and args.format == "text":
-        _open(link["url"])
+        # Use a separate process, because a browser may block until it is closed, and may print to the terminal.
+        command = [sys.executable, "-I", "-m", "webbrowser", "-t", link["url"]]
+        Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
     return 0
-
-
-def _open(url: str) -> None:
-    """Use a separate process, because a browser may block until it is closed, and may print to the terminal."""
-    quiet = subprocess.DEVNULL
-    command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
-    subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

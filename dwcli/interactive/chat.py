@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import TypeVar
 
 from rich.console import RenderableType
 
@@ -25,11 +24,9 @@ from dwcli.interactive.editor import Editor
 from dwcli.interactive.paint import Painter
 from dwcli.interactive.screen import CLEAR, Frame, Screen
 from dwcli.interactive.slash import lines as slash
-from dwcli.interactive.slash.completion import complete
 from dwcli.interactive.view import View
 from dwcli.plain.ask import parse_answer
 
-T = TypeVar("T")
 _RECENT_ENTRIES = 40
 
 
@@ -39,9 +36,9 @@ class TerminalChat:
     def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody) -> None:
         self.caller = caller
         self.thread = RemoteThread(client, opened["agent"], opened["thread_id"])
-        completer = InputCompleter(lambda: self.opened["dir"], lambda text: complete(self, text))
-        self._editor = Editor(self, completer, client.home.run / "input-history")
+        self._editor = Editor(self, InputCompleter(self), client.home.run / "input-history")
         self._screen = Screen(self._editor, self._frame)
+        self.in_terminal, self.close = self._screen.in_terminal, self._screen.close
         self._painter = Painter(self._screen.columns)
         self._view = View(self._painter, opened)
         self._lock = threading.RLock()  # guards the view
@@ -85,7 +82,7 @@ class TerminalChat:
 
     def show(self, renderable: RenderableType) -> None:
         with self._changing() as view:
-            view.add(self._painter.rows(renderable))
+            view.done.extend(self._painter.rows(renderable))
 
     def switch(self, opened: OpenedThread) -> None:
         with self._changing() as view:
@@ -95,19 +92,13 @@ class TerminalChat:
             view.end_reply()
             self.thread = RemoteThread(self.thread.client, opened["agent"], opened["thread_id"])
             self._view = View(self._painter, opened)
-            self._view.add(view.finished())
+            self._view.done.extend(view.finished())
             self._start_following()
-
-    def in_terminal(self, fn: Callable[[], T]) -> T:
-        return self._screen.in_terminal(fn)
 
     def clear_screen(self) -> None:
         with self._changing() as view:
             view.finished()
             self._clear = True
-
-    def close(self) -> None:
-        self._screen.close()
 
     def submit(self, text: str, answering: Approval | None) -> bool:
         if slash.is_command(text):
@@ -133,7 +124,7 @@ class TerminalChat:
     def expand(self) -> None:
         with self._changing() as view:
             if view.last_result:
-                view.add(cards.whole_result(view.last_result))
+                view.done.extend(cards.whole_result(view.last_result))
 
     @contextmanager
     def _changing(self) -> Iterator[View]:
@@ -188,7 +179,7 @@ class TerminalChat:
     def _command(self, line: str) -> None:
         if not slash.is_secret(line):
             with self._changing() as view:
-                view.add(cards.message(self._painter, line))
+                view.done.extend(cards.message(self._painter, line))
         self._in_command = True
         try:
             slash.run(self, line)

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from deep_worker.cli.output import one_line
+from deep_worker.cli.threads import agents_named
+from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.services import SERVICES
 from deep_worker.errors import DeepWorkerError
+from deep_worker.store.reader import list_threads
+from dwcli.commands.config import PLAIN_KEYS
+from dwcli.interactive.slash.base import SlashContext
+from dwcli.interactive.slash.stored import FORMATS
+from dwcli.interactive.slash.table import COMMANDS
 
-_MOST = 200
+_MOST_PATHS, _MOST_THREADS = 200, 50
 
 
 def paths(folder: str, typed: str) -> list[str]:
@@ -25,20 +33,66 @@ def paths(folder: str, typed: str) -> list[str]:
             for entry in entries
             if entry.name.lower().startswith(start.lower()) and (start or entry.name[0] != ".")
         ]
-    return [parent + slash + name for name in sorted(names, key=str.lower) if name.isprintable()][:_MOST]
+    return [parent + slash + name for name in sorted(names, key=str.lower) if name.isprintable()][:_MOST_PATHS]
 
 
 class InputCompleter(Completer):
-    def __init__(self, folder: Callable[[], str], commands: Callable[[str], Iterable[tuple[str, str]]]) -> None:
-        self._folder, self._commands = folder, commands
+    def __init__(self, chat: SlashContext) -> None:
+        self._chat = chat
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
         word = re.split(r"\s", text[-1000:])[-1]
         with suppress(DeepWorkerError, OSError, ValueError):  # half-typed text often names nothing
             if word.startswith("@"):
-                for path in paths(self._folder(), word[1:]):
+                for path in paths(self._chat.opened["dir"], word[1:]):
                     yield Completion(f"@{path}", -len(word), display=path)
             elif text.startswith("/") and "\n" not in text:
-                for replacement, hint in self._commands(text):
+                for replacement, hint in complete(self._chat, text):
                     yield Completion(replacement, -len(word), display_meta=one_line(hint))
+
+
+def complete(chat: SlashContext, text_before_cursor: str) -> Iterable[tuple[str, str]]:
+    """Return replacements for the last word, each with a hint."""
+    text = text_before_cursor.lstrip().lower()
+    if not text.startswith("/") or "\n" in text:
+        return []
+    before = text.split()
+    last = "" if text[-1].isspace() else before.pop()
+    if before == ["/resume"]:
+        return _threads(chat, last)
+    return [(word, hint) for word, hint in _choices(before).items() if word.lower().startswith(last)]
+
+
+def _choices(before: list[str]) -> dict[str, str]:
+    match before:
+        case []:
+            return {name: command.summary for name, command in COMMANDS.items()}
+        case ["/help"]:
+            return {name[1:]: command.summary for name, command in COMMANDS.items()}
+        case ["/config"]:
+            return {"show": "with keys masked", "set": "KEY VALUE"}
+        case ["/config", "set"]:
+            keyed = [name for name, provider in PROVIDERS.items() if provider.needs_key]
+            keyed += [name for name, service in SERVICES.items() if service.needs_key]
+            keys = {f"apiKeys.{name}": "Enter asks for it hidden" for name in keyed}
+            addressed = [name for name, provider in PROVIDERS.items() if provider.uses_http]
+            urls = {f"baseUrls.{name}": "its address" for name in (*addressed, *SERVICES)}
+            return keys | PLAIN_KEYS | urls
+        case ["/model"] | ["/config", "set", "provider"]:
+            return dict.fromkeys(PROVIDERS, "provider")
+        case ["/export"]:
+            return FORMATS
+        case ["/list"] | ["/steps"]:
+            return {"all": ""}
+    return {}
+
+
+def _threads(chat: SlashContext, typed: str) -> list[tuple[str, str]]:
+    """Match threads by the start of their id, or by any part of their title."""
+    try:
+        rows, _ = list_threads(agents_named(chat.thread.client.home, chat.thread.agent))
+    except DeepWorkerError:  # typing goes on; the command itself will say what is wrong
+        return []
+    fitting = [row for row in rows if row["thread_id"].startswith(typed) or typed in row["title"].lower()]
+    return [(row["thread_id"], one_line(row["title"], 50)) for row in fitting[:_MOST_THREADS]]

@@ -69,13 +69,14 @@ class Editor:
         )
         self.keys = KeyBindings()
         typing = has_focus(self.buffer)  # and not searching the history
+        at_label = typing & Condition(lambda: bool(self._label_at_cursor()))
         choosing = typing & Condition(lambda: bool(self._choices()))
         for keys, handler, when in [
             (["enter"], self._enter, typing),
-            (["c-j"], self._newline, typing),
-            (["escape", "enter"], self._newline, typing),
+            (["c-j"], lambda event: self.buffer.insert_text("\n"), typing),
+            (["escape", "enter"], lambda event: self.buffer.insert_text("\n"), typing),
             (["<bracketed-paste>"], self._paste, typing),
-            (["backspace"], self._erase_label, typing & Condition(lambda: bool(self._label_at_cursor()))),
+            (["backspace"], lambda event: self.buffer.delete_before_cursor(len(self._label_at_cursor())), at_label),
             (["escape"], self._escape, typing),
             (["c-c"], self._cancel, typing),
             (["<sigint>"], self._cancel, typing),
@@ -120,9 +121,6 @@ class Editor:
         if fit and history.get_strings()[-1:] != [text]:
             history.append_string(text)
 
-    def _newline(self, event: KeyPressEvent) -> None:
-        self.buffer.insert_text("\n")
-
     def _paste(self, event: KeyPressEvent) -> None:
         text = event.data.replace("\r\n", "\n").replace("\r", "\n")  # terminals send line ends as CR
         lines = text.rstrip("\n").count("\n") + 1
@@ -133,9 +131,6 @@ class Editor:
 
     def _label_at_cursor(self) -> str:
         return next(filter(self.buffer.document.text_before_cursor.endswith, self._pastes), "")
-
-    def _erase_label(self, event: KeyPressEvent) -> None:
-        self.buffer.delete_before_cursor(len(self._label_at_cursor()))
 
     def _escape(self, event: KeyPressEvent) -> None:
         if self.buffer.complete_state:

@@ -75,6 +75,7 @@ class Screen:
             before_render=self._before,
             after_render=self._after,
         )
+        self.refresh = self._app.invalidate
         self._app.ttimeoutlen = self._app.timeoutlen = 0.05  # how long Esc waits to become Alt and a key
 
     def columns(self) -> int:
@@ -85,9 +86,6 @@ class Screen:
         # A separate prompt_toolkit session lets the work given to `in_terminal` run an application of its own.
         with create_app_session(self._app.input, self._output), suppress(EOFError):
             self._app.run(pre_run=started)
-
-    def refresh(self) -> None:
-        self._app.invalidate()
 
     def close(self) -> None:
         app = self._app

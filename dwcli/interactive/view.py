@@ -27,7 +27,7 @@ class View:
         self._painter = painter
         self.state = ChatStatus(opened)
         self.last_result: ResultEvent | None = None
-        self._done: list[Text] = []
+        self.done: list[Text] = []  # rows that are ready for the scrollback
         self._reply: MarkdownStream | None = None
         self._thinking_start = self._thinking_end = ""
         self._calls: dict[int, Intent] = {}  # this step's calls that have no result yet
@@ -47,7 +47,7 @@ class View:
             case "text":
                 self._end_thinking()
                 self._reply = self._reply or MarkdownStream(self._painter)
-                self._done += self._reply.feed(event["text"])
+                self.done += self._reply.feed(event["text"])
             case "discard" if event["what"] == "thinking":
                 self._thinking_start = self._thinking_end = ""
             case "discard":
@@ -63,7 +63,7 @@ class View:
                 state.begin_work()
                 if event["source"] == "user" and state.unsent:
                     state.drop_unsent(event["text"])
-                self._done += cards.message(self._painter, event["text"], event["source"])
+                self.done += cards.message(self._painter, event["text"], event["source"])
             case "result":
                 state.add_cost(event["detail"].get("child", {}).get("cost_usd"))
                 self._result(event)
@@ -87,22 +87,19 @@ class View:
                 state.live = False
         if (approval := state.approvals.first) and approval["id"] != self._asked:
             self._asked, self._diff_seen = approval["id"], approval["preview"]
-            self._done += cards.approval(approval, opened["thread_id"])
-
-    def add(self, rows: list[Text]) -> None:
-        self._done += rows
+            self.done += cards.approval(approval, opened["thread_id"])
 
     def say(self, text: str, style: str = "") -> None:
-        self._done += (styled(line, style) for line in text.split("\n"))
+        self.done += (styled(line, style) for line in text.split("\n"))
 
     def finished(self) -> list[Text]:
-        done, self._done = self._done, []
+        done, self.done = self.done, []
         return done
 
     def end_reply(self) -> None:
         self._end_thinking()
         if self._reply:
-            self._done += self._reply.finish()
+            self.done += self._reply.finish()
         self._reply = None
 
     def live(self, typed: str) -> list[Text]:
@@ -145,7 +142,7 @@ class View:
             rows = self._dimmed(self._thinking_start)
             if len(rows) > _THINKING_ROWS or len(self._thinking_start) == _THINKING_CHARS:
                 rows = [*rows[:_THINKING_ROWS], Text("…", "dim")]
-            self._done += [Text(), *rows]
+            self.done += [Text(), *rows]
         self._thinking_start = self._thinking_end = ""
 
     def _result(self, event: ResultEvent) -> None:
@@ -153,7 +150,7 @@ class View:
         call = self._calls.pop(event["index"], {"name": event["name"], "arguments": {}})
         self.last_result = event
         diff_seen = event["detail"].get("diff") == self._diff_seen
-        self._done += [Text(), *cards.result(self._painter, call, event, diff_seen)]
+        self.done += [Text(), *cards.result(self._painter, call, event, diff_seen)]
         if todos := event["detail"].get("todos"):
             self._todo = next((todo["content"] for todo in todos if todo["status"] == "in_progress"), "")
 

@@ -11,10 +11,9 @@ from deep_worker.client.routes import VerdictBody
 from deep_worker.log.events import Approval
 
 
-def question(approval: Approval) -> str:
-    if approval["question"]:
-        return "Your answer: "
-    return f"Approve? [y / {'a(lways) / ' * bool(approval['always'])}n REASON] "
+def _prompt(approval: Approval) -> None:
+    verdicts = f"Approve? [y / {'a(lways) / ' * bool(approval['always'])}n REASON] "
+    print("Your answer: " if approval["question"] else verdicts, end="", file=sys.stderr, flush=True)
 
 
 def choices(approval: Approval) -> dict[str, str]:
@@ -51,7 +50,7 @@ def can_ask() -> bool:
 
 def open_prompt(approval: Approval) -> None:
     termios.tcflush(0, termios.TCIFLUSH)  # what was typed before the question is no answer to it
-    print(question(approval), end="", file=sys.stderr, flush=True)
+    _prompt(approval)
 
 
 def erase_prompt() -> None:
@@ -67,5 +66,5 @@ def read_verdict(approval: Approval, stream_fd: int) -> VerdictBody | None:
             raise EOFError
         if verdict := parse_answer(approval, line):
             return verdict
-        print(question(approval), end="", file=sys.stderr, flush=True)
+        _prompt(approval)
     return None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from prompt_toolkit import prompt
@@ -13,30 +15,28 @@ from deep_worker.config import options
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS, Provider
-from deep_worker.config.settings import Flags, Settings, split_model
+from deep_worker.config.settings import OPTIONS, Flags, Settings, parse_value, split_model
+from deep_worker.errors import Refused
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from dwcli.commands.config import save_settings
 from dwcli.setup.browser import browse
-from dwcli.setup.keys import key_remedy
 from dwcli.setup.picker import Row, pick
-from dwcli.setup.takeover import FOLDER, wdagent_values
 
+_WDAGENT = Path("~/.wdagent")
 _DEMO = Row("demo", ["Watch the demo", "a scripted model, no key"])
 
 
 def guide(home: Home, flags: Flags | None = None) -> Flags | None:
     """Run the setup, starting from `flags`. Return the saved provider and model, or None if the user left."""
-    chosen = None
     try:
-        chosen = _Guide(home, flags or {}).run()
-    except EOFError:
-        pass
+        with suppress(EOFError):
+            if chosen := _Guide(home, flags or {}).run():
+                return chosen
     except KeyboardInterrupt:
         note("Setup is cancelled.")
         raise
-    if chosen is None:
-        note("Nothing was saved. `dwcli setup` starts again.")
-    return chosen
+    note("Nothing was saved. `dwcli setup` starts again.")
+    return None
 
 
 class _Guide:
@@ -51,7 +51,8 @@ class _Guide:
         if self._flags.get("base_url"):  # the key is meant for that server, and must go to no other
             self._env[variable(before.provider, "BASE_URL")] = self._flags["base_url"]
         provider: str | None = before.provider
-        while provider := pick("Where does your model run?", self._choices(), provider):
+        choices = [*(Row(row.name, [row.label, self._about(row)]) for row in PROVIDERS.values() if row.label), _DEMO]
+        while provider := pick("Where does your model run?", choices, provider):
             if provider == _DEMO.value:
                 from dwcli.commands.demo import play
 
@@ -69,16 +70,13 @@ class _Guide:
         self._draft.set(key, value)
 
     def _offer_takeover(self) -> None:
-        if not (values := wdagent_values(self._draft)):
+        if not (values := _wdagent_values(self._draft)):
             return
         named = (key if key.startswith("apiKeys.") else f"{key} = {json.dumps(v)}" for key, v in values.items())
-        note(f"{FOLDER}/config.json has: {', '.join(named)}")
+        note(f"{_WDAGENT}/config.json has: {', '.join(named)}")
         if _confirm("Take these over?"):
             for key, value in values.items():
                 self._set(key, value)
-
-    def _choices(self) -> list[Row]:
-        return [*(Row(row.name, [row.label, self._about(row)]) for row in PROVIDERS.values() if row.label), _DEMO]
 
     def _about(self, row: Provider) -> str:
         if self._from_env(row.name, "API_KEY"):
@@ -112,7 +110,7 @@ class _Guide:
                 if in_env:
                     note(f"{error} Correct or unset {variable(provider, 'API_KEY')}, which wins over a saved key.")
                     return False
-                note(f"{error} {key_remedy(provider)}" if key else "The server asks for a key.")
+                note(f"{error} {_key_remedy(provider)}" if key else "The server asks for a key.")
                 if not (key := _ask_key(provider)):
                     return False
             except NoAnswer as error:
@@ -139,6 +137,42 @@ class _Guide:
             note(advice)
         for thread_id in resumed:
             note(f"A paused turn goes on. Follow it with: dwcli wait {thread_id}")
+
+
+def check_key(service: str, key: str) -> str | None:
+    """Explain why a provider rejects a key. Return None if it accepts the key, or cannot be asked."""
+    try:
+        if service in PROVIDERS and (base_url := Config.load(Home()).address(service, os.environ)):
+            verify_key(service, base_url, key.strip())
+    except KeyRejected as error:
+        return f"{error} {_key_remedy(service)}"
+    except NoAnswer:
+        pass
+    return None
+
+
+def _key_remedy(provider: str) -> str:
+    page = PROVIDERS[provider].key_page
+    return f"Copy it again, or make a new one at {page}" if page else "Copy it again."
+
+
+def _wdagent_values(ours: Config) -> dict[str, Any]:
+    """Return WD Agent's keys and valid settings that `ours` lacks, under the names that `config set` uses."""
+    values: dict[str, Any] = {}
+    try:
+        theirs = Config.load(Home(_WDAGENT))
+        listed = theirs.get("apiKeys")
+        for service in dict.fromkeys([*PROVIDERS, *(listed if isinstance(listed, dict) else ())]):
+            if (key := theirs.api_key(service, {})) and not ours.api_key(service.lower(), {}):
+                values[f"apiKeys.{service.lower()}"] = key
+        for option in OPTIONS.values():
+            if option.config and ours.get(option.config) is None and (value := theirs.get(option.config)) is not None:
+                with suppress(ValueError):
+                    values[option.config] = parse_value(option, value)
+    except Refused as error:
+        note(f"Nothing is taken from {_WDAGENT}. {error}")
+        return {}
+    return values
 
 
 def _ask_key(provider: str) -> str:

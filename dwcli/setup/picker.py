@@ -73,9 +73,7 @@ class Picker:
             Layout(HSplit(parts), typing), key_bindings=self._keys(), erase_when_done=True
         )
         self._app.ttimeoutlen = 0.05  # Esc must not feel slow
-
-    def run(self) -> str | Tab | None:
-        return self._app.run()
+        self.run = self._app.run
 
     def _narrow(self) -> None:
         query = self._filter.text.strip().casefold()

@@ -9,7 +9,7 @@ from deep_worker.errors import Refused
 def parse(*argv):
     parser = Parser("x")
     add_launch_flags(parser)
-    return launch_flags(parser.parse_args(argv))
+    return launch_flags(parser.read(argv))
 
 
 def test_only_given_flags_are_passed_on_and_they_are_parsed():
@@ -36,7 +36,15 @@ def test_a_newly_declared_list_gets_its_flags(monkeypatch):
     assert parse("--no-some-list") == {"some_list": None}
 
 
-@pytest.mark.parametrize("flag", ["-s", "--skip", "--memory"])
+@pytest.mark.parametrize("flag", ["-s", "-model", "--skip", "--memory"])
 def test_no_abbreviations(flag):
     with pytest.raises(Refused, match="unrecognized"):
         parse(flag)
+
+
+@pytest.mark.parametrize("text", ["-m is broken", "-h is too long", "- a list"])
+def test_a_text_that_starts_like_a_flag_is_an_operand(text):
+    parser = Parser("x")
+    parser.add_argument("task")
+    add_launch_flags(parser)
+    assert parser.read([text]).task.strip() == text

@@ -7,7 +7,7 @@ import pytest
 from deep_worker.models.listing import Model, list_models
 from deep_worker.models.server import NoAnswer
 from dwcli.setup.columns import cells
-from dwcli.setup.keys import check_key
+from dwcli.setup.guide import check_key
 from tests.fakes.catalogue import KEY, FakeCatalogue
 from tests.terminal import Terminal
 

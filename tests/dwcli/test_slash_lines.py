@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from deep_worker.errors import Refused
-from dwcli.interactive.slash.completion import complete
+from dwcli.interactive.completion import complete
 from dwcli.interactive.slash.lines import is_command, is_secret, run
 from dwcli.interactive.slash.table import COMMANDS
 

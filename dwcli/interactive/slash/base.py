@@ -18,6 +18,7 @@ from deep_worker.cli.output import one_line
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteThread
 from deep_worker.errors import NotFound, Refused
+from dwcli.main import handler
 
 T = TypeVar("T")
 
@@ -69,12 +70,12 @@ def require_messages(chat: SlashContext) -> None:
         raise Refused("This thread is empty so far. Send a message first.") from None
 
 
-def subcommand(chat: SlashContext, name: str, command: Callable[[Parser, list[str]], int], argv: list[str]) -> None:
+def subcommand(chat: SlashContext, name: str, argv: list[str]) -> None:
     """Run one of dwcli's own commands, which print straight to the terminal."""
 
     def work() -> None:
         with suppress(SystemExit):  # how argparse ends its help
-            command(Parser(name), argv)
+            handler(name)(Parser(f"/{name}"), argv)
 
     chat.in_terminal(work)
 

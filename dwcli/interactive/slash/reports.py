@@ -8,13 +8,7 @@ from deep_worker.client.transport import Json
 from deep_worker.transcripts import replay
 from deep_worker.transcripts.record import load
 from dwcli.interactive.cards import duration
-from dwcli.interactive.slash.base import (
-    BadArguments,
-    SlashContext,
-    agent_of,
-    require_messages,
-    table,
-)
+from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, require_messages, table
 from dwcli.plain.render import describe_call
 
 _RECENT_STEPS = 20

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from deep_worker.cli.agents import model_name
+from deep_worker.cli.flags import without_model
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config.file import variable
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import Flags, split_model
 from deep_worker.errors import Refused
-from dwcli.commands.config import config_command, parse_setting, save_settings, service_of, set_setting, spelling
-from dwcli.commands.turn_ending import turn_ending_command
+from dwcli.commands.config import parse_setting, save_settings, service_of, set_setting, spelling
 from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, ask, subcommand, words
 
 
@@ -19,8 +19,7 @@ def model(chat: SlashContext, text: str) -> None:
     if not (flags := _choose(chat, [word for word in given if word != "--default"])):
         return chat.say(f"The model stays {model_name(chat.opened)}.", "dim")
     # The launch flags are sent with every message, so the old model's flags must go, or they would undo the switch.
-    stale = ("provider", "model", *(["base_url"] if flags["provider"] != chat.opened["provider"] else []))
-    kept = {name: value for name, value in chat.caller["flags"].items() if name not in stale}
+    kept = without_model(chat.caller["flags"], chat.opened["provider"], flags)
     # Check before saving, so that a working thread is not left with a model that cannot be called.
     switched = chat.caller | {"flags": kept | flags}
     problem = agent_of(chat).open(switched, chat.thread.id)["problem"]
@@ -57,30 +56,26 @@ def config(chat: SlashContext, text: str) -> None:
         case [action, key, *value] if action.lower() == "set":
             _set(chat, spelling(key), _unquoted("".join(value)))
         case given if text.lower() in ("", "show"):
-            subcommand(chat, "/config", config_command, [word.lower() for word in given])
+            subcommand(chat, "config", [word.lower() for word in given])
         case _:
             raise BadArguments
 
 
 def _set(chat: SlashContext, key: str, text: str) -> None:
+    from dwcli.setup.guide import check_key
+
     if service := service_of(key):
         known = [*PROVIDERS, *SERVICES]
         if service not in known:
             raise Refused(f"There is no service {service[:20]!r}. {did_you_mean(service, known) or 'See /caps.'}")
         if text in ("", "-") and not (text := chat.in_terminal(lambda: ask(f"Key for {service}: ", hidden=True))):
             return chat.say("Nothing was changed.", "dim")
-        _check(service, parse_setting(key, text))
+        if problem := check_key(service, parse_setting(key, text)):
+            raise Refused(f"{problem}\nNothing was saved. To save it unchecked: dwcli config set apiKeys.{service} -")
     elif not text:
         raise Refused(f"{key} needs a value: /config set {key} VALUE")
     chat.in_terminal(lambda: set_setting(chat.thread.client.home, key, text))
     return chat.switch(agent_of(chat).open(chat.caller, chat.thread.id))
-
-
-def _check(service: str, secret: str) -> None:
-    from dwcli.setup.keys import check_key
-
-    if problem := check_key(service, secret):
-        raise Refused(f"{problem}\nNothing was saved. To save it unchecked: dwcli config set apiKeys.{service} -")
 
 
 def _unquoted(text: str) -> str:
@@ -89,4 +84,4 @@ def _unquoted(text: str) -> str:
 
 
 def turn_ending(chat: SlashContext, text: str) -> None:
-    subcommand(chat, "/turn-ending", turn_ending_command, [chat.thread.agent, *words(text)])
+    subcommand(chat, "turn-ending", [chat.thread.agent, *words(text)])

@@ -12,8 +12,6 @@ from deep_worker.cli.output import out
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.config.paths import iso
 from deep_worker.errors import DeepWorkerError, Refused
-from dwcli.commands.search import search_command
-from dwcli.commands.transcripts import export_command
 from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, ask, require_messages, subcommand, words
 
 FORMATS = {"md": "Markdown", "html": "one web page", "json": "every entry", "wdagent": "a WD Agent folder"}
@@ -27,7 +25,7 @@ def prune(chat: SlashContext, text: str) -> None:
     parser.add_argument("--dry-run", action="store_true")
     if not (given := words(text)) or {"-h", "--help"} & set(given):
         raise BadArguments
-    args = parser.parse_args(given)
+    args = parser.read(given)
     # Turn an age into a date now, so that only what was shown is removed, however long the user takes to answer.
     cutoff = removal.parse_cutoff(" ".join(args.date), int(time.time()))
     client = chat.thread.client
@@ -89,10 +87,10 @@ def export(chat: SlashContext, text: str) -> None:
     path = paths[0] if paths else thread.id + f".{kind}" * (kind != "wdagent")
     if os.path.lexists(os.path.expanduser(path)):
         raise Refused(f"{path} exists already. Choose another name: /export {kind} PATH")
-    subcommand(chat, "/export", export_command, [thread.id, "--agent", thread.agent, "--as", kind, "-o", path])
+    subcommand(chat, "export", [thread.id, "--agent", thread.agent, "--as", kind, "-o", path])
 
 
 def search(chat: SlashContext, text: str) -> None:
     if not text:
         raise BadArguments
-    subcommand(chat, "/search", search_command, [f" {text}"])  # the space keeps -x from being read as a flag
+    subcommand(chat, "search", [f" {text}"])  # the space keeps -x from being read as a flag

@@ -8,12 +8,8 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from deep_worker.cli.flags import Parser
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
-from dwcli.commands.agents import agents_command
-from dwcli.commands.caps import caps_command
-from dwcli.commands.usage import usage_command
 from dwcli.interactive.slash import reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
 
@@ -54,11 +50,6 @@ def show_help(chat: SlashContext, text: str) -> None:
     return chat.say(f"\n{_KEYS}", "dim")
 
 
-def _runs(name: str, command: Callable[[Parser, list[str]], int]) -> Callable[[SlashContext, str], None]:
-    """Make the action of a slash command that only runs one of dwcli's subcommands."""
-    return lambda chat, text: subcommand(chat, name, command, words(text))
-
-
 COMMANDS = {
     "/help": SlashCommand(show_help, "[COMMAND]", "show the commands and keys"),
     "/new": SlashCommand(
@@ -84,14 +75,18 @@ COMMANDS = {
         settings.config, "[show | set KEY [VALUE]]", "show or change config.json",
         "/config set apiKeys.exa asks for the key hidden. A model provider's key is tried before it is saved.",
     ),
-    "/caps": SlashCommand(_runs("/caps", caps_command), "", "list capabilities, and the key each needs"),
+    "/caps": SlashCommand(
+        lambda chat, text: subcommand(chat, "caps", []), "", "list capabilities, and the key each needs"
+    ),
     "/steps": SlashCommand(reports.steps, "[N | all]", "show the last steps with their timings"),
     "/clear": SlashCommand(
         lambda chat, text: chat.clear_screen(), "", "clear the screen; the thread stays",
         "For an empty context, use /new."
     ),
     "/exit": SlashCommand(lambda chat, text: chat.close(), "", "detach; the agent goes on"),
-    "/agents": SlashCommand(_runs("/agents", agents_command), "", "show who works, who waits, and the spend"),
+    "/agents": SlashCommand(
+        lambda chat, text: subcommand(chat, "agents", []), "", "show who works, who waits, and the spend"
+    ),
     "/prune": SlashCommand(
         stored.prune, "DATE", "remove what is older, after asking",
         "DATE is an ISO date or an age: 7d, 2w, 3m, 1y. It covers every agent unless you add --agent A.\n"
@@ -111,7 +106,7 @@ COMMANDS = {
         stored.search, "TEXT", "search every agent's threads", 'Give words, or a "quoted phrase".'
     ),
     "/usage": SlashCommand(
-        _runs("/usage", usage_command), "[--days N]", "show spend and cache hits",
+        lambda chat, text: subcommand(chat, "usage", words(text)), "[--days N]", "show spend and cache hits",
         "The default is 30 days; --agent A narrows it."
     ),
     "/jobs": SlashCommand(reports.jobs, "", "list this thread's background jobs"),

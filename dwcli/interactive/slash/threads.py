@@ -8,7 +8,6 @@ from deep_worker.cli.output import counted
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, RemoteThread
-from deep_worker.client.transport import Json
 from deep_worker.errors import NotFound
 from deep_worker.store.reader import list_threads
 from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, require_messages, table, words
@@ -25,14 +24,10 @@ def new(chat: SlashContext, text: str) -> None:
     chat.say("New thread.", "dim")
 
 
-def listed(chat: SlashContext, agent: str | None) -> tuple[list[Json], list[str]]:
-    return list_threads(agents_named(chat.thread.client.home, agent))
-
-
 def show_list(chat: SlashContext, text: str) -> None:
     if text.lower() not in ("", "all", "--all"):
         raise BadArguments
-    rows, problems = listed(chat, None if text else chat.thread.agent)
+    rows, problems = list_threads(agents_named(chat.thread.client.home, None if text else chat.thread.agent))
     shown = rows if text else [row for row in rows if not row["parent_id"]][:_RECENT]
     cells = [
         [
