@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from deep_worker.config.paths import Home, iso
 from deep_worker.config.settings import Settings
@@ -26,17 +25,12 @@ MAX_WAITING = 1000
 _CLOSING_SECONDS = 3
 
 
-class _Notice(NamedTuple):
-    settings: Settings
-    payload: Json
-
-
 class Notifier:
     """One agent's commands run one at a time and in order, and never hold up its work."""
 
     def __init__(self, home: Home, agent_log: AgentLog, settings_of: Callable[[Thread], Settings]) -> None:
         self._home, self._agent_log, self._settings_of = home, agent_log, settings_of
-        self._waiting: deque[_Notice] = deque()
+        self._waiting: deque[tuple[Settings, Json]] = deque()
         self._task: asyncio.Task[None] | None = None
 
     def observe(self, thread: Thread, entry: Entry) -> None:
@@ -47,7 +41,7 @@ class Notifier:
         if len(self._waiting) >= MAX_WAITING:
             thread.log("notify_failed", error=f"{MAX_WAITING} notifications are waiting; this one is dropped.")
             return
-        self._waiting.append(_Notice(settings, mask_value(_payload(settings, thread, entry))))
+        self._waiting.append((settings, mask_value(_payload(settings, thread, entry))))
         self._task = self._task or asyncio.create_task(self._send_all())
 
     async def close(self) -> None:
@@ -60,19 +54,18 @@ class Notifier:
     async def _send_all(self) -> None:
         try:
             while self._waiting:
-                notice = self._waiting.popleft()
+                settings, payload = self._waiting.popleft()
                 try:
-                    error = await self._run(notice)
+                    error = await self._run(settings, payload)
                 except OSError as failure:
                     error = str(failure)
                 if error:
-                    self._agent_log.write("notify_failed", thread_id=notice.payload["thread_id"], error=error)
+                    self._agent_log.write("notify_failed", thread_id=payload["thread_id"], error=error)
         finally:
             self._task = None
 
-    async def _run(self, notice: _Notice) -> str | None:
+    async def _run(self, settings: Settings, payload: Json) -> str | None:
         """Run the command, and return what went wrong, if anything did."""
-        settings = notice.settings
         process = await asyncio.create_subprocess_shell(
             settings.notify,
             stdin=asyncio.subprocess.PIPE,
@@ -82,7 +75,7 @@ class Notifier:
             start_new_session=True,
         )
         try:
-            await asyncio.wait_for(process.communicate(json.dumps(notice.payload).encode() + b"\n"), TIMEOUT_SECONDS)
+            await asyncio.wait_for(process.communicate(json.dumps(payload).encode() + b"\n"), TIMEOUT_SECONDS)
         except TimeoutError:
             return f"It was ended after {TIMEOUT_SECONDS} s."
         finally:

@@ -30,7 +30,7 @@ class CliAgent:
 
     async def run(self, text: str, *, thread_id: str | None = None) -> RunResult:
         """Run a turn on a new thread, or on `thread_id`: an id, "latest" or "main". Cancelling interrupts it."""
-        return await self._turn(_checked(text), thread_id or "new", _ignore)
+        return await self._turn(_checked(text), thread_id or "new", lambda event: None)
 
     async def stream(self, text: str, *, thread_id: str | None = None) -> AsyncGenerator[dict[str, Any], None]:
         """Run a turn and yield its events, the last of type "result". Closing the stream interrupts the turn."""
@@ -46,7 +46,7 @@ class CliAgent:
 
     async def resume(self, thread_id: str = "latest") -> RunResult:
         """Go on with a turn that crashed, paused, failed or was interrupted. A completed one gives its result."""
-        return await self._turn(None, thread_id, _ignore)
+        return await self._turn(None, thread_id, lambda event: None)
 
     async def unfinished(self) -> list[str]:
         """Return the ids of the threads whose turn a crash cut short."""
@@ -126,7 +126,3 @@ def _checked(text: str) -> str:
     if not text.strip():
         raise Refused("The message is empty. Say what the agent should do.")
     return text
-
-
-def _ignore(event: Json) -> None:
-    pass

@@ -36,11 +36,6 @@ _IMAGE_CHARS = 6400  # an image costs about as many tokens as this much text
 RESHAPING = (Prompt, Toolset, ModelChange, Repair, Summary, Offload)
 
 
-def build_conversation(entries: Sequence[Entry]) -> Conversation:
-    """Return the request that follows from a log."""
-    return Context(entries).conversation()
-
-
 def summary_message(summary: Summary) -> str:
     todos = "\n".join(f"- [{todo['status']}] {todo['content']}" for todo in summary.todos)
     sections = {

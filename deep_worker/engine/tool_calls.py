@@ -74,13 +74,9 @@ async def run_calls(thread: Thread, runtimes: RuntimeSource, runtime: Runtime, s
             await _LoggedCall(thread, runtimes, runtime, step, index).run()
 
     for _, group in groupby(step.open_calls(), overlap_group):
-        first, *others = group
-        if not others:
-            await run(first)
-            continue
         try:
             async with asyncio.TaskGroup() as tasks:
-                for index in (first, *others):
+                for index in group:
                     tasks.create_task(run(index))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None

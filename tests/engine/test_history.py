@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from deep_worker.engine.context import build_conversation
+from deep_worker.engine.context import Context
 from deep_worker.log.entries import Repair
 from deep_worker.store.fork import fork
 from tests.fakes.model_server import Fail, Say
@@ -81,7 +81,7 @@ async def test_any_mix_of_events_gives_requests_that_a_strict_server_accepts(rig
                 await runner.summarize()
             if not runner.busy:
                 assert runner.thread.row.status != "failed", runner.thread.row.reason
-                cached, rebuilt = runner.thread.conversation(), build_conversation(rig.entries(thread))
+                cached, rebuilt = runner.thread.conversation(), Context(rig.entries(thread)).conversation()
                 assert (cached.system, cached.tools, cached.messages) == (
                     rebuilt.system,
                     rebuilt.tools,

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from deep_worker.engine.context import build_conversation
+from deep_worker.engine.context import Context
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Input, Reply, Result, TurnEnd
 from deep_worker.transcripts import claude, importing, wdagent
@@ -64,7 +64,7 @@ def test_damaged_records_still_give_a_log_that_can_be_stored_and_sent(tmp_path):
         assert json.dumps([e.data() for e in entries], ensure_ascii=False, allow_nan=False).encode()
         assert isinstance(entries[-1], TurnEnd)
         assert sum(len(e.calls) for e in entries if isinstance(e, Reply)) == sum(e.kind == "result" for e in entries)
-        assert build_conversation(entries).messages
+        assert Context(entries).conversation().messages
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):

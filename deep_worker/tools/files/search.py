@@ -206,6 +206,6 @@ GREP = _tool(
     "with (?i) to ignore case. Skips binary files and what .gitignore ignores, unless `path` names them.",
     GrepArguments,
     _grep,
-    "No matches.",
+    "No matches. Before you conclude that it is absent, grep again for a single word of it, such as (?i)word.",
     related=[READ_FILE],
 )
