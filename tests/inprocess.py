@@ -1,6 +1,7 @@
 """The real engine, store and providers in the test's own process: for tests with thousands of steps or cases."""
 
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.environments import Environments, capture, saved_part
 from deep_worker.config.file import ConfigFile
 from deep_worker.engine.feed import Feeds
 from deep_worker.net import close_clients
@@ -21,7 +22,9 @@ class Rig:
         if self.agent:
             await self.agent.suspend()
         self.flags |= flags
-        self.agent = Agent(self.dir, dict(self.flags), self.world.env, ConfigFile(self.world.home), Feeds())
+        config, environments = ConfigFile(self.world.home), Environments()
+        await environments.keep(env := capture(self.world.env, self.flags, config.current()))
+        self.agent = Agent(self.dir, dict(self.flags), saved_part(env), config, environments, Feeds())
         return self.agent
 
     async def idle(self, thread_id):

@@ -14,6 +14,7 @@ from unittest import mock
 
 import psutil
 
+from deep_worker.client import keeper
 from deep_worker.client.transport import Client, at_socket
 from deep_worker.config.paths import Home
 from deep_worker.config.services import SERVICES
@@ -181,6 +182,11 @@ class World:
         os.kill(pid, number)
         eventually(lambda: not alive(pid) and not self.client.running())
 
+    def reboot(self):
+        """End the daemon and every process that holds its memory."""
+        self.kill_daemon()
+        keeper.dismiss(self.home)
+
     def close(self):
         for child in self._children:
             child.kill()
@@ -190,3 +196,4 @@ class World:
             daemon.wait()
         if self.client.running():
             self.client.shutdown()
+        keeper.dismiss(self.home)

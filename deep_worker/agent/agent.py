@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
 from deep_worker.agent.diagnostics import log_entry
+from deep_worker.agent.environments import Environments
 from deep_worker.agent.inbox import Inbox
 from deep_worker.agent.notifier import Notifier
 from deep_worker.agent.runtime_builder import RuntimeBuilder
@@ -40,14 +41,15 @@ class Agent:
         self,
         dir: AgentDir,
         flags: Flags,
-        env: Env,
+        saved: Env,
         config: ConfigFile,
+        environments: Environments,
         feeds: Feeds,
         mailer: Mailer | None = None,
         tools: Sequence[Tool] = (),
         turn_ending: Sequence[TurnEndingTool] = (),
     ) -> None:
-        self.name, self.dir, self.settings = dir.name, dir, agent_settings(dir, flags, env, config)
+        self.name, self.dir, self.settings = dir.name, dir, agent_settings(dir, flags, saved, config, environments)
         self.store, self.log = Store(dir), AgentLog(dir.log)
         self._notifier = Notifier(config.home, self.log, self._last_known_settings)
         self._indexer = Indexer(self.store, self.log, lambda: not self.threads.runners)
@@ -130,7 +132,7 @@ class Agent:
 
     def _last_known_settings(self, thread: Thread) -> Settings:
         try:
-            return self.settings.current(thread.root_id, thread.settings)
+            return self.settings.current(thread.settings)
         except Refused:  # config.json is broken, and the user may need to be notified of just that
             runtime = self.builder.cached(thread)
             return runtime.settings if runtime else Settings(overlay(self.settings.flags, thread.settings.flags))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
@@ -13,10 +14,13 @@ from deep_worker.config.paths import new_id
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import Conflict, Refused
-from deep_worker.log.entries import Input
+from deep_worker.log.entries import Input, Notice
 from deep_worker.log.events import Receipt
+from deep_worker.safety import secrets
 from deep_worker.store import log as sql
 from deep_worker.store.writer import Store
+
+_MASKED = "Your message holds an API key, which was masked. To let commands use a key, pass --pass-env VARIABLE."
 
 
 def agent_is_stopped(name: str) -> Conflict:
@@ -60,9 +64,18 @@ class Inbox:
             if key and (first := await self._receipt(key)):
                 return first
             async with self._threads.open(await self.pick_thread(which, caller)) as runner:
-                if caller:
-                    await self._apply(caller, runner.thread, lend_key=self._settings.borrows_keys)
-                return await runner.submit(Input(new_id(), text), steer, key)
+                await self._apply(caller, runner.thread)
+                receipt = await runner.submit(Input(new_id(), text), steer, key)
+                if secrets.holds_key(text):
+                    await runner.thread.commit(Notice(_MASKED))
+                return receipt
+
+    async def start_scheduled(self, thread_id: str, task: str, overrides: sql.ThreadSettings) -> None:
+        """Start a schedule's run in a new thread with the schedule's folder and environment. A repeat does nothing."""
+        async with self._threads.open(thread_id) as runner:
+            if not runner.thread.row.last_seq:
+                await runner.thread.change_settings(overrides)
+            await self.send(thread_id, task, key=f"schedule:{thread_id}")
 
     async def receive(self, mail: Mail) -> Receipt:
         """Store a mail once, and return the receipt. A stopped agent keeps it for its next start."""
@@ -80,12 +93,11 @@ class Inbox:
     async def configure(self, thread_id: str, caller: Caller) -> None:
         """Save the caller's flags with a thread. A turn under way gets them at its next step."""
         async with self._taking, self._threads.open(thread_id) as runner:
-            await self._apply(caller, runner.thread, lend_key=True)
+            await self._apply(caller, runner.thread)
 
     async def resume(self, thread_id: str, caller: Caller | None = None) -> bool:
         async with self._taking, self._threads.open(thread_id) as runner:
-            if caller:
-                await self._apply(caller, runner.thread, lend_key=True)
+            await self._apply(caller, runner.thread)
             return not self.closed and await runner.resume()
 
     async def job_ended(self, thread_id: str, key: str, text: str) -> None:
@@ -113,10 +125,11 @@ class Inbox:
     async def _receipt(self, key: str) -> Receipt | None:
         return await self._store.run(lambda db: sql.read_receipt(db, key))
 
-    async def _apply(self, caller: Caller, thread: Thread, lend_key: bool) -> None:
-        """Give a thread the caller's flags, once they are checked."""
-        overrides = self._settings.with_flags_of(caller, thread.settings)
-        if caller.flags:
-            await self._builder.check(self._settings.current(thread.id, overrides), caller.env)
-        self._settings.adopt(caller, thread.id, overrides, lend_key)
+    async def _apply(self, caller: Caller | None, thread: Thread) -> None:
+        """Give a thread the caller's flags, once they are checked. The keys are known before any input is stored."""
+        overrides = await self._settings.for_thread(caller, thread.settings, is_new=not thread.row.last_seq)
+        with suppress(Refused):  # a damaged config.json fails the turn, with its cause
+            secrets.learn(self._settings.config.current(), caller.env if caller else {})
+        if caller and caller.flags:
+            await self._builder.check(self._settings.current(overrides))
         await thread.change_settings(overrides)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from deep_worker.agent.environments import capture, with_unknown_keys
 from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
@@ -37,7 +38,8 @@ def plan(dir: AgentDir, caller: Caller, saved: Metadata | None, restart: bool, c
             saved.flags, switch_provider(Settings(saved.flags, saved.environment, config).provider, caller.flags)
         )
     flags.setdefault("dir", caller.folder)
-    env = {**saved.environment, **caller.env} if saved and inherits else caller.env
+    earlier = with_unknown_keys(saved.environment) if saved and inherits else {}
+    env = capture(caller.env, flags, config, earlier, inherited_url=not caller.flags.get("base_url"))
     if not inherits and env.get("DEEP_WORKER_ENV", "").strip().lower() == "test":
         flags.setdefault("memory_only", True)
     if flags.get("memory_only") and stored:

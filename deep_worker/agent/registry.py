@@ -8,12 +8,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.environments import Environments
 from deep_worker.agent.inbox import agent_is_stopped
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.client.answers import AgentStatus
 from deep_worker.config.file import ConfigFile, Env
-from deep_worker.config.paths import AgentDir, Home, unknown_agent
-from deep_worker.config.settings import Flags, Settings
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, unknown_agent
+from deep_worker.config.settings import LOST, Flags, Settings
 from deep_worker.engine.feed import Feeds
 from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log.events import Receipt
@@ -25,7 +26,8 @@ from deep_worker.store.schema import reading
 class Registry:
     """It is also the `Mailer` of the agents that it makes."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, environments: Environments) -> None:
+        self.environments = environments
         self.home, self.config, self.feeds = home, ConfigFile(home), Feeds()
         self.running: dict[str, Agent] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -47,8 +49,8 @@ class Registry:
             raise agent_is_stopped(name)
         return self.running[name]
 
-    def make(self, dir: AgentDir, flags: Flags, env: Env) -> Agent:
-        return Agent(dir, flags, env, self.config, self.feeds, self)
+    def make(self, dir: AgentDir, flags: Flags, saved: Env) -> Agent:
+        return Agent(dir, flags, saved, self.config, self.environments, self.feeds, self)
 
     def load(self, dir: AgentDir, with_settings: bool = True) -> Agent:
         """Return the running agent, or a stopped one. Without its saved settings, damage to them does no harm."""
@@ -92,6 +94,8 @@ class Registry:
         try:
             settings = self.load(dir).settings.current()
             status.update({"dir": settings.dir, "provider": settings.provider, "model": settings.model})
+            if agent and (problem := settings.model_problem()) and (dir.name != DEFAULT_AGENT or LOST in settings.env):
+                status["problem"] = problem
         except DeepWorkerError as error:
             status["problem"] = str(error)
         return status
@@ -105,7 +109,7 @@ class Registry:
             with reading(receiver.dir) as db:
                 is_reply = mail.thread and sql.read_row(db, mail.thread)
                 thread_id = mail.thread if is_reply else sql.find_main(db, receiver.settings.folder()) or ""
-                return receiver.settings.current("", sql.read_settings(db, thread_id))
+                return receiver.settings.current(sql.read_settings(db, thread_id))
 
         return await asyncio.to_thread(read)
 

@@ -15,8 +15,7 @@ from deep_worker.agent.prompt.system_prompt import write_prompt
 from deep_worker.agent.settings import AgentSettings
 from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
 from deep_worker.agent.workspaces import create_workspace
-from deep_worker.config.file import Env
-from deep_worker.config.settings import Settings
+from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine.budget import is_capped, no_price
 from deep_worker.engine.runtime import Runtime
@@ -41,16 +40,17 @@ class RuntimeBuilder:
         self._home, self._dir = settings.config.home, settings.dir
         self._built: WeakKeyDictionary[Thread, tuple[tuple[object, ...], Runtime]] = WeakKeyDictionary()
 
-    def check_offline(self, settings: Settings, env: Env) -> None:
+    def check_offline(self, settings: Settings) -> None:
         """Raise what is wrong with these settings, as far as that shows without a request. It blocks."""
-        executor_for(settings).check(env)
+        _refuse_keys_in(settings)
+        executor_for(settings).check(settings.env)
         check_provider(settings)
-        self._toolbox.check(settings, env)
+        self._toolbox.check(settings)
 
-    async def check(self, settings: Settings, env: Env) -> None:
+    async def check(self, settings: Settings) -> None:
         """Raise what is wrong with these settings, and start nothing."""
-        secrets.learn(settings.config, env)
-        await asyncio.to_thread(self.check_offline, settings, env)
+        secrets.learn(settings.config, settings.env)
+        await asyncio.to_thread(self.check_offline, settings)
         if is_capped(settings) and settings.model and not await has_price(settings, settings.config):
             raise Refused(no_price(settings.model))
 
@@ -91,11 +91,11 @@ class RuntimeBuilder:
             agent.config.current(),
             agent.flags,
             thread.settings,
-            agent.environment(thread.root_id, thread.settings),
+            agent.environment(thread.settings),
         )
         old, runtime = self._built.get(thread, ((), None))
         if not runtime or runtime.outdated() or inputs != old:
-            runtime = await self._build(thread, agent.current(thread.root_id, thread.settings))
+            runtime = await self._build(thread, agent.current(thread.settings))
             self._built[thread] = inputs, runtime
         return runtime
 
@@ -151,3 +151,11 @@ class RuntimeBuilder:
             outdated=lambda: hub is not None and hub.tools is not served,
             warnings=[] if depth else warnings,
         )
+
+
+def _refuse_keys_in(settings: Settings) -> None:
+    """Flags are saved to disk, where no key may go, and masking one would change what the flag does."""
+    for option in OPTIONS.values():
+        value = json.dumps(getattr(settings, option.name), ensure_ascii=False)
+        if secrets.mask(value) != value and not (option.config and settings.config.get(option.config)):
+            raise Refused(f"{option.flag} holds an API key, and flags are saved. Use its variable, with --pass-env.")

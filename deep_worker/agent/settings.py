@@ -5,17 +5,11 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 
-from deep_worker.config.file import ConfigFile, Env, variable
+from deep_worker.agent.environments import Environments, capture, rebound, saved_part
+from deep_worker.config.binding import PREFIX
+from deep_worker.config.file import ConfigFile, Env
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
-from deep_worker.config.settings import (
-    Flags,
-    Settings,
-    overlay,
-    resolve_script_path,
-    restore_environment,
-    saved_environment,
-    switch_provider,
-)
+from deep_worker.config.settings import ENVIRONMENT_ID, Flags, Settings, overlay, resolve_script_path, switch_provider
 from deep_worker.errors import Refused
 from deep_worker.store.log import ThreadSettings
 from deep_worker.store.metadata import Metadata
@@ -28,6 +22,7 @@ class Caller:
     cwd: str
     env: Env
     flags: Flags
+    gives_environment: bool = False  # `--this-shell`: the thread is to have this environment from now on
 
     @property
     def folder(self) -> str:
@@ -37,28 +32,51 @@ class Caller:
 class AgentSettings:
     """A named agent has one folder and one environment. A thread may override its flags."""
 
-    def __init__(self, dir: AgentDir, flags: Flags, env: Env, config: ConfigFile) -> None:
-        self.dir, self.flags, self.env, self.config = dir, flags, env, config
-        self.borrows_keys = False  # true once its own environment was lost with an earlier daemon
+    def __init__(self, dir: AgentDir, flags: Flags, saved: Env, config: ConfigFile, environments: Environments) -> None:
+        self.dir, self.flags, self.saved, self.config, self.environments = dir, flags, saved, config, environments
 
-    def current(self, thread_id: str = "", overrides: ThreadSettings | None = None) -> Settings:
-        """Return the settings of a thread, or with no arguments those of the agent itself."""
+    def current(self, overrides: ThreadSettings | None = None) -> Settings:
+        """Return the settings of a thread, or with no argument those of the agent itself."""
         overrides = overrides or ThreadSettings()
-        env = self.environment(thread_id, overrides)
-        return Settings(overlay(self.flags, overrides.flags), env, self.config.current())
+        return Settings(overlay(self.flags, overrides.flags), self.environment(overrides), self.config.current())
 
-    def environment(self, thread_id: str, overrides: ThreadSettings) -> Env:
-        return self.env
+    def environment(self, overrides: ThreadSettings) -> Env:
+        """A thread has an environment of its own, or else the agent's with at most some bindings changed."""
+        bindings = {name: value for name, value in overrides.environment.items() if name.startswith(PREFIX)}
+        has_own = len(bindings) < len(overrides.environment)
+        env = self.environments.resolve(overrides.environment if has_own else self.saved)
+        return {**env, **bindings} if bindings else env
 
     def folder(self, caller: Caller | None = None) -> str:
         """Return the folder whose main thread is meant. It is empty for an agent with one main thread."""
         return ""
 
     def metadata(self, running: bool) -> Metadata:
-        return Metadata(self.flags, saved_environment(self.env), running)
+        return Metadata(self.flags, dict(self.saved), running)
 
-    def with_flags_of(self, caller: Caller, overrides: ThreadSettings) -> ThreadSettings:
-        """Return a thread's overrides once the caller's flags are added to them."""
+    async def for_thread(self, caller: Caller | None, overrides: ThreadSettings, is_new: bool) -> ThreadSettings:
+        """Return a thread's overrides once a caller has spoken to it. Mail and HTTP messages have no caller."""
+        if not caller:
+            return overrides
+        overrides = self._with_flags(caller, overrides)
+        if caller.gives_environment:
+            return replace(overrides, environment=await self.keep(caller, overrides))
+        await self.environments.offer(caller.env, self.environment(overrides))
+        if caller.flags.get("base_url") and (changed := rebound(self.current(overrides), caller.env)):
+            return replace(overrides, environment=overrides.environment | changed)
+        return overrides
+
+    async def keep(self, caller: Caller, overrides: ThreadSettings) -> dict[str, str]:
+        """Capture the caller's environment for a thread or a schedule, and return its saved part."""
+        bindings = {
+            name: value for name, value in {**self.saved, **overrides.environment}.items() if name.startswith(PREFIX)
+        }
+        flags, inherited_url = overlay(self.flags, overrides.flags), not caller.flags.get("base_url")
+        env = capture(caller.env, flags, self.config.current(), bindings, inherited_url)
+        await self.environments.keep(env)
+        return saved_part(env)
+
+    def _with_flags(self, caller: Caller, overrides: ThreadSettings) -> ThreadSettings:
         given = dict(caller.flags)
         if given.pop("memory_only", self.dir.memory_only) != self.dir.memory_only:
             raise Refused(
@@ -66,56 +84,35 @@ class AgentSettings:
             )
         if not given:
             return overrides
-        given = switch_provider(self.current("", overrides).provider, given)
+        given = switch_provider(self.current(overrides).provider, given)
         # A None stays, since it also drops the agent's value for this thread.
         dropped = {name: None for name, value in (overrides.flags | given).items() if value is None}
         overrides = replace(overrides, flags=overlay(overrides.flags, given) | dropped)
         if given.get("model"):
-            overrides.flags = resolve_script_path(overrides.flags, caller.cwd, self.current("", overrides).provider)
+            overrides.flags = resolve_script_path(overrides.flags, caller.cwd, self.current(overrides).provider)
         return overrides
-
-    def adopt(self, caller: Caller, thread_id: str, overrides: ThreadSettings, lend_key: bool) -> None:
-        """Take what the thread lacks from the caller's environment."""
-        settings = self.current(thread_id, overrides)
-        name = variable(settings.key_service, "API_KEY")
-        if lend_key and not settings.api_key and name in caller.env:
-            self._set_environment(thread_id, {**settings.env, name: caller.env[name]})
-
-    def _set_environment(self, thread_id: str, env: Env) -> None:
-        self.env = env
 
 
 class DefaultAgentSettings(AgentSettings):
     """The agent `default` serves every folder. Each thread has the folder and environment of its first command."""
 
-    def __init__(self, dir: AgentDir, flags: Flags, env: Env, config: ConfigFile) -> None:
-        super().__init__(dir, flags, env, config)
-        self.borrows_keys = True
-        self._environments: dict[str, Env] = {}
-
-    def environment(self, thread_id: str, overrides: ThreadSettings) -> Env:
-        if env := self._environments.get(thread_id):
-            return env
-        return restore_environment(self.env, overrides.environment) if overrides.environment else self.env
-
     def folder(self, caller: Caller | None = None) -> str:
         return caller.folder if caller else str(self.flags.get("dir", ""))
 
-    def with_flags_of(self, caller: Caller, overrides: ThreadSettings) -> ThreadSettings:
+    async def for_thread(self, caller: Caller | None, overrides: ThreadSettings, is_new: bool) -> ThreadSettings:
         if "dir" not in overrides.flags:
-            flags = overrides.flags | {"dir": caller.folder}
-            overrides = replace(overrides, flags=flags, environment=saved_environment(caller.env))
-        return super().with_flags_of(caller, overrides)
-
-    def adopt(self, caller: Caller, thread_id: str, overrides: ThreadSettings, lend_key: bool) -> None:
-        if thread_id not in self._environments:
-            self._set_environment(thread_id, restore_environment(caller.env, overrides.environment))
-        super().adopt(caller, thread_id, overrides, lend_key)
-
-    def _set_environment(self, thread_id: str, env: Env) -> None:
-        # Most threads come from the same few shells, so equal environments share one object.
-        self._environments[thread_id] = next((e for e in reversed(self._environments.values()) if e == env), env)
+            starter = caller if is_new else None
+            overrides = replace(overrides, flags=overrides.flags | {"dir": self.folder(starter)})
+        if caller and is_new:
+            # The flags are read against this shell's provider, and its key is then bound to their address.
+            overrides = replace(overrides, environment=saved_part(caller.env) | {ENVIRONMENT_ID: ""})
+            caller = replace(caller, gives_environment=True)
+        return await super().for_thread(caller, overrides, is_new)
 
 
-def agent_settings(dir: AgentDir, flags: Flags, env: Env, config: ConfigFile) -> AgentSettings:
-    return (DefaultAgentSettings if dir.name == DEFAULT_AGENT else AgentSettings)(dir, flags, env, config)
+def agent_settings(
+    dir: AgentDir, flags: Flags, saved: Env, config: ConfigFile, environments: Environments
+) -> AgentSettings:
+    return (DefaultAgentSettings if dir.name == DEFAULT_AGENT else AgentSettings)(
+        dir, flags, saved, config, environments
+    )

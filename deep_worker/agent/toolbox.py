@@ -1,4 +1,4 @@
-"""An agent's tools. Python tools and MCP servers are loaded once, for all threads whose settings name the same."""
+"""An agent's tools. Python tools and MCP servers are loaded once, for each folder and environment."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from deep_worker.agent.tools.history import history_tool
 from deep_worker.agent.tools.mail import Mailer, mail_tools
 from deep_worker.agent.tools.task import MAX_DEPTH, task_tool
 from deep_worker.config.file import Env
-from deep_worker.config.settings import Settings
+from deep_worker.config.settings import ENVIRONMENT_ID, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL, TurnEndingTool, declare, from_spec
 from deep_worker.engine.thread import agent_tag
 from deep_worker.engine.threads import Threads
@@ -26,7 +26,8 @@ from deep_worker.store.writer import Store
 from deep_worker.tools.base import Tool
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
 from deep_worker.tools.jobs import job_tools
-from deep_worker.tools.mcp.config import load_servers
+from deep_worker.tools.mcp.config import ServerConfig, inherited, load_servers
+from deep_worker.tools.python.environ import scoped_environ
 from deep_worker.tools.python.functions import load_tools
 from deep_worker.tools.services.registry import capability_tools
 from deep_worker.tools.web.fetch import FETCH_URL
@@ -53,6 +54,7 @@ class Toolbox:
         self._mailer, self._given, self._turn_ending = mailer, given, turn_ending
         self._functions: dict[tuple[str, ...], tuple[list[Tool], list[str]]] = {}
         self._hubs: dict[tuple[str, ...], Hub] = {}
+        self._started: list[tuple[object, Hub]] = []
         self._connecting = asyncio.Lock()
 
     def tools(
@@ -79,21 +81,22 @@ class Toolbox:
         """Return the turn-ending declarations by tool name. A duplicate is refused."""
         return declare([*self._turn_ending, *map(from_spec, settings.turn_ending_tool)])
 
-    def check(self, settings: Settings, env: Env) -> None:
+    def check(self, settings: Settings) -> None:
         """Raise what is wrong with the tools that these settings name. It blocks, and starts nothing."""
         self.turn_ending(settings)
         if settings.web_search and not web_search_tool(settings, settings.config, settings.env):
             raise CapabilityError(NO_BACK_END)
-        load_servers(settings.mcp_config, env, settings.dir)
+        load_servers(settings.mcp_config, settings.env, settings.dir)
         if settings.tools:  # whoever names the files again gets them as they are now
-            self._functions[settings.dir, *settings.tools] = load_tools(settings.tools, settings.dir)
+            self._functions.pop((settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *settings.tools), None)
         check_rules(settings, self.tools(settings).values())
 
     def functions(self, settings: Settings) -> tuple[list[Tool], list[str]]:
         """Return the Python tools and the warnings about them. The first call blocks."""
-        key = (settings.dir, *settings.tools) if settings.tools else ()
+        key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *settings.tools) if settings.tools else ()
         if key not in self._functions:
-            self._functions[key] = load_tools(settings.tools, settings.dir)
+            with scoped_environ(settings.env):
+                self._functions[key] = load_tools(settings.tools, settings.dir)
         return self._functions[key]
 
     def warnings(self, settings: Settings, hub: Hub | None, names: list[str]) -> list[str]:
@@ -110,19 +113,27 @@ class Toolbox:
         """Return the MCP servers of these settings, started at the first call."""
         if not settings.mcp_config:
             return None
-        key = (settings.dir, *settings.mcp_config)
+        key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *settings.mcp_config)
         async with self._connecting:
             if key not in self._hubs:
-                from deep_worker.tools.mcp.hub import Hub
-
                 servers = await asyncio.to_thread(load_servers, settings.mcp_config, settings.env, settings.dir)
-                secrets.remember(secret for server in servers for secret in server.secrets)
-                if not self._hubs:
-                    await self.end_leftover_servers()
-                tag = f"{agent_tag(self._dir)}/mcp/{len(self._hubs)}"
-                self._hubs[key] = Hub(servers, settings.env, settings.dir, tag, self._dir.mcp_logs, self._log.write)
-                await self._hubs[key].start()
+                self._hubs[key] = await self._start_once(servers, inherited(settings.env), settings.dir)
             return self._hubs[key]
+
+    async def _start_once(self, servers: Sequence[ServerConfig], env: Env, folder: str) -> Hub:
+        """Shells that differ only in variables which no server sees share the same servers."""
+        from deep_worker.tools.mcp.hub import Hub
+
+        if hub := next((hub for same, hub in self._started if same == (servers, env, folder)), None):
+            return hub
+        secrets.remember(secret for server in servers for secret in server.secrets)
+        if not self._started:
+            await self.end_leftover_servers()
+        tag = f"{agent_tag(self._dir)}/mcp/{len(self._started)}"
+        hub = Hub(servers, env, folder, tag, self._dir.mcp_logs, self._log.write)
+        self._started.append(((servers, env, folder), hub))
+        await hub.start()
+        return hub
 
     async def end_leftover_servers(self) -> None:
         """End the MCP servers that outlived a crash."""
@@ -130,5 +141,5 @@ class Toolbox:
             await end_tagged(f"{agent_tag(self._dir)}/mcp")
 
     async def close(self) -> None:
-        hubs, self._hubs = self._hubs, {}
-        await asyncio.gather(*(hub.close() for hub in hubs.values()))
+        started, self._started, self._hubs = self._started, [], {}
+        await asyncio.gather(*(hub.close() for _, hub in started))

@@ -13,6 +13,7 @@ from typing import Any
 
 from deep_worker.agent import launch
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.environments import Environments, saved_part
 from deep_worker.agent.settings import Caller
 from deep_worker.api.backend import Backend
 from deep_worker.api.cli_agent import CliAgent
@@ -20,7 +21,7 @@ from deep_worker.api.mail import ProgramMailer
 from deep_worker.api.turn import Approve, AskUser, Callbacks
 from deep_worker.config.file import ConfigFile
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home
-from deep_worker.config.settings import OPTIONS, Flags, parse_value, split_model
+from deep_worker.config.settings import ENVIRONMENT_ID, OPTIONS, Flags, parse_value, split_model
 from deep_worker.config.turn_ending import TurnEndingTool
 from deep_worker.engine.feed import Feeds
 from deep_worker.errors import Refused
@@ -66,10 +67,12 @@ def create_cli_agent(
     def build() -> Agent:
         # The daemon's scratch folder would not do, since the daemon erases it at each start.
         dir = AgentDir(scratch.path / assistant_id, memory_only=True) if plan.memory_only else stored
-        return Agent(dir, plan.flags, plan.env, config, Feeds(), ProgramMailer(home), functions, declared)
+        environments = Environments({plan.env[ENVIRONMENT_ID]: plan.env})
+        mailer = ProgramMailer(home, environments)
+        return Agent(dir, plan.flags, saved_part(plan.env), config, environments, Feeds(), mailer, functions, declared)
 
     unstarted = build()
-    unstarted.builder.check_offline(unstarted.settings.current(), plan.env)
+    unstarted.builder.check_offline(unstarted.settings.current())
     backend = Backend(unstarted.settings.current, env, home.root, lambda: scratch.path / ".spill")
     return CliAgent(assistant_id, build, Callbacks(approve, ask_user)), backend
 

@@ -11,11 +11,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.launch import refuse_twin
 from deep_worker.client.transport import Client
-from deep_worker.config.settings import saved_environment
 from deep_worker.errors import Conflict
 from deep_worker.net import close_clients
 from deep_worker.store import metadata
-from deep_worker.store.metadata import Metadata
 
 CLOSED = "The agent was closed."
 
@@ -63,7 +61,7 @@ async def _opened(agent: Agent) -> AsyncIterator[Agent]:
         await stack.enter_async_context(_sharing_clients())
         stack.push_async_callback(agent.end_processes)
         stack.push_async_callback(agent.stop, CLOSED)
-        await agent.builder.check(agent.settings.current(), agent.settings.env)
+        await agent.builder.check(agent.settings.current())
         for warning in (await agent.builder.prepare())[1]:
             logger.warning("%s", warning)
         yield agent
@@ -104,4 +102,4 @@ def _claim(agent: Agent) -> None:
             for name, value in agent.settings.flags.items()
             if name in ("dir", "provider", "model", "base_url")
         }
-        metadata.save(agent.dir, Metadata(flags, saved_environment(agent.settings.env), running=False))
+        metadata.save(agent.dir, agent.settings.metadata(running=False)._replace(flags=flags))

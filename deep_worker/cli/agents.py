@@ -9,6 +9,7 @@ from deep_worker.cli.flags import caller
 from deep_worker.cli.output import note, notes, out, print_json, print_result, print_table
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.cli.threads import agents_named
+from deep_worker.client import keeper
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone
 from deep_worker.config.file import Config
@@ -63,6 +64,7 @@ def shutdown(home: Home, format: str) -> int:
     if client.running():
         return _report({"was_running": True, **client.shutdown()}, "The daemon stopped.", format)
     text = "No daemon is running."
+    keeper.dismiss(home)
     if crashed := metadata.mark_stopped(home, None):
         text += f" These agents will stay stopped: {', '.join(crashed)}."
         RemoteDaemon(connect(home)).health()  # as in `stop`
@@ -90,6 +92,9 @@ def status(home: Home, format: str) -> int:
     if agents:
         rows = [[a["name"], a["state"], model_name(a), a["dir"] or "-"] for a in agents]
         print_table(["AGENT", "STATE", "MODEL", "FOLDER"], rows)
+    for agent in agents:
+        if "problem" in agent:
+            out(f"Agent {agent['name']} cannot work. {agent['problem']}")
     return 0
 
 

@@ -28,7 +28,7 @@ class AgentStatus(TypedDict):
     dir: str | None
     provider: str | None
     model: str | None
-    problem: NotRequired[Annotated[str, "Why its settings cannot be read."]]
+    problem: NotRequired[Annotated[str, "Why it cannot work, such as a missing key."]]
 
 
 class Settled(TypedDict):

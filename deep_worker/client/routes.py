@@ -168,8 +168,8 @@ class RemoteThread(NamedTuple):
     def interrupt(self) -> answers.Interrupted:
         return self.client.post(self._path("/interrupt", "v1"))
 
-    def resume(self, caller: CallerBody) -> answers.ResumedThread:
-        return self.client.post(self._path("/resume"), dict(caller))
+    def resume(self, caller: CallerBody, this_shell: bool = False) -> answers.ResumedThread:
+        return self.client.post(self._path("/resume"), {**caller, "this_shell": this_shell})
 
     def summarize(self, caller: CallerBody) -> answers.Summarized:
         return self.client.post(self._path("/summarize"), dict(caller))

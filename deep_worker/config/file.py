@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from deep_worker.config.binding import binding_of, same_address
 from deep_worker.config.paths import Home, write_private
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.errors import Refused
@@ -60,9 +61,17 @@ class Config:
         if value is None:
             del self.data[section]
 
-    def api_key(self, service: str, env: Env) -> str | None:
-        keys = [TOP_LEVEL_KEYS[service]] if service in TOP_LEVEL_KEYS else []
-        return self._first(env.get(variable(service, "API_KEY")), *keys, f"apiKeys.{service}")
+    def api_key(self, service: str, env: Env, address: str | None = None) -> str | None:
+        """Return the key that may go to `address`, which by default is the service's address in this environment."""
+        name, top_level = variable(service, "API_KEY"), [TOP_LEVEL_KEYS[service]] if service in TOP_LEVEL_KEYS else []
+        if not (bound := binding_of(name, env)):
+            return self._first(env.get(name), *top_level, f"apiKeys.{service}")
+        address, stored = address or self.address(service, env), self.api_key(service, {})
+        for key in (env.get(name), stored):
+            if key and bound.is_of(key) and same_address(address, bound.address):
+                return key.strip()
+        # This environment came with another key, so the file's key goes only to the file's own address.
+        return stored if same_address(address, self.address(service, {})) else None
 
     def secrets(self) -> list[str]:
         """Return every API key in the file."""
@@ -70,12 +79,17 @@ class Config:
         return [value.strip() for value in values if isinstance(value, str)]
 
     def base_url(self, service: str, env: Env) -> str | None:
+        """Return the address that the environment or the file gives for a service, if either gives one."""
         url = self._first(env.get(variable(service, "BASE_URL")), f"baseUrls.{service}")
+        name = variable(service, "API_KEY")
+        if variable(service, "BASE_URL") not in env and name in env and (bound := binding_of(name, env)):
+            # A key from the environment keeps its address, even if the file is changed later.
+            url = url if same_address(url, bound.address) else bound.address or None
         return url and url.rstrip("/")
 
-    def address(self, provider: str, env: Env) -> str | None:
-        """Return a provider's configured address, or else its default one."""
-        return self.base_url(provider, env) or PROVIDERS[provider].base_url
+    def address(self, service: str, env: Env) -> str | None:
+        """Return a service's configured address, or else a provider's default one."""
+        return self.base_url(service, env) or (PROVIDERS[service].base_url if service in PROVIDERS else None)
 
     def _first(self, from_env: str | None, *keys: str) -> str | None:
         if from_env and from_env.strip():

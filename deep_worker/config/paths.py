@@ -69,6 +69,7 @@ class Home:
         self.config = self.root / "config.json"
         self.run = self.root / ".run"
         self.socket = self.run / "daemon.sock"
+        self.keeper_socket = self.run / "keeper.sock"
         self.lock = self.run / "daemon.lock"
         self.daemon_log = self.run / "daemon.log"
         self.scratch = self.run / "scratch"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from deep_worker.config import options
+from deep_worker.config.binding import UNKNOWN, binding_of, without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
 from deep_worker.config.providers import PROVIDERS
@@ -16,6 +16,9 @@ from deep_worker.errors import Refused
 
 # Flags hold only the settings that the user chose. The value None means "drop the saved value".
 Flags = dict[str, Any]
+ENVIRONMENT_ID = "DEEP_WORKER_ENVIRONMENT"  # names an environment that the daemon holds
+LOST = "DEEP_WORKER_LOST"  # marks an environment of which only the saved part is left
+_RENEW = "run `deep-worker NAME --restart` or `dwcli resume ID --this-shell`"
 
 
 def _limit(default: int, help: str, key: str, metavar: str = "CHARS") -> Option[int]:
@@ -120,7 +123,8 @@ class Settings:
         self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
         self.env, self.config = env, config  # for the keys of other services; neither is ever saved
         self.key_service = self.row.key_from or self.provider  # the provider whose API key is used
-        self.api_key = config.api_key(self.key_service, env)
+        self.key_address = self.base_url or config.address(self.key_service, env)
+        self.api_key = config.api_key(self.key_service, env, self.key_address)
 
     def workspace(self, thread_id: str) -> str:
         """Return the folder that a thread works in."""
@@ -131,10 +135,13 @@ class Settings:
     def model_problem(self) -> str | None:
         """Explain why no model can be called, and how to fix that. Return None if one can be called."""
         service = self.key_service
+        if problem := self._environment_problem():
+            return problem
         if self.row.needs_key and not self.api_key:
+            where = f", then {_RENEW}" if ENVIRONMENT_ID in self.env else ""
             return (
                 f"No API key for {service}. Run `dwcli setup` or `dwcli config set apiKeys.{service} KEY`, "
-                f"or set {variable(service, 'API_KEY')}."
+                f"or set {variable(service, 'API_KEY')}{where}."
             )
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
             return (
@@ -146,6 +153,25 @@ class Settings:
         if self.row.uses_http and not self.base_url:
             return f"No server address. Run `dwcli config set baseUrls.{self.provider} URL`, or pass --base-url."
         return None
+
+    def _environment_problem(self) -> str | None:
+        """Explain a key that was lost with the environment, or that may not go to this address."""
+        name, address = variable(self.key_service, "API_KEY"), without_login(self.key_address)
+        bound = binding_of(name, self.env)
+        lost = [n for n in self.pass_env if n not in self.env and binding_of(n, self.env)]
+        if bound and not self.api_key and name in self.env:
+            return (
+                f"{name} came with another address, so it is not sent to {address}. Pass --base-url again from a "
+                "shell that has the key for that address."
+            )
+        if bound and not self.api_key and (bound.fingerprint != UNKNOWN or self.row.needs_key):
+            lost.insert(0, f"{name} for {address}")
+        if not lost:
+            return None
+        return (
+            f"It lacks {' and '.join(lost)}, since keys from the environment are never saved. From a shell that has "
+            f"the same, go on with `dwcli resume ID`. To give it another, {_RENEW}."
+        )
 
 
 OPTIONS: dict[str, Option[Any]] = {name: o for name, o in vars(Settings).items() if isinstance(o, Option)}
@@ -224,25 +250,3 @@ def describe(flags: Flags) -> list[str]:
                 short = text if len(text) <= 120 and "\n" not in text else text[:40].split("\n")[0] + "…"
                 described.append(f"{option.flag} {short!r}" if " " in short else f"{option.flag} {short}")
     return described
-
-
-def _saved_variables() -> set[str]:
-    addresses = (variable(provider, "BASE_URL") for provider in PROVIDERS)
-    return {"PATH", *(option.env for option in OPTIONS.values() if option.env), *addresses}
-
-
-def saved_environment(env: Env) -> dict[str, str]:
-    """Return the variables that are saved with the settings. They include no key."""
-    return {name: _without_login(env[name]) for name in sorted(_saved_variables()) if name in env}
-
-
-def _without_login(value: str) -> str:
-    return re.sub(r"^(\s*\w+://)[^/]*@", r"\1", value)
-
-
-def restore_environment(env: Env, saved: Env) -> dict[str, str]:
-    """Put the saved variables back into another command's environment. One that was unset is removed."""
-    # A URL that matches the saved one is kept, since it may include a login, which is never saved.
-    names = _saved_variables()
-    kept = {n: v for n, v in env.items() if n not in names or _without_login(v) == saved.get(n)}
-    return {**saved, **kept}

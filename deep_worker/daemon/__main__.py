@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import re
 import resource
 import socket
 import stat
@@ -18,6 +19,11 @@ from deep_worker.daemon import standby
 
 _LOCK_WAIT_SECONDS = 60  # another daemon may be starting or stopping, or a removal may be under way
 _MAX_LOG_BYTES = 5_000_000
+# The user's identity and locale, certificates, and what the download of the embedding model needs.
+_OWN_VARIABLES = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|PATH|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|SSL_CERT_\w+|HF_\w+|(?i:\w+_proxy)"
+    r"|DEEP_WORKER_(HOME|SEMANTIC_MODEL)"
+)
 
 
 def main() -> int:
@@ -53,7 +59,9 @@ def main() -> int:
 
     from deep_worker.daemon.server import serve
 
-    on_purpose = asyncio.run(serve(home, listener))
+    shell = _drop_environment()
+    # A service's variables are the user's own settings. A shell that merely started the daemon gives agents nothing.
+    on_purpose = asyncio.run(serve(home, listener, shell if as_service else {}))
     # A service manager restarts on this code, unless it sent the signal itself.
     return os.EX_TEMPFAIL if as_service and not on_purpose else 0
 
@@ -65,6 +73,20 @@ def _make_private(home: Home) -> None:
     for path in [home.config] if shared else [home.root, home.config]:
         with contextlib.suppress(OSError):  # absent, read-only or another user's: --doctor says so
             path.chmod(path.stat().st_mode & 0o700)
+
+
+def _drop_environment() -> dict[str, str]:
+    """Keep only the variables that the daemon itself needs, so that no Python tool can come upon the others."""
+    from deep_worker.config.file import Config
+    from deep_worker.safety.secrets import learn
+    from deep_worker.tools.python import environ
+
+    learn(Config(), shell := dict(os.environ))
+    for name in shell:
+        if not _OWN_VARIABLES.fullmatch(name):
+            del os.environ[name]
+    environ.install()
+    return shell
 
 
 def _listen(home: Home) -> socket.socket:

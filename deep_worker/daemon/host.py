@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from deep_worker.agent import launch
 from deep_worker.agent.agent import STOPPED, Agent
+from deep_worker.agent.environments import Environments, saved_part
 from deep_worker.agent.registry import Registry
 from deep_worker.agent.settings import Caller
 from deep_worker.client import answers
@@ -23,8 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class Host:
-    def __init__(self, home: Home) -> None:
-        self.home, self.agents = home, Registry(home)
+    def __init__(self, home: Home, environments: Environments) -> None:
+        self.home, self.agents = home, Registry(home, environments)
         self.scheduler = Scheduler(self.agents)
         self.closing = False
 
@@ -39,11 +40,13 @@ class Host:
             if old and not restart:
                 if clean:
                     raise Conflict(f"Agent {name} is running. Stop it before --clean, or add --restart.")
+                await agents.environments.offer(caller.env, old.settings.current().env)
                 launch.refuse_different(old.settings, caller)
                 return self.report(old.dir, "running", launch.unused_key(old.settings.current(), caller))
             plan = await asyncio.to_thread(self.plan, name, caller, restart)
-            agent = agents.make(self.home.agent(name, plan.memory_only), plan.flags, plan.env)
-            await agent.builder.check(agent.settings.current(), plan.env)
+            await agents.environments.keep(plan.env)
+            agent = agents.make(self.home.agent(name, plan.memory_only), plan.flags, saved_part(plan.env))
+            await agent.builder.check(agent.settings.current())
             interrupted = await self._stop(old, "The agent was restarted.", for_good=False) if old else []
             if clean:
                 await erasure.erase_history(agent.dir, agents.feeds)
@@ -91,7 +94,7 @@ class Host:
         """Change and save an agent's settings without a restart. Its turns get them at their next step."""
         async with self.agents.locked(dir) as agent:
             flags = combine(agent.settings.flags, given)
-            agent.toolbox.turn_ending(Settings(flags, agent.settings.env, self.agents.config.current()))
+            agent.toolbox.turn_ending(Settings(flags, agent.settings.saved, self.agents.config.current()))
             await asyncio.to_thread(
                 metadata.save, dir, agent.settings.metadata(not agent.stopped)._replace(flags=flags)
             )

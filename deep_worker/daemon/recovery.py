@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
-from deep_worker.config.settings import restore_environment
 from deep_worker.daemon.erasure import erase_scratch
 from deep_worker.daemon.host import Host
 from deep_worker.errors import DeepWorkerError, Refused
@@ -25,7 +23,7 @@ logger = logging.getLogger(__name__)
 async def recover(host: Host) -> None:
     """Bring back every agent that was not stopped on purpose, with its unfinished turns."""
     with suppress(Refused):  # a bad config.json is reported to whoever uses it
-        learn(host.agents.config.current(), os.environ)
+        learn(host.agents.config.current(), {})
     # All are in place before any works, as the first thing that one does may be to mail another.
     for dir in await asyncio.to_thread(host.agents.dirs):
         with _logging_failure(dir):
@@ -41,7 +39,7 @@ async def resume_configured(agents: Registry) -> list[str]:
     for agent in list(agents.running.values()):
         with _logging_failure(agent.dir):
             for id, overrides in await asyncio.to_thread(_lacking_a_model, agent.dir):
-                if not agent.settings.current(id, overrides).model_problem() and await agent.inbox.resume(id):
+                if not agent.settings.current(overrides).model_problem() and await agent.inbox.resume(id):
                     resumed.append(id)
     return resumed
 
@@ -49,10 +47,7 @@ async def resume_configured(agents: Registry) -> list[str]:
 async def _bring_back(agents: Registry, dir: AgentDir) -> None:
     saved = None if dir.memory_only else metadata.load(dir)
     if saved and saved.running:
-        agent = agents.running[dir.name] = agents.make(
-            dir, saved.flags, restore_environment(os.environ, saved.environment)
-        )
-        agent.settings.borrows_keys = True
+        agent = agents.running[dir.name] = agents.make(dir, saved.flags, saved.environment)
         await agent.toolbox.end_leftover_servers()
     elif dir.memory_only:
         await agents.load(dir, with_settings=False).end_processes()

@@ -11,9 +11,7 @@ from sqlite3 import Connection
 
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.registry import Registry
-from deep_worker.agent.settings import Caller
-from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, new_id
-from deep_worker.config.settings import restore_environment
+from deep_worker.config.paths import AgentDir, new_id
 from deep_worker.daemon import schedule_times
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import log as sql
@@ -100,13 +98,10 @@ class Scheduler:
             schedule.last, schedule.skipped, schedule.problem = Run(due, new_id()), 0, ""
 
     async def _hand_over(self, agent: Agent, schedule: Schedule, schedules: list[Schedule]) -> None:
-        run, caller = schedule.last, None
-        if not run or run.handed_over:
+        if not (run := schedule.last) or run.handed_over:
             return
-        if agent.name == DEFAULT_AGENT:
-            caller = Caller(schedule.dir, restore_environment(agent.settings.env, schedule.environment), {})
         try:
-            await agent.inbox.send(run.thread_id, schedule.task, caller, key=f"schedule:{run.thread_id}")
+            await agent.inbox.start_scheduled(run.thread_id, schedule.task, overrides_of(schedule))
         except DeepWorkerError as error:
             schedule.problem = str(error)
         else:
@@ -114,6 +109,11 @@ class Scheduler:
             agent.log.write("schedule_started", schedule=schedule.id, thread_id=run.thread_id)
         if not agent.stopped:  # or a memory-only agent's folder may be gone
             await asyncio.to_thread(stored.save, agent.dir, schedules)
+
+
+def overrides_of(schedule: Schedule) -> sql.ThreadSettings:
+    """Only the schedules of the default agent have a folder and an environment of their own."""
+    return sql.ThreadSettings({"dir": schedule.dir} if schedule.dir else {}, schedule.environment)
 
 
 async def _blocked_by(agent: Agent, thread_id: str) -> str | None:
@@ -125,7 +125,7 @@ async def _blocked_by(agent: Agent, thread_id: str) -> str | None:
         return status or "", row.code if row else "", sql.read_settings(db, thread_id), spend.of_today(db)
 
     status, code, overrides, spent = await agent.store.run(read)
-    settings = agent.settings.current(thread_id, overrides)
+    settings = agent.settings.current(overrides)
     if status == "running":
         return "The last run has not ended."
     if code == "daily_budget" and settings.daily_budget and round(spent, 9) >= settings.daily_budget:

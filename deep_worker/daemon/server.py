@@ -8,12 +8,16 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
 from deep_worker import __version__
+from deep_worker.agent.environments import Environments
+from deep_worker.client import keeper
+from deep_worker.config.file import Env
 from deep_worker.config.paths import Home
 from deep_worker.daemon import standby
 from deep_worker.daemon.host import Host
@@ -30,11 +34,11 @@ _WORKER_THREADS = 64  # made on demand; enough that slow file work in a few agen
 logger = logging.getLogger(__name__)
 
 
-async def serve(home: Home, listener: socket.socket) -> bool:
+async def serve(home: Home, listener: socket.socket, fallback: Env) -> bool:
     """Serve until told to stop. Returns True if that was on purpose."""
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(_WORKER_THREADS))
-    host = Host(home)
+    host = Host(home, Environments(keeper.load(home), partial(_keep, home), fallback))
     reason: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, reason.put_nowait, number)
@@ -55,6 +59,8 @@ async def serve(home: Home, listener: socket.socket) -> bool:
     if on_purpose:
         standby.dismiss(home)
     await (host.stop_all() if on_purpose else host.suspend_all())
+    if on_purpose:
+        keeper.dismiss(home)
     home.socket.unlink(missing_ok=True)
     host.agents.feeds.tell_closing()
     await server.shutdown([listener])
@@ -62,6 +68,13 @@ async def serve(home: Home, listener: socket.socket) -> bool:
     await close_clients()
     logger.info("Stopped")
     return on_purpose
+
+
+def _keep(home: Home, environments: dict[str, Env]) -> None:
+    try:
+        keeper.save(home, environments)
+    except (OSError, ValueError) as error:  # the work can go on; after a crash it would pause, as after a reboot
+        logger.error("The environments cannot be kept past a crash: %s", error)
 
 
 def _app(audience: Audience, state: State) -> Starlette:

@@ -97,7 +97,8 @@ def _held_back(thread: Thread, runtime: Runtime) -> TurnEnd | None:
     if limit and turn.steps - turn.resumed_at >= limit:
         return _pause(thread, f"Reached the limit of {limit} steps (--max-steps). {_work_done(thread)}", "step_limit")
     if problem := runtime.settings.model_problem():
-        return TurnEnd("paused", problem, "no_model")
+        agent, resume = thread.store.agent.name, f"resume {thread.root_id}"
+        return TurnEnd("paused", problem.replace("NAME --", f"{agent} --").replace("resume ID", resume), "no_model")
     return None
 
 

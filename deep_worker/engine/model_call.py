@@ -11,6 +11,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Call, Charge, Part, Reply, Text
 from deep_worker.providers.base import Completion, ModelError
+from deep_worker.safety.secrets import HOLDS_KEY, holds_key
 
 
 async def ask_model(thread: Thread, runtime: Runtime) -> Reply:
@@ -43,4 +44,8 @@ def _parts(done: Completion) -> list[Part]:
     if done.stop == "refusal":
         parts = [part for part in parts if not isinstance(part, Call)]
         parts += [Text(f"\n{done.stop_detail}")] if done.stop_detail else []
+    for call in parts:
+        # The log gets the call masked, and running that would put the mask where the key was meant to go.
+        if isinstance(call, Call) and call.malformed is None and holds_key(call.arguments):
+            call.malformed = HOLDS_KEY
     return parts

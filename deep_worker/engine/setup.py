@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from deep_worker.config.settings import LOST
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Entry, ModelChange, Notice, Prompt, Toolset, ToolSpec
@@ -11,6 +12,10 @@ from deep_worker.safety.policy import denied_outright
 
 _TOOLS_SHARE = 0.35  # of a window
 _CHARS_A_TOKEN = 3.5
+_LOST = (
+    "The environment that this thread started with ended with a reboot or a shutdown, so its commands get only PATH, "
+    "HOME and the like. To give it the variables of your shell, run: dwcli resume {} --this-shell"
+)
 
 
 async def record_setup(thread: Thread, runtime: Runtime) -> None:
@@ -29,6 +34,9 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
         changes += [Notice(f"Warning: {warning}") for warning in runtime.warnings]
     if retooled and left_out:
         changes.append(Notice(f"The model's window is small, so these tools are left out: {', '.join(left_out)}."))
+    lost = _LOST.format(thread.root_id)
+    if LOST in runtime.settings.env and not any(isinstance(e, Notice) and e.text == lost for e in thread.entries):
+        changes.append(Notice(lost))
     chosen = runtime.settings.provider, runtime.settings.model or ""
     if not model or (model.provider, model.model) != chosen:
         changes.append(ModelChange(*chosen))

@@ -18,7 +18,7 @@ from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
 from deep_worker.log.entries import Call, Result, Started
 from deep_worker.log.state import Step
-from deep_worker.safety.secrets import mask
+from deep_worker.safety.secrets import HOLDS_KEY, mask
 from deep_worker.store.schema import StoreError
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.limits import fit
@@ -123,6 +123,8 @@ class _LoggedCall:
 
     def _find_tool(self, call: Call) -> Tool:
         tool = self.runtime.tools.get(call.name)
+        if call.malformed == HOLDS_KEY:
+            raise ToolError(HOLDS_KEY)
         if not tool and call.malformed is not None:
             raise ToolError(f"That reply could not be read as a call of a tool. It was: {call.malformed[:500]}")
         if not tool:

@@ -133,7 +133,7 @@ class Input(Entry):
     """A message that the thread has taken from its queue."""
 
     kind = "input"
-    verbatim = ("id", "source", "text")
+    verbatim = ("id", "source")
     id: str
     text: str
     source: str = "user"  # or "system" (the runtime's own notes), "parent" (a task), or "agent:NAME" (mail)
@@ -153,7 +153,7 @@ class Reply(Entry):
     """One whole model reply: the start of a step."""
 
     kind = "reply"
-    verbatim = ("provider", "model", "stop", "parts")
+    verbatim = ("provider", "model", "stop")
     not_shown = ("parts",)
     step: int
     parts: list[Part]

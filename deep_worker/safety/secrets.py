@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from deep_worker.config.binding import PREFIX
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import ENVIRONMENT_ID, LOST
 from deep_worker.log.entries import clean_text, map_text
 
 MASK = "[masked key]"
+HOLDS_KEY = (
+    "Not run: the call holds an API key. Refer to its variable instead, which the user can give with --pass-env."
+)
 _MIN_CHARS = 8  # a shorter one is a placeholder such as "ollama", and masking it would garble plain text
 
-# Of every agent in this process, since one agent's command may come upon another's key. Longest first.
+# The keys of every agent in this process, longest first. One agent's command may come upon another's key.
 _keys: tuple[str, ...] = ()
 
 
@@ -45,8 +50,13 @@ def mask_value(value: Any) -> Any:
     return map_text(value, lambda text: mask(clean_text(text)))
 
 
+def holds_key(value: Any) -> bool:
+    """Say whether JSON data holds a key anywhere."""
+    return bool(_keys) and bool(map_text(value, mask) != map_text(value, str))
+
+
 def for_children(config: Config, env: Env, passed: Collection[str]) -> dict[str, str]:
-    """The environment without the keys' variables, or any other that holds a key, except those `passed`."""
+    """Return the environment without the keys' variables, or any other that holds a key, except those `passed`."""
     hidden = _key_variables(config)
     keys = [
         key for key in (*config.secrets(), *(env.get(name, "").strip() for name in hidden)) if len(key) >= _MIN_CHARS
@@ -54,8 +64,13 @@ def for_children(config: Config, env: Env, passed: Collection[str]) -> dict[str,
     return {
         name: value
         for name, value in env.items()
-        if name in passed or not (name in hidden or any(key in value for key in keys))
+        if name in passed or not (name in hidden or is_bookkeeping(name) or any(key in value for key in keys))
     }
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Say whether deep-worker itself adds this variable to an agent's environment."""
+    return name in (ENVIRONMENT_ID, LOST) or name.startswith(PREFIX)
 
 
 def _key_variables(config: Config) -> set[str]:

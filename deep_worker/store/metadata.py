@@ -14,7 +14,7 @@ VERSION = 1
 
 class Metadata(NamedTuple):
     flags: Flags
-    environment: dict[str, str]  # see settings.saved_environment
+    environment: dict[str, str]  # only the part that may be saved; see agent.environments
     running: bool  # true unless the agent was stopped on purpose; the next daemon starts such agents again
 
 

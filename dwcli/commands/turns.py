@@ -60,9 +60,10 @@ def wait_command(parser: Parser, argv: list[str]) -> int:
 
 
 def resume_command(parser: Parser, argv: list[str]) -> int:
+    parser.add_argument("--this-shell", action="store_true", help="give the thread this shell's keys and variables")
     add_launch_flags(parser)
     thread, _, args = _named_thread(parser, argv, "jsonl")
-    state = thread.resume(caller(launch_flags(args)))
+    state = thread.resume(caller(launch_flags(args)), args.this_shell)
     if args.format == "text" and os.isatty(0) and os.isatty(1):
         from dwcli.commands.attach import attach
 

@@ -16,8 +16,11 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from deep_worker.cli.output import counted, plain
-from deep_worker.config.paths import make_private_dir, private_opener
+from deep_worker.config.file import Config
+from deep_worker.config.paths import Home, make_private_dir, private_opener
+from deep_worker.errors import Refused
 from deep_worker.log.events import Approval
+from deep_worker.safety import secrets
 from dwcli.interactive.slash.lines import is_secret
 from dwcli.plain.ask import choices
 
@@ -119,7 +122,7 @@ class Editor:
         text, history = plain(text), self.buffer.history
         fit = text.strip() and len(text) <= _HISTORY_ENTRY_CHARS and not is_secret(text.strip())
         if fit and history.get_strings()[-1:] != [text]:
-            history.append_string(text)
+            history.append_string(_masked(text))
 
     def _paste(self, event: KeyPressEvent) -> None:
         text = event.data.replace("\r\n", "\n").replace("\r", "\n")  # terminals send line ends as CR
@@ -153,3 +156,10 @@ class Editor:
             at = answers.index(self.buffer.text) + step if self.buffer.text else min(step, 0)
             self._empty = True
             self.buffer.document = Document(answers[at % len(answers)])
+
+
+def _masked(text: str) -> str:
+    with suppress(Refused):  # config.json is damaged, and the turn will say so
+        secrets.learn(Config.load(Home()), {})
+    secrets.learn(Config(), os.environ)
+    return secrets.mask(text)

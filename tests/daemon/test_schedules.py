@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from deep_worker.agent.environments import Environments
 from deep_worker.agent.settings import Caller
 from deep_worker.config.paths import iso, new_id
 from deep_worker.daemon import schedule_times
@@ -34,7 +35,7 @@ class Clocked:
         """A new daemon's host, after the last has let go as in a crash."""
         if self.host:
             await self.host.suspend_all()
-        self.host = Host(self.world.home)
+        self.host = Host(self.world.home, Environments())
         self.host.scheduler.clock = lambda: self.now
         await recover(self.host)
 

@@ -12,7 +12,6 @@ from starlette.requests import Request
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.settings import Caller
 from deep_worker.client import answers
-from deep_worker.config.settings import Settings, overlay, restore_environment
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
@@ -52,7 +51,7 @@ async def make_main(host: Host, request: Request, body: Open) -> answers.OpenedT
 async def resources(host: Host, request: Request, body: Open) -> answers.ThreadResources:
     """List the skills, MCP servers and background jobs of a thread."""
     agent, thread_id, caller = await _target(host, request, body)
-    settings = agent.settings.current(thread_id, await _overrides(agent, thread_id, caller))
+    settings = agent.settings.current(await _overrides(agent, thread_id, caller))
     sources, hub = await agent.builder.sources(settings, Path(settings.dir)), await agent.toolbox.hub(settings)
     return {
         "skills": [{"name": s.name, "description": s.description, "path": str(s.path)} for s in sources.skills],
@@ -68,16 +67,15 @@ async def _target(host: Host, request: Request, body: Open) -> tuple[Agent, str,
 
 
 async def _overrides(agent: Agent, thread_id: str, caller: Caller) -> sql.ThreadSettings:
-    stored = await lookup.read(agent.dir, lambda db: sql.read_settings(db, thread_id))
-    return agent.settings.with_flags_of(caller, stored)
+    stored, row = await lookup.read(
+        agent.dir, lambda db: (sql.read_settings(db, thread_id), sql.read_row(db, thread_id))
+    )
+    return await agent.settings.for_thread(caller, stored, is_new=not row)
 
 
 async def _describe(agent: Agent, thread_id: str, caller: Caller) -> answers.OpenedThread:
     overrides = await _overrides(agent, thread_id, caller)
-    settings = agent.settings.current(thread_id, overrides)
-    if settings.model_problem() and agent.settings.borrows_keys:  # a message from this caller would bring its key
-        env = restore_environment(caller.env, overrides.environment or agent.settings.env)
-        settings = Settings(overlay(agent.settings.flags, overrides.flags), {**env, **caller.env}, settings.config)
+    settings = agent.settings.current(overrides)
     window = settings.context_limit
     if not window and not settings.model_problem():
         with suppress(TimeoutError, DeepWorkerError):

@@ -16,6 +16,7 @@ class FromCaller(Body):
     cwd: str
     env: Any  # unchecked, since pydantic refuses the undecodable bytes that a variable may hold
     flags: Any
+    this_shell: bool = False
 
     def caller(self) -> Caller:
         if unknown := self.flags.keys() - OPTIONS.keys():
@@ -23,7 +24,7 @@ class FromCaller(Body):
                 f"The running daemon is older than this client, and knows no {', '.join(sorted(unknown))}. "
                 "Run `deep-worker --shutdown`, then run the command again."
             )
-        return Caller(self.cwd, self.env, self.flags)
+        return Caller(self.cwd, self.env, self.flags, self.this_shell)
 
 
 class Start(FromCaller):

@@ -11,16 +11,17 @@ from typing import Any
 from starlette.requests import Request
 
 from deep_worker.agent import launch
+from deep_worker.agent.environments import saved_part
 from deep_worker.agent.settings import Caller
 from deep_worker.client import answers
-from deep_worker.config.paths import DEFAULT_AGENT, new_id
-from deep_worker.config.settings import saved_environment
+from deep_worker.config.paths import new_id
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.routes.bodies import Start
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Entry, parse_entry
 from deep_worker.log.state import ThreadRow
+from deep_worker.safety.secrets import learn, mask_value
 from deep_worker.store import log as sql
 from deep_worker.store import metadata
 
@@ -36,6 +37,7 @@ class Import(Start):
 @routes.post("/internal/agents/{name}/import", Audience.SOCKET)
 async def import_thread(host: Host, request: Request, body: Import) -> answers.Imported:
     name, caller = request.path_params["name"], body.caller()
+    learn(host.agents.config.current(), caller.env)
     row, entries = await asyncio.to_thread(_read, body.file, body.title)
     report = host.report(host.home.agent(name), "imported")
     if not body.import_only:
@@ -48,10 +50,11 @@ async def import_thread(host: Host, request: Request, body: Import) -> answers.I
             plan = await asyncio.to_thread(host.plan, name, caller, False)
             if plan.memory_only:
                 raise Refused("A memory-only agent keeps nothing while stopped. Drop --import-only, or --use-sqlite.")
-            saved = metadata.Metadata(plan.flags, saved_environment(plan.env), running=False)
+            saved = metadata.Metadata(plan.flags, saved_part(plan.env), running=False)
             await asyncio.to_thread(metadata.save, dir, saved)
             report["dropped"] = plan.dropped
-        await agent.store.write(lambda db: _store(db, row, entries, caller if name == DEFAULT_AGENT else None))
+        overrides = await agent.settings.for_thread(Caller(caller.folder, caller.env, {}), sql.ThreadSettings(), True)
+        await agent.store.write(lambda db: _store(db, row, entries, overrides, agent.settings.folder(caller)))
     return {
         **report,
         "agent": host.agents.status(dir),
@@ -63,19 +66,15 @@ async def import_thread(host: Host, request: Request, body: Import) -> answers.I
 
 def _read(path: str, title: str) -> tuple[ThreadRow, list[Entry]]:
     with open(path, "rb") as file:
-        entries = [parse_entry(*json.loads(line)) for line in file]
-    row = ThreadRow(new_id(), title=title)
+        entries = [mask_value(parse_entry(*json.loads(line))) for line in file]
+    row = ThreadRow(new_id(), title=mask_value(title))
     for entry in entries:
         row.add(entry)
     row.updated = time.time()  # otherwise the next prune would take it for an old thread
     return row, entries
 
 
-def _store(db: Connection, row: ThreadRow, entries: list[Entry], owner: Caller | None) -> None:
-    """`owner` is given for the default agent, whose threads each belong to a folder."""
+def _store(db: Connection, row: ThreadRow, entries: list[Entry], overrides: sql.ThreadSettings, folder: str) -> None:
     sql.append(db, row, entries)
-    if owner:
-        sql.save_settings(db, row.id, sql.ThreadSettings({"dir": owner.folder}, saved_environment(owner.env)))
-    folder = owner.folder if owner else ""
-    db.execute("DELETE FROM mains WHERE thread_id = ?", (sql.main_thread(db, folder, row.id),))
-    sql.main_thread(db, folder, row.id)
+    sql.save_settings(db, row.id, overrides)
+    sql.set_main(db, folder, row.id)

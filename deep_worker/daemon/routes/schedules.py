@@ -11,15 +11,15 @@ from starlette.requests import Request
 from deep_worker.agent.agent import Agent
 from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT
-from deep_worker.config.settings import saved_environment
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.lookup import THREAD_ID
 from deep_worker.daemon.routes.bodies import FromCaller
+from deep_worker.daemon.scheduler import overrides_of
 from deep_worker.errors import Refused
 from deep_worker.log.events import Json
-from deep_worker.safety.secrets import mask_value
+from deep_worker.safety.secrets import learn, mask_value
 from deep_worker.store import schedules as stored
 from deep_worker.store.log import ThreadSettings
 from deep_worker.store.schedules import Schedule
@@ -49,9 +49,10 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
     caller, name = body.caller(), request.path_params["name"]
     started = name not in host.agents.running
     agent = await host.ensure(name, caller)
+    learn(host.agents.config.current(), caller.env)
     schedule = Schedule(body.id, mask_value(body.task), body.kind, when, zone, now, due)
     if name == DEFAULT_AGENT:
-        schedule.dir, schedule.environment = caller.folder, saved_environment(caller.env)
+        schedule.dir, schedule.environment = caller.folder, await agent.settings.keep(caller, ThreadSettings())
     schedule = await host.scheduler.add(agent.dir, schedule)
     notes = [f"Agent {name} was stopped, and is now running."] if started and name != DEFAULT_AGENT else []
     described = await asyncio.to_thread(stored.describe, agent.dir, schedule)
@@ -60,7 +61,7 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
 
 def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
     """Say what would surprise someone who now walks away."""
-    settings = agent.settings.current("", ThreadSettings(environment=schedule.environment))
+    settings = agent.settings.current(overrides_of(schedule))
     cautions = [problem] if (problem := settings.model_problem()) else []
     if agent.dir.memory_only:
         cautions.append("The agent is memory-only, so this schedule ends when it stops.")

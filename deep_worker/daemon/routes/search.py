@@ -60,7 +60,7 @@ def _model_of(host: Host, dir: AgentDir, asked: str) -> str:
         return asked
     with suppress(DeepWorkerError):  # damaged settings need not keep a history from being searched
         agent = host.agents.load(dir)
-        chosen = agent.settings.flags.get(option.name) or agent.settings.env.get(option.env, "").strip() or chosen
+        chosen = agent.settings.flags.get(option.name) or agent.settings.saved.get(option.env, "").strip() or chosen
     with suppress(DeepWorkerError):
         return chosen or Settings(config=host.agents.config.current()).semantic_model
     return "off"

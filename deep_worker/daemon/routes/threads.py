@@ -59,7 +59,7 @@ async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forke
     dir, thread_id = await lookup.requested(host.agents, request)
     overrides = await lookup.read(dir, lambda db: sql.read_settings(db, thread_id))
     async with host.agents.locked(dir) as agent:
-        settings = agent.settings.current(thread_id, overrides)
+        settings = agent.settings.current(overrides)
         row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step))
     files = Path(settings.workspace([*overrides.ancestors, thread_id][0]))
     if settings.workspace_per_thread and files.is_dir():

@@ -21,6 +21,15 @@ _CREDENTIAL = re.compile(r"key|token|secret|passw|credential|auth|cookie|(?<![a-
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
 _TRANSPORTS = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
+# A server inherits enough to find programs, files and the network. It gets keys only through its "env".
+_INHERITED = re.compile(
+    r"HOME|LOGNAME|PATH|SHELL|TERM|USER|LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|DISPLAY|WAYLAND_DISPLAY|DOCKER_HOST"
+    r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|(?i:(https?|all|no)_proxy)"
+)
+
+
+def inherited(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if _INHERITED.fullmatch(name)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 import shutil
 import ssl
 from collections.abc import Callable, Mapping
@@ -20,16 +19,11 @@ from deep_worker.config.paths import make_private_dir
 from deep_worker.config.proxy import proxy_for
 from deep_worker.errors import Refused
 from deep_worker.execution.processes import TAG_VARIABLE
-from deep_worker.tools.mcp.config import ServerConfig
+from deep_worker.tools.mcp.config import ServerConfig, inherited
 from deep_worker.tools.mcp.endpoint import Endpoint
 
 MAX_EVENT_BYTES = 64_000_000
 
-# A server inherits enough to find programs, files and the network. It gets keys only through its "env".
-_INHERITED = re.compile(
-    r"HOME|LOGNAME|PATH|SHELL|TERM|USER|LANG|LC_\w+|TZ|TMPDIR|XDG_\w+|DISPLAY|WAYLAND_DISPLAY|DOCKER_HOST"
-    r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|(?i:(https?|all|no)_proxy)"
-)
 # The leader keeps the tag whatever the server does to its environment. When the server exits, the leader ends
 # its own process group, since a child that held stdout open would hide the exit.
 _LEADER = '"$@"; code=$?; [ $code = 0 ] || echo "[exit code $code]" >&2; kill -s TERM 0'
@@ -51,8 +45,7 @@ async def open_streams(endpoint: Endpoint, stack: AsyncExitStack, on_response: C
 def _parameters(endpoint: Endpoint) -> StdioServerParameters:
     server = endpoint.server
     cwd = os.path.join(endpoint.cwd, server.cwd)
-    env = {name: value for name, value in endpoint.env.items() if _INHERITED.fullmatch(name)}
-    env = {"PATH": os.defpath, **env, **server.env, TAG_VARIABLE: endpoint.tag}
+    env = {"PATH": os.defpath, **inherited(endpoint.env), **server.env, TAG_VARIABLE: endpoint.tag}
     if not os.path.isdir(cwd):
         raise Refused(f'Its folder {cwd} does not exist. Create it, or correct "cwd".')
     program = shutil.which(

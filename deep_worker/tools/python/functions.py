@@ -20,6 +20,7 @@ from pydantic_core import to_jsonable_python
 
 from deep_worker.errors import Refused
 from deep_worker.tools.base import CallContext, Output, Tool
+from deep_worker.tools.python.environ import scoped_environ
 from deep_worker.tools.python.importing import Importer
 from deep_worker.tools.typed import Arguments, TypedTool
 
@@ -92,7 +93,8 @@ def _runner(fn: Function, parameters: dict[str, inspect.Parameter]) -> Function:
             else:
                 named[parameter.name] = value
         try:
-            returned = await call(functools.partial(fn, *positional, **named))
+            with scoped_environ(context.settings.env):
+                returned = await call(functools.partial(fn, *positional, **named))
         except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if task and task.cancelling():

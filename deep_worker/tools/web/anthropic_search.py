@@ -28,11 +28,13 @@ _PROMPT = "Search the web for the user's query. Report briefly what the results 
 
 
 async def search(config: Config, env: Env, given: Query, context: CallContext) -> str:
-    settings = Settings({"provider": "anthropic", "model": MODEL}, env, config)
-    facts = await model_facts(Settings({"model": MODEL}), config)  # without a key, this asks no server
     # If the agent itself uses this key, it may be a gateway's key, and must go only to the agent's own address.
-    same_key = context.settings.key_service == settings.key_service
-    base_url = settings.row.api_url((same_key and context.settings.base_url) or settings.base_url).removesuffix("/v1")
+    flags = {"provider": "anthropic", "model": MODEL}
+    if context.settings.key_service == Settings(flags).key_service:
+        flags["base_url"] = context.settings.key_address or ""
+    settings = Settings(flags, env, config)
+    facts = await model_facts(Settings({"model": MODEL}), config)  # without a key, this asks no server
+    base_url = settings.row.api_url(settings.base_url).removesuffix("/v1")
     if problem := settings.model_problem():
         raise ToolError(f"{problem} Tell the user.")
     service = Api(settings.provider, base_url, settings.api_key)

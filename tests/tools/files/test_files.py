@@ -43,7 +43,7 @@ async def test_every_tool_stays_inside(bench, path):
         with pytest.raises(ToolError, match=r"outside the workspace|state folder|NUL"):
             await bench.run(name, **arguments)
     assert [secret.read_text() for secret in secrets] == ["key", "key"]
-    assert await bench.text("grep", pattern="key") == "No matches."
+    assert (await bench.text("grep", pattern="key")).startswith("No matches.")
     assert "state" not in await bench.text("ls") + await bench.text("glob", pattern="**")
 
 
@@ -108,7 +108,7 @@ async def test_what_is_not_text_is_refused(bench):
             await bench.run("read_file", file_path=path)
         with pytest.raises(ToolError, match=cause):
             await bench.run("edit_file", file_path=path, old_string="a", new_string="b")
-    assert await bench.text("grep", pattern="ELF") == "No matches."
+    assert (await bench.text("grep", pattern="ELF")).startswith("No matches.")
 
 
 @pytest.mark.parametrize("kind", ["png", "gif", "jpeg", "webp"])

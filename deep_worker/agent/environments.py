@@ -1,0 +1,140 @@
+"""The environments of agents, threads and schedules. Each belongs to the command that started them.
+
+Only a harmless part of an environment is saved to disk, together with its id. The whole stays in memory: here, and in
+the keeper process, which outlasts the daemon. After a reboot only the saved part is left, and the environment is lost.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Mapping
+
+from deep_worker.config import binding
+from deep_worker.config.binding import Binding, binding_of, fingerprint, same_address, without_login
+from deep_worker.config.file import Config, Env, variable
+from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.services import SERVICES
+from deep_worker.config.settings import ENVIRONMENT_ID, LOST, OPTIONS, Flags, Settings
+from deep_worker.safety import secrets
+
+_IDENTITY = ("HOME", "USER", "LOGNAME", "SHELL", "LANG")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_SALT = os.urandom(16).hex()  # an id is a hash of the variables, and must not help to guess them
+
+
+def saved_part(env: Env) -> dict[str, str]:
+    """Return the variables that may be written to disk. They hold no key and no password."""
+    names = {ENVIRONMENT_ID, "PATH", "HOME", *_PROXIES, *map(str.lower, _PROXIES), *(o.env for o in OPTIONS.values())}
+    names |= {variable(service, "BASE_URL") for service in (*PROVIDERS, *SERVICES)}
+    kept = sorted(name for name in env if name in names or name.startswith(binding.PREFIX))
+    return {name: secrets.mask(without_login(env[name])) for name in kept}
+
+
+def capture(
+    shell: Env, flags: Flags, config: Config, earlier: Env | None = None, inherited_url: bool = False
+) -> dict[str, str]:
+    """Return a command's environment, with an id and with each key bound to the address that it came with.
+
+    At a restart, the addresses of the `earlier` environment stay in force, and `flags` may hold an `inherited_url`.
+    The command's key did not come with those, unless it is the very key that was bound to them.
+    """
+    earlier = earlier or {}
+    env = _without_bookkeeping({**earlier, **shell})
+    secrets.learn(config, env)
+    settings, bindings = Settings(flags, env, config), dict[str, str]()
+    for service in (*PROVIDERS, *SERVICES):
+        name, url = variable(service, "API_KEY"), variable(service, "BASE_URL")
+        by_flag = service == settings.key_service and bool(flags.get("base_url"))
+        inherited = inherited_url if by_flag else url in earlier and url not in shell
+        before, key = binding_of(name, earlier), env.get(name, "").strip()
+        if inherited and before and (not key or before.is_of(key)):
+            bindings |= before.variable(name)
+        elif key:
+            address = settings.key_address if service == settings.key_service else config.address(service, env)
+            address = config.address(service, _without_bookkeeping(shell)) if inherited else address
+            bindings |= Binding(fingerprint(key), without_login(address)).variable(name)
+    for name in settings.pass_env:
+        if env.get(name) and binding.PREFIX + name not in bindings:
+            bindings |= Binding(fingerprint(env[name]), "").variable(name)
+    env |= bindings
+    return env | {ENVIRONMENT_ID: fingerprint(_SALT + json.dumps(env, sort_keys=True))}
+
+
+def _without_bookkeeping(env: Env) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not secrets.is_bookkeeping(name)}
+
+
+def rebound(settings: Settings, shell: Env) -> dict[str, str]:
+    """Return a binding to the settings' address, if the shell that has just chosen it holds the very same key."""
+    name = variable(settings.key_service, "API_KEY")
+    bound = binding_of(name, settings.env)
+    if not bound or not bound.is_of(shell.get(name)) or same_address(bound.address, settings.key_address):
+        return {}
+    return Binding(bound.fingerprint, without_login(settings.key_address)).variable(name)
+
+
+class Environments:
+    """`persist` hands all of them to the keeper, and blocks. `fallback` is what a lost environment starts from."""
+
+    def __init__(
+        self,
+        kept: Mapping[str, Env] | None = None,
+        persist: Callable[[dict[str, Env]], None] | None = None,
+        fallback: Env | None = None,
+    ) -> None:
+        self._whole: dict[str, Env] = {}
+        self._keys: dict[str, str] = {}  # by fingerprint
+        self._saving, self._unsaved = asyncio.Lock(), False
+        self._persist, self._fallback = persist, {**identity(os.environ), **(fallback or {})}
+        for id, env in (kept or {}).items():
+            self._add(id, env)
+
+    async def keep(self, env: Env) -> None:
+        """Hold a captured environment. It is safe from a crash once this returns."""
+        if env[ENVIRONMENT_ID] not in self._whole:
+            self._add(env[ENVIRONMENT_ID], env)
+            self._unsaved = True
+        async with self._saving:  # a second caller waits until the first one's is saved too
+            if self._persist and self._unsaved:
+                self._unsaved = False
+                await asyncio.to_thread(self._persist, dict(self._whole))
+
+    async def offer(self, shell: Env, lost: Env) -> None:
+        """Give a lost environment back those of its own keys that this shell holds. It gets nothing else."""
+        for name, key in shell.items() if LOST in lost else ():
+            if name not in lost and (bound := binding_of(name, lost)) and bound.is_of(key):
+                await self.keep({ENVIRONMENT_ID: bound.fingerprint, name: key, **bound.variable(name)})
+
+    def resolve(self, saved: Env) -> Env:
+        """Return the whole environment for its saved part, or what is left of it if it was lost."""
+        if whole := self._whole.get(saved.get(ENVIRONMENT_ID, "")):
+            return whole
+        env = {**self._fallback, **with_unknown_keys(saved), LOST: "1"}
+        for name in [name.removeprefix(binding.PREFIX) for name in saved if name.startswith(binding.PREFIX)]:
+            if (bound := binding_of(name, saved)) and bound.fingerprint in self._keys:
+                env[name] = self._keys[bound.fingerprint]
+        return env
+
+    def _add(self, id: str, env: Env) -> None:
+        self._whole[id] = env
+        secrets.learn(Config(), env)
+        for name, value in env.items():
+            if (bound := binding_of(name, env)) and bound.is_of(value):
+                self._keys[bound.fingerprint] = value
+
+
+def with_unknown_keys(saved: Env) -> dict[str, str]:
+    """Version 0.1.0 saved no bindings, so any provider's address in such an environment may have had its own key."""
+    unknown = (Binding(binding.UNKNOWN, "").variable(variable(name, "API_KEY")) for name in PROVIDERS)
+    return (
+        dict(saved)
+        if ENVIRONMENT_ID in saved or not saved
+        else {k: v for one in unknown for k, v in one.items()} | dict(saved)
+    )
+
+
+def identity(env: Env) -> dict[str, str]:
+    """Return the variables that are the same in all of a user's shells."""
+    return {name: env[name] for name in _IDENTITY if name in env}
