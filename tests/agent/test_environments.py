@@ -63,7 +63,7 @@ def test_a_schedule_of_default_has_the_key_and_variables_of_the_shell_that_added
     world.write_config(permissions={"allow": ["execute"]})
     world.cli("run", "first", env=theirs)
     model.queue(SHOW_TARGET, "Done.")
-    world.cli("schedule", "add", "--at", "+1s", "go", env=OURS)
+    world.cli("schedule", "add", "--agent", "default", "--at", "+1s", "go", env=OURS)
     run = eventually(
         lambda: (last := world.cli_json("schedule", "list")[0]["last_run"]) and last["status"] == "completed" and last
     )

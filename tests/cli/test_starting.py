@@ -3,7 +3,6 @@
 import json
 
 from deep_worker.cli.suggest import SUBCOMMANDS
-from deep_worker.config.settings import restore_environment, saved_environment
 from dwcli.main import COMMANDS
 
 
@@ -38,8 +37,6 @@ def test_a_login_in_an_address_is_not_saved(world, model):
     world.dw("a", env=env)
     text = world.home.agent("a").metadata.read_text()
     assert "password" not in text and json.loads(text)["environment"]["OLLAMA_BASE_URL"] == model.url
-    assert restore_environment(env, saved_environment(env)) == env
-    assert restore_environment({"OLLAMA_BASE_URL": "http://other"}, saved_environment(env)) == saved_environment(env)
 
 
 def test_a_state_folder_made_by_hand_becomes_private_and_its_summaries_count(world):

@@ -144,7 +144,7 @@ def test_each_agent_uses_the_path_and_key_of_its_own_shell(world, model):
 
     world.kill_daemon()
     reviver = {"OPENAI_COMPATIBLE_API_KEY": "key-new", "OPENAI_COMPATIBLE_BASE_URL": f"{model.url}/wrong"}
-    assert ask("one", env=reviver) == ("one", "key-new")
+    assert ask("one", env=reviver) == ("one", "key-one")
 
 
 def test_default_threads_keep_their_own_folder_and_settings(world, model):
