@@ -34,14 +34,18 @@ def test_the_lock_satisfies_pyproject(lock):
     wanted = project["project"]["dependencies"]
     if "dev" in lock:
         wanted += project["dependency-groups"]["dev"]
-    versions = {}
-    for pin in pins(lock):
-        (exact,) = pin.specifier
-        assert exact.operator == "=="
-        versions.setdefault(canonicalize_name(pin.name), []).append(exact.version)
-    for need in map(Requirement, wanted):
-        found = versions.get(canonicalize_name(need.name))
-        assert found and all(v in need.specifier for v in found), f"{lock} lacks {need}: run scripts/lock"
+    for system, machine in [("linux", "x86_64"), ("darwin", "x86_64"), ("darwin", "arm64")]:
+        where = {"sys_platform": system, "platform_machine": machine}
+        versions = {}
+        for pin in pins(lock):
+            (exact,) = pin.specifier
+            assert exact.operator == "=="
+            if not pin.marker or pin.marker.evaluate(where):
+                versions[canonicalize_name(pin.name)] = exact.version
+        for need in map(Requirement, wanted):
+            if not need.marker or need.marker.evaluate(where):
+                found = versions.get(canonicalize_name(need.name))
+                assert found and found in need.specifier, f"{lock} lacks {need}: run scripts/lock"
 
 
 def test_the_tests_run_on_the_versions_that_users_get():
