@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import re
@@ -121,10 +122,22 @@ def private_opener(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def sync_file(descriptor: int) -> None:
+    """Make what was written outlast a power cut. On macOS, `fsync` leaves it in the drive's cache."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full)
+            return
+        except OSError as error:  # some file systems, such as network shares, lack it
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(descriptor)
+
+
 def sync_dir(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 
@@ -136,7 +149,7 @@ def write_private(path: Path, text: str) -> None:
     with open(temporary, "w", encoding="utf-8", newline="", opener=private_opener) as file:
         file.write(text)
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     os.replace(temporary, path)
     sync_dir(path.parent)
 
