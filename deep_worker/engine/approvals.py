@@ -14,6 +14,7 @@ from deep_worker.safety.policy import Decision, decide
 from deep_worker.tools.base import Output
 
 _QUICK_CHARS = 500  # a longer command is parsed off the event loop
+_CHANGED = ", and the file changed after you were last asked"
 
 
 async def judge(call: ToolCall) -> Decision:
@@ -42,9 +43,18 @@ async def seek_permission(
         if decision.verdict != "ask":
             return _refusal(decision)
         preview = await call.tool.preview(call.arguments, call.context)
-        await thread.commit(ask := Ask(new_id(), index, decision.reason, preview, always=list(decision.always)))
-    answer = await wait_for_answer(thread, step, ask)
-    return _refusal(await judge_now()) if answer.approved else declined("The user denied this call", answer)
+        ask = Ask(new_id(), index, decision.reason, preview.text, always=list(decision.always), basis=preview.basis)
+        await thread.commit(ask)
+    while (answer := await wait_for_answer(thread, step, ask)).approved:
+        if refusal := _refusal(await judge_now()):
+            return refusal
+        preview = await call.tool.preview(call.arguments, call.context)
+        if preview.basis == ask.basis:
+            call.context.approved = ask.basis
+            return None
+        reason = ask.reason.removesuffix(_CHANGED) + _CHANGED
+        await thread.commit(ask := Ask(new_id(), index, reason, preview.text, always=ask.always, basis=preview.basis))
+    return declined("The user denied this call", answer)
 
 
 async def wait_for_answer(thread: Thread, step: Step, ask: Ask) -> Answer:

@@ -47,6 +47,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
     summary.task = _task(thread, previous, evicted, max(int(room * _TASK), _MIN_TASK_CHARS))
     summary.todos = current_todos(thread)
     summary.files = _files(previous, window, int(room * _FILES))
+    summary.known_files = thread.known_files.carried(first_kept)
 
     def save(db: Connection) -> None:
         try:

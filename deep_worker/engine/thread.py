@@ -25,6 +25,7 @@ from deep_worker.log.entries import (
     Toolset,
     TurnEnd,
 )
+from deep_worker.log.known_files import KnownFiles
 from deep_worker.log.state import Step
 from deep_worker.log.views import for_ancestors, to_event, without
 from deep_worker.providers.base import Conversation
@@ -68,6 +69,7 @@ class Thread:
         self.entries: list[Entry] = []
         self.step: Step | None = None  # the latest step, until an input follows it
         self.reply: Reply | None = None
+        self.known_files = KnownFiles()
         self.summary_wanted: asyncio.Future[None] | None = None  # someone waits for a summary before the next step
         self._latest: dict[type[Entry], Any] = {}
         self._context: Context | None = None
@@ -210,6 +212,7 @@ class Thread:
     def _remember(self, entry: Entry) -> None:
         self.entries.append(entry)
         self._latest[type(entry)] = entry
+        self.known_files.add(entry)
         if isinstance(entry, Reply):
             self.step, self.reply = Step(entry), entry
         elif isinstance(entry, Input):

@@ -99,6 +99,7 @@ class _LoggedCall:
         context = CallContext(
             thread.id, key, thread.call_tag(key), runtime.workspace, runtime.env, runtime.settings, thread.spill, meter
         )
+        context.known_files = thread.known_files
         try:
             output = await call_tool(self._find_tool(call), call.arguments, context, self)
         except ToolError as error:
@@ -138,6 +139,8 @@ class _LoggedCall:
         duration = round((time.monotonic() - self.started) * 1000) if self.started else 0
         whole = mask(output.text)  # before it is cut, since a cut could leave half a key
         text = await fit(whole, settings.max_result, self.thread.spill / f"{key}.result.txt")
+        if text != whole:
+            output.effects.file_read = None  # the model does not get all that was read
         name, digest = tool.name if tool else call.name, loop_guard.digest(call, whole, key)
         result = Result(
             self.index,

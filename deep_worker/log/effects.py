@@ -21,6 +21,24 @@ class SubAgent(TypedDict):
     cost_usd: float | None
 
 
+Place = list[int]  # a line and a column, both from 1
+
+
+class FileRead(TypedDict):
+    """The result shows the file from `start` up to `stop`. The digest is that of all its bytes."""
+
+    path: str
+    digest: str
+    start: Place
+    stop: Place
+
+
+class FileWritten(TypedDict):
+    path: str
+    digest: str
+    edited: str | None  # the digest before an edit; None if the model gave the whole text
+
+
 @dataclass(slots=True)
 class Effects:
     """The effects of one result. They are stored, and sent to clients, as keys of the result's `detail`."""
@@ -30,6 +48,8 @@ class Effects:
     mailed: str | None = None  # the agent that the call wrote to
     child: SubAgent | None = None
     todos: list[dict[str, str]] | None = None  # the thread's new todo list
+    file_read: FileRead | None = None
+    file_written: FileWritten | None = None
 
     def data(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from deep_worker.config.settings import Settings
 from deep_worker.log.effects import Effects
 from deep_worker.log.entries import Image, ResultStatus, ToolSpec, Usage
+from deep_worker.log.known_files import KnownFiles
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import RuleTarget
@@ -27,6 +28,14 @@ class Output:
     detail: dict[str, Any] = field(default_factory=dict)  # for clients, never for the model
     data: Any = None  # the result as JSON data, if `text` is not just that; turn-ending tests look at it
     effects: Effects = field(default_factory=Effects)
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What the user sees beside a call's arguments when asked to approve it."""
+
+    text: str = ""
+    basis: str = ""  # a digest of the whole change, even if `text` is cut; a new one needs a new approval
 
 
 class Meter(Protocol):
@@ -50,6 +59,8 @@ class CallContext:
     settings: Settings
     spill: Path  # the thread's folder for long output; it may not exist yet
     meter: Meter | None = None  # None outside a thread
+    known_files: KnownFiles | None = None  # None outside a thread, where a program may replace what it likes
+    approved: str = ""  # the basis of the preview that the user approved; the tool must make no other change
 
 
 class Tool(RuleTarget, Protocol):
@@ -71,9 +82,9 @@ class Tool(RuleTarget, Protocol):
     async def action(self, arguments: Any, context: CallContext) -> Action:
         """Describe the call for the permission decision, with this tool's `rule_kind` and `aliases`."""
 
-    async def preview(self, arguments: Any, context: CallContext) -> str:
+    async def preview(self, arguments: Any, context: CallContext) -> Preview:
         """Return what to show beside the arguments when asking for approval, such as a diff."""
-        return ""
+        return Preview()
 
     async def run(self, arguments: Any, context: CallContext) -> Output:
         """Do the work without blocking the event loop. Cancelling it ends its processes."""

@@ -14,6 +14,18 @@ _CONTEXT = 3
 _MAX_COMPARED = 2000  # difflib is quadratic, so more changed lines than this show as one block
 
 
+class NoMatch(ToolError):
+    """Its message quotes nothing of the file, so the model may get it before an approval."""
+
+    def __init__(self, text: str, old: str) -> None:
+        super().__init__("old_string is not in the file. Read the file and copy the text exactly.")
+        self.text, self.old = text, old
+
+
+def not_utf8(shown: str) -> str:
+    return f"{shown} is not UTF-8 (it may be Windows-1252 or another older encoding)"
+
+
 def replace(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
     """Replace `old`, whichever line ends either side has. Returns the text and the count."""
     plain, old, new = (part.replace("\r\n", "\n") for part in (text, old, new))
@@ -21,9 +33,7 @@ def replace(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
         raise ToolError("old_string and new_string are the same, so nothing would change.")
     first = plain.find(old)
     if first < 0:
-        close = old.strip() and "".join(old.split()) in "".join(plain.split())
-        hint = "Only its whitespace differs." if close else "The file may have changed."
-        raise ToolError(f"old_string is not in the file. {hint} Read the file and copy the text exactly.")
+        raise NoMatch(plain, old)
     if not every and plain.find(old, first + 1) >= 0:
         raise ToolError(
             f"old_string occurs {max(plain.count(old), 2)} times. "

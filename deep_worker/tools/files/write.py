@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import os
-import stat
+import re
 import threading
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from deep_worker.config.paths import make_private_dir, sync_dir
+from deep_worker.log.effects import FileWritten
 from deep_worker.log.entries import clean_text
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import MASK, mask
-from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.base import CallContext, Output, Preview, ToolError
 from deep_worker.tools.files import text
-from deep_worker.tools.files.read import READ_FILE, open_regular, require_text
+from deep_worker.tools.files.nearest import explain_miss
+from deep_worker.tools.files.pdf import is_pdf
+from deep_worker.tools.files.read import READ_FILE, require_text
+from deep_worker.tools.files.store import load, store
+from deep_worker.tools.files.versions import digest, logged_path, require_seen
 from deep_worker.tools.typed import Arguments, TypedTool
 
 # Two agents that edit one file must not lose each other's change. The hash of a path selects its lock.
@@ -43,65 +47,88 @@ class EditArguments(_FileArguments):
 _Either = WriteArguments | EditArguments
 
 
-def _plan(arguments: _Either, path: Path, context: CallContext) -> tuple[bytes, Output]:
-    """Return the new bytes of the file, and the result to give once they are stored."""
-    shown = context.workspace.show(path)
+@dataclass(slots=True)
+class _Change:
+    path: Path
+    shown: str
+    old: bytes | None  # None if there is no file yet
+    new: bytes
+    output: Output  # the result to give once it is stored
+
+    @property
+    def basis(self) -> str:
+        before = "none" if self.old is None else digest(self.old)
+        return digest(os.fsencode(f"{before} {digest(self.new)} {self.path}"))
+
+
+def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
+    shown, known = context.workspace.show(path), context.known_files
     if arguments.file_path.endswith("/"):
         raise ToolError(f"{arguments.file_path} names a folder. Give the path of a file.")
-    editing, exists, data = isinstance(arguments, EditArguments), path.exists(), b""
-    if exists or editing:
-        with open_regular(path, shown) as file:
-            data = file.read(text.MAX_FILE_BYTES + 1)
-        require_text(data, shown)
-        if not os.access(path, os.W_OK):
-            raise ToolError(f"{shown} is read-only.")
-    if len(data) > text.MAX_FILE_BYTES:
-        raise ToolError(f"The file tools change files of up to {text.MAX_FILE_BYTES:,} bytes. Use execute.")
-    old = data.decode(errors="surrogateescape")  # bytes that are not UTF-8 survive
+    data = _load(path, shown, context) if isinstance(arguments, EditArguments) or path.exists() else None
+    old = (data or b"").decode(errors="surrogateescape")  # bytes that are not UTF-8 survive
+    if known and clean_text(old) != old:
+        _require_lossless(arguments, old, shown)
     if isinstance(arguments, EditArguments):
         find, put = clean_text(arguments.old_string), clean_text(arguments.new_string)
         new, count = text.replace(old, find, put, arguments.replace_all)
-        summary = f"Edited {shown}: {count} replacement{'s' * (count != 1)}."
+        summary, edited = f"Edited {shown}: {count} replacement{'s' * (count != 1)}.", digest(data or b"")
     else:
         new = text.in_style_of(old, clean_text(arguments.content))
-        summary = f"{'Replaced' if exists else 'Created'} {shown}."
+        summary, edited = f"{'Created' if data is None else 'Replaced'} {shown}.", None
     if new.count(MASK) > old.count(MASK) and mask(old) != old:
         raise ToolError(f"{shown} holds a key, which you see as {MASK}. Use edit_file on the text around it.")
-    diff = text.diff(old, new, shown, context.settings.max_result)
-    return new.encode(errors="surrogateescape"), Output(summary, detail={"diff": diff, "path": shown})
+    if known and data and not edited:
+        require_seen(known, path, data, shown)
+    stored = new.encode(errors="surrogateescape")
+    output = Output(summary, detail={"diff": text.diff(old, new, shown, context.settings.max_result), "path": shown})
+    output.effects.file_written = FileWritten(path=logged_path(path), digest=digest(stored), edited=edited)
+    return _Change(path, shown, data, stored, output)
 
 
-def _store(path: Path, data: bytes, private: bool) -> None:
-    """Replace the file in one step: a reader, or a crash, finds either the old bytes or the new."""
-    if private:
-        make_private_dir(path.parent)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    before = path.stat() if path.exists() else None
-    mode = 0o600 if before or private else 0o666
-    temporary = path.with_name(f".deep-worker-{os.urandom(6).hex()}.tmp")
-    try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            if before:
-                with suppress(PermissionError):  # only root may give a file away
-                    os.fchown(file.fileno(), -1, before.st_gid)
-                    os.fchown(file.fileno(), before.st_uid, -1)
-                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-        sync_dir(path.parent)
-    except OSError as error:
-        temporary.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
+def _load(path: Path, shown: str, context: CallContext) -> bytes:
+    data = load(path, shown)
+    require_text(data, shown)
+    if not os.access(path, os.W_OK):
+        raise ToolError(f"{shown} is read-only.")
+    if not context.known_files:  # the caller is a program, not a model
+        return data
+    if is_pdf(data, path):
+        raise ToolError(f"{shown} is a PDF, which the file tools cannot change. Change its source, or use execute.")
+    # Replacing it would part it from its other names, and writing in place could change a package cache or a backup.
+    if (links := path.stat().st_nlink) > 1:
+        raise ToolError(
+            f"Nothing was written: {shown} is one file with {links} names (hard links), maybe outside the workspace. "
+            "Use execute, either to write it in place, which changes them all, or to replace this name with a copy."
+        )
+    return data
+
+
+def _require_lossless(arguments: _Either, old: str, shown: str) -> None:
+    """In a file of unknown encoding, only ASCII is sure to mean the same to the model and to the file's readers."""
+    if isinstance(arguments, EditArguments) and (arguments.old_string + arguments.new_string).isascii():
+        # In Shift JIS, GBK and Big5, the second byte of a character can look like ASCII.
+        may_split = arguments.old_string >= "0" and re.search(rf"[^\x00-\x7f]{re.escape(arguments.old_string)}", old)
+        if not may_split:
+            return
+    raise ToolError(
+        f"Nothing was written: {text.not_utf8(shown)}, so this change could damage its letters. edit_file can change "
+        "whole words of ASCII in it. For more, use execute with a program that keeps its encoding, or convert it if "
+        "the user agrees, as with iconv -f WINDOWS-1252 -t UTF-8."
+    )
 
 
 def _apply(arguments: _Either, context: CallContext) -> Output:
     path = context.workspace.resolve(arguments.file_path, write=True)
     with _LOCKS[hash(path) % len(_LOCKS)]:
-        data, output = _plan(arguments, path, context)
-        _store(path, data, context.workspace.in_state(path))
-    return output
+        try:
+            change = _plan(arguments, path, context)
+        except text.NoMatch as miss:
+            raise ToolError(f"old_string is not in the file. {explain_miss(miss.text, miss.old)}") from None
+        if context.approved and context.approved != change.basis:
+            raise ToolError(f"Nothing was written: {change.shown} changed after the user approved. Repeat the call.")
+        store(path, change.shown, change.old, change.new, context.workspace.in_state(path))
+    return change.output
 
 
 def _action(arguments: _Either, context: CallContext) -> Action:
@@ -115,10 +142,14 @@ def _action(arguments: _Either, context: CallContext) -> Action:
     )
 
 
-async def _preview(arguments: _Either, context: CallContext) -> str:
+async def _preview(arguments: _Either, context: CallContext) -> Preview:
     path = context.workspace.resolve(arguments.file_path, write=True)
-    _, output = await asyncio.to_thread(_plan, arguments, path, context)
-    return str(output.detail["diff"])
+
+    def preview() -> Preview:
+        change = _plan(arguments, path, context)
+        return Preview(change.output.detail["diff"], change.basis)
+
+    return await asyncio.to_thread(preview)
 
 
 def _tool(name: str, description: str, arguments: type[_Either], *aliases: str) -> TypedTool[Any]:
@@ -130,7 +161,8 @@ def _tool(name: str, description: str, arguments: type[_Either], *aliases: str) 
 
 WRITE_FILE: TypedTool[WriteArguments] = _tool(
     "write_file",
-    "Create a text file, with any missing folders, or replace one whole. To change part of a file, use edit_file.",
+    "Create a text file, with any missing folders, or replace one that you have read whole. "
+    "To change part of a file, use edit_file.",
     WriteArguments,
     "Write",
 )

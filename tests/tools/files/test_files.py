@@ -148,8 +148,8 @@ async def test_an_lf_edit_keeps_every_other_byte(bench, before, after):
     arguments = {"file_path": "a", "old_string": "b\nc", "new_string": "B\nnew\nC"}
     tool = bench.tools["edit_file"]
     preview = await tool.preview(tool.parse(arguments), bench.context)
-    assert path.read_bytes() == before and "-b\n-c\n+B\n+new\n+C\n" in preview
-    assert (await bench.run("edit_file", **arguments)).detail == {"diff": preview, "path": "a"}
+    assert path.read_bytes() == before and "-b\n-c\n+B\n+new\n+C\n" in preview.text
+    assert (await bench.run("edit_file", **arguments)).detail == {"diff": preview.text, "path": "a"}
     assert (path.read_bytes(), path.stat().st_mode & 0o777, os.listdir(bench.root)) == (after, 0o751, ["a"])
 
 

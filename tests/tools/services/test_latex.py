@@ -129,5 +129,5 @@ async def test_the_rules_of_write_file_and_its_own_both_apply(context):
     assert await verdict("kept/a.tex", deny=["write_file(kept/**)"], skip_permissions=True) == "deny"
     assert await verdict("a.tex", ask=["documents.generateLatex"]) == "ask"
     assert await verdict(".git/a.tex", deny=["documents.generateLatex"]) == "deny"
-    assert "+Hello" in await TOOL.preview(parsed("a.tex"), context)
+    assert "+Hello" in (await TOOL.preview(parsed("a.tex"), context)).text
     assert not list(context.workspace.root.iterdir())
