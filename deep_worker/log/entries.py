@@ -248,12 +248,14 @@ class Ask(Entry):
     """A call waits for the user."""
 
     kind = "ask"
+    not_shown = ("basis",)
     id: str
     index: int
     reason: str = ""
     preview: str = ""  # the diff that an edit would make
     question: bool = False  # it wants an answer in words, not an approval
     always: list[str] = field(default_factory=list)  # the rules that "always allow this" would save
+    basis: str = ""  # a digest of the change behind the preview: the approval covers only that
 
 
 @dataclass(slots=True)
@@ -308,7 +310,7 @@ class Summary(Entry):
 
     kind = "summary"
     verbatim = ("path",)
-    not_shown = ("first_kept", "task", "files")
+    not_shown = ("first_kept", "task", "files", "known_files")
     text: str
     first_kept: int
     path: str
@@ -317,6 +319,7 @@ class Summary(Entry):
     task: list[tuple[int, str]] = field(default_factory=list)  # the seq and text of the current task's inputs
     todos: list[dict[str, str]] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    known_files: dict[str, Any] = field(default_factory=dict)  # see `log.known_files`
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from deep_worker.config.paths import private_opener, sync_dir
+from deep_worker.config.paths import private_opener, sync_dir, sync_file
 from deep_worker.store.summaries import HEADING
 
 _HEADING = HEADING.encode()
@@ -50,7 +50,7 @@ def drop(path: Path, sections: Iterable[Section]) -> None:
                     new.write(chunk)
                 old.seek(end)
             new.flush()
-            os.fsync(new.fileno())
+            sync_file(new.fileno())
         os.replace(temporary(path), path)
     finally:
         temporary(path).unlink(missing_ok=True)

@@ -157,6 +157,8 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
             os.close(private_opener(str(agent.database), os.O_CREAT | os.O_WRONLY))
         db = sqlite3.connect(agent.database, timeout=BUSY_SECONDS, isolation_level=None, factory=_Writer)
         undo.callback(db.close)
+        # On macOS, a plain fsync leaves a commit in the drive's cache. Other systems ignore these.
+        db.executescript("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         version = _version(db, agent)
         if version == 0:
             # Tool results are a few kB each, so smaller pages would stay a quarter to a half empty.

@@ -7,12 +7,11 @@ length is recorded first. The summary's commit deletes that record; if it is sti
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from deep_worker.config.paths import AgentDir, iso, make_private_dir, private_opener, sync_dir
+from deep_worker.config.paths import AgentDir, iso, make_private_dir, private_opener, sync_dir, sync_file
 from deep_worker.log.entries import Entry, Input, Reply, Result
 from deep_worker.safety.secrets import mask
 
@@ -56,7 +55,7 @@ def append_section(db: Connection, agent: AgentDir, thread_id: str, section: str
         db.execute("INSERT INTO unconfirmed_sections VALUES (?, ?)", (thread_id, file.tell()))
         file.write(section.encode())
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     sync_dir(path.parent)
     sync_dir(agent.path)
 
@@ -76,5 +75,5 @@ def settle(db: Connection, agent: AgentDir, thread_id: str) -> None:
     elif path.exists() and path.stat().st_size > found[0]:
         with open(path, "r+b") as file:
             file.truncate(found[0])
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
     confirm(db, thread_id)

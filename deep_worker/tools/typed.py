@@ -15,7 +15,7 @@ from deep_worker.log.entries import ToolSpec
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import RuleKind
-from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.base import CallContext, Output, Preview, ToolError
 
 
 class Arguments(BaseModel):
@@ -36,7 +36,7 @@ class TypedTool(Generic[A]):
     arguments: type[A]
     on_run: Callable[[A, CallContext], Awaitable[Output]]
     on_action: Callable[[A, CallContext], Action | Awaitable[Action]] | None = None
-    on_preview: Callable[[A, CallContext], Awaitable[str]] | None = None
+    on_preview: Callable[[A, CallContext], Awaitable[Preview]] | None = None
     _: KW_ONLY
     read_only: bool = False
     repeatable: bool = False
@@ -75,9 +75,9 @@ class TypedTool(Generic[A]):
         cwd = action.cwd or str(context.workspace.root)
         return replace(action, rule_kind=self.rule_kind, aliases=self.aliases, file=file, cwd=cwd)
 
-    async def preview(self, arguments: A, context: CallContext) -> str:
+    async def preview(self, arguments: A, context: CallContext) -> Preview:
         with _as_tool_errors():
-            return await self.on_preview(arguments, context) if self.on_preview else ""
+            return await self.on_preview(arguments, context) if self.on_preview else Preview()
 
     async def run(self, arguments: A, context: CallContext) -> Output:
         with _as_tool_errors():

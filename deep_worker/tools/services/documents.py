@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import replace
 
 from deep_worker.safety.policy import Action, decide
-from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.base import CallContext, Output, Preview, Tool, ToolError
 from deep_worker.tools.files.write import WRITE_FILE, WriteArguments
 from deep_worker.tools.services.latex import Document, render
 from deep_worker.tools.typed import TypedTool
@@ -27,7 +27,7 @@ async def _action(document: Document, context: CallContext) -> Action:
     return max(both, key=lambda action: ("allow", "ask", "deny").index(decide(action, context.settings).verdict))
 
 
-async def _preview(document: Document, context: CallContext) -> str:
+async def _preview(document: Document, context: CallContext) -> Preview:
     source, _ = await asyncio.to_thread(render, document)
     return await WRITE_FILE.preview(_as_write(document, source), context)
 
