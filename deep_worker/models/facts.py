@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from deep_worker.config.file import Config
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
 from deep_worker.models.listing import Listing, Model, fetch_listing, read_openai_list, tokens_at
-from deep_worker.models.prices import ModelFacts, configured_rates, published_facts
+from deep_worker.models.prices import ModelFacts, Rates, configured_rates, published_facts
 from deep_worker.models.server import ModelServer, NoAnswer
 
 WINDOW_TIMEOUT = 3.0  # all these times are in seconds
@@ -20,7 +21,15 @@ LIST_WAIT = 2.0  # the longest that a turn waits; a slower lookup goes on, and a
 LIST_MAX_AGE = 86_400
 LIST_RETRY = 300  # the delay after a lookup that gave no answer
 
-_windows: dict[tuple[str | None, ...], tuple[float, int | None]] = {}
+
+class _Served(NamedTuple):
+    """What the server says about its model."""
+
+    window: int | None = None  # in tokens
+    rates: Rates | None = None
+
+
+_windows: dict[tuple[str | None, ...], tuple[float, _Served]] = {}
 _lookups: dict[tuple[object, ...], tuple[float, asyncio.Task[bool | None]]] = {}
 
 
@@ -28,8 +37,10 @@ async def model_facts(settings: Settings, config: Config) -> ModelFacts:
     """Combine the user's prices, the price tables and the server's window. Raises Refused for malformed prices."""
     rates = configured_rates(settings, config)
     known = await published_facts(settings.row, settings.model or "")
-    served = await _served_window(settings) if not known.window or _is_self_hosted(settings) else None
-    return ModelFacts(served or known.window, rates.cost if rates else known.price)
+    served = await _served(settings) if not known.window or _is_self_hosted(settings) else _Served()
+    if settings.row.states_cost and not known.priced:
+        rates = rates or served.rates  # they bound a call's cost beforehand, and price a stream that breaks
+    return ModelFacts(served.window or known.window, rates.cost if rates else known.price, known.max_output)
 
 
 def _is_self_hosted(settings: Settings) -> bool:
@@ -37,21 +48,20 @@ def _is_self_hosted(settings: Settings) -> bool:
     return settings.row.self_hosted or urlsplit(settings.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
 
 
-async def _served_window(settings: Settings) -> int | None:
-    """Return the window in tokens, or None if the server does not state it."""
+async def _served(settings: Settings) -> _Served:
     if not settings.row.listing or settings.model_problem():
-        return None
+        return _Served()
     key = (settings.provider, settings.base_url, settings.model, settings.api_key)
-    expires, window = _windows.get(key, (0, None))
+    expires, served = _windows.get(key, (0, _Served()))
     if time.monotonic() >= expires:
-        window = await _ask_window(settings)
+        served = await _ask_server(settings)
         # A server that loads models on demand will know after the next request, so it is asked again.
-        if window or not settings.row.unloaded_window:
-            _windows[key] = time.monotonic() + WINDOW_MAX_AGE, window
-    return window or settings.row.unloaded_window
+        if served.window or not settings.row.unloaded_window:
+            _windows[key] = time.monotonic() + WINDOW_MAX_AGE, served
+    return served._replace(window=served.window or settings.row.unloaded_window)
 
 
-async def _ask_window(settings: Settings) -> int | None:
+async def _ask_server(settings: Settings) -> _Served:
     server = ModelServer(settings.provider, settings.base_url or "", settings.api_key, settings.env, WINDOW_TIMEOUT)
     if settings.row.listing == "anthropic-pages":
         sources = [_from_model_route]
@@ -61,29 +71,32 @@ async def _ask_window(settings: Settings) -> int | None:
         sources = [_from_list, _from_props, _from_loaded_models] if _is_self_hosted(settings) else [_from_list]
     for source in sources:
         with suppress(NoAnswer):
-            if window := await source(server, settings.model or ""):
-                return window
-    return None
+            if (served := await source(server, settings.model or "")).window:
+                return served
+    return _Served()
 
 
-async def _from_model_route(server: ModelServer, model: str) -> int | None:
-    return tokens_at(await server.ask(f"/models/{quote(model, safe='', errors='replace')}"), "max_input_tokens")
+async def _from_model_route(server: ModelServer, model: str) -> _Served:
+    answer = await server.ask(f"/models/{quote(model, safe='', errors='replace')}")
+    return _Served(tokens_at(answer, "max_input_tokens"))
 
 
-async def _from_list(server: ModelServer, model: str) -> int | None:
-    found = Listing(await read_openai_list(server)).find(model)
-    return found.context if found else None
+async def _from_list(server: ModelServer, model: str) -> _Served:
+    if not (found := Listing(await read_openai_list(server)).find(model)):
+        return _Served()
+    read, written = found.input_price, found.output_price
+    return _Served(found.context, None if read is None or written is None else Rates(read, written, read, read))
 
 
-async def _from_props(server: ModelServer, model: str) -> int | None:
-    return tokens_at(await server.ask("/props", at_root=True), "default_generation_settings", "n_ctx")
+async def _from_props(server: ModelServer, model: str) -> _Served:
+    return _Served(tokens_at(await server.ask("/props", at_root=True), "default_generation_settings", "n_ctx"))
 
 
-async def _from_loaded_models(server: ModelServer, model: str) -> int | None:
+async def _from_loaded_models(server: ModelServer, model: str) -> _Served:
     loaded = (await server.ask("/api/ps", at_root=True)).get("models")
     items = [item for item in loaded if isinstance(item, dict)] if isinstance(loaded, list) else []
     found = Listing([Model(str(item.get("name")), "", tokens_at(item, "context_length")) for item in items]).find(model)
-    return found.context if found else None
+    return _Served(found.context if found else None)
 
 
 async def lacks_tools(settings: Settings, home: Home) -> bool:

@@ -35,6 +35,7 @@ class Rates(NamedTuple):
 class ModelFacts(NamedTuple):
     window: int | None = None
     price: Callable[[Usage], float] | None = None
+    max_output: int | None = None  # in tokens
 
     @property
     def priced(self) -> bool:
@@ -42,6 +43,12 @@ class ModelFacts(NamedTuple):
 
     def cost(self, usage: Usage) -> float | None:
         return self.price(usage) if self.price else None
+
+    def most_cost(self, prompt: int, reply: int) -> float | None:
+        """Return the most that these tokens can cost, however the cache treats the prompt."""
+        if not self.price:
+            return None
+        return max(self.price(Usage(prompt, reply, *cached)) for cached in ((0, 0), (prompt, 0), (0, prompt)))
 
     def list_prices(self) -> tuple[float | None, float | None]:
         """Return the prices of a million input tokens and a million output tokens, for short prompts."""
@@ -51,7 +58,7 @@ class ModelFacts(NamedTuple):
 
 
 def _claude(input: float, output: float, read: float, long_factor: float = 1, window: int = 10**6) -> ModelFacts:
-    return ModelFacts(window, Rates(input, output, read, input * 1.25, long_factor).cost)
+    return ModelFacts(window, Rates(input, output, read, input * 1.25, long_factor).cost, 128_000)
 
 
 # Cache reads on the 5.6 models are assumed to cost what they do on 5.5, whose other prices they share.

@@ -7,12 +7,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
+from deep_worker.net import value_at
 from deep_worker.providers import wire
 from deep_worker.providers.base import AssistantMessage, CallResult, Completion, Conversation, Message, UserMessage
 from deep_worker.providers.stream import Decoder, HttpModel, read_stop
 
 _CACHE = {"type": "ephemeral"}
 _BEFORE_ADAPTIVE = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8})?$)")
+
+
+def _is_adaptive(model: str) -> bool:
+    return model.startswith("claude-") and not _BEFORE_ADAPTIVE.match(model)
+
+
+def max_tokens(model: str, larger_output: bool) -> int:
+    most = 128_000 if _is_adaptive(model) else 64_000
+    return most if larger_output else most // 4
 
 
 def api_message(message: Message) -> dict[str, Any]:
@@ -67,16 +77,26 @@ class MessageDecoder(Decoder):
             elif not (text := delta.get("partial_json")):
                 return False
             pieces.append(text)
+            self.written += len(text)
         elif kind == "content_block_start":
             self._blocks[event["index"]] = (event["content_block"], [])
         elif kind in ("message_start", "message_delta"):
-            usage = event.get("message", event).get("usage") or {}
-            self._usage |= {name: count for name, count in usage.items() if isinstance(count, int)}
+            self.note_usage(event)
             self._end |= event.get("delta") or {}
         else:
             self.closed = kind == "message_stop"
             return False
         return True
+
+    def note_usage(self, event: dict[str, Any]) -> None:
+        usage = value_at(event, "message", "usage") or event.get("usage") or {}
+        self._usage |= {name: count for name, count in usage.items() if isinstance(count, int)}
+
+    def reported(self) -> tuple[Usage, float | None]:
+        return read_usage(self._usage), None
+
+    def usage_is_final(self) -> bool:
+        return bool(self._end)  # the count of output tokens in `message_start` is only a beginning
 
     def completion(self) -> Completion | None:
         if not (reason := self._end.get("stop_reason")):
@@ -118,15 +138,13 @@ class AnthropicModel(HttpModel):
         return [api_message(message)]
 
     def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
-        adaptive = self.name.startswith("claude-") and not _BEFORE_ADAPTIVE.match(self.name)
-        most = 128_000 if adaptive else 64_000
         fields: dict[str, Any] = {
             "model": self.name,
-            "max_tokens": most if larger_output else most // 4,
+            "max_tokens": max_tokens(self.name, larger_output),
             "stream": True,
             "cache_control": _CACHE,  # the server puts this cache breakpoint after the last message
         }
-        if adaptive:
+        if _is_adaptive(self.name):
             fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         if conversation.system.strip():
             # A second breakpoint lets new and compacted threads reuse the cached tools and system prompt.

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from deep_worker.log.entries import Image, Part, ToolSpec, Usage
+from deep_worker.log.entries import Call, Image, Part, Thinking, ToolSpec, Usage
 
+BYTES_A_TOKEN = 3  # few, so that an estimate errs towards the cap
 _BLOCK_BYTES = 250_000
+_FRAME_BYTES = 60  # around each message, call, result and tool
 
 
 @dataclass(slots=True)
@@ -43,6 +45,30 @@ class ResultsMessage:
 Message = UserMessage | AssistantMessage | ResultsMessage
 
 
+def _measure(message: Message) -> tuple[int, int]:
+    if isinstance(message, UserMessage):
+        return _bytes(message.text), len(message.images)
+    if isinstance(message, ResultsMessage):
+        return sum(_bytes(r.name + r.text) for r in message.results), sum(len(r.images) for r in message.results)
+    size = 0
+    for part in message.parts:
+        hidden = str(part.replay) if isinstance(part, Thinking) else ""  # encrypted reasoning is paid for too
+        size += _bytes(f"{part.name}{part.arguments}" if isinstance(part, Call) else part.text + hidden)
+    return size, 0
+
+
+def _bytes(text: str) -> int:
+    return _FRAME_BYTES + (len(text) if text.isascii() else len(text.encode(errors="replace")))
+
+
+@dataclass(slots=True)
+class Unfinished:
+    """What is known of a request that the server worked on, but that gave no reply. A count of 0 is unknown."""
+
+    usage: Usage
+    cost_usd: float | None = None  # only when the provider stated it
+
+
 @dataclass(slots=True)
 class Conversation:
     """A conversation is a valid request for one model. Messages are only appended; other changes need a new one."""
@@ -55,6 +81,10 @@ class Conversation:
     summarizing: bool = False  # True when the request asks for a compaction summary
     reply_schema: dict[str, Any] | None = None  # a JSON schema for the reply, if the server can enforce one
     json_form: Conversation | None = field(default=None, compare=False, repr=False)  # as JSON mode sends it
+    # A model adds to this before it fails or is cancelled, and the engine takes from it to charge the thread.
+    unfinished: list[Unfinished] = field(default_factory=list, compare=False, repr=False)
+    _size: tuple[int, int, int] = field(default=(0, 0, 0), compare=False, repr=False)  # messages, bytes and images
+    _fixed_bytes: int = field(default=0, compare=False, repr=False)
     _blocks: list[bytes] = field(default_factory=list, compare=False, repr=False)
     _encoded: int = field(default=0, compare=False, repr=False)  # how many messages the blocks hold
     _head: tuple[object, bytes] = field(default=(None, b""), compare=False, repr=False)
@@ -78,11 +108,20 @@ class Conversation:
             self._head = variant, make()
         return self._head[1]
 
-    def sent_bytes(self) -> int:
-        """Estimate the size of the last request that was made from this conversation."""
-        tools = sum(len(tool.description) + len(str(tool.schema)) for tool in self.tools)
-        size = len(self.system) + tools + sum(map(len, self._blocks))
-        return max(size, self.json_form.sent_bytes()) if self.json_form else size
+    def fixed_bytes(self) -> int:
+        """Return the size of the system prompt and the tools."""
+        if not self._fixed_bytes:
+            tools = sum(_bytes(f"{tool.name}{tool.description}{tool.schema}") for tool in self.tools)
+            self._fixed_bytes = _bytes(self.system) + tools
+        return self._fixed_bytes
+
+    def size(self) -> tuple[int, int]:
+        """Return the bytes of text and the number of images in a request. Only new messages are measured."""
+        measured, size, images = self._size
+        for more_size, more_images in map(_measure, self.messages[measured:]):
+            size, images = size + more_size, images + more_images
+        self._size = len(self.messages), size, images
+        return self.fixed_bytes() + size, images
 
 
 Stop = Literal[

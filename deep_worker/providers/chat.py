@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
+from deep_worker.net import value_at
 from deep_worker.providers import wire
 from deep_worker.providers.base import AssistantMessage, CallResult, Completion, Conversation, Message, UserMessage
 from deep_worker.providers.stream import Decoder, HttpModel, read_stop
@@ -63,7 +65,7 @@ class ChatDecoder(Decoder):
     _usage: dict[str, Any] = field(default_factory=dict)
 
     def feed(self, event: dict[str, Any]) -> bool:
-        self._usage = event.get("usage") or self._usage
+        self.note_usage(event)
         if not (choices := event.get("choices")):
             return False
         self._finish = choices[0].get("finish_reason") or self._finish
@@ -71,9 +73,11 @@ class ChatDecoder(Decoder):
         if text := delta.get("reasoning_content") or delta.get("reasoning"):
             self._field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
             self._thinking.append(text)
+            self.written += len(text)
             self.on_delta("thinking", text)
         if text := delta.get("content"):
             self._text.append(text)
+            self.written += len(text)
             self.on_delta("text", text)
         if text := delta.get("refusal"):
             self._refusal.append(text)
@@ -82,6 +86,12 @@ class ChatDecoder(Decoder):
         for fragment in delta.get("tool_calls") or ():
             self._add_fragment(fragment)
         return any(map(delta.get, _PROGRESS))
+
+    def note_usage(self, event: dict[str, Any]) -> None:
+        self._usage = event.get("usage") or self._usage
+
+    def reported(self) -> tuple[Usage, float | None]:
+        return read_usage(self._usage)
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """Join the pieces in which OpenRouter streams a reasoning block, since it must be sent back whole."""
@@ -104,6 +114,7 @@ class ChatDecoder(Decoder):
         partial.id, partial.name = partial.id or call_id, partial.name or name
         if arguments := function.get("arguments"):
             partial.pieces.append(arguments if isinstance(arguments, str) else wire.to_json(arguments))
+            self.written += len(partial.pieces[-1])
 
     def completion(self) -> Completion | None:
         if not self._finish:
@@ -123,15 +134,28 @@ class ChatDecoder(Decoder):
             parts += [partial.call() for partial in self._partials]
         elif stop != "refusal":  # the reply was cut off, so drop the last call and any other unfinished one
             parts += [call for partial in self._partials[:-1] if (call := partial.call()).malformed is None]
-        counts = self._usage | (self._usage.get("prompt_tokens_details") or {})
-        usage = Usage(
-            int(counts.get("prompt_tokens") or 0),
-            int(counts.get("completion_tokens") or 0),
-            int(counts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0),
-            int(counts.get("cache_write_tokens") or 0),
-        )
-        cost = counts.get("cost")
-        return Completion(parts, stop, usage, cost if isinstance(cost, int | float) else None, wire.join(self._refusal))
+        return Completion(parts, stop, *self.reported(), wire.join(self._refusal))
+
+
+def read_usage(stated: dict[str, Any]) -> tuple[Usage, float | None]:
+    """Return the token counts, and the cost if the server states all of it."""
+    counts = stated | (stated.get("prompt_tokens_details") or {})
+    usage = Usage(
+        int(counts.get("prompt_tokens") or 0),
+        int(counts.get("completion_tokens") or 0),
+        int(counts.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0),
+        int(counts.get("cache_write_tokens") or 0),
+    )
+    cost = _dollars(stated.get("cost"))
+    if not stated.get("is_byok"):
+        return usage, cost
+    # With the user's own key for the model's host, `cost` is only the router's fee, and the host bills the rest.
+    upstream = _dollars(value_at(stated, "cost_details", "upstream_inference_cost"))
+    return usage, None if upstream is None else upstream + (cost or 0)
+
+
+def _dollars(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
 
 
 class ChatModel(HttpModel):

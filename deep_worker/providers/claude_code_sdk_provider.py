@@ -21,7 +21,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.log.entries import Usage
 from deep_worker.providers import failures, wire
 from deep_worker.providers.anthropic import MessageDecoder, api_message
-from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
+from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta, Unfinished
 from deep_worker.providers.claude_code_process import Event, MissingRequirement, find_cli, run
 
 __all__ = ["ClaudeCodeChatModel", "search_web"]
@@ -47,14 +47,23 @@ class ClaudeCodeChatModel:
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
         arguments, files, content = await asyncio.to_thread(_request, conversation, self.name)
-        output_limit = 128_000 if larger_output else 32_000  # the CLI caps it at the model's maximum
+        output_limit = max_tokens(larger_output)
         variables = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output_limit)}
         reply, now = _Reply(self._api, conversation, on_delta), asyncio.get_running_loop().time
-        async with run(self._api, arguments, files, content, self._idle_timeout, conversation.tools, variables) as cli:
-            while (event := await cli.receive())["type"] != "result":
-                if reply.feed(event):
-                    cli.deadline.reschedule(now() + self._idle_timeout)
-        return reply.completion(event, output_limit)
+        tools = conversation.tools
+        try:
+            async with run(self._api, arguments, files, content, self._idle_timeout, tools, variables) as cli:
+                while (event := await cli.receive())["type"] != "result":
+                    if reply.feed(event):
+                        cli.deadline.reschedule(now() + self._idle_timeout)
+            return reply.completion(event, output_limit)
+        except (ModelError, asyncio.CancelledError):
+            conversation.unfinished += reply.unfinished()
+            raise
+
+
+def max_tokens(larger_output: bool) -> int:
+    return 128_000 if larger_output else 32_000  # the CLI caps it at the model's maximum
 
 
 class _Reply:
@@ -92,6 +101,9 @@ class _Reply:
         completion.usage = usage if usage.input_tokens else completion.usage
         completion.cost_usd = _cost(result)
         return completion
+
+    def unfinished(self) -> list[Unfinished]:
+        return self._decoder.unfinished()
 
     def _stop(self, reason: str, explanation: str | None = None) -> None:
         delta = {"stop_reason": reason, "stop_details": {"explanation": explanation}}

@@ -65,7 +65,7 @@ class JsonModeModel:
             return self._read(await ask(request), live)
         except ModelError as error:
             suspect = error.fault in ("fatal", "history") or _ABOUT_SCHEMA.search(str(error))
-            if not (request.reply_schema and suspect) or live.shown("thinking"):
+            if not (request.reply_schema and suspect) or live.shown("thinking") or conversation.unfinished:
                 raise
         # Servers word this refusal in many ways. If the request succeeds without the schema, that was the cause.
         completion = await ask(replace(request, reply_schema=None))
@@ -106,7 +106,7 @@ def _as_json_mode(conversation: Conversation) -> Conversation:
             request.system = f"{conversation.system}\n\n{json_reply.instructions(tools)}".lstrip()
             request.reply_schema = json_reply.schema(tools)
     request.thread_id, request.steps = conversation.thread_id, conversation.steps
-    request.summarizing = conversation.summarizing
+    request.summarizing, request.unfinished = conversation.summarizing, conversation.unfinished
     for index in range(len(request.messages), len(messages)):
         message = messages[index]
         if isinstance(message, AssistantMessage):

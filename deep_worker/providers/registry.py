@@ -8,6 +8,7 @@ from deep_worker import net
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
 from deep_worker.models.facts import lacks_tools
+from deep_worker.providers import anthropic, claude_code_sdk_provider
 from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
 from deep_worker.providers.chat import ChatModel
@@ -31,6 +32,15 @@ def check_provider(settings: Settings) -> None:
         check_script(settings.model)
     elif settings.row.wire == "claude-cli":
         find_cli()
+
+
+def output_limit(settings: Settings, larger_output: bool) -> int | None:
+    """Return the limit on a reply's tokens that a request carries, if it carries one."""
+    if settings.row.wire == "anthropic-messages":
+        return anthropic.max_tokens(settings.model or "", larger_output)
+    if settings.row.wire == "claude-cli":
+        return claude_code_sdk_provider.max_tokens(larger_output)
+    return settings.row.max_output if larger_output and settings.row.wire == "openai-chat" else None
 
 
 async def open_model(settings: Settings, home: Home | None = None) -> Model:

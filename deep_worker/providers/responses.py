@@ -60,9 +60,13 @@ class ResponsesDecoder(Decoder):
 
     _items: list[dict[str, Any]] = field(default_factory=list)
     _response: dict[str, Any] | None = None
+    _usage: dict[str, Any] = field(default_factory=dict)
 
     def feed(self, event: dict[str, Any]) -> bool:
         kind: str = event["type"]
+        self.note_usage(event)
+        if kind.endswith(".delta"):
+            self.written += len(event.get("delta") or "")
         match kind:
             case "response.output_text.delta":
                 self.on_delta("text", event["delta"])
@@ -79,6 +83,14 @@ class ResponsesDecoder(Decoder):
                 raise failures.server_error(self.settings, error, _STATUSES.get(error.get("code"), 400))
         return kind.endswith((".delta", ".added", ".done"))
 
+    def note_usage(self, event: dict[str, Any]) -> None:
+        self._usage = value_at(event, "response", "usage") or self._usage
+
+    def reported(self) -> tuple[Usage, float | None]:
+        counts = self._usage | (self._usage.get("input_tokens_details") or {})
+        names = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
+        return Usage(*(int(counts.get(name) or 0) for name in names)), None
+
     def completion(self) -> Completion | None:
         if (response := self._response) is None:
             return None
@@ -88,12 +100,8 @@ class ResponsesDecoder(Decoder):
         stop: Stop = "refusal" if refusals else "end"
         if not refusals and response.get("status") == "incomplete":
             stop = "refusal" if value_at(response, "incomplete_details", "reason") == "content_filter" else "max_tokens"
-        counts = response.get("usage") or {}
-        counts |= counts.get("input_tokens_details") or {}
-        names = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
-        usage = Usage(*(int(counts.get(name) or 0) for name in names))
         parts = [part for item in items for part in _parts(item, stop)]
-        return Completion(parts, stop, usage, None, wire.join(refusals))
+        return Completion(parts, stop, *self.reported(), wire.join(refusals))
 
 
 def _parts(item: dict[str, Any], stop: Stop) -> list[Part]:

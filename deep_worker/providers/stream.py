@@ -11,8 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from deep_worker import net
 from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Usage
 from deep_worker.providers import failures, wire
-from deep_worker.providers.base import Completion, Conversation, Message, ModelError, OnDelta, Stop
+from deep_worker.providers.base import (
+    BYTES_A_TOKEN,
+    Completion,
+    Conversation,
+    Message,
+    ModelError,
+    OnDelta,
+    Stop,
+    Unfinished,
+)
 
 if TYPE_CHECKING:
     from httpx import Response
@@ -48,6 +58,29 @@ class Decoder(ABC):
     settings: Settings
     on_delta: OnDelta
     closed: bool = False  # True once the last event has arrived
+    written: int = 0  # the characters of text, reasoning and arguments so far
+    abandoned: bool = False  # True if we stopped waiting, so the server may have worked on unseen
+
+    @abstractmethod
+    def note_usage(self, event: dict[str, Any]) -> None:
+        """Keep any usage in an event. One that reports an error may have some too."""
+
+    @abstractmethod
+    def reported(self) -> tuple[Usage, float | None]:
+        """Return the usage and the cost that the server has stated so far."""
+
+    def usage_is_final(self) -> bool:
+        return bool(self.reported()[0].output_tokens)
+
+    def unfinished(self) -> list[Unfinished]:
+        """Return what to charge for a stream that gave no reply: nothing, if there is no sign of any work."""
+        try:
+            (usage, cost), final = self.reported(), self.usage_is_final()
+        except (AttributeError, TypeError, ValueError):
+            usage, cost, final = Usage(), None, False
+        if not final:
+            usage.output_tokens = max(usage.output_tokens, self.written // BYTES_A_TOKEN)
+        return [Unfinished(usage, cost)] if usage != Usage() or cost or self.written or self.abandoned else []
 
     @abstractmethod
     def feed(self, event: dict[str, Any]) -> bool:
@@ -84,10 +117,16 @@ class HttpModel(ABC):
     ) -> Completion:
         variant = (self.name, larger_output, bool(conversation.reply_schema), self.head_version)
         head = conversation.head(variant, lambda: self._head(conversation, larger_output))
+        decoder = self.decoder(self._settings, on_delta)
         try:
             blocks = conversation.encoded(lambda message: b",".join(map(wire.encode, self._items(message))))
-            return await self._post([head, *blocks, b"]}"], self.decoder(self._settings, on_delta))
+            return await self._post([head, *blocks, b"]}"], decoder)
+        except asyncio.CancelledError:
+            decoder.abandoned = True
+            conversation.unfinished += decoder.unfinished()
+            raise
         except ModelError as error:
+            conversation.unfinished += decoder.unfinished()
             if error.message_index is not None:  # the server counts items, and the engine counts our messages
                 owners = [index for index, message in enumerate(conversation.messages) for _ in self._items(message)]
                 place = error.message_index - (self.system_is_a_message and bool(conversation.system.strip()))
@@ -100,6 +139,7 @@ class HttpModel(ABC):
         headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(len, pieces)))}
         # A short request takes one write. A long one is sent block by block, to avoid copying the history.
         content = b"".join(pieces) if len(pieces) <= 3 else _one_by_one(pieces)
+        accepted = False
         try:
             async with (
                 asyncio.timeout(settings.idle_timeout) as deadline,
@@ -108,8 +148,10 @@ class HttpModel(ABC):
                 if response.status_code != 200:
                     error_body = await net.read_capped(response, _MAX_ERROR_BODY)
                     raise failures.body_error(settings, response.status_code, response.headers, error_body)
+                accepted = True
                 await _read_events(response, decoder, deadline)
         except TimeoutError:
+            decoder.abandoned = accepted
             failure = failures.silence_error(settings.idle_timeout)
         except net.RequestFailed as error:
             failure = failures.connection_error(settings, error)
@@ -161,6 +203,7 @@ def _feed(decoder: Decoder, data: str) -> bool:
     try:
         event = json.loads(data)
         if error := event.get("error"):
+            decoder.note_usage(event)
             raise failures.server_error(decoder.settings, error)
         return decoder.feed(event)
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:

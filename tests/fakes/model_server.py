@@ -69,6 +69,7 @@ class FakeModel:
         self.window = 1_000_000
         self.tell_window = False  # True answers the GET routes that state the window
         self.models = ["fake-model"]  # the names that those routes list
+        self.pricing = None  # as OpenRouter lists it, in USD a token
         self.window_route = None  # the one such path that answers; None for all of them
         self.lookups = []  # (path, key) of each GET
         self.max_body = 32 * 2**20
@@ -147,7 +148,8 @@ class FakeModel:
         return 200, bodies[path]
 
     def _listing(self, name):
-        return {"id": name, "object": "model", "context_length" if "/" in name else "max_model_len": self.window}
+        window = {"context_length" if "/" in name else "max_model_len": self.window}
+        return {"id": name, "object": "model", **window, **({"pricing": self.pricing} if self.pricing else {})}
 
     def _check(self, request):
         need(request.protocol, "Not found", 404)

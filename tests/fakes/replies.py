@@ -36,6 +36,7 @@ class Say:
     redacted: bool = False  # Anthropic: the thinking is a redacted block
     cached: int = 0  # prompt tokens read from the cache
     cost: float | None = None  # chat: the cost stated with the usage
+    usage: dict = field(default_factory=dict)  # chat: more fields of the usage, or other values for them
 
     def pieces(self, text):
         return [text[i : i + self.chunk] for i in range(0, len(text), self.chunk)]
@@ -176,6 +177,7 @@ def chat_events(say, request):
             "completion_tokens": say.output_tokens,
             "prompt_tokens_details": {"cached_tokens": say.cached},
             **({} if say.cost is None else {"cost": say.cost}),
+            **say.usage,
         }
         yield f"data: {json.dumps(head | {'choices': [], 'usage': usage})}\n\n"
     yield "data: [DONE]\n\n"

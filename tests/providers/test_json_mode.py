@@ -49,7 +49,7 @@ async def test_a_round_after_native_history_and_back(server, provider):
     assert second.last_text == '<tool_result tool="ls" status="ok">\ndone\n</tool_result>'
     assert second.raw.count(png().encode()) == 2 * len(images)
     assert (b'"anyOf"' in second.raw) == (provider not in ("anthropic", "deepseek"))
-    assert len(second.raw) / 2 < talk.sent_bytes() < len(second.raw)
+    assert talk.size()[0] < len(second.raw)
 
     talk.messages[0].text = "Hello"
     assert (await ask(server, provider, answer(talk, reply))).parts[-1] == Text("ok")
