@@ -1,14 +1,72 @@
-"""Spending caps. They are read from the store before every model call, so they cover sub-agents and restarts."""
+"""Spending caps. Every paid call reserves its cost before it is sent, and is charged however it ends."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from sqlite3 import Connection
 
 from deep_worker.config.settings import Settings
+from deep_worker.engine.ledger import CapReached, Reservation, ledger_of
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge, Reply, Usage
 from deep_worker.store import spend
-from deep_worker.tools.base import ToolError
+from deep_worker.store.schema import StoreError
+from deep_worker.tools.base import Pay, ToolError
+
+
+@dataclass(slots=True)
+class Bill:
+    """The bill of one request. It has a reservation only under a cap."""
+
+    thread: Thread
+    reservation: Reservation | None = None
+    settled: bool = False
+
+    async def settle(self, *entries: Reply | Charge) -> None:
+        """Commit what the request cost, in place of its trace."""
+        if not entries:
+            return
+        self.settled = True  # if the commit fails, the trace stays as the cost
+        held = self.reservation
+        if held and sum(entry.cost_usd or 0 for entry in entries) > held.most:
+            ledger_of(self.thread.store).mispriced.add(held.estimate.model)
+        await self.thread.commit(*entries, also=self.drop_trace)
+
+    def drop_trace(self, db: Connection) -> None:
+        if self.reservation:
+            spend.drop_trace(db, self.reservation.root_id, self.reservation.key)
+
+
+@asynccontextmanager
+async def reserve(thread: Thread, settings: Settings, estimate: Charge, most: float | None) -> AsyncIterator[Bill]:
+    """Wait until a request that costs up to `most` fits under the caps. Raises CapReached.
+
+    `estimate` is what it counts as if a crash cuts it off. If the bill is not settled, the request was free.
+    """
+    if not is_capped(settings):
+        yield Bill(thread)
+        return
+    ledger = ledger_of(thread.store)
+    if most is None or estimate.model in ledger.mispriced:
+        most = math.inf
+    reservation = Reservation(thread.root_id, spend.trace_key(thread.id, estimate.model), estimate, most)
+    bill = Bill(thread, reservation)
+    try:
+        await ledger.admit(thread.store, settings, reservation)
+        yield bill
+    finally:
+        try:
+            if bill.settled:
+                await thread.settled()  # others must find the cost in the store once the reservation is gone
+            else:
+                with suppress(StoreError):
+                    await asyncio.shield(thread.store.write(bill.drop_trace))
+        finally:
+            ledger.release(reservation)
 
 
 @dataclass(slots=True)
@@ -16,12 +74,23 @@ class ThreadMeter:
     thread: Thread
     settings: Settings
 
-    async def check(self) -> None:
-        if over := await over_budget(self.thread, self.settings):
-            raise ToolError(f"Not run. {over[0]}")
+    @asynccontextmanager
+    async def reserve(self, estimate: Charge, most_usd: float | None = None) -> AsyncIterator[Pay]:
+        try:
+            async with reserve(self.thread, self.settings, estimate, most_usd) as bill:
 
-    async def charge(self, purpose: str, model: str, usage: Usage, cost_usd: float | None) -> None:
-        await self.thread.commit(Charge(purpose, model, usage, cost_usd))
+                async def pay(model: str, usage: Usage, cost_usd: float | None) -> None:
+                    await bill.settle(Charge(estimate.purpose, model, usage, cost_usd))
+
+                try:
+                    yield pay
+                except asyncio.CancelledError:
+                    if not bill.settled:
+                        with suppress(StoreError):
+                            await bill.settle(replace(estimate, purpose="interrupted"))
+                    raise
+        except CapReached as cap:
+            raise ToolError(f"Not run. {cap}") from None
 
 
 def is_capped(settings: Settings) -> bool:
@@ -33,21 +102,3 @@ def no_price(model: str | None) -> str:
         f"The price of {model} is unknown, so no budget can be kept. Give it in USD per million tokens with "
         f"`dwcli config set prices.{model} INPUT,OUTPUT`, or drop the budget."
     )
-
-
-async def over_budget(thread: Thread, settings: Settings) -> tuple[str, str] | None:
-    """Return the reason and its code, if a cap is reached."""
-    if not is_capped(settings):
-        return None
-    total, today = await thread.store.run(lambda db: (spend.of_thread(db, thread.root_id), spend.of_today(db)))
-    if settings.budget and _reached(total, settings.budget):
-        reason = f"This thread has spent ${total:.4f} of its ${settings.budget:g} budget."
-        return f"{reason} Raise it by adding --budget USD below.", "budget"
-    if settings.daily_budget and _reached(today, settings.daily_budget):
-        reason = f"This agent has spent ${today:.4f} today, of its ${settings.daily_budget:g} a day."
-        return f"{reason} Wait for midnight, or raise it by adding --daily-budget USD below.", "daily_budget"
-    return None
-
-
-def _reached(spent: float, cap: float) -> bool:
-    return round(spent, 9) >= cap  # ten times 0.1 is a little under 1

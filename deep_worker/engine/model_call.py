@@ -2,41 +2,70 @@
 
 from __future__ import annotations
 
-import time
-
 from deep_worker.engine.compaction import compact_if_needed
+from deep_worker.engine.recovery import charge_untraced_call
 from deep_worker.engine.repair import Repairs
-from deep_worker.engine.requests import announce_retry, request
+from deep_worker.engine.requests import Halt, announce_retry, request
 from deep_worker.engine.runtime import Runtime
-from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Call, Charge, Part, Reply, Text
+from deep_worker.engine.thread import Thread, note
+from deep_worker.log.entries import Call, Charge, Part, Reply, Text, Thinking
 from deep_worker.providers.base import Completion, ModelError
 from deep_worker.safety.secrets import HOLDS_KEY, holds_key
 
+MAX_EMPTY = 3
 
-async def ask_model(thread: Thread, runtime: Runtime) -> Reply:
-    """Return the next reply, not yet committed. Raises ModelError or Halt when nothing more can be tried."""
+
+async def ask_model(thread: Thread, runtime: Runtime) -> None:
+    """Get the next reply, and commit it. Raises ModelError or Halt when nothing more can be tried."""
     provider, model = runtime.settings.provider, runtime.settings.model or ""
-    repairs, larger_output = Repairs(thread, runtime), False
+    repairs, larger_output, empty = Repairs(thread, runtime), False, 0
+
+    def record(done: Completion, duration: int) -> Reply | Charge:
+        if flaw := _flaw(done, larger_output):
+            return Charge(flaw, model, done.usage, done.cost_usd)
+        step = thread.row.steps + 1
+        return Reply(step, _parts(done), provider, model, done.stop, done.usage, done.cost_usd, duration)
+
+    await charge_untraced_call(thread, runtime)
     await compact_if_needed(thread, runtime)
     while True:
-        started = time.monotonic()
         try:
-            done = await request(thread, runtime, thread.conversation(), thread.feed.delta, larger_output)
+            done = await request(thread, runtime, thread.conversation(), thread.feed.delta, record, larger_output)
         except ModelError as error:
             await repairs.mend(error)
             continue
-        if done.stop == "context_full" or (done.stop == "max_tokens" and not larger_output):
-            await thread.commit(Charge("cut_off", model, done.usage, done.cost_usd))
-            announce_retry(thread, "The reply was cut off; asking again with more room.")
-            if done.stop == "context_full":
-                await repairs.mend(ModelError("overflow", "The reply ran into the end of the context window."))
-            larger_output = done.stop == "max_tokens"
+        if not (flaw := _flaw(done, larger_output)):
+            return
+        if flaw == "empty":
+            empty += 1
+            await _after_empty_reply(thread, model, done, empty)
             continue
-        duration = round((time.monotonic() - started) * 1000)
-        return Reply(
-            thread.row.steps + 1, _parts(done), provider, model, done.stop, done.usage, done.cost_usd, duration
+        announce_retry(thread, "The reply was cut off; asking again with more room.")
+        if done.stop == "context_full":
+            await repairs.mend(ModelError("overflow", "The reply ran into the end of the context window."))
+        larger_output = done.stop == "max_tokens"
+
+
+def _flaw(done: Completion, larger_output: bool) -> str | None:
+    """Say why a reply is no step and must be asked for again, if it is so."""
+    if done.stop == "context_full" or (done.stop == "max_tokens" and not larger_output):
+        return "cut_off"
+    said = any(isinstance(part, Call) or (isinstance(part, Text) and part.text.strip()) for part in done.parts)
+    return "empty" if done.stop == "end" and not said else None
+
+
+async def _after_empty_reply(thread: Thread, model: str, done: Completion, count: int) -> None:
+    if count == MAX_EMPTY:
+        held = "only reasoning" if any(isinstance(part, Thinking) and part.text for part in done.parts) else "nothing"
+        raise Halt(
+            f"{model} gave {MAX_EMPTY} empty replies in a row. The last held {held}, with no text and no call. "
+            f"Try again, or with another --model: dwcli resume {thread.root_id}",
+            "empty_reply",
+            failed=True,
         )
+    announce_retry(thread, "The reply was empty; asking again.", count, MAX_EMPTY - 1)
+    if count == 1:  # a model that thinks it has finished would answer the same request in the same way
+        await thread.commit(note("Your last reply was empty. Go on with the task, or give your answer in words."))
 
 
 def _parts(done: Completion) -> list[Part]:

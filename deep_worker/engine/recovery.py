@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from sqlite3 import Connection
+
+from deep_worker.engine.budget import is_capped
+from deep_worker.engine.estimates import crash_charge
+from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.executors import end_tagged
-from deep_worker.log.entries import Result, Resumed, TurnEnd
+from deep_worker.log.entries import Charge, Parked, Reply, Result, Resumed, TurnEnd
+from deep_worker.store import spend
 
 MAX_RECOVERIES = 3
 
@@ -15,7 +21,8 @@ _UNKNOWN = (
 
 
 async def close_crashed_calls(thread: Thread) -> list[Result]:
-    """End the processes of the calls that a crash cut off, and return results for those calls."""
+    """End the processes of the calls that a crash cut off, charge the paid ones, and return their results."""
+    await _charge_traces(thread)
     step = thread.step
     if not step:
         return []
@@ -23,6 +30,41 @@ async def close_crashed_calls(thread: Thread) -> list[Result]:
     for index in lost:
         await end_tagged(thread.call_tag(step.key(index)))
     return [Result(index, step.calls[index].name, "unknown", _UNKNOWN) for index in lost]
+
+
+async def _charge_traces(thread: Thread) -> None:
+    traces = await thread.store.run(lambda db: spend.traces(db, thread.root_id, thread.id))
+
+    def drop(db: Connection) -> None:
+        for key in traces:
+            spend.drop_trace(db, thread.root_id, key)
+
+    await thread.commit(*traces.values(), also=drop)
+
+
+async def charge_untraced_call(thread: Thread, runtime: Runtime) -> None:
+    """Charge the request that a crash cut off in a thread with no cap. It left no trace, which would cost a commit."""
+    if not is_capped(runtime.settings) and (crashes := _crashes_while_asking(thread)):
+        facts, model = (await runtime.open_model())[1], runtime.settings.model or ""
+        await thread.commit(*(crash_charge(thread, model, facts, thread.conversation()) for _ in range(crashes)))
+
+
+def _crashes_while_asking(thread: Thread) -> int:
+    """Count the uncharged crashes that came when the log shows nothing to do but to ask the model."""
+    crashes = 0
+    for entry in reversed(thread.entries):
+        match entry:
+            case Resumed(after_crash=True):
+                crashes += 1
+            case Parked():
+                return 0
+            case Result(status="unknown") | Charge(purpose="interrupted"):  # the first crash cut off something else
+                return max(crashes - 1, 0)
+            case Reply() | Result() | Charge():
+                break
+            case TurnEnd() if entry.code != "crash_loop":
+                break
+    return crashes
 
 
 async def recover(thread: Thread) -> TurnEnd | None:

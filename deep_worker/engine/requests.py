@@ -5,18 +5,26 @@ from __future__ import annotations
 import asyncio
 import random
 import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
-from deep_worker.engine.budget import is_capped, no_price, over_budget
+from deep_worker.engine import estimates
+from deep_worker.engine.budget import Bill, is_capped, no_price, reserve
+from deep_worker.engine.ledger import CapReached
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Call, Parked, Usage
+from deep_worker.log.entries import Charge, Parked, Reply
 from deep_worker.log.events import RetryEvent
-from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
+from deep_worker.models.prices import ModelFacts
+from deep_worker.providers.base import Completion, Conversation, Model, ModelError, OnDelta
 from deep_worker.safety.secrets import mask
+from deep_worker.store.schema import StoreError
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30.0
 PARK_AFTER, LONGEST_PARKING = 60.0, 86_400.0  # seconds
-_BYTES_A_TOKEN = 3  # few, so that the guess errs towards the cap
+
+# It makes the entry that carries a completion's cost, given the milliseconds that the request took.
+Record = Callable[[Completion, int], Reply | Charge]
 
 
 class Halt(Exception):
@@ -28,19 +36,24 @@ class Halt(Exception):
 
 
 async def request(
-    thread: Thread, runtime: Runtime, conversation: Conversation, on_delta: OnDelta, larger_output: bool = False
+    thread: Thread,
+    runtime: Runtime,
+    conversation: Conversation,
+    on_delta: OnDelta,
+    record: Record,
+    larger_output: bool = False,
 ) -> Completion:
-    """Return a completion with its cost, after any retries. Raises ModelError."""
+    """Return a completion after any retries, and commit the entry that `record` makes of it. Raises ModelError."""
     model, facts = await runtime.open_model()
     attempt, most = 0, runtime.settings.max_retries
     if is_capped(runtime.settings) and not facts.priced and not runtime.settings.row.states_cost:
         raise Halt(no_price(runtime.settings.model), "no_price")
     while True:
         await _while_parked(thread, model.name)
-        if over := await over_budget(thread, runtime.settings):
-            raise Halt(*over)
         try:
-            completion = await model.complete(conversation, on_delta, larger_output=larger_output)
+            return await _attempt(thread, runtime, model, facts, conversation, on_delta, record, larger_output)
+        except CapReached as cap:
+            raise Halt(str(cap), cap.code) from None
         except ModelError as error:
             if error.fault == "transient" and (error.retry_after or 0) > PARK_AFTER and thread.row.unfinished:
                 await _park(thread, model.name, error)
@@ -53,18 +66,44 @@ async def request(
             delay = backoff if error.retry_after is None else min(error.retry_after, PARK_AFTER)
             announce_retry(thread, str(error), attempt, most, delay)
             await asyncio.sleep(delay)
-            continue
-        if completion.cost_usd is None:
-            completion.cost_usd = facts.cost(
-                completion.usage if completion.usage.input_tokens else _guess(conversation, completion)
-            )
-        return completion
 
 
-def _guess(conversation: Conversation, completion: Completion) -> Usage:
-    """Estimate the usage for a server that reports none, since its calls must still count against a budget."""
-    said = sum(len(str(part.arguments) if isinstance(part, Call) else part.text) for part in completion.parts)
-    return Usage(conversation.sent_bytes() // _BYTES_A_TOKEN, said // _BYTES_A_TOKEN)
+async def _attempt(
+    thread: Thread,
+    runtime: Runtime,
+    model: Model,
+    facts: ModelFacts,
+    conversation: Conversation,
+    on_delta: OnDelta,
+    record: Record,
+    larger_output: bool,
+) -> Completion:
+    """Send one request within the caps, and pay for it however it ends."""
+    settings = runtime.settings
+    name = settings.model or ""
+
+    def unfinished(purpose: str) -> list[Charge]:
+        seen, conversation.unfinished[:] = list(conversation.unfinished), []
+        return [estimates.unfinished_charge(purpose, thread, name, facts, conversation, each) for each in seen]
+
+    billing: AbstractAsyncContextManager[Bill] = nullcontext(Bill(thread))
+    if is_capped(settings):
+        most = estimates.most_cost(settings, facts, conversation, larger_output)
+        billing = reserve(thread, settings, estimates.crash_charge(thread, name, facts, conversation), most)
+    async with billing as bill:
+        started = time.monotonic()
+        try:
+            done = await model.complete(conversation, on_delta, larger_output=larger_output)
+        except asyncio.CancelledError:
+            with suppress(StoreError):  # a broken store must not keep the turn from stopping
+                await bill.settle(*unfinished("interrupted"))
+            raise
+        except Exception:
+            await bill.settle(*unfinished("broken"))
+            raise
+        done.cost_usd = estimates.whole_cost(facts, conversation, done)
+        await bill.settle(*unfinished("broken"), record(done, round((time.monotonic() - started) * 1000)))
+        return done
 
 
 async def _park(thread: Thread, model: str, error: ModelError) -> None:

@@ -80,7 +80,8 @@ async def test_any_mix_of_events_gives_requests_that_a_strict_server_accepts(rig
             if action == "summary" and not runner.busy:
                 await runner.summarize()
             if not runner.busy:
-                assert runner.thread.row.status != "failed", runner.thread.row.reason
+                row = runner.thread.row
+                assert row.status != "failed" or row.code == "empty_reply", row.reason
                 cached, rebuilt = runner.thread.conversation(), Context(rig.entries(thread)).conversation()
                 assert (cached.system, cached.tools, cached.messages) == (
                     rebuilt.system,

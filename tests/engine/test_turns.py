@@ -107,7 +107,7 @@ def test_a_reply_cut_by_the_output_limit_is_asked_for_again_with_a_higher_one(wo
     ("replies", "code", "text"),
     [
         ([Say("paused", stop="pause_turn"), "Whole."], 0, "Whole."),
-        ([Say("")], 0, ""),
+        ([Say(""), "Whole."], 0, "Whole."),
         ([Say("a", stop="max_tokens"), Say("b", stop="max_tokens")], 3, "b"),
     ],
     ids=["paused by the server", "empty", "cut twice"],

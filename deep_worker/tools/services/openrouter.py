@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from typing import Literal
 
 from pydantic import Field
 
 from deep_worker.config.providers import PROVIDERS
-from deep_worker.log.entries import Usage
+from deep_worker.log.entries import Charge, Usage
 from deep_worker.models.listing import Model, parse_model
+from deep_worker.models.prices import published_facts
 from deep_worker.net import Answer
+from deep_worker.providers.base import BYTES_A_TOKEN
+from deep_worker.providers.chat import read_usage
 from deep_worker.tools.base import CallContext, Tool, ToolError
+from deep_worker.tools.metering import metered
 from deep_worker.tools.services.api import Api, Fault, capability
 from deep_worker.tools.services.results import clip
 from deep_worker.tools.typed import Arguments
 
 MODELS_PER_PAGE = 50
+_USUAL_REPLY = 1000  # tokens; assumed for a request that was cut off
 _ENDINGS = {"length": "Cut off at max_tokens.", "content_filter": "Stopped by a content filter."}
 
 
@@ -41,16 +47,17 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
     api = Api("openrouter", address, key, _fault, {"authorization": f"Bearer {key}"})
 
     async def chat(given: Chat, context: CallContext) -> str:
-        if context.meter:
-            await context.meter.check()
         body = given.model_dump(exclude={"max_tokens"}) | {"max_completion_tokens": given.max_tokens}
-        data = (await api.post("/chat/completions", body, timeout=300)).data
-        model = str(data.get("model") or given.model)
-        if context.meter:  # charge first, since a failed reply may be billed too
-            used = data.get("usage") or {}
-            usage = Usage(int(used.get("prompt_tokens") or 0), int(used.get("completion_tokens") or 0))
-            cost = None if used.get("cost") is None else float(used["cost"])
-            await context.meter.charge("openrouter.chat", model, usage, cost)
+        facts, size = await published_facts(PROVIDERS["openrouter"], given.model), len(json.dumps(body))
+        guess = Usage(size // BYTES_A_TOKEN, min(given.max_tokens, _USUAL_REPLY))
+        # The model may name a variant with fees of its own, such as `:online`, so no bound on the cost is known.
+        async with metered(context, Charge("openrouter.chat", given.model, guess, facts.cost(guess))) as pay:
+            data = (await api.post("/chat/completions", body, timeout=300)).data
+            model = str(data.get("model") or given.model)
+            usage, cost = read_usage(data.get("usage") or {})
+            if cost is None:
+                cost = facts.cost(usage if usage.input_tokens else guess)
+            await pay(model, usage, cost)  # before the reply is read, since a failed one may be billed too
         choice = (data.get("choices") or [{}])[0] if data.get("error") else data["choices"][0]
         text = ((choice.get("message") or {}).get("content") or "").strip()
         if (error := data.get("error") or choice.get("error")) or choice.get("finish_reason") == "error":

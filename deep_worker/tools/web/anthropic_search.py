@@ -11,9 +11,12 @@ from deep_worker.config.file import Config, Env
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.proxy import proxy_for
 from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Charge, Usage
 from deep_worker.models.facts import model_facts
+from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.anthropic import read_usage
 from deep_worker.tools.base import CallContext, ToolError
+from deep_worker.tools.metering import metered
 from deep_worker.tools.services.api import Api, Fault
 from deep_worker.tools.services.results import Hit, Query, list_hits
 
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 MODEL = "claude-haiku-5-5"
 USD_PER_SEARCH = 0.01
 MAX_REQUESTS = 3  # including the requests that continue after `pause_turn`
+_MAX_TOKENS = 4096
+_USUAL = Usage(10_000, 500)  # assumed for a request that was cut off
 _TOOL: Any = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
 _PROMPT = "Search the web for the user's query. Report briefly what the results say, with their figures and dates."
 
@@ -41,18 +46,23 @@ async def search(config: Config, env: Env, given: Query, context: CallContext) -
     blocks: list[dict[str, Any]] = []
     async with await asyncio.to_thread(_sdk_client, service, proxy_for(base_url, env)) as client:
         for _ in range(MAX_REQUESTS):
-            if context.meter:
-                await context.meter.check()
-            reply = await _ask(client, service, given.query, blocks)
-            if context.meter:
+            estimate = Charge("web_search", MODEL, _USUAL, (facts.cost(_USUAL) or 0) + USD_PER_SEARCH)
+            async with metered(context, estimate, _most_cost(facts)) as pay:
+                reply = await _ask(client, service, given.query, blocks)
                 usage = read_usage(reply["usage"])
                 searches = (reply["usage"].get("server_tool_use") or {}).get("web_search_requests") or 0
-                cost = (facts.cost(usage) or 0) + searches * USD_PER_SEARCH
-                await context.meter.charge("web_search", MODEL, usage, cost)
+                await pay(MODEL, usage, (facts.cost(usage) or 0) + searches * USD_PER_SEARCH)
             blocks += reply["content"]
             if reply["stop_reason"] != "pause_turn":
                 break
     return _report(blocks, reply["stop_reason"])
+
+
+def _most_cost(facts: ModelFacts) -> float | None:
+    """The model reads its context once at the start, and again after each search."""
+    searches: int = _TOOL["max_uses"]
+    each = facts.most_cost(facts.window, _MAX_TOKENS) if facts.window else None
+    return None if each is None else each * (searches + 1) + searches * USD_PER_SEARCH
 
 
 def _sdk_client(service: Api, proxy: str | None) -> AsyncAnthropic:
@@ -76,7 +86,7 @@ async def _ask(client: AsyncAnthropic, service: Api, query: str, blocks: list[di
     messages: Any = [{"role": "user", "content": query}, *so_far]
     try:
         reply = await client.messages.create(
-            model=MODEL, max_tokens=4096, system=_PROMPT, tools=[_TOOL], messages=messages, timeout=120,
+            model=MODEL, max_tokens=_MAX_TOKENS, system=_PROMPT, tools=[_TOOL], messages=messages, timeout=120,
             extra_headers=PROVIDERS[service.service].headers(service.key),
         )  # fmt: skip
     except anthropic.APIStatusError as error:
