@@ -38,7 +38,7 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
                 await record_setup(thread, runtime)
                 recorded = runtime
             await summarize_if_wanted(thread, runtime)
-            await thread.commit(await ask_model(thread, runtime))
+            await ask_model(thread, runtime)
         except ModelError as error:
             return TurnEnd("failed", str(error), error.fault)
         except Halt as halt:

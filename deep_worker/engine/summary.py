@@ -11,7 +11,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text
-from deep_worker.providers.base import Conversation, ModelError, UserMessage
+from deep_worker.providers.base import Completion, Conversation, ModelError, UserMessage
 from deep_worker.store import summaries
 
 MAX_EMPTY = 3
@@ -80,6 +80,10 @@ async def _write(thread: Thread, runtime: Runtime, summary: str, evicted: Sequen
     record = "".join(_abridged(entry, max(room // 2, _RESULT_CHARS)) for entry in evicted)
     system = _INSTRUCTIONS.format(words=min(limit // 8, 1500))
     size, empty = min(max(room, 8000), _MAX_PIECE_CHARS), 0
+
+    def charge(done: Completion, duration: int) -> Charge:
+        return Charge("summary", runtime.settings.model or "", done.usage, done.cost_usd)
+
     while True:
         summary = _clipped(summary, limit, "shortened")
         if not record:
@@ -88,13 +92,12 @@ async def _write(thread: Thread, runtime: Runtime, summary: str, evicted: Sequen
         text += f"<record>\n{record[:size]}\n</record>\n\nWrite the summary."
         try:
             conversation = Conversation(system, [], [UserMessage(text)], thread.id, summarizing=True)
-            done = await request(thread, runtime, conversation, lambda kind, text: None)
+            done = await request(thread, runtime, conversation, lambda kind, text: None, charge)
         except ModelError as error:
             if error.fault != "overflow" or size <= _MIN_PIECE_CHARS:
                 raise
             size = max(min(size, len(record)) // 2, _MIN_PIECE_CHARS)
             continue
-        await thread.commit(Charge("summary", runtime.settings.model or "", done.usage, done.cost_usd))
         crowded = done.stop in ("max_tokens", "context_full") and done.usage.output_tokens < _MIN_SUMMARY_TOKENS
         if crowded and size > _MIN_PIECE_CHARS:
             size = max(min(size, len(record)) // 2, _MIN_PIECE_CHARS)

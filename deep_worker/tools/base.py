@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from deep_worker.config.settings import Settings
 from deep_worker.log.effects import Effects
-from deep_worker.log.entries import Image, ResultStatus, ToolSpec, Usage
+from deep_worker.log.entries import Charge, Image, ResultStatus, ToolSpec, Usage
 from deep_worker.log.known_files import KnownFiles
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
@@ -38,13 +39,17 @@ class Preview:
     basis: str = ""  # a digest of the whole change, even if `text` is cut; a new one needs a new approval
 
 
+Pay = Callable[[str, Usage, float | None], Awaitable[None]]  # given the model, its usage and the cost in USD
+
+
 class Meter(Protocol):
-    """Lets a tool that calls a model count the cost against the thread's budgets."""
+    """Lets a tool that makes a paid request count the cost against the thread's budgets."""
 
-    async def check(self) -> None:
-        """Raise ToolError if a budget is used up. Call this before the model."""
+    def reserve(self, estimate: Charge, most_usd: float | None = None) -> AbstractAsyncContextManager[Pay]:
+        """Wait until one request fits under the caps, or raise ToolError. Send it and pay within the block.
 
-    async def charge(self, purpose: str, model: str, usage: Usage, cost_usd: float | None) -> None: ...
+        `estimate` is charged if an interrupt or a crash cuts it off. With no `most_usd`, no call starts beside it.
+        """
 
 
 @dataclass(slots=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import deep_worker
+from deep_worker.agent.environments import saved_part
 from deep_worker.config.providers import PROVIDERS, Provider, register_provider
-from deep_worker.config.settings import OPTIONS, Settings, parse_value, saved_environment, split_model
+from deep_worker.config.settings import OPTIONS, Settings, parse_value, split_model
 from tests.providers.talk import KEY, MODELS
 from tests.world import BIN
 
@@ -30,7 +31,7 @@ def test_flags_accept_a_registered_provider(acme):
 
 def test_a_registered_providers_variables_are_known(acme):
     assert "ACME_API_KEY" in Settings({"provider": "acme"}).model_problem()
-    assert saved_environment({"ACME_BASE_URL": "http://a", "ACME_API_KEY": "k"}) == {"ACME_BASE_URL": "http://a"}
+    assert saved_part({"ACME_BASE_URL": "http://a", "ACME_API_KEY": "k"}) == {"ACME_BASE_URL": "http://a"}
 
 
 async def test_a_turn_runs_on_a_registered_provider(acme, rig, world, model):

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from datetime import date
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
 
-from deep_worker.net import Answer
+from deep_worker.log.entries import Charge, Usage
+from deep_worker.net import Answer, value_at
 from deep_worker.tools.base import CallContext, Tool
+from deep_worker.tools.metering import metered
 from deep_worker.tools.services.api import Api, Fault, capability
 from deep_worker.tools.services.results import Hit, Offset, Words, clip, list_hits, show_pages
 from deep_worker.tools.typed import Arguments
+
+_USUAL_FEE = 0.01  # USD; assumed for a request that was cut off
 
 
 class Question(Arguments):
@@ -42,25 +47,32 @@ class Contents(Arguments):
 def tools(key: str | None, base_url: str | None) -> list[Tool]:
     api = Api("exa", base_url or "https://api.exa.ai", key, _fault, {"x-api-key": key or ""})
 
-    async def find(path: str, given: Arguments) -> str:
-        data = (await api.post(path, given.model_dump(mode="json") | {"contents": {"highlights": True}})).data
+    async def post(path: str, body: dict[str, Any], context: CallContext) -> Any:
+        async with metered(context, Charge("exa", "exa", Usage(), _USUAL_FEE)) as pay:
+            data = (await api.post(path, body)).data
+            if isinstance(fee := value_at(data, "costDollars", "total"), int | float) and fee > 0:
+                await pay("exa", Usage(), fee)
+        return data
+
+    async def find(path: str, given: Arguments, context: CallContext) -> str:
+        data = await post(path, given.model_dump(mode="json") | {"contents": {"highlights": True}}, context)
         return list_hits(map(_hit, data["results"])) + _notices(data)
 
     async def contents(given: Contents, context: CallContext) -> str:
-        data = (await api.post("/contents", {"urls": given.urls, "text": True})).data
+        data = await post("/contents", {"urls": given.urls, "text": True}, context)
         failures = [(row["id"], _why(row)) for row in data.get("statuses") or [] if row["status"] == "error"]
         pages = [Hit(row["url"], row.get("title"), row.get("text")) for row in data["results"]]
         return show_pages(pages, failures, given.offset, context) + _notices(data)
 
     async def answer(given: Question, context: CallContext) -> str:
-        data = (await api.post("/answer", {"query": given.query})).data
+        data = await post("/answer", {"query": given.query}, context)
         cited = data.get("citations")
         sources = f"Sources:\n{list_hits(map(_hit, cited))}" if cited else "No sources were cited."
         return f"{(data['answer'] or '').strip() or 'No answer.'}\n\n{sources}"
 
     return [
-        capability("exa.search", "Search the web by meaning.", Search, lambda given, _: find("/search", given)),
-        capability("exa.findSimilar", "Find pages like a URL.", Similar, lambda given, _: find("/findSimilar", given)),
+        capability("exa.search", "Search the web by meaning.", Search, partial(find, "/search")),
+        capability("exa.findSimilar", "Find pages like a URL.", Similar, partial(find, "/findSimilar")),
         capability("exa.contents", "Read the text of pages.", Contents, contents),
         capability("exa.answer", "Answer a question from the web, with sources.", Question, answer),
     ]

@@ -8,10 +8,12 @@ from importlib.util import find_spec
 from deep_worker.config.file import Config, Env
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, Refused
+from deep_worker.log.entries import Charge, Usage
 from deep_worker.providers.base import ModelError
 from deep_worker.providers.claude_code_sdk_provider import search_web
 from deep_worker.safety.policy import Action, denied_outright
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.metering import metered
 from deep_worker.tools.services.api import capability
 from deep_worker.tools.services.registry import capability_tools
 from deep_worker.tools.services.results import Query
@@ -67,12 +69,10 @@ def _back_ends(settings: Settings, config: Config, env: Env) -> dict[str, Tool]:
 
 
 async def _claude_code(config: Config, env: Env, given: Query, context: CallContext) -> str:
-    if context.meter:
-        await context.meter.check()
-    try:
-        text, model, usage, cost = await search_web(given.query, env, config)
-    except (CapabilityError, ModelError, Refused) as error:
-        raise ToolError(f"claude-code failed: {error}") from None
-    if context.meter:
-        await context.meter.charge("web_search", model, usage, cost)
+    async with metered(context, Charge("web_search", "claude-code", Usage(), anthropic_search.USD_PER_SEARCH)) as pay:
+        try:
+            text, model, usage, cost = await search_web(given.query, env, config)
+        except (CapabilityError, ModelError, Refused) as error:
+            raise ToolError(f"claude-code failed: {error}") from None
+        await pay(model, usage, cost)
     return text

@@ -80,7 +80,7 @@ def test_sub_agents_are_listed_under_their_parent(world, model):
 
 
 async def test_sub_agents_nest_only_two_deep(rig, model):
-    by_job(model, deep=[lambda request: Say(calls=[task("deep")] if "task" in request.tool_names else []), "up"])
+    by_job(model, deep=[lambda request: Say(calls=[task("deep")]) if "task" in request.tool_names else "end", "up"])
     await rig.turn("deep")
     assert ["task" in request.tool_names for request in model.requests] == [True, True, False, True, True]
 

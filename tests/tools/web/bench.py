@@ -1,5 +1,7 @@
 """The web's tools, called in process against the fake."""
 
+from contextlib import asynccontextmanager
+
 import pytest
 
 from deep_worker.config.file import Config
@@ -29,12 +31,15 @@ class Bench(FakeWeb):
         workspace = Workspace(self.root, self.root / "state", (), self.root, self.root / "memory")
         self.context = CallContext("t", "1.0", "tag", workspace, env, settings, self.root, self)
 
-    async def check(self):
+    @asynccontextmanager
+    async def reserve(self, estimate, most_usd=None):
         if len(self.charges) >= self.most_charges:
             raise ToolError("Not run. Over budget.")
 
-    async def charge(self, *charge):
-        self.charges.append(charge)
+        async def pay(*charge):
+            self.charges.append((estimate.purpose, *charge))
+
+        yield pay
 
     async def call(self, name, *replies, **arguments):
         self.queue(*replies)
