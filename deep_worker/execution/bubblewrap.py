@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +30,10 @@ KEYS_IN_HOME = (
     ".cache/huggingface/token", ".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history",
     ".zsh_history", ".deep_worker", ".wdagent", ".claude", ".claude.json", ".codex",
 )  # fmt: skip
+# At the top of the workspace: the files that are hidden, and those that steer later turns or that run by themselves.
+SECRET_FILES = (".env", ".env.*", ".env-*", ".env_*", "*.env")
+NOT_SECRET = ("*example*", "*sample*", "*template*", "*.dist")
+STEERING = ("AGENTS.md", "CLAUDE.md", ".claude", ".agents", ".mcp.json", ".envrc", ".vscode", ".github/workflows")
 _KEY_VARIABLES = ("GNUPGHOME", "GH_CONFIG_DIR", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG", "XDG_RUNTIME_DIR")
 _SYSTEM_KEYS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _GIT_RUNS = ("hooks", "config", "config.worktree", "modules", "worktrees")  # these name programs for git to run
@@ -43,6 +48,7 @@ class Bubblewrap(Plain):
         self._settings = settings
         network = "" if settings.sandbox_network else ", and have no network"
         self.limits = f"Commands run in a sandbox: they can write only the workspace and /tmp{network}."
+        self.limits += " Its .env files are hidden, and instructions and CI or editor settings are read-only."
 
     def check(self, env: Mapping[str, str]) -> None:
         _bubblewrap(real_path(self._settings.workspace("thread")), env)
@@ -51,7 +57,8 @@ class Bubblewrap(Plain):
         inner = super().launch(command, tag, env, workspace, temp)
         launch = Launch([_bubblewrap(workspace.root, env)], {TAG_VARIABLE: tag})
         options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
-        options += [*_mounts(workspace, env, temp, launch.fds), "--chdir", workspace.root]
+        steering = _steering_files(workspace.root, self._settings)
+        options += [*_mounts(workspace, env, temp, steering, launch.fds), "--chdir", workspace.root]
         # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
         caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
         for name, value in {**inner.env, **caches}.items():
@@ -105,7 +112,9 @@ def _try(bwrap: str) -> None:
         raise CapabilityError(f"The sandbox cannot start here ({problem}). {remedy}, or use --no-sandbox.")
 
 
-def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, fds: list[int]) -> list[str | Path]:
+def _mounts(
+    workspace: Workspace, env: Mapping[str, str], temp: Path, steering: list[Path], fds: list[int]
+) -> list[str | Path]:
     """List the mounts. Later ones cover earlier ones, so a readable path inside a hidden one comes last."""
     root = workspace.root
     needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
@@ -129,7 +138,7 @@ def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, fds: list[
             options += ["--ro-bind", path, path]
 
     # A mount point cannot be renamed, so no command can move a hidden folder out from under its cover.
-    fixed = _git_files(root)
+    fixed = sorted({*_git_files(root), *steering})
     pinned = {parent for path in (*hidden, *fixed) for parent in path.parents if parent.is_relative_to(root)}
     for path in (*sorted({root, *pinned}), *fixed):
         # Mount by descriptor, since a running command could swap the path for a link before bwrap gets to it.
@@ -161,11 +170,36 @@ def _git_files(root: Path) -> list[Path]:
     return [path for path in paths if path.exists() and real_path(path) == path]
 
 
+def _steering_files(root: Path, settings: Settings) -> list[Path]:
+    """List the real paths in the workspace of what must stay as it is."""
+    named = [*settings.mcp_config, *(name for spec in settings.tools for name in _module_files(spec))]
+    paths = [*(root / name for name in STEERING), *(Path(settings.dir, name) for name in named)]
+    return [path for path in map(real_path, paths) if root in path.parents and os.path.exists(path)]
+
+
+def _module_files(spec: str) -> list[str]:
+    """List the files that Python may run to import the module of a `--tools` spec."""
+    source = spec.rpartition(":")[0]
+    if source.endswith(".py"):
+        return [source]
+    parts = source.split(".")
+    return ["/".join(parts[: n + 1]) + end for n in range(len(parts)) for end in (".py", "/__init__.py")]
+
+
+def _secret_files(root: Path) -> list[Path]:
+    def matches(name: str, patterns: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
+
+    names = (name for name in os.listdir(root) if matches(name, SECRET_FILES) and not matches(name, NOT_SECRET))
+    return [real_path(root / name) for name in names if os.path.isfile(root / name)]  # a folder is a virtualenv
+
+
 def _hidden(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
     """List every path that leads to the state folder, a key or a socket. None of them is inside another."""
     home = _home(env)
     named = [env[name] for name in _KEY_VARIABLES if os.path.isabs(env.get(name, ""))]
     keys = {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {_TMP, _RUN, home}
+    keys.update(_secret_files(workspace.root))
     # A read-only mount does not stop a connection to a socket on it.
     sockets = {path for path in _sockets() if not inside(path, [workspace.root, Path("/dev"), Path("/proc")])}
     paths = _with_aliases([path for path in {workspace.state, *keys, *sockets} if os.path.exists(path)])
