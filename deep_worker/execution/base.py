@@ -36,5 +36,8 @@ class Executor(Protocol):
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         """Prepare to start a command under `tag`. `temp` may hold the thread's files. Blocks and raises as `check`."""
 
-    async def end(self, tag: str) -> int:
-        """End what was started under `tag` or `tag/...`, even by a daemon that has crashed. Returns the count."""
+    async def end(self, tag: str, pid: int | None = None) -> int:
+        """End what was started under `tag` or `tag/...`, even by a daemon that has crashed. Returns the count.
+
+        `pid` is the local process of a launch, if the caller holds it.
+        """

@@ -16,8 +16,8 @@ from pathlib import Path
 from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, write_private
 from deep_worker.execution.base import Launch
 from deep_worker.execution.output import excerpt
-from deep_worker.execution.processes import TAG_VARIABLE
-from deep_worker.safety.secrets import mask_bytes
+from deep_worker.execution.processes import TAG_VARIABLE, tag_argument
+from deep_worker.safety.secrets import MASK, known_keys, mask_bytes
 
 _KEEPER = [os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).with_name("job_keeper.py"))]
 _PIPE = "bell"  # the suffix of the named pipe that a keeper holds open; jobs of earlier releases use it too
@@ -75,8 +75,9 @@ class JobFiles:
                 stack.callback(os.close, log := private_opener(str(self.log(job)), os.O_RDWR | os.O_CREAT))
                 request: dict[str, object] = asdict(launch) | {"cwd": str(cwd)}
                 request |= {"log": log, "pipe": pipe, "cap": cap, "exit": str(exit_file)}
+                request |= {"keys": known_keys(), "mask": MASK}  # through a pipe, so neither on disk nor in argv
                 subprocess.run(
-                    _KEEPER, input=json.dumps(request).encode(),
+                    [*_KEEPER, tag_argument(job.tag)], input=json.dumps(request).encode(),
                     stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd="/", env={TAG_VARIABLE: job.tag},
                     pass_fds=[log, pipe, *launch.fds], start_new_session=True, check=True,
                 )  # fmt: skip
@@ -114,7 +115,7 @@ class JobFiles:
     def retire(self, job: Job) -> None:
         log = self.log(job)
         with suppress(FileNotFoundError):  # its thread may be gone
-            if (masked := mask_bytes(raw := log.read_bytes())) != raw:
+            if (masked := mask_bytes(raw := log.read_bytes())) != raw:  # a key that was learnt after the job began
                 log.write_bytes(masked)
             write_private(log.with_suffix(".json"), json.dumps(asdict(job)))
         self._clear(job)

@@ -1,15 +1,31 @@
-"""The process that stays with one job: it caps the output and saves the exit code, with or without a daemon.
+"""The process that stays with one job: it masks and caps the output and saves the exit code, daemon or no daemon.
 
 It is run as a script, reads its request from stdin, and imports only the standard library.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 DROPPED = b"\n[output was dropped here, to stay within maxOutput]\n"
+
+
+def masked(reads: Iterable[bytes], keys: list[bytes], mask: bytes) -> Iterator[bytes]:
+    """Replace the keys, given longest first. Only an ending that could begin a key waits for the next read."""
+    pattern, held = re.compile(b"|".join(map(re.escape, keys)) or b"(?!)"), b""
+    longest = max(map(len, keys), default=0)
+    for read in reads:
+        data = held + read
+        starts = range(max(len(data) - longest, 0), len(data))
+        cut = next((at for at in starts if any(key.startswith(data[at:]) for key in keys)), len(data))
+        cut = next((found.start() for found in pattern.finditer(data) if found.start() < cut < found.end()), cut)
+        yield pattern.sub(mask, data[:cut])
+        held = data[cut:]
+    yield pattern.sub(mask, held)
 
 
 def append(log: int, data: bytes, cap: int) -> None:
@@ -41,7 +57,8 @@ def main() -> None:
         code = 126
     else:
         assert job.stdout
-        while data := os.read(job.stdout.fileno(), 1 << 16):
+        output, keys = job.stdout.fileno(), [key.encode(errors="replace") for key in request["keys"]]
+        for data in masked(iter(lambda: os.read(output, 1 << 16), b""), keys, request["mask"].encode()):
             with suppress(OSError):  # if the disk is full, the output is lost but the job goes on
                 append(log, data, cap)
         code = job.wait()

@@ -1,4 +1,4 @@
-"""Find and end local processes by a tag in their environment. This works after a crash of the daemon too."""
+"""Find and end local processes by a tag in their environment or arguments. This works after a crash too."""
 
 from __future__ import annotations
 
@@ -11,24 +11,37 @@ from contextlib import suppress
 import psutil
 
 TAG_VARIABLE = "DEEP_WORKER_CALL"
+_ARGUMENT = "deep-worker-call:"
 GRACE = 1.0  # seconds from TERM to KILL
 _KILL_WAIT = 3.0  # seconds to wait after KILL, which cannot end a process that is stuck in the kernel
 
 
-async def end_processes(tag: str) -> int:
-    """End every process tagged `tag` or `tag/...`, with its session and children. Returns how many."""
+def tag_argument(tag: str) -> str:
+    """Return the argument that tags a process that we start. macOS hides the environment of system programs.
+
+    It counts only as `argv[4]`, so that a command which merely mentions it is left alone.
+    """
+    return _ARGUMENT + tag
+
+
+async def end_processes(tag: str, pid: int | None = None) -> int:
+    """End `pid` and every process tagged `tag` or `tag/...`, with its session and children. Returns how many."""
     # Shielded, so that a second cancellation cannot drop it while it waits for a thread.
-    return await asyncio.shield(asyncio.to_thread(_end, tag)) if tag else 0
+    return await asyncio.shield(asyncio.to_thread(_end, tag, pid)) if tag else 0
 
 
-def _end(prefix: str) -> int:
+def _end(prefix: str, pid: int | None) -> int:
     me = psutil.Process()
     spared = {me.pid, *(parent.pid for parent in me.parents())}
     seen: set[psutil.Process] = set()
     sessions: set[int] = set()
+    started: set[psutil.Process] = set()
+    if pid:
+        with suppress(psutil.Error):
+            started.add(psutil.Process(pid))
     start = time.monotonic()
     while True:
-        found, sessions = _find(prefix, seen, sessions, spared)
+        found, sessions = _find(prefix, seen | started, sessions, spared)
         waited = time.monotonic() - start
         if not found or waited > GRACE + _KILL_WAIT:
             return len(seen)
@@ -44,6 +57,13 @@ def _end(prefix: str) -> int:
         time.sleep(min(0.005 + waited / 2, 0.1))
 
 
+def _is_tagged(process: psutil.Process, prefix: str) -> bool:
+    with suppress(psutil.Error, OSError):
+        if f"{process.environ().get(TAG_VARIABLE, '')}/".startswith(f"{prefix}/"):
+            return True
+    return any(f"{word}/".startswith(tag_argument(f"{prefix}/")) for word in process.cmdline()[4:5])
+
+
 def _find(
     prefix: str, seen: set[psutil.Process], sessions: set[int], spared: set[int]
 ) -> tuple[list[psutil.Process], set[int]]:
@@ -57,7 +77,7 @@ def _find(
                 if process.status() == psutil.STATUS_ZOMBIE:
                     continue
                 table[pid] = (process, process.ppid(), os.getsid(pid))
-            if process in seen or f"{process.environ().get(TAG_VARIABLE, '')}/".startswith(f"{prefix}/"):
+            if process in seen or _is_tagged(process, prefix):
                 ours.add(pid)
     foreign = {0, os.getsid(0), *spared}
     while True:

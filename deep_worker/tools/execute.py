@@ -12,10 +12,11 @@ from subprocess import DEVNULL
 from pydantic import Field
 
 from deep_worker.errors import CapabilityError
-from deep_worker.execution.base import Launch
+from deep_worker.execution.base import Executor, Launch
 from deep_worker.execution.executors import executor_for
 from deep_worker.execution.output import excerpt
-from deep_worker.execution.processes import TAG_VARIABLE
+from deep_worker.execution.processes import TAG_VARIABLE, tag_argument
+from deep_worker.execution.unattended import advice, unattended
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import mask_bytes
 from deep_worker.tools.base import CallContext, Output, ToolError
@@ -26,7 +27,7 @@ _CHUNK = 1 << 16
 _LONGEST_KEY = 4096  # bytes held back, so that a key is masked even if it comes in two reads
 _PIPE_CHUNKS = 17  # more than the largest pipe holds
 # This shell leads the session. It never execs, so it keeps the tag even if the command clears its environment.
-_LEADER = '"$@"; exit $?'
+_LEADER = 'shift; "$@"; exit $?'
 _HIT_A_LIMIT = re.compile("Read-only file system|Network is unreachable|resolve host|name resolution|EAI_AGAIN", re.I)
 _DRAIN = "exec 3<&0; command -p cat <&3 &"
 
@@ -110,10 +111,18 @@ def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
 async def prepare(command: str, context: CallContext) -> Launch:
     """Ask the agent's executor how to start a command. If it cannot, the command does not run anywhere else."""
     launch, temp = executor_for(context.settings).launch, context.spill / "tmp"
+    env = unattended(context.env, context.settings.pass_env)
     try:
-        return await asyncio.to_thread(launch, command, context.tag, context.env, context.workspace, temp)
+        return await asyncio.to_thread(launch, command, context.tag, env, context.workspace, temp)
     except CapabilityError as error:
         raise ToolError(f"The command did not run. {error}") from None
+
+
+async def _end(starting: asyncio.Task[asyncio.subprocess.Process], executor: Executor, tag: str) -> None:
+    """End a command, once its start is through."""
+    await asyncio.wait([starting])
+    process = None if starting.cancelled() or starting.exception() else starting.result()
+    await executor.end(tag, process.pid if process and process.returncode is None else None)
 
 
 async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
@@ -127,22 +136,25 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
         writers.callback(os.close, out.writer)
         err = readers.enter_context(closing(_Stream("stderr", settings.max_stderr, settings.max_output)))
         writers.callback(os.close, err.writer)
+        start = asyncio.create_subprocess_exec(
+            "/bin/sh", "-c", _LEADER, "sh", tag_argument(context.tag), *launch.argv,
+            stdin=DEVNULL, stdout=out.writer, stderr=err.writer,
+            cwd=context.workspace.root, env=launch.env, pass_fds=launch.fds, start_new_session=True,
+        )  # fmt: skip
+        starting = asyncio.create_task(start)
         try:
-            process = await asyncio.create_subprocess_exec(
-                "/bin/sh", "-c", _LEADER, "sh", *launch.argv,
-                stdin=DEVNULL, stdout=out.writer, stderr=err.writer,
-                cwd=context.workspace.root, env=launch.env, pass_fds=launch.fds, start_new_session=True,
-            )  # fmt: skip
+            # If a start is cancelled, asyncio kills the shell alone, and its children can no longer be found.
+            process = await asyncio.shield(starting)
             writers.close()
             try:
                 async with asyncio.timeout(seconds):
                     code = await process.wait()
             except TimeoutError:
-                await executor.end(context.tag)
+                await _end(starting, executor, context.tag)
             for stream in (out, err):
                 await stream.finish({TAG_VARIABLE: context.tag})
         except asyncio.CancelledError:
-            await executor.end(context.tag)
+            await asyncio.shield(_end(starting, executor, context.tag))
             raise
 
     # The two spill files share the cap, and neither stream can crowd the other out.
@@ -157,6 +169,8 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
     elif code:
         code = code if code > 0 else 128 - code
         parts.append(f"[exit code {code}]")
+    if code:
+        parts.append(advice("\n".join(parts)))
     if executor.limits and code and any(map(_HIT_A_LIMIT.search, parts)):
         parts.append(f"[{executor.limits}]")
     text = await fit("\n".join(filter(None, parts)) or "(no output)", settings.max_result, Path(f"{stem}.txt"))
@@ -176,5 +190,5 @@ EXECUTE = TypedTool(
     _action,
     rule_kind="command",
     aliases=("Bash",),
-    hint="Commands in execute get no input, so pass flags that avoid prompts. Run servers in the background.",
+    hint="Commands in execute get no input, so pass flags that avoid prompts. Start a server with server=true.",
 )

@@ -124,3 +124,19 @@ async def test_no_cut_leaves_half_a_key(bench, monkeypatch):
     text = await bench.text("execute", command=f"yes {'Z' * 41} | head -20000")
     assert secrets.MASK in text
     assert "ZZ" not in text + (bench.context.spill / "7.0.stdout").read_text()
+
+
+async def test_a_cancel_during_the_start_ends_a_child_with_no_environment(bench, monkeypatch):
+    connect = asyncio.base_subprocess.BaseSubprocessTransport._connect_pipes
+
+    async def slowly(transport, waiter):
+        await written(bench.root / "pid")
+        call.cancel()
+        await asyncio.sleep(0.05)
+        await connect(transport, waiter)
+
+    monkeypatch.setattr(asyncio.base_subprocess.BaseSubprocessTransport, "_connect_pipes", slowly)
+    call = asyncio.create_task(bench.run("execute", command=f"exec env -i {SLEEPER}"))
+    with pytest.raises(asyncio.CancelledError):
+        await call
+    assert not alive(int((bench.root / "pid").read_text()))

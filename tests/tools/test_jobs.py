@@ -10,7 +10,7 @@ from deep_worker.config.paths import AgentDir
 from deep_worker.errors import Conflict
 from deep_worker.execution import jobs as module
 from deep_worker.execution.executors import end_tagged
-from deep_worker.execution.job_keeper import DROPPED, append
+from deep_worker.execution.job_keeper import DROPPED, append, masked
 from deep_worker.execution.jobs import Jobs
 from deep_worker.safety import secrets
 from deep_worker.tools.base import ToolError
@@ -164,3 +164,13 @@ def test_capping_splits_no_word(tmp_path):
         assert len(kept) <= cap and kept.count(DROPPED) == 1
         assert set(kept.replace(DROPPED, b" ").split()) == {b"whole-word"}
     os.close(log)
+
+
+def test_masking_does_not_depend_on_where_the_reads_fall():
+    rng, keys = random.Random(3), [b"sk-abcabc-longer", b"sk-abcabc", b"keys-ends"]
+    for _ in range(300):
+        data = b"".join(rng.choices([*keys, b"sk-", b"s", b"k", b" "], k=12))
+        cuts = sorted(rng.choices(range(len(data)), k=rng.randint(1, 30)))
+        reads = [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
+        shown = b"".join(masked(reads, keys, b"#"))
+        assert shown == b"".join(masked([data], keys, b"#")) and not any(key in shown for key in keys)
