@@ -11,7 +11,8 @@ from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.config.paths import new_id
-from deep_worker.engine.thread import Thread, note
+from deep_worker.engine.job_wait import job_note
+from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import Conflict, Refused
 from deep_worker.log.entries import Input, Notice
@@ -100,8 +101,9 @@ class Inbox:
             await self._apply(caller, runner.thread)
             return not self.closed and await runner.resume()
 
-    async def job_ended(self, thread_id: str, key: str, text: str) -> None:
+    async def job_ended(self, thread_id: str, job_id: str, text: str) -> None:
         """Tell a thread that its background job has ended. Work that was stopped or paused stays so."""
+        key = f"job/{thread_id}/{job_id}"
         async with self._taking:
             if self.closed:
                 raise agent_is_stopped(self._store.agent.name)
@@ -110,7 +112,7 @@ class Inbox:
             ancestors = (await self._store.run(lambda db: sql.read_settings(db, thread_id))).ancestors
             for id in [thread_id, *reversed(ancestors)]:
                 async with self._threads.open(id) as runner:
-                    thread, message = runner.thread, note(text)
+                    thread, message = runner.thread, job_note(job_id, text)
                     if not thread.row.last_seq:
                         return  # the thread was removed
                     if thread.row.parent_id and not thread.row.unfinished:

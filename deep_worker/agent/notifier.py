@@ -104,6 +104,6 @@ def _payload(settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> Json:
         "thread_id": thread.root_id,
         "title": thread.row.title,
         "dir": settings.workspace(thread.root_id),
-        **{name: state[name] for name in ("status", "reason", "code", "text", "steps", "cost_usd")},
+        **{name: state[name] for name in ("status", "reason", "code", "text", "memory_diff", "steps", "cost_usd")},
         "approval": approval,
     }

@@ -44,6 +44,7 @@ class RunResult(_Fields):
     usage: dict[str, int]
     cost_usd: float | None
     tool_result: dict[str, Any] | None  # of the tool that ended the turn
+    memory_diff: str  # how it changed the agent's memory file; or empty
 
 
 class Approval(_Fields):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from deep_worker.engine.compaction import shrink
+from deep_worker.engine.job_wait import JobWait
 from deep_worker.engine.model_call import ask_model
 from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime, RuntimeSource
@@ -18,7 +19,7 @@ from deep_worker.providers.base import ModelError
 MAX_SERVER_PAUSES = 5
 
 
-async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
+async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -> TurnEnd:
     """Take steps until the turn ends, and return its end, not yet committed."""
     recorded = None
     while True:
@@ -29,6 +30,10 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource) -> TurnEnd:
         if end := _ended_by_a_tool(thread):
             return end
         await _take_steering(thread)
+        if thread.row.awaits_jobs:
+            await job_wait.until_news()
+            await summarize_if_wanted(thread, await runtimes(thread))
+            continue
         if end := _answered(thread) or _held_back(thread, runtime):
             return end
         if thread.step and not thread.step.calls and thread.step.reply.stop != "pause":

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from functools import partial
 from typing import Protocol
 
+from deep_worker.engine.job_wait import JobWait, ends_the_wait
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
 from deep_worker.engine.recovery import close_crashed_calls, recover
 from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound
+from deep_worker.execution.jobs import Jobs
 from deep_worker.log.entries import Answer, Input, Result, Resumed, TurnEnd
 from deep_worker.log.events import Receipt
-from deep_worker.log.state import child_id
-from deep_worker.store.log import Queued, save_receipt
+from deep_worker.log.state import child_id, task_key
+from deep_worker.store.log import Queued, read_receipt, read_row, save_receipt
 from deep_worker.store.schema import StoreError
 
 MAX_QUEUE = 100
@@ -34,11 +37,12 @@ class Pool(Protocol):
 class Runner:
     """Every change of state holds one lock, so that input, answers and a turn's end never interleave."""
 
-    def __init__(self, thread: Thread, runtimes: RuntimeSource, threads: Pool) -> None:
+    def __init__(self, thread: Thread, runtimes: RuntimeSource, threads: Pool, jobs: Jobs) -> None:
         self.thread = thread
         self.users = 0
         self.unsaved_end: TurnEnd | None = None  # a failure that the store cannot take yet
         self._runtimes, self._threads = runtimes, threads
+        self._job_wait = JobWait(thread, jobs)
         self._lock = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
         self._crashed = thread.row.unfinished  # an unfinished thread that was not open can only be left from a crash
@@ -56,6 +60,8 @@ class Runner:
                 raise Conflict(f"Thread {thread.id} already has {MAX_QUEUE} messages waiting. Send this one later.")
             agent, cursor = thread.store.agent.name, thread.row.last_seq
             receipt = Receipt(agent=agent, thread_id=thread.id, input_id=input.id, queued=queued, cursor=cursor)
+            if thread.row.awaits_jobs and ends_the_wait(input):
+                receipt["queued"] = False
             if hold:
                 receipt["stopped"] = True
             also = (lambda db: save_receipt(db, key, dict(receipt))) if key else None
@@ -130,6 +136,7 @@ class Runner:
                 return
 
     def _start(self) -> None:
+        self._job_wait.wake()
         if not self._task and (self.thread.row.unfinished or self.thread.inbox or self.thread.summary_wanted):
             self._task = self._threads.spawn(self)
 
@@ -142,7 +149,7 @@ class Runner:
                 if pause:
                     return pause
             if thread.row.unfinished:
-                return await run_turn(thread, self._runtimes)
+                return await run_turn(thread, self._runtimes, self._job_wait)
             if thread.summary_wanted:
                 await summarize_if_wanted(thread, await self._runtimes(thread))
             return None
@@ -212,6 +219,9 @@ class Runner:
                 child = step.calls[result.index].arguments.get("resume")
                 child = child or child_id(thread.id, step.key(result.index))
                 result.text += f" To let the sub-agent go on, call task with resume={child!r}."
+                began = await thread.store.run(partial(read_receipt, key=task_key(thread.id, step.key(result.index))))
+                if began and (row := await thread.store.run(partial(read_row, thread_id=began["thread_id"]))):
+                    result.effects = row.for_parent()
         return results
 
     async def _cancel(self) -> None:

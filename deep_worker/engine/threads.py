@@ -11,6 +11,7 @@ from deep_worker.engine.feed import Feeds
 from deep_worker.engine.runner import Runner
 from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Observer, Thread
+from deep_worker.execution.jobs import Jobs
 from deep_worker.log.state import Step
 from deep_worker.store import log as sql
 from deep_worker.store import summaries
@@ -21,10 +22,17 @@ from deep_worker.tools.base import CallContext
 
 class Threads:
     def __init__(
-        self, store: Store, log: AgentLog, feeds: Feeds, runtimes: RuntimeSource, observers: Sequence[Observer]
+        self,
+        store: Store,
+        log: AgentLog,
+        feeds: Feeds,
+        runtimes: RuntimeSource,
+        observers: Sequence[Observer],
+        jobs: Jobs,
     ) -> None:
         self.runners: dict[str, Runner] = {}
         self._store, self._log, self._feeds, self._runtimes, self._observers = store, log, feeds, runtimes, observers
+        self._jobs = jobs
         self._opening = asyncio.Lock()
 
     @asynccontextmanager
@@ -75,7 +83,7 @@ class Threads:
         async with self._opening:
             if thread_id not in self.runners:
                 thread = Thread(await self._store.run(load), self._store, self._log, self._feeds, self._observers)
-                self.runners[thread_id] = Runner(thread, self._runtimes, self)
+                self.runners[thread_id] = Runner(thread, self._runtimes, self, self._jobs)
             return self.runners[thread_id]
 
     def _release(self, runner: Runner) -> None:

@@ -23,6 +23,12 @@ def end_turn_if_declared(thread: Thread, runtime: Runtime, step: Step, result: R
     except Exception as error:
         thread.log("turn_ending_predicate_failed", name=result.name, error=f"{type(error).__name__}: {error}")
         return []
+    if jobs := thread.row.turn.jobs:
+        result.text += (
+            "\n[deep-worker] This call had its effect, but did not end the turn, since you have yet to see how these "
+            f"jobs end: {', '.join(jobs)}. Reply with no call to wait for them, or stop them."
+        )
+        return []
     data = result.effects.ends_turn = _as_object(output) or {}  # parsed again, as the predicate may have changed it
     echo = data.get(declared.echo_field or "")
     # It has the number of the step before it, as no model call made it.

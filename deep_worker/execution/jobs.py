@@ -15,6 +15,7 @@ from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.execution.base import Launch
 from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.job_files import Job, JobFiles
+from deep_worker.execution.unattended import advice
 
 MAX_JOBS = 16  # running at once, for one agent
 RETRY_SECONDS = (1.0, 300.0)  # the first and the longest wait before an end is reported again
@@ -23,18 +24,29 @@ logger = logging.getLogger(__name__)
 
 
 class Jobs:
-    """One agent's jobs. `on_end(thread_id, key, text)` may be called again with the same key."""
+    """One agent's jobs. `on_end(thread_id, job_id, text)` may be called again for the same job."""
 
     def __init__(self, dir: AgentDir, on_end: Callable[[str, str, str], Awaitable[object]]) -> None:
         self._files, self._on_end = JobFiles(dir), on_end
         self._watched: dict[str, tuple[Job, asyncio.Task[None]]] = {}  # until the end is reported
         self._lock = asyncio.Lock()  # held while the folder changes
 
-    async def recover(self) -> None:
-        """Watch the jobs that an earlier daemon started."""
+    async def recover(self, thread_id: str | None = None) -> None:
+        """Watch the jobs that an earlier process started: all of them, or one thread's."""
         async with self._lock:
             for job in await asyncio.to_thread(self._files.unreported):
-                self._watch(job)
+                if thread_id in (None, job.thread_id):
+                    self._watch(job)
+
+    async def watchers(self, thread_id: str) -> dict[str, asyncio.Task[None]]:
+        """Return, for each of a thread's jobs whose end is still to be reported, the task that will report it."""
+        await self.recover(thread_id)  # a turn may go on after a crash before the jobs are recovered
+        return {id: task for id, (job, task) in self._watched.items() if job.thread_id == thread_id and not task.done()}
+
+    async def outcome(self, thread_id: str, job_id: str) -> str:
+        """Say what became of a job that is not watched."""
+        job = next((job for job in await self.of_thread(thread_id) if job.id == job_id), None)
+        return await self.report(job) if job else f"Job {job_id} does not run in this thread. Its outcome is unknown."
 
     async def close(self, stop: bool) -> None:
         """Stop watching the jobs. With `stop`, also end them, without waking their threads."""
@@ -74,7 +86,8 @@ class Jobs:
             self._watch(job)
 
     async def report(self, job: Job) -> str:
-        return f"{job.headline()}\n{await asyncio.to_thread(self._files.output, job)}"
+        output = await asyncio.to_thread(self._files.output, job)
+        return "\n".join(filter(None, [job.headline(), output, advice(output) if job.exit_code else ""]))
 
     async def stop(self, job: Job) -> None:
         async with self._lock:
@@ -109,7 +122,7 @@ class Jobs:
                     await end_tagged(job.tag)
                 if job.status != "stopped":
                     with suppress(NotFound):  # its thread was removed
-                        await self._on_end(job.thread_id, f"job/{job.thread_id}/{job.id}", await self.report(job))
+                        await self._on_end(job.thread_id, job.id, await self.report(job))
                 async with self._lock:
                     await asyncio.to_thread(self._files.retire, job)
                     del self._watched[job.id]

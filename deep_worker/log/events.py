@@ -46,10 +46,11 @@ class Approval(TypedDict):
 
 
 class TurnResult(TypedDict):
-    reason: Annotated[str, "Why it paused or ended early, for people; or empty."]
-    code: Annotated[str, "The reason for programs, such as `step_limit` or `no_model`; or empty."]
+    reason: Annotated[str, "Why it paused or ended early, or what it waits for, for people; or empty."]
+    code: Annotated[str, "The reason for programs, such as `step_limit`, `no_model` or `jobs`; or empty."]
     text: Annotated[str, "The turn's latest reply: the answer, once it is completed."]
     tool_result: Annotated[Json | None, "The result of the turn-ending tool that ended the turn."]
+    memory_diff: Annotated[str, "How the turn changed the agent's memory file, as unified diffs; or empty."]
     steps: int
     usage: Usage
     cost_usd: Cost

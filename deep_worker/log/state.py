@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from deep_worker.log.effects import Effects, SubAgent
 from deep_worker.log.entries import (
     Answer,
     Ask,
@@ -25,6 +26,7 @@ from deep_worker.log.entries import (
 from deep_worker.log.events import Status
 
 TASK_TOOL = "task"
+AWAITS_JOBS = "jobs"  # the `code` of a running turn that only waits for background jobs
 
 _TITLE_CHARS = 80
 _LONGEST_CYCLE = 12  # calls; the loop guard misses a longer one
@@ -41,6 +43,11 @@ def child_id(parent_id: str, call_key: str) -> str:
     from hashlib import sha256
 
     return sha256(f"{parent_id}:{call_key}".encode()).hexdigest()[:12]
+
+
+def task_key(parent_id: str, call_key: str) -> str:
+    """Return the key of the receipt that shows that a call has reached its sub-agent."""
+    return f"task:{parent_id}:{call_key}"
 
 
 @dataclass(slots=True)
@@ -65,9 +72,14 @@ class Turn:
     repeats: dict[str, int] = field(default_factory=dict)
     parked_until: float = 0.0
     parked_model: str = ""
+    # The command of each job whose end the model has yet to be told, by id. No turn completes while there is one.
+    jobs: dict[str, str] = field(default_factory=dict)
+    answered: bool = False  # the latest message is a whole reply with no call
+    memory_diff: str = ""  # its changes to the agent's memory file, and those of its sub-agents
 
     def totals(self) -> dict[str, Any]:
         totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
+        totals |= {"memory_diff": self.memory_diff} if self.memory_diff else {}
         return totals if self.tool_result is None else totals | {"tool_result": self.tool_result}
 
     def count(self, digest: str) -> None:
@@ -76,10 +88,13 @@ class Turn:
         else:
             self.repeats = dict.fromkeys([*self.repeats, digest][-_LONGEST_CYCLE:], 1)
 
+    def forget_job(self, job_id: str | None) -> None:
+        self.jobs = {id: command for id, command in self.jobs.items() if id != job_id}
+
     def next(self, input: Input, task_seq: int) -> Turn:
         reply_to = {agent: thread for agent, thread in self.reply_to.items() if agent not in self.mailed}
         reply_to |= {input.sender: input.reply_to} if input.sender else {}
-        return Turn(task_seq=task_seq, hops=input.hops, reply_to=reply_to)
+        return Turn(task_seq=task_seq, hops=input.hops, reply_to=reply_to, jobs=self.jobs)
 
 
 @dataclass(slots=True)
@@ -103,6 +118,18 @@ class ThreadRow:
     def unfinished(self) -> bool:
         return self.status in ("running", "waiting")
 
+    @property
+    def awaits_jobs(self) -> bool:
+        return self.status == "running" and self.turn.answered and bool(self.turn.jobs)
+
+    def for_parent(self) -> Effects:
+        """Return what a sub-agent's turn adds to its parent's."""
+        turn = self.turn
+        child = SubAgent(
+            thread_id=self.id, status=self.status, steps=turn.steps, usage=as_dict(turn.usage), cost_usd=turn.cost_usd
+        )
+        return Effects(child=child, memory_diff=turn.memory_diff or None)
+
     def copy(self) -> ThreadRow:
         row = ThreadRow(**as_dict(self))
         row.turn = Turn(**as_dict(self.turn))
@@ -112,20 +139,22 @@ class ThreadRow:
         self.last_seq, self.updated, self.created = entry.seq, entry.time, self.created or entry.time
         self.messages += isinstance(entry, Input | Reply | Result)
         turn = self.turn
-        if isinstance(entry, Result) and entry.digest:
-            turn.count(entry.digest)
+        if isinstance(entry, Result):
+            self._take_result(entry)
+        elif isinstance(entry, Input):
+            turn.answered = False
+            turn.forget_job(entry.id)
         match entry:
             case Reply():
                 self.reason, self.code, turn.parked_until = "", "", 0.0
                 turn.steps += entry.step > self.steps
                 self.steps, turn.reply_seq = entry.step, entry.seq
+                turn.answered = entry.stop == "end" and not entry.calls
                 self._pay(entry.usage, entry.cost_usd)
             case Result(status="ok" | "error", effects=effects):
                 turn.recoveries, turn.tool_result = 0, effects.ends_turn
                 if effects.mailed and effects.mailed not in turn.mailed:
                     turn.mailed = [*turn.mailed, effects.mailed]
-                if child := effects.child:
-                    self._pay(Usage(**child["usage"]), child["cost_usd"])
             case Charge():
                 self._pay(entry.usage, entry.cost_usd)
             case Input(starts_turn=True):
@@ -141,13 +170,31 @@ class ThreadRow:
                 turn.open_asks += 1 if isinstance(entry, Ask) else -1
                 self.status = "waiting" if turn.open_asks else "running"
             case Resumed(after_crash=True):
-                turn.recoveries += entry.time >= turn.parked_until  # a parked turn cannot have caused it
+                # A turn that only waits cannot have caused the crash.
+                turn.recoveries += entry.time >= turn.parked_until and not self.awaits_jobs
             case Resumed():
                 self.status, self.reason, self.code = "running", "", ""
                 turn.resumed_at, turn.resumed_seq, turn.recoveries, turn.hops = turn.steps, entry.seq, 0, 0
                 turn.repeats, turn.parked_until = {}, 0.0
             case TurnEnd():
                 self.status, self.reason, self.code, turn.open_asks = entry.status, entry.reason, entry.code, 0
+        if self.awaits_jobs:
+            named = ", ".join(f"job {id} ({command})" for id, command in self.turn.jobs.items())
+            self.reason, self.code = f"Waiting for {named}.", AWAITS_JOBS
+        elif self.code == AWAITS_JOBS:
+            self.reason, self.code = "", ""
+
+    def _take_result(self, result: Result) -> None:
+        """Count what a call did, whatever its status: an interrupted sub-agent has spent and written too."""
+        turn, effects = self.turn, result.effects
+        if result.digest:
+            turn.count(result.digest)
+        if child := effects.child:
+            self._pay(Usage(**child["usage"]), child["cost_usd"])
+        turn.jobs = turn.jobs | (effects.awaits or {})
+        turn.forget_job(effects.stopped_job)
+        if effects.memory_diff:
+            turn.memory_diff += effects.memory_diff.removesuffix("\n") + "\n"
 
     def _pay(self, usage: Usage, cost: float | None) -> None:
         turn = self.turn

@@ -25,7 +25,7 @@ def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> E
             data |= _approval(entry, reply.calls[entry.index], agent, thread_id)
         case TurnEnd():
             data |= {"text": reply.text if reply and entry.totals.get("steps") else "", "tool_result": None}
-            data |= Turn().totals() | entry.totals  # an imported turn has none
+            data |= {"memory_diff": ""} | Turn().totals() | entry.totals  # an imported turn has none
     return cast(Event, {"type": entry.kind, "seq": entry.seq, "time": iso(entry.time), **data})
 
 
@@ -63,7 +63,7 @@ def thread_state(
     pending = [*approvals(agent, row.id, step), *below]
     state: Json = {name: getattr(row, name) for name in ("parent_id", "title", "reason", "code")}
     state |= {"status": "waiting" if below else row.status, "text": step.reply.text if step else ""}
-    state |= {"tool_result": None, **row.turn.totals(), "cursor": row.last_seq, "queued": queued}
+    state |= {"tool_result": None, "memory_diff": "", **row.turn.totals(), "cursor": row.last_seq, "queued": queued}
     state |= {"approval": next(iter(pending), None), "approvals": pending}
     return cast(ThreadState, {"thread_id": row.id, "agent": agent, **state})
 

@@ -14,6 +14,8 @@ from pydantic import Field
 from deep_worker.config.paths import new_id
 from deep_worker.execution.job_files import Job
 from deep_worker.execution.jobs import Jobs
+from deep_worker.log.effects import Effects
+from deep_worker.log.state import title_of
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.execute import EXECUTE, ExecuteArguments, prepare
@@ -24,6 +26,7 @@ MAX_LISTED = 30
 
 class BackgroundArguments(ExecuteArguments):
     background: bool = Field(False, description="Run as a job with no time-out. You are woken when it ends.")
+    server: bool = Field(False, description="Run as a job that is not meant to end, so your turn does not wait for it.")
 
 
 class JobsArguments(Arguments):
@@ -32,7 +35,7 @@ class JobsArguments(Arguments):
 
 
 async def _execute(jobs: Jobs, arguments: Any, context: CallContext) -> Output:
-    if not arguments.background:
+    if not (arguments.background or arguments.server):
         return await EXECUTE.run(arguments, context)
     settings, command = context.settings, mask(arguments.command)
     job = Job(f"j{new_id()[:7]}", context.thread_id, command, context.tag, time.time(), settings.max_stdout)
@@ -44,8 +47,14 @@ async def _execute(jobs: Jobs, arguments: Any, context: CallContext) -> Output:
             await asyncio.gather(starting, return_exceptions=True)
             await jobs.stop(job)
             raise
-    text = f"Started job {job.id}. You will be woken with its output when it ends, so do not poll or sleep."
-    return Output(text, detail={"job": job.id})
+    if arguments.server:
+        return Output(f"Started job {job.id} as a server. You will be told if it ends.", detail={"job": job.id})
+    text = (
+        f"Started job {job.id}. To wait for it, reply with no call: you will be woken with its output when it ends, "
+        "so do not poll or sleep. Your turn cannot end before it does, so if it is not meant to end, "
+        "stop it and start it with server=true."
+    )
+    return Output(text, detail={"job": job.id}, effects=Effects(awaits={job.id: title_of(command)}))
 
 
 async def _jobs(jobs: Jobs, arguments: JobsArguments, context: CallContext) -> Output:
@@ -59,7 +68,7 @@ async def _jobs(jobs: Jobs, arguments: JobsArguments, context: CallContext) -> O
         raise ToolError(f"Give the id of one of this thread's jobs.\n{listed}")
     if arguments.stop:
         await asyncio.shield(jobs.stop(job))
-    return Output(await jobs.report(job))
+    return Output(await jobs.report(job), effects=Effects(stopped_job=job.id if arguments.stop else None))
 
 
 def job_tools(jobs: Jobs) -> list[Tool]:

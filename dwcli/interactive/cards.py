@@ -6,11 +6,11 @@ import re
 
 from rich.text import Text
 
-from deep_worker.cli.output import counted, one_line
+from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.transport import Json
 from deep_worker.log.events import Approval, Intent, ResultEvent
 from dwcli.interactive.paint import Painter, styled
-from dwcli.plain.render import TODO_MARKS, describe_approval, describe_call
+from dwcli.plain.render import MEMORY_CHANGED, TODO_MARKS, describe_approval, describe_call
 
 _INPUT_LINES, _DIFF_LINES, _OUTPUT_LINES = 12, 30, 4
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -48,6 +48,11 @@ def diff_rows(diff: str) -> list[Text]:
     if lines[0].startswith("--- "):  # the call names the file
         lines = lines[2:]
     return [styled(f"    {line}", _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+
+
+def memory_change(diff: str) -> list[Text]:
+    """Show the whole change, with its control characters spelt out, since it steers later threads."""
+    return [Text(), styled(MEMORY_CHANGED, "yellow"), *diff_rows(plain(diff, reveal=True))] if diff else []
 
 
 def todo_rows(todos: list[Json]) -> list[Text]:

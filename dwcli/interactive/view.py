@@ -72,6 +72,7 @@ class View:
             case "turn_end":
                 self.end_reply()
                 state.busy, self._calls, self._children, self._todo = False, {}, {}, ""
+                self.done += cards.memory_change(event["memory_diff"])
                 self.say("\n" + describe_end(event), _END_STYLES.get(event["status"], "yellow"))
             case "resumed":
                 state.begin_work()

@@ -13,6 +13,7 @@ from deep_worker.log.events import Approval, Call, ResultEvent, ThreadState, Tur
 
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
 _SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")
+MEMORY_CHANGED = "This turn changed the agent's memory, which later threads will read:"
 TODO_MARKS = {"pending": "☐", "in_progress": "▸", "completed": "☑"}
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import sys
 from contextlib import closing, suppress
 
-from deep_worker.cli.output import note, out, print_json
+from deep_worker.cli.output import note, out, plain, print_json
 from deep_worker.client.routes import RemoteThread
 from deep_worker.client.stream import PendingApprovals, StreamEvent, follow
 from deep_worker.client.transport import DaemonGone, Json
 from deep_worker.errors import NotFound
 from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
 from dwcli.plain import ask
-from dwcli.plain.render import DIM, YELLOW, Renderer, describe_approval, describe_end, how_to_answer
+from dwcli.plain.render import DIM, MEMORY_CHANGED, YELLOW, Renderer, describe_approval, describe_end, how_to_answer
 
 _EXIT_CODES = {"completed": 0, "running": 0, "waiting": 3, "paused": 3, "interrupted": 130}
-_FIELDS = ("status", "reason", "code", "text", "steps", "usage", "cost_usd", "tool_result", "approval")
+_FIELDS = ("status", "reason", "code", "text", "steps", "usage", "cost_usd", "tool_result", "memory_diff", "approval")
 
 
 class Watch:
@@ -64,6 +64,9 @@ class Watch:
                 out(text.rstrip("\n"))
             elif not shown:
                 note(text.rstrip("\n"))
+        if self.format == "text" and (diff := outcome["memory_diff"]):
+            line(MEMORY_CHANGED, YELLOW)
+            line(plain(diff.rstrip("\n"), reveal=True))
         if approval := Json(outcome).get("approval"):
             line(f"Answer with {how_to_answer(approval)}.")
             line(f"Then follow the turn with: dwcli wait {id}")

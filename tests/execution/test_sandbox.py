@@ -171,7 +171,8 @@ def test_through_the_daemon_a_confined_job_survives_a_kill(bubblewrap, world, mo
     look = f"echo built > out; touch ../outside; ls {world.home.socket}; {connect(('127.0.0.1', port))}"
     job = "until [ -e go ]; do sleep 0.02; done; touch ../outside; echo finished; exit 5"
     model.queue(Say(calls=[("execute", {"command": look}), ("execute", {"command": job, "background": True})]))
-    thread = world.cli_json("run", "--sandbox", "go")["thread_id"]
+    thread = world.detach("go", "--sandbox")
+    eventually(lambda: world.thread(thread)["code"] == "jobs")
     seen = next(message["content"] for message in world.history(thread) if message["role"] == "tool")
     assert seen.startswith("closed") and "Read-only file system" in seen and "No such file" in seen
     assert world.home.socket.exists() and (world.workspace / "out").read_text() == "built\n"

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
-from deep_worker.log.effects import Effects, Pause, SubAgent
-from deep_worker.log.entries import Input, as_dict
-from deep_worker.log.state import TASK_TOOL, child_id
+from deep_worker.log.effects import Pause
+from deep_worker.log.entries import Input
+from deep_worker.log.state import TASK_TOOL, child_id, task_key
 from deep_worker.store import log as sql
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.typed import Arguments, TypedTool
@@ -34,7 +34,7 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
         parent, step, index = threads.call_site(context)
         if sum(call.name == TASK_TOOL for call in step.calls[:index]) >= MAX_PER_REPLY:
             raise ToolError(f"One reply may start {MAX_PER_REPLY} sub-agents. Start this one in your next.")
-        key, fresh_id = f"task:{parent.id}:{context.key}", child_id(parent.id, context.key)
+        key, fresh_id = task_key(parent.id, context.key), child_id(parent.id, context.key)
         async with threads.open(arguments.resume or fresh_id) as runner:
             child = runner.thread
             if await parent.store.run(lambda db: sql.read_receipt(db, key)):
@@ -84,10 +84,7 @@ def _kind(given: str | None, kinds: Mapping[str, str]) -> str:
 
 def _report(child: Thread) -> Output:
     row, turn, said = child.row, child.row.turn, child.reply.text.strip() if child.reply else ""
-    spent = SubAgent(
-        thread_id=child.id, status=row.status, steps=turn.steps, usage=as_dict(turn.usage), cost_usd=turn.cost_usd
-    )
-    effects = Effects(child=spent)
+    effects = row.for_parent()
     if row.status == "completed":
         return Output(said or str(turn.tool_result or "The sub-agent finished with no report."), effects=effects)
     if row.status == "paused":  # it met a limit that the user set, so the parent must not just start another
