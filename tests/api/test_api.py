@@ -209,3 +209,12 @@ async def test_a_missing_key_raises_before_anything_is_stored(create, world):
     with pytest.raises(CapabilityError, match=r"apiKeys\.deepseek"):
         await agent.run("hi")
     assert world.dw_json("--list") == []
+
+
+async def test_the_result_follows_the_job_and_shows_the_change_to_memory(create, world, model):
+    agent, _ = create(assistant_id="builder", project_memory_dir=world.workspace, approve=lambda _: True)
+    remember = ("write_file", {"file_path": str(world.state / "builder/AGENTS.md"), "content": "Use tabs.\n"})
+    model.queue(Say(calls=[remember, ("execute", {"command": "sleep 0.2; exit 7", "background": True})]))
+    model.respond = lambda request: request.last_text
+    result = await agent.run("build")
+    assert "exit code 7" in result.text and "+Use tabs." in result.memory_diff
