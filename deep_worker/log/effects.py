@@ -50,6 +50,9 @@ class Effects:
     todos: list[dict[str, str]] | None = None  # the thread's new todo list
     file_read: FileRead | None = None
     file_written: FileWritten | None = None
+    awaits: dict[str, str] | None = None  # the id and command of a job that holds the turn until its end is told
+    stopped_job: str | None = None  # the id of a job that holds it no longer
+    memory_diff: str | None = None  # how the agent's memory file changed
 
     def data(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

@@ -33,6 +33,11 @@ def learn(config: Config, env: Env) -> None:
     remember([*config.secrets(), *(env[name] for name in _key_variables(config) if name in env)])
 
 
+def known_keys() -> tuple[str, ...]:
+    """Return the keys to mask, longest first, for a process that must mask them by itself."""
+    return _keys
+
+
 def mask(text: str) -> str:
     for key in _keys:
         text = text.replace(key, MASK)

@@ -94,7 +94,7 @@ def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[Remot
 def _wait(thread: RemoteThread, state: ThreadState, args: Namespace) -> int:
     """Wait until the thread has nothing left to do, queued turns included, or needs someone."""
     watch = Watch(thread, args.format)
-    if state["code"] == "parked":
+    if state["code"] in ("parked", "jobs"):
         note(state["reason"])
     try:
         while state["status"] in ("running", "waiting") or (state["status"] == "completed" and state["queued"]):

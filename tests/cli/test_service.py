@@ -61,7 +61,7 @@ def diagnosis(world, **options):
 def test_it_takes_over_after_a_crash_suspends_on_sigterm_and_stays_down_after_a_shutdown(world, model):
     world.use_state(world.root / ODD)
     world.env["DEEP_WORKER_HOME"] = str(world.state)
-    job = {"command": "echo $$ > pid; while [ -e pid ]; do sleep 0.05; done", "background": True}
+    job = {"command": "echo $$ > pid; while [ -e pid ]; do sleep 0.05; done", "server": True}
     never = threading.Event()
     model.queue(Say(calls=[("execute", job)]), Say("Cut off", hold=never), Say("Cut again", hold=never), "Back.")
     installed = install(world)

@@ -133,7 +133,7 @@ def test_settings_and_what_the_agent_works_with(world, model, terminal):
     assert world.cli_json("turn-ending", "cook")["specs"] == ["file_report:filed"]
 
     do(screen, "/config set maxSteps 1", "maxSteps = 1")
-    model.queue(Say(calls=[("execute", {"command": "sleep 300", "background": True})]), "Went on.")
+    model.queue(Say(calls=[("execute", {"command": "sleep 300", "server": True})]), "Went on.")
     do(screen, "rise")
     eventually(lambda: [row for row in world.cli_json("list") if row["status"] == "paused"])
     do(screen, "/jobs", "running", "latest one's output")

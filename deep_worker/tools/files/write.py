@@ -83,6 +83,8 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
     stored = new.encode(errors="surrogateescape")
     output = Output(summary, detail={"diff": text.diff(old, new, shown, context.settings.max_result), "path": shown})
     output.effects.file_written = FileWritten(path=logged_path(path), digest=digest(stored), edited=edited)
+    if path == context.workspace.memory:
+        output.effects.memory_diff = output.detail["diff"]
     return _Change(path, shown, data, stored, output)
 
 
