@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -13,32 +12,34 @@ from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import Removed
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
+from deep_worker.config import times
 from deep_worker.config.paths import Home, iso
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.removal.threads import Removal, Report, connected, read_summary, summary_files
 from deep_worker.store.reader import check_prefix, find_thread
 from deep_worker.store.schema import StoreError, reading
 
-_DAYS = {"D": 1, "W": 7, "M": 30, "Y": 365}
-# This is stricter than fromisoformat, which takes any character for the T and so reads 2026-01-31+02:00 as 2 o'clock.
-_MOMENT = r"(\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d-?\d)(?:[T ](\d[\d:.,]*))? ?(Z|UTC|[+-][\d:]+)?"
-
 
 def parse_cutoff(text: str, now: float) -> float:
-    """Parse an ISO date or timestamp, which is local unless it names a zone, or an age such as 7d."""
-    words = " ".join(text.upper().split())
+    """Parse a date or a time, which is local unless it names a zone, or an age such as 7d."""
     cause = ""
     try:
-        if age := re.fullmatch(r"(\d+) ?([DWMY])", words):
-            return (datetime.fromtimestamp(now, UTC) - timedelta(days=int(age[1]) * _DAYS[age[2]])).timestamp()
-        if moment := re.fullmatch(_MOMENT, words):
-            zone = (moment[3] or "").replace("UTC", "Z")
-            return datetime.fromisoformat(f"{moment[1]}T{moment[2] or '00'}{zone}").timestamp()
+        try:
+            age = times.duration(text.strip().lower().removesuffix(" ago"), calendar=True)
+        except times.Ambiguous:
+            raise
+        except ValueError:
+            moment = times.moment(text, now)
+            # Where the clocks change, the earlier reading removes less.
+            return min(moment.replace(fold=fold).timestamp() for fold in (0, 1))
+        return (datetime.fromtimestamp(now, UTC) - timedelta(seconds=age)).timestamp()
+    except times.Ambiguous as error:
+        raise Refused(str(error)) from None
     except (ValueError, OverflowError) as error:
         cause = f" ({error})"
     raise Refused(
         f"{text!r} is no date or age{cause}. Use a date (2026-01-31), a timestamp (2026-01-31T18:00, "
-        "with Z or +02:00 unless it is local) or an age: 7d, 2w, 3m (months), 1y."
+        "with Z or +02:00 unless it is local) or an age: 12h, 7d, 2w, 3m (months), 1y."
     )
 
 

@@ -6,6 +6,7 @@ A parser takes the text as typed and raises ValueError with what it expected.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
@@ -86,6 +87,20 @@ def positive(text: str) -> float:
     return number
 
 
+def seconds(text: str) -> float:
+    """Parse a time-out: a number of seconds, or a duration such as 90s or 5m."""
+    if not text.strip()[-1:].isalpha():
+        return positive(text)
+    from deep_worker.config import times
+
+    try:
+        return positive(str(times.duration(text)))
+    except times.Ambiguous as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number above 0 or a duration, such as 90, 90s or 5m") from None
+
+
 def boolean(text: str) -> bool:
     return one_of(("true", "false"))(text) == "true"
 
@@ -148,7 +163,7 @@ def python_tools(text: str) -> str:
 
 
 def dollars(text: str) -> float:
-    return positive(text.strip().removeprefix("$"))
+    return positive(re.sub(r"(?i)^(us\$|\$|usd) *| *(\$|usd|dollars?)$", "", text.strip()))
 
 
 def are_prices(value: Any) -> bool:

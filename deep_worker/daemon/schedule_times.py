@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from datetime import datetime, timedelta
-from datetime import time as time_of_day
+from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from deep_worker.config import times
 from deep_worker.config.paths import iso
 from deep_worker.errors import Refused
 
-_UNITS = {
-    name: seconds
-    for names, seconds in [
-        ("s sec secs second seconds", 1),
-        ("m min mins minute minutes", 60),
-        ("h hr hrs hour hours", 3600),
-        ("d day days", 86400),
-        ("w week weeks", 604800),
-    ]
-    for name in names.split()
-}
-_PART = r"([0-9]{1,9}) ?([a-z]+) ?"
 _FURTHEST = 100 * 365 * 86400
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -45,11 +32,12 @@ def zone_named(name: str) -> str:
 
 def first(kind: str, typed: str, zone: str, now: float) -> tuple[str, float]:
     """Return the value as it is stored, and the first time that it is due."""
-    when = " ".join(typed.lower().split())
+    typed = " ".join(typed.split())
+    when = typed.lower()
     if kind == "every":
-        return when, now + _interval(when)
+        return when, now + _interval(typed)
     if kind == "at":
-        due = _moment(when, ZoneInfo(zone), now)
+        due = _moment(typed, ZoneInfo(zone), now)
         return iso(due), due
     when = _SHORTHANDS.get(when, when)
     example = "Give minute, hour, day, month and weekday in quotes, as in '30 9 * * mon-fri'."
@@ -78,30 +66,34 @@ def _cron_after(expression: str, zone: str, now: float) -> float | None:
     return next((moment for moment in moments if moment > now), None)
 
 
-def _interval(text: str) -> int:
-    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
-    seconds = sum(int(count) * _UNITS.get(unit, 0) for count, unit in parts)
-    if not 1 <= seconds <= _FURTHEST or any(unit not in _UNITS for _, unit in parts):
-        raise Refused(f"{text!r} is no interval. Use whole numbers of s, m, h, d or w, as in 30m or 1h30m.")
+def _interval(text: str) -> float:
+    try:
+        seconds = times.duration(text)
+    except times.Ambiguous as error:
+        raise Refused(str(error)) from None
+    except ValueError:
+        seconds = 0
+    if not 1 <= seconds <= _FURTHEST:
+        raise Refused(f"{text!r} is no interval. Use numbers of s, m, h, d or w, as in 30m, 1.5h or 1h30m.")
     return seconds
 
 
 def _moment(text: str, zone: ZoneInfo, now: float) -> float:
-    if text.startswith(("+", "in ")):
-        return now + _interval(text.removeprefix("+").removeprefix("in "))
+    for prefix in ("+", "in "):
+        if text.lower().startswith(prefix):
+            return now + _interval(text[len(prefix) :])
     try:
-        if re.match(r"[0-9]{1,2}:", text):
-            clock = time_of_day.fromisoformat(text.upper() if text[2] == ":" else f"0{text.upper()}")
-            today = datetime.fromtimestamp(now, clock.tzinfo or zone)
-            moment = datetime.combine(today + timedelta(days=clock.replace(tzinfo=None) <= today.time()), clock)
-        else:
-            moment = datetime.fromisoformat(text.upper())
-        due, other = (moment.replace(tzinfo=moment.tzinfo or zone, fold=fold).timestamp() for fold in (0, 1))
-    except (ValueError, OverflowError, IndexError):
-        raise Refused(f"{text!r} is no time. Give one such as 17:30, '2027-03-01 09:00' or +20m.") from None
+        moment = times.moment(text, now, zone, upcoming=True)
+        due, other = (moment.replace(fold=fold).timestamp() for fold in (0, 1))
+    except times.Ambiguous as error:
+        raise Refused(str(error)) from None
+    except (ValueError, OverflowError):
+        raise Refused(
+            f"{text!r} is no time. Give one such as 17:30, 'tomorrow 9am', '2027-03-01 09:00' or +20m."
+        ) from None
     if due != other:
         fate = "comes twice" if due < other else "is skipped"
-        with_offset = moment.replace(tzinfo=zone).isoformat(timespec="minutes")
+        with_offset = moment.isoformat(timespec="minutes")
         raise Refused(f"That time {fate} in {zone}, as the clocks change. Add the offset, as in {with_offset}.")
     if not now < due < now + _FURTHEST:
         there = datetime.fromtimestamp(now, zone).strftime("%Y-%m-%d %H:%M")

@@ -90,6 +90,9 @@ def test_every_date_form(two_hours_east):
         "2026-01-31 18:00 +0100": 17,
         "2026-01-31 18:00 utc": 18,
         "0d": 0,
+        "12h": -12,
+        "1h30m": -1.5,
+        "30 days": -30 * 24,
         "7d": -7 * 24,
         "7D": -7 * 24,
         "2w": -14 * 24,
@@ -98,7 +101,7 @@ def test_every_date_form(two_hours_east):
     }
     for text, hours in hours_from_midnight.items():
         assert parse_cutoff(text, midnight) == midnight + hours * 3600, text
-    for text in ("", "7", "-7d", "1.5d", "7h", "2026", "2026-02-30", "01/02/2026", "9" * 30 + "y", "2026-01-31 EST"):
+    for text in ("", "7", "-7d", "7x", "2026", "2026-02-30", "9" * 30 + "y", "2026-01-31 EST"):
         with pytest.raises(Refused, match="7d, 2w"):
             parse_cutoff(text, midnight)
 
