@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from deep_worker.config import syntax
 from deep_worker.config.binding import binding_of, same_address
 from deep_worker.config.paths import Home, write_private
 from deep_worker.config.providers import PROVIDERS
@@ -31,15 +32,19 @@ class Config:
     @classmethod
     def load(cls, home: Home) -> Config:
         try:
-            raw = home.config.read_bytes()
-            data = json.loads(raw) if raw.strip() else {}
+            if (raw := home.config.read_bytes()).removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0"):
+                return cls(syntax.parse(raw))
+            damage = "is empty"
         except FileNotFoundError:
-            return cls()
+            if not home.config.is_symlink():
+                return cls()
+            damage = "links to a file that is gone"
         except (OSError, ValueError, RecursionError) as error:
             raise Refused(f"Cannot read {home.config}: {error}. Correct it, or move it away.") from None
-        if not isinstance(data, dict):
-            raise Refused(f"{home.config} must hold a JSON object. Correct it, or move it away.")
-        return cls(data)
+        raise Refused(
+            f"{home.config} {damage}, so any budget and deny rules in it are lost. "
+            "Restore it from a backup, or delete it to go on with the defaults."
+        )
 
     def save(self, home: Home) -> None:
         # A symlink is followed, so that a config kept among dotfiles stays linked.
@@ -124,6 +129,6 @@ class ConfigFile:
             stamp = stat.st_mtime_ns, stat.st_size, stat.st_ino
         except OSError:
             stamp = None
-        if stamp != self._stamp:
+        if stamp != self._stamp or (stamp is None and self.home.config.is_symlink()):
             self._config, self._stamp = Config.load(self.home), stamp
         return self._config

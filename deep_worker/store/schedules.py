@@ -41,7 +41,11 @@ class Schedule:
 
 def load(agent: AgentDir) -> list[Schedule]:
     try:
-        data = json.loads(agent.schedules.read_bytes())
+        if not (raw := agent.schedules.read_bytes()).strip():
+            raise DeepWorkerError(
+                f"{agent.schedules} is empty. Restore it from a backup, or move it away and add the schedules again."
+            )
+        data = json.loads(raw)
         if data["version"] > VERSION:
             raise DeepWorkerError(f"{agent.schedules} is from a newer deep-worker. Upgrade deep-worker to use it.")
         return [Schedule(**item | {"last": item["last"] and Run(**item["last"])}) for item in data["schedules"]]

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
-from deep_worker.config.paths import AgentDir, make_private_dir, private_opener
+from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, sync_dir
 from deep_worker.errors import Conflict, DeepWorkerError
 
 BUSY_SECONDS = 5
+_SMALLEST_BYTES = 512  # of a database with one page. SQLite takes a file of no byte, or of one, for a new database
 TOKENIZER = "porter unicode61 remove_diacritics 2"  # must match the `search` table below
+# Tool results are a few kB each, so smaller pages would stay a quarter to a half empty.
+_LAYOUT = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
 
 # Migration N takes a file from version N to N + 1, and there is no way back. Never change a released migration.
 MIGRATIONS = [
@@ -118,6 +121,37 @@ def explain(agent: AgentDir, error: sqlite3.Error | OSError) -> StoreError:
     return StoreError(f"Cannot use {agent.database}: {error}. {remedy}.")
 
 
+def _exists(agent: AgentDir) -> bool:
+    """Refuse an emptied file before SQLite opens it, which would also delete its WAL."""
+    try:
+        size = agent.database.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if size < _SMALLEST_BYTES:
+        raise StoreError(
+            f"Cannot use {agent.database}: it is empty or cut short, so its threads and its record of spending are "
+            "lost. It is damaged and was left as it is. Restore it from a backup, or move it away to start afresh."
+        )
+    return True
+
+
+def _create(agent: AgentDir) -> None:
+    """The file gets its name only once it has a header, so no crash leaves one that looks emptied."""
+    draft = agent.database.with_name(agent.database.name + ".tmp")
+    # The WAL of a database that was moved away must not be replayed into this one.
+    for stale in (f"{file}{suffix}" for file in (draft, agent.database) for suffix in ("-wal", "-shm", "-journal")):
+        with suppress(FileNotFoundError):
+            os.unlink(stale)
+    # SQLite gives its -wal and -shm files the mode of the database.
+    os.close(private_opener(str(draft), os.O_CREAT | os.O_WRONLY | os.O_TRUNC))
+    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.execute(f"PRAGMA synchronous = {'OFF' if agent.memory_only else 'FULL'}")
+        db.executescript(_LAYOUT)
+    draft.replace(agent.database)
+    if not agent.memory_only:
+        sync_dir(agent.path)
+
+
 def _version(db: sqlite3.Connection, agent: AgentDir) -> int:
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
     if version > VERSION:
@@ -152,17 +186,15 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
         raise Conflict(f"Another process is using agent {agent.name}. Wait for it to finish, or use another name.")
     with ExitStack() as undo:
         undo.callback(os.close, lock)
-        if not agent.database.exists():
-            # SQLite gives its -wal and -shm files the mode of the database.
-            os.close(private_opener(str(agent.database), os.O_CREAT | os.O_WRONLY))
+        if not _exists(agent):
+            _create(agent)
         db = sqlite3.connect(agent.database, timeout=BUSY_SECONDS, isolation_level=None, factory=_Writer)
         undo.callback(db.close)
         # On macOS, a plain fsync leaves a commit in the drive's cache. Other systems ignore these.
         db.executescript("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         version = _version(db, agent)
-        if version == 0:
-            # Tool results are a few kB each, so smaller pages would stay a quarter to a half empty.
-            db.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+        if version == 0:  # its creation may have been cut short
+            db.executescript(_LAYOUT)
         db.execute(f"PRAGMA synchronous = {'OFF' if agent.memory_only else 'FULL'}")
         # Reuse the WAL from 2 MB on, not 16: syncing a file that grows takes twice as long.
         db.execute("PRAGMA wal_autocheckpoint = 128")
@@ -176,7 +208,7 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
 def reading(agent: AgentDir) -> Iterator[sqlite3.Connection]:
     """Open a read-only snapshot, which does not block the writer. An agent with no database reads as empty."""
     try:
-        if agent.database.exists():
+        if _exists(agent):
             uri = f"{agent.database.as_uri()}?mode=ro"
             with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
                 db.execute("BEGIN")
