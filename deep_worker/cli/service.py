@@ -6,7 +6,9 @@ import hashlib
 import os
 import plistlib
 import shlex
+import shutil
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers.expat import ExpatError
@@ -129,10 +131,15 @@ def install(home: Home, format: str) -> int:
     text = service.text(sys.executable)
     old = service.path.read_bytes() if service.path.exists() else None
     outcome = "created" if old is None else "unchanged" if old == text.encode() else "updated"
+    warnings = []
+    if outcome == "updated":  # it may hold the user's own changes
+        backup = service.path.with_name(f"{service.path.name}.{time.strftime('%Y%m%d-%H%M%S')}.bak")
+        shutil.copy(service.path, backup)
+        warnings.append(f"The earlier file is kept as {backup}.")
     if outcome != "unchanged":
         write_private(service.path, text)
 
-    warnings = list(key_warnings(home))
+    warnings += key_warnings(home)
     if isinstance(service, Systemd) and not os.path.isdir("/run/systemd/system"):
         warnings.append("systemd does not run on this machine, so nothing will start the service.")
     notes(warnings, "Warning: ")
