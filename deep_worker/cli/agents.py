@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from deep_worker.cli.flags import caller
@@ -10,6 +12,7 @@ from deep_worker.cli.output import note, notes, out, print_json, print_result, p
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.cli.threads import agents_named
 from deep_worker.client import keeper
+from deep_worker.client.presence import DaemonUnreachable, find_daemon, folder_is_held
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone
 from deep_worker.config.file import Config
@@ -52,24 +55,67 @@ def stop(home: Home, name: str, format: str) -> int:
     if client.running():
         stopped = RemoteAgent(client, name).stop()
     else:
-        agents_named(home, name)  # refuses an unknown name
-        stopped = {"was_running": bool(metadata.mark_stopped(home, [name])), "interrupted": []}
+        client.refuse_unreachable()
+        [agent] = agents_named(home, name)  # refuses an unknown name
+        stopped = {"was_running": metadata.mark_stopped(agent), "interrupted": []}
         if stopped["was_running"]:
-            RemoteDaemon(connect(home)).health()  # before it answers, a new daemon ends what a crash left behind
+            RemoteAgent(connect(home), name).stop()  # before it answers, a new daemon ends what a crash left behind
     return _report(stopped, f"Agent {name} {'stopped' if stopped['was_running'] else 'is not running'}.", format)
 
 
 def shutdown(home: Home, format: str) -> int:
     client = Client(home)
-    if client.running():
-        return _report({"was_running": True, **client.shutdown()}, "The daemon stopped.", format)
-    text = "No daemon is running."
-    keeper.dismiss(home)
-    if crashed := metadata.mark_stopped(home, None):
-        text += f" These agents will stay stopped: {', '.join(crashed)}."
-        RemoteDaemon(connect(home)).health()  # as in `stop`
-        client.shutdown()
-    return _report({"was_running": False, "interrupted": []}, text, format)
+    stopped: AgentStopped = {"was_running": True, "interrupted": []}
+    if _answers(client):
+        stopped["interrupted"] = client.shutdown()["interrupted"]
+    else:
+        stopped["was_running"] = _end_by_signal(home)
+        keeper.dismiss(home)
+    text = "The daemon stopped." if stopped["was_running"] else "No daemon is running."
+    if not client.running():
+        if left := _mark_all_stopped(home):
+            text += f" These agents will stay stopped: {', '.join(left)}."
+        if left or any(agent.memory_only for agent in home.agents(with_memory_only=True)):
+            connect(home).shutdown()  # as in `stop`
+    return _report(stopped, text, format)
+
+
+def _answers(client: Client) -> bool:
+    with suppress(DaemonUnreachable):
+        return client.running()
+    return False
+
+
+def _end_by_signal(home: Home) -> bool:
+    """Stop a daemon that has no socket, as Ctrl-C would. Return whether there was one."""
+    import signal
+
+    import psutil
+
+    if not (process := find_daemon(home)):
+        if folder_is_held(home):
+            raise DeepWorkerError(
+                f"A process holds {home.root} but does not answer, and it could not be identified as your daemon. "
+                f"Nothing was stopped. Find it with `lsof {home.root}`, and end it with `kill -INT PID`."
+            )
+        return False
+    deadline = time.monotonic() + 30
+    with suppress(psutil.NoSuchProcess):
+        process.send_signal(signal.SIGINT)  # psutil compares start times first, so a reused pid gets no signal
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                raise DeepWorkerError(f"The daemon, process {process.pid}, is still stopping. Run the command again.")
+            time.sleep(0.02)
+    return True
+
+
+def _mark_all_stopped(home: Home) -> list[str]:
+    """Return the agents that the next daemon would have started."""
+    marked = []
+    for agent in home.agents():
+        with suppress(metadata.Unreadable):  # no daemon starts such an agent
+            marked += [agent.name] * metadata.mark_stopped(agent)
+    return marked
 
 
 def status(home: Home, format: str) -> int:
@@ -80,6 +126,7 @@ def status(home: Home, format: str) -> int:
         if problem := health["port_problem"]:
             note(f"Warning: {problem}")
     except DaemonGone:
+        remote.client.refuse_unreachable()
         daemon, agents = None, [describe_stopped(home, agent) for agent in home.agents()]
     if format == "json":
         return print_json({"daemon": daemon, "agents": agents})

@@ -25,7 +25,7 @@ from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
 from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from deep_worker.safety import secrets
-from deep_worker.store import metadata
+from deep_worker.store import metadata, schedules
 from deep_worker.store.schema import reading
 
 Level = Literal["ok", "warning", "problem"]
@@ -111,6 +111,7 @@ def _provider(settings: Settings) -> tuple[Level, str]:
 def _daemon(home: Home) -> Findings:
     client = Client(home)
     if not client.running():
+        client.refuse_unreachable()
         lost = [agent.name for agent in home.agents() if _was_running(agent)]
         if lost:
             yield "warning", f"It went down with {', '.join(lost)} running. Bring it back with: deep-worker {lost[0]}"
@@ -177,6 +178,7 @@ def _faults(agent: AgentDir) -> Iterator[str]:
         verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
     if verdict != "ok":
         yield f"{agent.database} is damaged ({' '.join(verdict.split())}). Restore it from a backup, or move it away."
+    schedules.load(agent)
     if saved := metadata.load(agent):
         settings = Settings(saved.flags)
         if saved.running and not os.path.isdir(settings.dir):

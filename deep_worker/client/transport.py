@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from deep_worker.client.presence import DaemonUnreachable, find_daemon, folder_is_held
 from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
 from deep_worker.errors import CapabilityError, Conflict, DeepWorkerError, NotFound, Refused
 
@@ -24,6 +25,7 @@ PROTOCOL = 2
 PROTOCOL_HEADER = "x-deep-worker-protocol"
 _MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
 _LOCK_WAIT_SECONDS = 60
+_SOCKET_WAIT_SECONDS = 10  # a daemon with no socket is starting, stopping, or about to bind it again
 _ERRORS = {error.http_status: error for error in (NotFound, Refused, Conflict, CapabilityError)}
 
 Json = dict[str, Any]
@@ -50,7 +52,7 @@ class Client:
         self.home = home
 
     def running(self) -> bool:
-        """Return whether a daemon listens now, without starting one."""
+        """Return whether a daemon runs, without starting one. Raise DaemonUnreachable if it cannot listen."""
         try:
             self._connect().close()
         except DaemonGone:
@@ -61,6 +63,8 @@ class Client:
         """Start a detached daemon unless one runs. It inherits this process's environment."""
         if self.running():
             return
+        if not self.home.lock.exists() and self.home.agents():  # `.run/` was deleted
+            self.refuse_unreachable()
         import subprocess
 
         make_private_dir(self.home.run)
@@ -79,16 +83,26 @@ class Client:
             last = self.home.daemon_log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise DeepWorkerError(f"The daemon did not start: {last} (more in {self.home.daemon_log})")
 
+    def refuse_unreachable(self) -> None:
+        """Call this before taking a missing socket to mean that no daemon runs."""
+        if (process := find_daemon(self.home)) and not self.running():
+            raise DaemonUnreachable(self.home, process.pid)
+
     def shutdown(self) -> DaemonStopped:
         """Stop the daemon, whatever its version, and return once it has released the state folder."""
         stopped: DaemonStopped = self.post("/internal/shutdown")
         deadline = time.monotonic() + 30
-        while (lock := try_lock(self.home.lock)) is None:
+        while not self._is_released():
             if time.monotonic() > deadline:
                 raise DeepWorkerError(f"The daemon is still stopping. See {self.home.daemon_log}.")
             time.sleep(0.02)
-        os.close(lock)
         return stopped
+
+    def _is_released(self) -> bool:
+        if folder_is_held(self.home) or (lock := try_lock(self.home.lock)) is None:
+            return False
+        os.close(lock)
+        return True
 
     def get(self, path: str) -> Any:
         return self._call("GET", path, None)
@@ -148,13 +162,19 @@ class Client:
         return answer
 
     def _connect(self) -> socket.socket:
-        connection = socket.socket(socket.AF_UNIX)
-        try:
-            at_socket(self.home.socket, connection.connect)
-        except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-            connection.close()
-            raise DaemonGone("No daemon is running. Start one with: deep-worker NAME") from None
-        return connection
+        deadline = time.monotonic() + _SOCKET_WAIT_SECONDS
+        while True:
+            connection = socket.socket(socket.AF_UNIX)
+            try:
+                at_socket(self.home.socket, connection.connect)
+                return connection
+            except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
+                connection.close()
+            if not folder_is_held(self.home):
+                raise DaemonGone("No daemon is running. Start one with: deep-worker NAME")
+            if time.monotonic() > deadline:
+                raise DaemonUnreachable(self.home)
+            time.sleep(0.02)
 
     def _gone(self) -> DaemonGone:
         return DaemonGone(f"The daemon went away. Run the command again, and see {self.home.daemon_log}.")

@@ -7,15 +7,16 @@ import gc
 import os
 import re
 import resource
-import socket
 import stat
 import sys
 import time
 from pathlib import Path
 
-from deep_worker.client.transport import Client, at_socket
-from deep_worker.config.paths import Home, private_opener, try_lock
+from deep_worker.client.presence import DaemonUnreachable
+from deep_worker.client.transport import Client
+from deep_worker.config.paths import Home, private_opener
 from deep_worker.daemon import standby
+from deep_worker.daemon.claim import Claim
 
 _LOCK_WAIT_SECONDS = 60  # another daemon may be starting or stopping, or a removal may be under way
 _MAX_LOG_BYTES = 5_000_000
@@ -29,10 +30,11 @@ _OWN_VARIABLES = re.compile(
 def main() -> int:
     detach, as_service = "--detach" in sys.argv[1:], "--standby" in sys.argv[1:]
     home = Home()
-    if as_service and not standby.take_lock(home):
+    claim = standby.take_over(home) if as_service else None
+    if as_service and not claim:
         return 0
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    while not as_service and try_lock(home.lock) is None:  # once taken, it is held until this process ends
+    while not (claim := claim or Claim.take(home)):
         if Client(home).running():
             if not detach:
                 print(
@@ -47,7 +49,7 @@ def main() -> int:
     _make_private(home)
 
     # Listening comes before the slow imports, so clients can connect at once and wait in the backlog.
-    listener = _listen(home)
+    listener = claim.listen()
     if detach and os.fork():
         os._exit(0)
     if as_service:
@@ -61,7 +63,7 @@ def main() -> int:
 
     shell = _drop_environment()
     # A service's variables are the user's own settings. A shell that merely started the daemon gives agents nothing.
-    on_purpose = asyncio.run(serve(home, listener, shell if as_service else {}))
+    on_purpose = asyncio.run(serve(claim, listener, shell if as_service else {}))
     # A service manager restarts on this code, unless it sent the signal itself.
     return os.EX_TEMPFAIL if as_service and not on_purpose else 0
 
@@ -87,15 +89,6 @@ def _drop_environment() -> dict[str, str]:
             del os.environ[name]
     environ.install()
     return shell
-
-
-def _listen(home: Home) -> socket.socket:
-    home.socket.unlink(missing_ok=True)  # we hold the lock, so it is stale
-    listener = socket.socket(socket.AF_UNIX)
-    at_socket(home.socket, listener.bind)
-    home.socket.chmod(0o600)
-    listener.listen(1024)
-    return listener
 
 
 def _prepare_process(home: Home, logs_to_file: bool) -> None:
@@ -126,5 +119,7 @@ def _prepare_process(home: Home, logs_to_file: bool) -> None:
 if __name__ == "__main__":
     try:
         sys.exit(main())
+    except DaemonUnreachable as error:
+        sys.exit(str(error))
     except OSError as error:
         sys.exit(f"{error}. Check that the state folder is writable, or set DEEP_WORKER_HOME.")

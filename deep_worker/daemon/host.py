@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from deep_worker.agent import launch
 from deep_worker.agent.agent import STOPPED, Agent
@@ -17,10 +17,8 @@ from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, check_agent_
 from deep_worker.config.settings import Flags, Settings, merge
 from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
-from deep_worker.errors import Conflict
+from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
-
-logger = logging.getLogger(__name__)
 
 
 class Host:
@@ -74,14 +72,21 @@ class Host:
         await agent.wake()
 
     async def stop(self, name: str) -> answers.AgentStopped:
-        async with self.agents.lock(self.agents.find(name).name):
-            agent = self.agents.running.get(name)
-            return {"was_running": bool(agent), "interrupted": await self._stop(agent, STOPPED) if agent else []}
+        dir = self.agents.find(name)
+        async with self.agents.lock(name):
+            if agent := self.agents.running.get(name):
+                return {"was_running": True, "interrupted": await self._stop(agent, STOPPED)}
+            await asyncio.to_thread(metadata.mark_stopped, dir)  # an earlier stop may not have been saved
+            return {"was_running": False, "interrupted": []}
 
     async def stop_all(self) -> list[str]:
+        """Stop every agent that can be stopped, and only then raise for those that could not."""
         self.closing = True
-        reports = await asyncio.gather(*map(self.stop, list(self.agents.running)), return_exceptions=True)
-        return [id for report in reports if isinstance(report, dict) for id in report["interrupted"]]
+        names = list(self.agents.running)
+        reports = dict(zip(names, await asyncio.gather(*map(self.stop, names), return_exceptions=True), strict=True))
+        if failed := [f"Agent {name}: {error}" for name, error in reports.items() if isinstance(error, BaseException)]:
+            raise DeepWorkerError(" ".join(["The daemon ends, but not every stop is complete.", *failed]))
+        return [id for report in reports.values() if isinstance(report, dict) for id in report["interrupted"]]
 
     async def suspend_all(self) -> None:
         """Leave every agent for the next daemon to bring back."""
@@ -121,17 +126,30 @@ class Host:
         }
 
     async def _stop(self, agent: Agent, reason: str, for_good: bool = True) -> list[str]:
-        try:  # the stop is saved first, so that the work stays stopped after a crash in the middle of it
-            await asyncio.to_thread(metadata.save, agent.dir, agent.settings.metadata(running=not for_good))
-        except OSError as error:
-            logger.error("Agent %s stops, but that could not be saved: %s", agent.name, error)
+        lasting = for_good and not agent.dir.memory_only
+        if lasting:
+            with suppress(DeepWorkerError):  # saved first, so that the work stays stopped after a crash in the middle
+                await asyncio.to_thread(_save_stop, agent)
         agent.log.write("agent_stopped")
-        interrupted = await agent.stop(reason)
-        del self.agents.running[agent.name]
-        await agent.end_processes()
+        try:
+            interrupted = await agent.stop(reason)
+            del self.agents.running[agent.name]
+        finally:
+            await agent.end_processes()
         if agent.dir.memory_only:
             await erasure.erase_scratch(agent.dir, self.agents.feeds)
+        if lasting:
+            with suppress(metadata.Unreadable):  # then no daemon can start it
+                await asyncio.to_thread(metadata.mark_stopped, agent.dir)  # raises if it still cannot be saved
         return interrupted
+
+
+def _save_stop(agent: Agent) -> None:
+    if agent.dir.path.exists():  # a folder that the user removed is not made again
+        try:
+            metadata.save(agent.dir, agent.settings.metadata(running=False))
+        except OSError:
+            metadata.mark_stopped(agent.dir)
 
 
 def _claim(agent: Agent) -> None:

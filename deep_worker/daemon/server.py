@@ -7,9 +7,10 @@ import logging
 import os
 import signal
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
@@ -20,25 +21,29 @@ from deep_worker.client import keeper
 from deep_worker.config.file import Env
 from deep_worker.config.paths import Home
 from deep_worker.daemon import standby
+from deep_worker.daemon.claim import Claim
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
 from deep_worker.daemon.recovery import recover
 from deep_worker.daemon.routes import agents, attach, dashboard, importing, public, removal, schedules, search, threads
+from deep_worker.errors import DeepWorkerError
 from deep_worker.net import close_clients
 
 _MODULES = (public, agents, threads, attach, removal, importing, search, schedules, dashboard)
 ROUTES = [route for module in _MODULES for route in module.routes]
 _WORKER_THREADS = 64  # made on demand; enough that slow file work in a few agents starves no other
+_CLAIM_CHECK_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
 
-async def serve(home: Home, listener: socket.socket, fallback: Env) -> bool:
+async def serve(claim: Claim, listener: socket.socket, fallback: Env) -> bool:
     """Serve until told to stop. Returns True if that was on purpose."""
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(_WORKER_THREADS))
-    host = Host(home, Environments(keeper.load(home), partial(_keep, home), fallback))
+    home, kept = claim.home, _Kept(claim.home)
+    host = Host(home, Environments(dict(kept.environments), kept.save, fallback))
     reason: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, reason.put_nowait, number)
@@ -54,14 +59,22 @@ async def serve(home: Home, listener: socket.socket, fallback: Env) -> bool:
     await server.startup([listener])
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())
 
+    watch = asyncio.create_task(_hold(claim, server, kept))
+    watch.add_done_callback(lambda _: reason.put_nowait(signal.SIGINT))
+
     # Ctrl-C and --shutdown are on purpose. After a reboot or a service restart, the work goes on.
     on_purpose = await reason.get() == signal.SIGINT
+    watch.cancel()
     if on_purpose:
         standby.dismiss(home)
-    await (host.stop_all() if on_purpose else host.suspend_all())
-    if on_purpose:
+    try:
+        await (host.stop_all() if on_purpose else host.suspend_all())
+    except DeepWorkerError as error:
+        logger.error("%s", error)
+    if on_purpose and claim.has_folder():
         keeper.dismiss(home)
-    home.socket.unlink(missing_ok=True)
+    if claim.has_socket():
+        home.socket.unlink(missing_ok=True)
     host.agents.feeds.tell_closing()
     await server.shutdown([listener])
     tcp.close()
@@ -70,11 +83,40 @@ async def serve(home: Home, listener: socket.socket, fallback: Env) -> bool:
     return on_purpose
 
 
-def _keep(home: Home, environments: dict[str, Env]) -> None:
-    try:
-        keeper.save(home, environments)
-    except (OSError, ValueError) as error:  # the work can go on; after a crash it would pause, as after a reboot
-        logger.error("The environments cannot be kept past a crash: %s", error)
+class _Kept:
+    """The environments that the keeper was last given. It ends when `.run/` is deleted, and a new one needs them."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._saving = home, threading.Lock()
+        self.environments = keeper.load(home)
+
+    def save(self, environments: dict[str, Env] | None = None) -> None:
+        with self._saving:
+            if environments is not None:
+                self.environments = dict(environments)
+            try:
+                keeper.save(self._home, self.environments)
+            except (OSError, ValueError) as error:  # the work can go on; after a crash it would pause
+                logger.error("The environments cannot be kept past a crash: %s", error)
+
+
+async def _hold(claim: Claim, server: uvicorn.Server, kept: _Kept) -> None:
+    """Stay within reach if `.run/` or the socket is deleted. Return if the state folder itself is gone."""
+    while True:
+        await asyncio.sleep(_CLAIM_CHECK_SECONDS)
+        try:
+            if not claim.has_folder():
+                logger.error("%s was removed or replaced, so the daemon stops", claim.home.root)
+                return
+            claim.renew_lock()
+            if not claim.has_socket():
+                if kept.environments:
+                    await asyncio.to_thread(kept.save)
+                earlier = server.servers
+                await server.startup([claim.listen()])
+                server.servers += earlier  # `startup` forgets them, and `shutdown` must close them all
+        except OSError as error:
+            logger.error("The socket cannot be bound again: %s", error)
 
 
 def _app(audience: Audience, state: State) -> Starlette:

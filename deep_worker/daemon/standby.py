@@ -9,22 +9,27 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
+from deep_worker.client.presence import lock_folder
+from deep_worker.config.paths import Home, make_private_dir, private_opener
+from deep_worker.daemon.claim import Claim
 
 
-def take_lock(home: Home) -> bool:
-    """Get the daemon's lock, however long that takes. Returns False if its holder was stopped on purpose."""
+def take_over(home: Home) -> Claim | None:
+    """Claim the state folder, however long that takes. Returns None if its daemon was stopped on purpose."""
     _wait_for(make_private_dir(home.run) / "service.lock", fcntl.LOCK_SH)  # tells --doctor that the service runs
     forget_dismissal(home)
-    if try_lock(home.lock) is not None:
-        return True
+    if claim := Claim.take(home):
+        return claim
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     print(f"Another process holds {home.lock}. Standing by.", file=sys.stderr, flush=True)
+    if (folder := lock_folder(home, fcntl.LOCK_SH)) is not None:  # this returns once no daemon lives
+        os.close(folder)
+    make_private_dir(home.run)
     _wait_for(home.lock, fcntl.LOCK_EX)
     if not _dismissal(home).exists():
         # Start afresh: the package may have been upgraded during the wait, and old modules must not meet new ones.
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
-    return False
+    return None
 
 
 def dismiss(home: Home) -> None:

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import NamedTuple
 
-from deep_worker.config.paths import AgentDir, Home, write_private
+from deep_worker.config.paths import AgentDir, write_private
 from deep_worker.config.settings import OPTIONS, Flags
 from deep_worker.errors import DeepWorkerError
 
 VERSION = 1
+_REMEDY = "Move it away and start the agent with its flags, or restore it from a backup; its threads are kept."
+_RUNNING, _STOPPED = b'"running": true', b'"running":false'  # of one length, so that one can overwrite the other
+
+
+class Unreadable(DeepWorkerError):
+    """The file is damaged, or from a newer version."""
 
 
 class Metadata(NamedTuple):
@@ -20,17 +27,16 @@ class Metadata(NamedTuple):
 
 def load(agent: AgentDir) -> Metadata | None:
     try:
-        data = json.loads(agent.metadata.read_bytes())
+        if not (raw := agent.metadata.read_bytes()).strip():
+            raise Unreadable(f"{agent.metadata} is empty, so the agent's budget and rules are lost. {_REMEDY}")
+        data = json.loads(raw)
         if data["version"] > VERSION or data["settings"].keys() - OPTIONS.keys():
-            raise DeepWorkerError(f"{agent.metadata} is from a newer deep-worker. Upgrade deep-worker to use it.")
+            raise Unreadable(f"{agent.metadata} is from a newer deep-worker. Upgrade deep-worker to use it.")
         return Metadata(data["settings"], dict(data["environment"]), bool(data["running"]))
     except FileNotFoundError:
         return None
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DeepWorkerError(
-            f"Cannot read {agent.metadata} ({error!r}). Move it away and start the agent with its flags; "
-            "its threads are kept."
-        ) from None
+        raise Unreadable(f"Cannot read {agent.metadata} ({error!r}). {_REMEDY}") from None
 
 
 def save(agent: AgentDir, metadata: Metadata) -> None:
@@ -39,11 +45,27 @@ def save(agent: AgentDir, metadata: Metadata) -> None:
     write_private(agent.metadata, json.dumps(data, indent=2) + "\n")
 
 
-def mark_stopped(home: Home, names: list[str] | None) -> list[str]:
-    """Keep the next daemon from starting the named agents, or any if `names` is None. No daemon may be running."""
-    stopped = []
-    for agent in home.agents():
-        if (names is None or agent.name in names) and (saved := load(agent)) and saved.running:
-            save(agent, saved._replace(running=False))
-            stopped.append(agent.name)
-    return stopped
+def mark_stopped(agent: AgentDir) -> bool:
+    """Keep the next daemon from starting the agent, and return whether it would have."""
+    if not (saved := load(agent)) or not saved.running:
+        return False
+    try:
+        save(agent, saved._replace(running=False))
+    except OSError as error:
+        try:
+            _stop_in_place(agent)
+        except (OSError, ValueError):
+            raise DeepWorkerError(
+                f"The stop cannot be saved in {agent.metadata} ({error.strerror}), so the agent would return with the "
+                f"next daemon. Make room or correct the permissions, then run: deep-worker --stop {agent.name}"
+            ) from None
+    return True
+
+
+def _stop_in_place(agent: AgentDir) -> None:
+    """Overwriting bytes needs no free space, unless the file system copies on write."""
+    with open(agent.metadata, "r+b") as file:
+        file.seek(file.read().rindex(_RUNNING))
+        file.write(_STOPPED)
+        file.flush()
+        os.fsync(file.fileno())

@@ -84,6 +84,7 @@ async def config_changed(host: Host, request: Request) -> answers.ResumedThreads
 # A client of any version may call this, as it is the way out of a protocol mismatch. It must never change.
 @routes.post("/internal/shutdown", Audience.SOCKET, any_protocol=True)
 async def shutdown(host: Host, request: Request) -> answers.DaemonStopped:
-    interrupted = await host.stop_all()
-    request.app.state.exit()
-    return {"interrupted": interrupted}
+    try:
+        return {"interrupted": await host.stop_all()}
+    finally:
+        request.app.state.exit()
