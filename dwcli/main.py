@@ -57,7 +57,7 @@ COMMANDS = {
 _EXAMPLES = {
     "attach": "dwcli my_agent\ndwcli --model ollama:qwen3",
     "run": 'dwcli run "Why does the build fail?"\ndwcli run --continue "Fix it"\n'
-    "git diff | dwcli run --agent reviewer - > review.md",
+    'git diff | dwcli run "Review this" > review.md',
     "wait": 'dwcli wait $(dwcli run --detach --sandbox "Upgrade the dependencies")',
     "resume": "dwcli resume 3f2a --budget 5",
     "approve": "dwcli approve 3f2a --always",

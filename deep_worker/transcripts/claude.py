@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ from deep_worker.transcripts.importing import Transcript, mapping, parse_json, r
 
 _MESSAGES = ("user", "assistant")
 _CHAIN = (*_MESSAGES, "system", "attachment", "progress")
+# Claude Code stores a slash command, a `!command` and their output as user records, in these tags.
+_COMMAND_TAG = re.compile(
+    r"\s*<(command-(?:name|message|args)|bash-(?:input|stdout|stderr)|local-command-(?:stdout|stderr|caveat))>"
+    r"(.*?)</\1>\s*",
+    re.DOTALL,
+)
 _Block = dict[str, Any]
 
 
@@ -27,6 +34,10 @@ class _Node:
     model: str
     stamp: Any
     blocks: list[_Block]
+
+    @property
+    def is_command(self) -> bool:
+        return self.role == "user" and any(_COMMAND_TAG.match(string(block.get("text"))) for block in self.blocks)
 
 
 def locate(source: str, env: Mapping[str, str]) -> Path:
@@ -60,23 +71,30 @@ def parse(path: Path) -> Transcript:
                 results[string(block.get("tool_use_id"))].append((node, block))
 
     used: set[str] = set()
-    for node in _branch(nodes, messages):
+    branch = _branch(nodes, messages)
+    on_branch = {node.uuid for node in branch}
+    for position, node in enumerate(branch):
         if node.role == "user":
             used.add(node.uuid)
-            own = [block for block in node.blocks if block.get("type") != "tool_result"]
-            transcript.add_input(_text(own, transcript), node.stamp)
+            answered = position + 1 < len(branch) and branch[position + 1].role == "assistant"
+            _add_input(node, answered, transcript)
         elif group := replies.pop(node.reply_id, None):
             used.update(member.uuid for member in group)
+            beside: dict[str, _Node] = {}  # results off the branch may come with words of the user
             for index, call in enumerate(_add_reply(group, transcript)):
                 # Some gateways reuse call ids, so a result is the first one after its call.
                 if found := next((pair for pair in results[call.id] if pair[0].line > group[0].line), None):
                     results[call.id].remove(found)
                     holder, block = found
                     used.add(holder.uuid)
+                    if holder.uuid not in on_branch:
+                        beside[holder.uuid] = holder
                     text = _text(_blocks(block.get("content")), transcript)
                     transcript.add_result(index, call, text, not block.get("is_error"), holder.stamp)
                 else:
                     transcript.add_lost_result(index, call)
+            for holder in beside.values():
+                _add_input(holder, False, transcript)
 
     transcript.skip("results without a call", sum(n.uuid in used for left in results.values() for n, _ in left))
     transcript.skip("records on other branches or before a compaction", len(messages) - len(used))
@@ -96,6 +114,7 @@ def _read(path: Path, transcript: Transcript) -> dict[str, _Node]:
             record = {}
         custom_title = string(record.get("customTitle")) or custom_title
         ai_title = string(record.get("aiTitle")) or ai_title
+        record = _as_typed(record)
         kind, uuid = record.get("type"), string(record.get("uuid"))
         if not record or (kind in _MESSAGES and not uuid):
             transcript.skip("unreadable lines")
@@ -119,6 +138,16 @@ def _read(path: Path, transcript: Transcript) -> dict[str, _Node]:
     return nodes
 
 
+def _as_typed(record: dict[str, Any]) -> dict[str, Any]:
+    """Make a user record of what the user typed while the model worked, or of a command stored as a system record."""
+    attachment = mapping(record.get("attachment"))
+    if attachment.get("type") == "queued_command" and attachment.get("commandMode", "prompt") == "prompt":
+        return record | {"type": "user", "message": {"content": attachment.get("prompt")}}
+    if record.get("subtype") == "local_command" and _COMMAND_TAG.match(string(record.get("content"))):
+        return record | {"type": "user", "message": {"content": record["content"]}}
+    return record
+
+
 def _why_not_a_message(record: dict[str, Any]) -> str:
     if record.get("isSidechain") or record.get("teamName"):
         return "sub-agent and team records"
@@ -128,7 +157,10 @@ def _why_not_a_message(record: dict[str, Any]) -> str:
 
 
 def _branch(nodes: dict[str, _Node], messages: list[_Node]) -> list[_Node]:
-    """Return the conversation: the messages from the root of the tree to its last leaf."""
+    """Return the conversation: the messages from the root of the tree to its last leaf.
+
+    A command may hang from any earlier record, so it never decides which leaf is the last.
+    """
 
     def upwards(uuid: str, seen: set[str]) -> Iterator[_Node]:
         while uuid in nodes and uuid not in seen:
@@ -136,10 +168,38 @@ def _branch(nodes: dict[str, _Node], messages: list[_Node]) -> list[_Node]:
             yield nodes[uuid]
             uuid = nodes[uuid].parent
 
+    spoken = [node for node in messages if not node.is_command]
     seen: set[str] = set()
-    followed = {ancestor.uuid for node in messages for ancestor in upwards(node.parent, seen)}
-    leaves = [node for node in messages if node.uuid not in followed] or messages
-    return [node for node in upwards(leaves[-1].uuid, set()) if node.role][::-1] if leaves else []
+    followed = {ancestor.uuid for node in spoken for ancestor in upwards(node.parent, seen)}
+    leaves = [node for node in spoken if node.uuid not in followed] or spoken
+    if not leaves:
+        return messages
+    branch = [node for node in upwards(leaves[-1].uuid, set()) if node.role][::-1]
+    kept, last = {node.uuid for node in branch}, max(node.line for node in branch)
+    for node in messages:
+        if node.is_command and node.uuid not in kept and node.line > branch[0].line:
+            parent = next((ancestor for ancestor in upwards(node.parent, set()) if ancestor.role), None)
+            if node.line > last or not parent or parent.uuid in kept:
+                kept.add(node.uuid)
+                branch.insert(next((at for at, it in enumerate(branch) if it.line > node.line), len(branch)), node)
+    return branch
+
+
+def _add_input(node: _Node, answered: bool, transcript: Transcript) -> None:
+    """A command becomes a note that quotes it. If the model answered it, it is a request, and is given as typed."""
+    text = _text([block for block in node.blocks if block.get("type") != "tool_result"], transcript)
+    if node.is_command:
+        tags = {name: content.strip() for name, content in _COMMAND_TAG.findall(text)}
+        typed = f"{tags.get('command-name', '')} {tags.get('command-args', '')}".strip()
+        typed = f"!{tags['bash-input']}" if "bash-input" in tags else typed
+        if typed and answered:
+            transcript.add_input(typed, node.stamp)
+        elif typed:
+            transcript.add_input(f"The user ran this in Claude Code: {typed}", node.stamp, "system")
+        if output := "\n".join(tags[name] for name in tags if name.endswith(("stdout", "stderr"))).strip():
+            transcript.add_input(f"The command printed:\n{output}", node.stamp, "system")
+        text = _COMMAND_TAG.sub("\n", text).strip()
+    transcript.add_input(text, node.stamp)
 
 
 def _add_reply(group: list[_Node], transcript: Transcript) -> list[Call]:

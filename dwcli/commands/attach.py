@@ -43,7 +43,7 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
             flags = without_model(flags, settings.provider, chosen)
     if not terminal:
         raise Refused('Attaching needs a terminal. From a script, use: dwcli run [--agent A] "TASK"')
-    if not (agent := named or _pick(running)):
+    if not (agent := named or _pick(running, flags.get("dir") or os.path.realpath(caller()["cwd"]))):
         return 0
     client.ensure_daemon()
     return attach(client, agent, "main", flags)
@@ -110,24 +110,31 @@ def _quoted(task: str) -> str:
     return shlex.quote(task) if task == one_line(task) else '"TASK"'
 
 
-def _running_agents(client: Client) -> dict[str, str]:
-    """Return the state of each named agent that runs, or that will run once a crashed daemon is back."""
+def _running_agents(client: Client) -> dict[str, tuple[str, str]]:
+    """Return the state and folder of each named agent that runs, or that will run once a crashed daemon is back."""
+    found: dict[str, tuple[str, str]]
     if client.running():
-        states: dict[str, str] = {
-            a["name"]: a["state"] for a in RemoteDaemon(client).agents() if a["state"] != "stopped"
-        }
+        agents = RemoteDaemon(client).agents()
+        found = {a["name"]: (a["state"], a["dir"] or "") for a in agents if a["state"] != "stopped"}
     else:
-        states = {a.name: "" for a in client.home.agents() if (saved := metadata.load(a)) and saved.running}
-    return {name: state for name, state in states.items() if name != DEFAULT_AGENT}
+        saved = {agent.name: metadata.load(agent) for agent in client.home.agents()}
+        found = {name: ("", it.flags.get("dir", "")) for name, it in saved.items() if it and it.running}
+    return {name: facts for name, facts in found.items() if name != DEFAULT_AGENT}
 
 
-def _pick(running: dict[str, str]) -> str | None:
-    if len(running) <= 1:
+def _pick(running: dict[str, tuple[str, str]], here: str) -> str | None:
+    """Ask, unless there is no named agent, or only one and it works in this folder."""
+    local = [name for name, (_, folder) in running.items() if folder == here]
+    if len(running) == len(local) <= 1:
         return next(iter(running), DEFAULT_AGENT)
     from dwcli.setup.picker import Row, pick
 
-    choices = running | {DEFAULT_AGENT: "in this folder"}
-    return pick("Attach to which agent?", [Row(name, [name, state]) for name, state in choices.items()])
+    rows = [
+        Row(name, [name, state, "in this folder" if folder == here else f"in {folder or 'an unknown folder'}"])
+        for name, (state, folder) in (running | {DEFAULT_AGENT: ("", here)}).items()
+    ]
+    # Those of this folder come first, so that a hasty Enter never leads to another.
+    return pick("Attach to which agent?", sorted(rows, key=lambda row: row.value not in (*local, DEFAULT_AGENT)))
 
 
 def _show_demo(problem: str) -> int:

@@ -11,11 +11,11 @@ from deep_worker.client.routes import RemoteAgent, RemoteDaemon, RemoteThread, c
 from deep_worker.config.paths import DEFAULT_AGENT, check_agent_name
 from deep_worker.log.events import ThreadState
 from dwcli.plain.watch import Watch
-from dwcli.stdin import read_stdin
+from dwcli.stdin import PipedInput, read_stdin
 
 
 def run_command(parser: Parser, argv: list[str]) -> int:
-    parser.add_argument("task", nargs="+", metavar="TASK", help="what to do; - reads it from stdin")
+    parser.add_argument("task", nargs="+", metavar="TASK", help="what to do; piped input is added, and - is that alone")
     parser.add_argument("--agent", metavar="A", type=check_agent_name, help=f"default: {DEFAULT_AGENT}")
     which = parser.add_mutually_exclusive_group()
     parser.add_argument("--thread", metavar="ID", group=which, help="add to this thread, not to a new one")
@@ -27,6 +27,9 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     text = read_stdin() if args.task == ["-"] else " ".join(args.task)
     if not text.strip():
         parser.error("The task is empty")
+    piped = PipedInput()
+    if args.task != ["-"] and (given := piped.read()).strip():
+        text += f"\n\n<stdin>\n{given}\n</stdin>"
 
     client = connect()
     agent, target = args.agent or DEFAULT_AGENT, "latest" if args.latest else "new"
@@ -42,11 +45,14 @@ def run_command(parser: Parser, argv: list[str]) -> int:
             note(f"Follow it with: dwcli wait {watch.thread.id}")
         else:
             watch.print_data(watch.thread.state())
+        piped.check_nothing_came_late()
         return 0
     try:
         if args.format == "jsonl":
             print_json({"type": "accepted", **sent}, indent=None)
-        return watch.report(watch.until_end(sent["cursor"], sent["input_id"]))
+        code = watch.report(watch.until_end(sent["cursor"], sent["input_id"]))
+        piped.check_nothing_came_late()
+        return code
     except KeyboardInterrupt:
         if sent["queued"] and not watch.begun:  # the turn under way is someone else's
             note(f"\nThe task is still queued. Follow it with: dwcli wait {watch.thread.id}")
