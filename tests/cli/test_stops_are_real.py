@@ -32,7 +32,7 @@ def busy(world, model):
     for process in started:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    eventually(lambda: not any(alive(process.pid) for process in started))
+    eventually(lambda: not world.client.running())
 
 
 @pytest.fixture
