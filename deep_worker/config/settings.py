@@ -26,7 +26,7 @@ def _limit(default: int, help: str, key: str, metavar: str = "CHARS") -> Option[
 
 
 def _seconds(default: float, help: str, key: str) -> Option[float]:
-    return Option(default, help, options.positive, "SECONDS", config=f"limits.{key}")
+    return Option(default, help, options.seconds, "SECONDS", config=f"limits.{key}")
 
 
 def _many(help: str, parse: Callable[[str], str], metavar: str, config: str = "") -> Option[Sequence[str]]:
