@@ -11,7 +11,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from deep_worker.safety.shell.words import Word, read_word, read_words, source
-from deep_worker.safety.shell.wrappers import wrapped
+from deep_worker.safety.shell.wrappers import SHELLS, wrapped
 
 MAX_BYTES = 120_000  # Linux takes no single argument over 128 KiB
 MAX_DEPTH = 100
@@ -90,6 +90,7 @@ class _Reader:
         self._ids = itertools.count()
         self._nodes = self._bytes = 0
         self._source = b""
+        self._printed = ""  # the output of the last simple command, where its text shows that
         self._deadline = time.thread_time() + MAX_CPU_SECONDS
 
     def read(self, text: str, place: Place, depth: int) -> None:
@@ -207,7 +208,9 @@ class _Reader:
                 nodes.append(child)
         redirects, strays = self._redirects(attached + outer)
         words = read_words(sorted(nodes + strays, key=lambda n: n.start_byte), self._source)
-        self._add(Command(tuple(words), redirects, tuple(assignments), place), depth)
+        self._add(command := Command(tuple(words), redirects, tuple(assignments), place), depth)
+        if command.program != "tee":
+            self._printed = _printed(command)
 
     def _redirects(self, nodes: list[Node]) -> tuple[tuple[Redirect, ...], list[Node]]:
         """Return the redirections, and the command's arguments that the grammar put inside them."""
@@ -244,7 +247,22 @@ class _Reader:
                 continue
             if not inner.literal:
                 self.script.problems.append(f"what {command.program} runs is known only when it runs")
-            self.read(inner.text, place, depth + 1)
+            text = inner.text
+            if command.program in SHELLS and command.place.concurrent and not (text or inner.literal):
+                text, self._printed = self._printed, ""  # it reads a pipe, as in `echo reboot | sh`
+            self.read(text, place, depth + 1)
+
+
+def _printed(command: Command) -> str:
+    texts = [word.text for word in command.words[1:]]
+    if command.program == "echo":
+        return " ".join(itertools.dropwhile(re.compile("-[neE]+").fullmatch, texts)).replace("\\n", "\n")
+    if command.program == "printf" and texts:
+        values = iter(texts[1:])
+        first = re.sub("%[sb]", lambda _: next(values, ""), texts[0])
+        return "\n".join([first, *values]).replace("\\n", "\n")
+    fed = (redirect.target.text for redirect in command.redirects if redirect.operator in ("<<", "<<<"))
+    return next(fed, "") if command.program == "cat" else ""
 
 
 def _space_lines(data: bytes, root: Node) -> bytes:
