@@ -6,6 +6,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.environments import Environments
@@ -18,6 +19,7 @@ from deep_worker.config.settings import LOST, Flags, Settings
 from deep_worker.engine.feed import Feeds
 from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log.events import Receipt
+from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.store import log as sql
 from deep_worker.store import metadata
 from deep_worker.store.schema import reading
@@ -109,7 +111,9 @@ class Registry:
             with reading(receiver.dir) as db:
                 is_reply = mail.thread and sql.read_row(db, mail.thread)
                 thread_id = mail.thread if is_reply else sql.find_main(db, receiver.settings.folder()) or ""
-                return receiver.settings.current(sql.read_settings(db, thread_id))
+                settings = receiver.settings.current(sql.read_settings(db, thread_id))
+            ClaudeSettings(settings, Path(settings.workspace(thread_id))).add_to(settings)
+            return settings
 
         return await asyncio.to_thread(read)
 

@@ -6,10 +6,11 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from deep_worker.agent.own_files import own_files
 from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import write_prompt
 from deep_worker.agent.settings import AgentSettings
@@ -28,9 +29,11 @@ from deep_worker.models.prices import ModelFacts, has_price
 from deep_worker.providers.base import Model
 from deep_worker.providers.registry import check_provider, open_model
 from deep_worker.safety import secrets
+from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.paths import Workspace
-from deep_worker.safety.rules import check_rules
+from deep_worker.safety.rules import check_rules, idle_rules
 from deep_worker.store.agent_log import AgentLog
+from deep_worker.tools.base import Tool
 from deep_worker.tools.web.search import NO_BACK_END
 
 
@@ -58,8 +61,13 @@ class RuntimeBuilder:
         """Start the agent's MCP servers. Returns the notes and warnings for whoever starts it, and logs them."""
         settings = self._settings.current()
         sources, hub = await self.sources(settings, Path(settings.dir)), await self._toolbox.hub(settings)
-        names = [tool.name for tool in self._toolbox.tools(settings, hub=hub).values()]
+        tools = self._toolbox.tools(settings, hub=hub).values()
+        names = [tool.name for tool in tools]
         notes, warnings = [], [*sources.warnings, *self._toolbox.warnings(settings, hub, names)]
+        try:
+            warnings += (await asyncio.to_thread(_bind_rules, settings, Path(settings.dir), tools))[1]
+        except Refused as error:  # the agent may serve other folders too, so only the turns in this one stop
+            warnings.append(f"{error} Until then, no turn runs there.")
         if settings.web_search is None and "web_search" not in names:  # only here, so that it is said once
             warnings.append(f"{NO_BACK_END} The agent goes on without it.")
         for name in self._toolbox.turn_ending(settings):
@@ -115,6 +123,11 @@ class RuntimeBuilder:
         tools = self._toolbox.tools(settings, depth, {name: k.description for name, k in sources.kinds.items()}, hub)
         if not depth:  # config.json may have changed since the settings were checked
             check_rules(settings, tools.values())
+
+        def guards() -> tuple[ClaudeSettings, list[str], tuple[Path, ...]]:
+            return *_bind_rules(settings, root, tools.values()), own_files(settings, self._toolbox.servers(hub))
+
+        claude, unbound, own = await asyncio.to_thread(guards)
         for name in filter(None, lineage):  # its ancestors' kinds bind it too, so that delegating wins no tool back
             if name not in sources.kinds:
                 raise Refused(f"The sub-agent kind {name} is gone from the workspace. Restore its file.")
@@ -142,15 +155,22 @@ class RuntimeBuilder:
                 readable=(thread.spill.parent, self._dir.summaries, *sources.readable),
                 user_home=Path(env["HOME"]) if env.get("HOME") else None,
                 memory=sources.memory,
+                own_files=own,
             ),
             tools=tools,
             turn_ending=self._toolbox.turn_ending(settings),
             open_model=model,
             write_prompt=prompt,
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
-            outdated=lambda: hub is not None and hub.tools is not served,
-            warnings=[] if depth else warnings,
+            outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed(),
+            warnings=[] if depth else warnings + unbound,
         )
+
+
+def _bind_rules(settings: Settings, root: Path, tools: Collection[Tool]) -> tuple[ClaudeSettings, list[str]]:
+    """Add Claude Code's rules to the settings, and return its files and the warnings about rules. This blocks."""
+    claude, warnings = ClaudeSettings(settings, root), idle_rules(settings, tools)
+    return claude, warnings + claude.add_to(settings, tools)
 
 
 def _refuse_keys_in(settings: Settings) -> None:

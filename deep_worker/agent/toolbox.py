@@ -54,6 +54,7 @@ class Toolbox:
         self._mailer, self._given, self._turn_ending = mailer, given, turn_ending
         self._functions: dict[tuple[str, ...], tuple[list[Tool], list[str]]] = {}
         self._hubs: dict[tuple[str, ...], Hub] = {}
+        self._servers: dict[Hub, Sequence[ServerConfig]] = {}
         self._started: list[tuple[object, Hub]] = []
         self._connecting = asyncio.Lock()
 
@@ -120,6 +121,9 @@ class Toolbox:
                 self._hubs[key] = await self._start_once(servers, inherited(settings.env), settings.dir)
             return self._hubs[key]
 
+    def servers(self, hub: Hub | None) -> Sequence[ServerConfig]:
+        return self._servers.get(hub, ()) if hub else ()
+
     async def _start_once(self, servers: Sequence[ServerConfig], env: Env, folder: str) -> Hub:
         """Shells that differ only in variables which no server sees share the same servers."""
         from deep_worker.tools.mcp.hub import Hub
@@ -132,6 +136,7 @@ class Toolbox:
         tag = f"{agent_tag(self._dir)}/mcp/{len(self._started)}"
         hub = Hub(servers, env, folder, tag, self._dir.mcp_logs, self._log.write)
         self._started.append(((servers, env, folder), hub))
+        self._servers[hub] = servers
         await hub.start()
         return hub
 
@@ -141,5 +146,5 @@ class Toolbox:
             await end_tagged(f"{agent_tag(self._dir)}/mcp")
 
     async def close(self) -> None:
-        started, self._started, self._hubs = self._started, [], {}
+        started, self._started, self._hubs, self._servers = self._started, [], {}, {}
         await asyncio.gather(*(hub.close() for _, hub in started))

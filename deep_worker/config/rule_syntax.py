@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Iterable
 
 MAX_CHARS = 2000
 _TOKEN = re.compile(
@@ -12,6 +14,17 @@ _TOKEN = re.compile(
 
 def tool_key(name: str) -> str:
     return name.lower().replace(".", "__")
+
+
+def for_workspace(rule: str, folder: str) -> str:
+    """Spell a saved allow rule that holds in one workspace, as in `"/home/me/app": execute(ls)`."""
+    return f"{json.dumps(folder)}: {rule}"
+
+
+def in_workspace(saved: Iterable[str], folder: str) -> list[str]:
+    """Return the rules that hold in a workspace: its own, and those that name none."""
+    rules = (text.removeprefix(for_workspace("", folder)) for text in saved)
+    return [rule for rule in rules if not rule.startswith('"')]
 
 
 def split_rule(text: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from deep_worker.config import options
@@ -12,6 +12,7 @@ from deep_worker.config.binding import UNKNOWN, binding_of, without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
 from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.rule_syntax import in_workspace
 from deep_worker.errors import Refused
 
 # Flags hold only the settings that the user chose. The value None means "drop the saved value".
@@ -121,10 +122,16 @@ class Settings:
         self.__dict__["model"] = self.model or self.row.default_model
         self.__dict__["base_url"] = self.base_url or config.address(self.provider, env)
         self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
+        if self.allow:
+            self.__dict__["allow"] = in_workspace(self.allow, self.dir)
         self.env, self.config = env, config  # for the keys of other services; neither is ever saved
         self.key_service = self.row.key_from or self.provider  # the provider whose API key is used
         self.key_address = self.base_url or config.address(self.key_service, env)
         self.api_key = config.api_key(self.key_service, env, self.key_address)
+
+    def add_rules(self, verdict: str, rules: Iterable[str]) -> None:
+        """Add deny or ask rules from a source that is never saved with the agent."""
+        self.__dict__[verdict] = list(dict.fromkeys([*getattr(self, verdict), *rules]))
 
     def workspace(self, thread_id: str) -> str:
         """Return the folder that a thread works in."""

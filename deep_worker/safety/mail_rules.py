@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from deep_worker.config.settings import Settings
@@ -14,7 +15,8 @@ class _Rights:
     """One agent's rules, with each alias replaced by its tool's name, and what they mean for commands."""
 
     def __init__(self, settings: Settings, tools: Collection[RuleTarget]) -> None:
-        names = {alias.lower(): tool.name for tool in tools for alias in tool.aliases}
+        uses = Counter(alias for tool in tools for alias in tool.aliases)
+        names = {alias.lower(): tool.name for tool in tools for alias in tool.aliases if uses[alias] == 1}
         self.settings = settings
         self.allow, self.ask, self.deny = (
             [Rule(text, names.get(name.lower(), name), pattern) for text, name, pattern in map(read_rule, texts)]
@@ -64,6 +66,7 @@ def _not_among(rules: Sequence[Rule], others: Sequence[Rule]) -> list[Rule]:
     """Return the rules that none of `others` includes. Patterns are compared as text, so a doubt leads to asking."""
 
     def includes(wide: Rule, rule: Rule) -> bool:
-        return wide.pattern in ("", rule.pattern) and wide.names_tool(rule.name.lower().removeprefix("mcp__"))
+        named = wide.name == rule.name or wide.names_tool(rule.name.lower().removeprefix("mcp__"))
+        return named and wide.pattern in ("", rule.pattern)
 
     return [rule for rule in rules if not any(includes(other, rule) for other in others)]

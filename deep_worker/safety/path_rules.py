@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.rules import Rule, escape, wildcard
+from deep_worker.safety.secret_files import holds_secrets
 
 
 class File(NamedTuple):
@@ -25,6 +26,11 @@ class File(NamedTuple):
         """Match the real path. A deny or ask rule is `limiting`, and also matches the name that was given."""
         paths = {self.real(), os.path.normpath(self.workspace.absolute(self.given))} if limiting else {self.real()}
         return any(map(_matcher(pattern, self.workspace, limiting), paths))
+
+    def is_secret(self) -> bool:
+        """Tell whether the tools can read the file, and it is of a kind that usually holds secrets. This blocks."""
+        real, named = self.real(), os.path.normpath(self.workspace.absolute(self.given))
+        return self.workspace.allows(real) and holds_secrets(real, named)
 
     def pattern(self) -> str:
         return escape(os.path.join(".", self.workspace.show(self.real())))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deep_worker.errors import Refused
+from deep_worker.safety.steering_files import linked_targets, what_it_steers
 
 
 def inside(path: Path | str, folders: Iterable[Path | str]) -> bool:
@@ -29,10 +30,12 @@ class Workspace:
     readable: tuple[Path, ...] = ()
     user_home: Path | None = None
     memory: Path | None = None
+    own_files: tuple[Path, ...] = ()  # what the agent itself loads or runs, such as its --tools
 
     def __post_init__(self) -> None:
         self.root, self.state = real_path(self.root), real_path(self.state)
         self.readable = tuple(map(real_path, self.readable))
+        self.own_files = tuple(map(real_path, self.own_files))
         self.user_home = self.user_home and real_path(self.user_home)
         self.memory = self.memory and real_path(self.memory)
 
@@ -64,15 +67,24 @@ class Workspace:
         return inside(fold(str(real)), [fold(str(self.state))])
 
     def why_write_asks(self, given: str) -> str:
-        """Say why a write to this path needs approval, or return an empty string."""
+        """Say why a write to this path needs approval, or return an empty string. This blocks."""
         path = self.resolve(given, write=True)
         if self.in_state(path):
             return ""
         if any(part.lower() == ".git" for part in (*path.parts, *Path(self.absolute(given)).parts)):
             return "it writes under .git/"
+        if what := self._steers(str(path), os.path.normpath(self.absolute(given))):
+            return f"it changes {what}"
         if self.root == self.root.parent:
             return "the workspace is the whole file system"
         return "the workspace is the home folder" if self.root == self.user_home else ""
+
+    def _steers(self, real: str, named: str) -> str:
+        if what := what_it_steers(real) or what_it_steers(named):
+            return what
+        own = ((str(path), "a file that this agent loads or runs") for path in self.own_files)
+        targets = (*own, *linked_targets(str(self.root)))
+        return next((what for target, what in targets if inside(real.casefold(), [target.casefold()])), "")
 
     def show(self, path: Path | str) -> str:
         """Spell a path as the model should write it: relative when it is in the workspace."""

@@ -8,7 +8,17 @@ from typing import Literal
 
 from deep_worker.config.settings import Settings
 from deep_worker.safety.path_rules import File
-from deep_worker.safety.rules import Rule, RuleKind, RuleTarget, escape, read_rule, rules_for, url_matches, wildcard
+from deep_worker.safety.rules import (
+    Rule,
+    RuleKind,
+    RuleTarget,
+    escape,
+    limits_for,
+    read_rule,
+    rules_for,
+    url_matches,
+    wildcard,
+)
 from deep_worker.safety.shell import rules as command_rules
 from deep_worker.safety.shell.blocked import blocked_reason
 from deep_worker.safety.shell.parser import Command, Script, parse
@@ -29,11 +39,14 @@ class Action:
     related: Sequence[RuleTarget] = ()  # tools that reach the same subject; their deny and ask patterns apply too
     rule_kind: RuleKind | None = None  # this and `aliases` are the tool's; `TypedTool` fills them in
     aliases: tuple[str, ...] = ()
+    parts: Sequence[Action] = ()  # what it does in other tools' terms, such as a fetch; each must be permitted too
 
     def limits(self, texts: Sequence[str]) -> list[Rule]:
         """Return those of these deny or ask rules that apply to the tool."""
-        related = (rule for tool in self.related for rule in rules_for(texts, tool.name, tool.aliases) if rule.pattern)
-        return [*rules_for(texts, self.tool, self.aliases), *related]
+        rules = limits_for(texts, self.tool, self.aliases)
+        for tool in self.related:  # in Claude Code, a bare `Edit` covers every write, and a bare `Read` every read
+            rules += [r for r in limits_for(texts, tool.name, tool.aliases) if r.pattern or r.name in tool.aliases]
+        return rules
 
 
 @dataclass(slots=True, frozen=True)
@@ -44,6 +57,18 @@ class Decision:
 
 
 def decide(action: Action, settings: Settings) -> Decision:
+    """Judge a call and each of its parts. The strictest verdict wins."""
+    decisions = [_decide_one(each, settings) for each in (action, *action.parts)]
+    if denial := next((decision for decision in decisions if decision.verdict == "deny"), None):
+        return denial
+    if not (asks := [decision for decision in decisions if decision.verdict == "ask"]):
+        return decisions[0]
+    always = tuple(dict.fromkeys(rule for ask in asks for rule in ask.always))
+    coverable = all(ask.always for ask in asks) and len(always) <= MAX_ALWAYS
+    return Decision("ask", ", and ".join(dict.fromkeys(ask.reason for ask in asks)), always if coverable else ())
+
+
+def _decide_one(action: Action, settings: Settings) -> Decision:
     """Apply the blocked list, then the deny, ask and allow rules, then the tool's own default."""
     script = parse(action.subject) if action.rule_kind == "command" else None
     if script and (reason := blocked_reason(script, action.cwd)):

@@ -16,6 +16,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 
 RuleKind = Literal["command", "path", "url", "name"]
+CLAUDE_PATH_TOOLS = ("Read", "Edit", "Write", "MultiEdit", "Grep", "Glob", "LS")
 _URL = re.compile(r"(?:domain:)?(?:([^/:]+)://)?(\[.*?\]|[^/:]*)(?::([^/]*))?(.*)", re.DOTALL)
 
 
@@ -34,13 +35,42 @@ class Rule(NamedTuple):
 
     def names_tool(self, tool: str, aliases: Sequence[str] = ()) -> bool:
         key = tool_key(self.name)
-        globs = (key, key.removeprefix("mcp__"))
+        globs = [key]
+        if key.startswith("mcp__") and "__" in tool:  # `mcp__git` names every tool of that server
+            globs += [key[5:], f"{key[5:]}__*"]
         return key in map(tool_key, aliases) or any(fnmatch.fnmatchcase(tool_key(tool), glob) for glob in globs)
 
 
 @lru_cache(maxsize=4096)
 def read_rule(text: str) -> Rule:
-    return Rule(text, *split_rule(text))
+    name, pattern = split_rule(text)
+    if name in CLAUDE_PATH_TOOLS and pattern.startswith("/"):  # there, `/x` is from the project and `//x` from the root
+        pattern = pattern[1:] if pattern.startswith("//") else f".{pattern}"
+    return Rule(text, name, pattern)
+
+
+def limits_for(texts: Sequence[str], tool: str, aliases: Sequence[str]) -> list[Rule]:
+    """Return the deny or ask rules that name a tool. `Read(/x)` binds from the root too, as its writer may mean."""
+    rules = rules_for(texts, tool, aliases)
+    return rules + [rule._replace(pattern=written) for rule in rules if (written := _from_root(rule))]
+
+
+def _from_root(rule: Rule) -> str:
+    return rule.pattern[1:] if re.match(r"[^(]*\(\s*/[^/*)]", rule.text) and rule.pattern.startswith("./") else ""
+
+
+def names_any(rule: Rule, tools: Collection[RuleTarget]) -> bool:
+    return any(rule.names_tool(tool.name, tool.aliases) for tool in tools)
+
+
+def idle_rules(settings: Settings, tools: Collection[RuleTarget]) -> list[str]:
+    """Return a warning for each deny or ask rule that names none of the tools."""
+    return [
+        f"The {verdict} rule {text} matches none of this agent's tools, so it does nothing. Correct it, or remove it."
+        for verdict, texts in (("deny", settings.deny), ("ask", settings.ask))
+        for text in texts
+        if not names_any(read_rule(text), tools)
+    ]
 
 
 def rules_for(texts: Sequence[str], tool: str, aliases: Sequence[str]) -> list[Rule]:
@@ -50,17 +80,18 @@ def rules_for(texts: Sequence[str], tool: str, aliases: Sequence[str]) -> list[R
 
 def check_rules(settings: Settings, tools: Collection[RuleTarget]) -> None:
     """Raise Refused for a rule whose pattern could never match. `tools` must hold all that take a pattern."""
-    takers = [tool for kind in get_args(RuleKind) for tool in tools if tool.rule_kind == kind]
     for option in (Settings.allow, Settings.ask, Settings.deny):
         for rule in map(read_rule, getattr(settings, option.name)):
             try:
-                _check_pattern(rule, takers)
+                check_pattern(rule, tools)
             except ValueError as error:
                 in_file = rule.text in getattr(Settings(config=settings.config), option.name)
                 raise Refused(f"{f'config.json: {option.config}' if in_file else option.flag}: {error}.") from None
 
 
-def _check_pattern(rule: Rule, takers: Sequence[RuleTarget]) -> None:
+def check_pattern(rule: Rule, tools: Collection[RuleTarget]) -> None:
+    """Raise ValueError if the rule's pattern could never match."""
+    takers = [tool for kind in get_args(RuleKind) for tool in tools if tool.rule_kind == kind]
     kinds = {tool.rule_kind for tool in takers if rule.names_tool(tool.name, tool.aliases)}
     if rule.pattern and not kinds:
         raise ValueError(f"{rule.name} takes no pattern. Those that do: {', '.join(tool.name for tool in takers)}")

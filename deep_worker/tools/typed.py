@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
@@ -15,7 +16,10 @@ from deep_worker.log.entries import ToolSpec
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import RuleKind
+from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Preview, ToolError
+
+_READS_SECRET = "it reads a file that usually holds secrets"
 
 
 class Arguments(BaseModel):
@@ -67,21 +71,42 @@ class TypedTool(Generic[A]):
 
     async def action(self, arguments: A, context: CallContext) -> Action:
         with _as_tool_errors():
-            made = self.on_action(arguments, context) if self.on_action else Action(self.name)
+            if self.on_action and self.rule_kind == "path" and not self.read_only:  # judging a write looks at the disk
+                made = await asyncio.to_thread(self.on_action, arguments, context)
+            else:
+                made = self.on_action(arguments, context) if self.on_action else Action(self.name)
             action = made if isinstance(made, Action) else await made
         if action.tool != self.name:  # it asks to be judged as a call of another tool
             return action
         file = action.file or (File(context.workspace, action.subject) if self.rule_kind == "path" else None)
         cwd = action.cwd or str(context.workspace.root)
+        if file and await _reads_secret(action, file):
+            action = replace(action, asks=", and ".join(filter(None, (_READS_SECRET, action.asks))))
+        if self.rule_kind != "url":
+            fields = self.arguments.model_fields.items()
+            given = {field.alias or name: getattr(arguments, name) for name, field in fields}
+            action = replace(action, parts=[*action.parts, *fetches(given)])
         return replace(action, rule_kind=self.rule_kind, aliases=self.aliases, file=file, cwd=cwd)
 
     async def preview(self, arguments: A, context: CallContext) -> Preview:
-        with _as_tool_errors():
-            return await self.on_preview(arguments, context) if self.on_preview else Preview()
+        try:
+            with _as_tool_errors():
+                return await self.on_preview(arguments, context) if self.on_preview else Preview()
+        except ToolError:
+            # The error would tell the model what the file holds, before the user has agreed to that.
+            if _READS_SECRET in (await self.action(arguments, context)).asks:
+                return Preview()
+            raise
 
     async def run(self, arguments: A, context: CallContext) -> Output:
         with _as_tool_errors():
             return await self.on_run(arguments, context)
+
+
+async def _reads_secret(action: Action, file: File) -> bool:
+    """A tool shows a file's content if it is `read_file`, or is bound by the rules of `read_file`."""
+    reads = "read_file" in (action.tool, *(tool.name for tool in action.related))
+    return reads and await asyncio.to_thread(file.is_secret)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from deep_worker.safety.paths import Workspace, real_path
+from deep_worker.safety.secret_files import has_secret_name
 
 MAX_CHARS = 40_000
 MAX_ENTRIES = 1000
@@ -23,6 +24,8 @@ def in_workspace(path: Path, workspace: Workspace, remedy: str = "Copy the file 
     """Return the real path of a workspace's file. A workspace is not trusted, so its links must stay inside it."""
     if not workspace.allows(target := real_path(path)):
         raise Unusable(f"it leads outside the workspace, or into the state folder. {remedy}")
+    if target.name != path.name and has_secret_name([str(target)]):
+        raise Unusable("it leads to a file that usually holds secrets. Remove the link.")
     return target
 
 

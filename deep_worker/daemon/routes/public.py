@@ -15,6 +15,7 @@ from starlette.requests import Request
 from deep_worker import __version__
 from deep_worker.client.answers import AgentStatus, Health, History, Interrupted, Settled
 from deep_worker.client.transport import PROTOCOL
+from deep_worker.config.rule_syntax import for_workspace
 from deep_worker.config.settings import overlay
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
@@ -40,7 +41,7 @@ class Verdict(Body):
     approve: bool | None = None
     text: str = Field("", description="With `approve: false`: the reason, which the model gets.")
     answer: str | None = None
-    always: bool = Field(False, description="With `approve: true`: also save the approval's `always` rules.")
+    always: bool = Field(False, description="With `approve: true`: also save the `always` rules for its workspace.")
 
 
 @routes.get("/v1/health", Audience.PROGRAMS)
@@ -152,7 +153,8 @@ async def settle_approval(host: Host, request: Request, body: Verdict) -> Settle
         raise Refused(f"No rule can stand for this call. Approve it once with: dwcli approve {id}")
     async with agent.threads.open(thread_id) as runner:
         if rules:  # they are saved first, so that the very next call has them
-            await host.change_flags(agent.dir, {"allow": rules}, overlay)
+            folder = agent.settings.current(runner.thread.settings).dir
+            await host.change_flags(agent.dir, {"allow": [for_workspace(rule, folder) for rule in rules]}, overlay)
         await runner.answer(id, approved, answer or body.text)
     root_id = runner.thread.root_id
     return Settled(id=id, agent=name, thread_id=thread_id, root_id=root_id, approved=approved, saved_rules=rules)

@@ -15,9 +15,10 @@ from pydantic import Field
 
 from deep_worker.safety.path_rules import File, any_of
 from deep_worker.safety.policy import Action
+from deep_worker.safety.secret_files import has_secret_name, is_private_key
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files import walk
-from deep_worker.tools.files.read import READ_FILE, SNIFF, open_regular, require_text
+from deep_worker.tools.files.read import READ_FILE, SNIFF, open_regular
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
 from deep_worker.tools.typed import Arguments, TypedTool
 
@@ -27,6 +28,9 @@ _SHOWN = 400  # characters of a matching line
 _NOTE_CHARS = 90
 _MAX_REPEATS = 100_000
 _MAX_CHOICES = 100
+_MAX_NAMED = 5  # skipped files that a note names
+_SECRET = "may hold secrets. To search one, give it as `path`"
+_WIDE = "UTF-16 or UTF-32 text. Convert it to UTF-8 first, as with iconv"
 # A pattern with none of these cannot match across lines, so a whole block can be ruled out with one search.
 _SEES_PAST_A_LINE = re.compile(r"\[\^|\[:|\\[sWDAZzGpPRXn]|\(\?(?!:|i\))")
 
@@ -49,6 +53,14 @@ class GrepArguments(PathArguments):
 
 
 A = TypeVar("A", bound=PathArguments)
+
+
+class _Skipped(Exception):
+    """A search of a folder passes over this file, and tells the model why."""
+
+
+class _Note(str):
+    """A row that is not a result."""
 
 
 def _ls(arguments: LsArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
@@ -115,10 +127,20 @@ def _grep(arguments: GrepArguments, context: CallContext, deadline: Deadline) ->
         return
     matches = _matcher(arguments.glob or "*", top)
     forbidden = _forbidden(arguments, context)
+    skipped: dict[str, list[str]] = {}
     for path, real in walk.files(top, workspace, deadline):
-        if matches(path) and not any(map(forbidden, {path, real})):
+        if not matches(path) or any(map(forbidden, {path, real})):
+            continue
+        try:
+            if has_secret_name({path, real}):
+                raise _Skipped(_SECRET)
             with suppress(PermissionError, FileNotFoundError, ToolError):
                 yield from _grep_file(real, workspace.show(path), pattern, deadline, named=False)
+        except _Skipped as why:
+            skipped.setdefault(str(why), []).append(workspace.show(path))
+    for reason, names in skipped.items():
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+        yield _Note(f"[Skipped {', '.join(names[:_MAX_NAMED])}{more}: {reason}.]")
 
 
 def _forbidden(arguments: GrepArguments, context: CallContext) -> Callable[[str], bool]:
@@ -134,10 +156,13 @@ def _grep_file(path: str, shown: str, pattern: regex.Pattern[str], deadline: Dea
     by_block = not _SEES_PAST_A_LINE.search(pattern.pattern)
     first, encoding = 1, "utf-8-sig"
     with open_regular(path, shown) as file:
-        if b"\0" in (start := file.read(SNIFF)):
-            if not named:
-                return
-            require_text(start.replace(b"\0", b" "), shown)  # a binary file is searched if named, but UTF-16 is not
+        start = file.read(SNIFF)
+        if not named and is_private_key(start):
+            raise _Skipped(_SECRET)
+        if start.startswith((b"\xff\xfe", b"\xfe\xff")) or _is_bare_utf16(start):
+            raise ToolError(f"{shown} is {_WIDE}.") if named else _Skipped(_WIDE)
+        if b"\0" in start and not named:
+            return
         file.seek(0)
         while data := file.read(_BLOCK) + file.readline(_MAX_LINE):
             deadline.check()
@@ -152,11 +177,18 @@ def _grep_file(path: str, shown: str, pattern: regex.Pattern[str], deadline: Dea
             first, encoding = first + block.count("\n"), "utf-8"
 
 
+def _is_bare_utf16(start: bytes) -> bool:
+    """Recognise UTF-16 with no BOM, in which every other byte of Latin text is zero."""
+    return bool(re.match(rb"\0?(?:[\t\n\r -~]\0){4}", start)) and b"\0\0" not in start
+
+
 def _collect(rows: Iterator[str], limit: int, nothing: str) -> Output:
     kept: list[str] = []
     space = limit - _NOTE_CHARS
     try:
         for row in rows:
+            if isinstance(row, _Note) and not kept:
+                kept.append(nothing)
             space -= len(row) + 1
             if space < 0:
                 kept.append(f"[Cut after {len(kept)} results. For the rest, narrow the path or use a pattern.]")

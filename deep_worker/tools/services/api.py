@@ -23,6 +23,7 @@ Run = Callable[[A, CallContext], Awaitable[str]]
 MAX_BYTES = 20_000_000
 ATTEMPTS = 3
 FIRST_DELAY, LONGEST_DELAY = 0.5, 20.0  # seconds; a longer Retry-After is reported, not waited for
+_WEB_SEARCHES = ("exa.search", "exa.answer", "tavily.search", "firecrawl.search")
 _KINDS = {401: "key", 402: "quota"} | dict.fromkeys((408, 429, 500, 502, 503, 504, 524, 529), "transient")
 
 caller_env: ContextVar[Env] = ContextVar("caller_env")  # the calling agent's environment; agents share the tools
@@ -106,7 +107,8 @@ def capability(
             service = name.partition(".")[0]
             raise ToolError(f"{service} answered in an unknown form ({type(error).__name__}: {error}).") from None
 
-    return TypedTool(name, description, arguments, checked, read_only=read_only, priority=priority)
+    aliases = ("WebSearch",) if name in _WEB_SEARCHES else ()
+    return TypedTool(name, description, arguments, checked, read_only=read_only, aliases=aliases, priority=priority)
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pydantic import Field
 from deep_worker import net
 from deep_worker.config.settings import Settings
 from deep_worker.safety.policy import Action, decide
+from deep_worker.safety.url_arguments import fetch_action
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.limits import OutOfTime, in_thread
 from deep_worker.tools.services.results import Offset, show_page
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 MAX_BYTES = 5_000_000
 MAX_REDIRECTS = 10
 SECONDS = 30.0  # the limit for the download, and again for the conversion to text
-_ASKS = "it sends a request to a web site"
 _TEXT = re.compile(r"|text/.*|.*[/+](json|xml)|application/(x-)?(javascript|ndjson|yaml|toml|sh|tex)")
 _HEADERS = net.HEADERS | {"accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 _Body = tuple[str, bytes, str, str | None]  # the final URL, the bytes, the media type and the charset
@@ -37,7 +37,7 @@ class Fetch(Arguments):
 
 def _action(given: Fetch, context: CallContext) -> Action:
     check_url(given.url.strip())
-    return Action("fetch_url", given.url.strip(), asks=_ASKS)
+    return fetch_action(given.url.strip())
 
 
 async def _run(given: Fetch, context: CallContext) -> Output:
@@ -83,8 +83,7 @@ def _permit(url: httpx.URL, origin: httpx.URL | None, settings: Settings) -> Non
     """Check the URL against the permission rules. After a redirect, `origin` is the URL that was approved."""
     check_url(str(url))
     elsewhere = origin is not None and url.host.removeprefix("www.") != origin.host.removeprefix("www.")
-    asks = _ASKS if elsewhere else ""
-    decision = decide(Action("fetch_url", str(url), asks, rule_kind="url", aliases=FETCH_URL.aliases), settings)
+    decision = decide(fetch_action(str(url), asks=elsewhere), settings)
     if decision.verdict == "deny":
         raise ToolError(f"Not fetched: it leads to {url}. {decision.reason}")
     if decision.verdict == "ask" and origin is not None:

@@ -110,7 +110,8 @@ def test_an_agent_searches_scrapes_and_writes_a_report(world, model, web):
         "Done.",
     )
     world.env |= web.env("tavily", "firecrawl")
-    result = world.cli_json("run", "--fetch-private", "--allow", "fetch_url(127.0.0.1)", "Report on owls")
+    allowed = "--allow", "fetch_url(127.0.0.1)", "--allow", "fetch_url(owls.example)"
+    result = world.cli_json("run", "--fetch-private", *allowed, "Report on owls")
     assert result["status"] == "completed"
     report = (world.workspace / "report.md").read_text()
     assert f"{URL}\n\nBarn owls hunt by ear." in report and "Counted **41** owls." in report

@@ -1,0 +1,44 @@
+"""The files that an agent's settings make it load or run. Its model must ask before it changes them."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from deep_worker.config.settings import Settings
+from deep_worker.tools.mcp.config import ServerConfig
+from deep_worker.tools.python.sources import source_files
+
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
+
+
+def own_files(settings: Settings, servers: Sequence[ServerConfig]) -> tuple[Path, ...]:
+    """Return the files and folders. This blocks."""
+    found = {Path(path) for path in (*settings.skills, *settings.mcp_config)}
+    for spec in settings.tools:
+        found |= source_files(spec.rpartition(":")[0], settings.dir)
+    for server in servers:
+        found.update(_run_by([server.command, *server.args], os.path.join(settings.dir, server.cwd)))
+    with suppress(ValueError):
+        found.update(_run_by(shlex.split(settings.notify), settings.dir))
+    return tuple(found)
+
+
+def _run_by(words: Sequence[str], folder: str) -> Iterator[Path]:
+    """Yield the files that a command names. A folder among its arguments is data, and is left out."""
+    for before, word in zip(["", *words], words, strict=False):
+        path = os.path.join(folder, word.rpartition("=")[2] if word.startswith("-") else word)
+        if before == "-m" and all(name.isidentifier() for name in word.split(".")):
+            yield from source_files(f"{word}.__main__", folder)
+        elif before == "-c":
+            with suppress(ValueError):
+                yield from _run_by(shlex.split(word), folder)
+        elif before == "--directory":  # as in `uv --directory server run main.py`
+            folder = path
+        elif path.endswith(".py"):
+            yield from source_files(path, folder)
+        elif path.endswith(_SCRIPTS) or os.path.isfile(path):
+            yield Path(path)
