@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from datetime import date
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pytest
@@ -17,13 +18,15 @@ from deep_worker.tools.base import ToolError
 from deep_worker.tools.python import functions
 from deep_worker.tools.python.functions import function_tool, load_tools
 
+CONTEXT = SimpleNamespace(settings=SimpleNamespace(env={}))
+
 
 class Line(BaseModel):
     day: date
 
 
 async def use(tool, **arguments):
-    return await tool.run(tool.parse(arguments), None)
+    return await tool.run(tool.parse(arguments), CONTEXT)
 
 
 async def test_the_schema_and_the_values_follow_the_signature():
@@ -66,7 +69,7 @@ def test_any_parameter_name_reaches_the_function(names):
     echo.__signature__ = inspect.Signature([inspect.Parameter(name, only, annotation=str) for name in names])
     tool, arguments = function_tool(echo), {name: name for name in names}
     assert set(tool.spec.schema["properties"]) == names
-    assert asyncio.run(tool.run(tool.parse(arguments), None)).data == arguments
+    assert asyncio.run(tool.run(tool.parse(arguments), CONTEXT)).data == arguments
 
 
 @pytest.mark.parametrize("error", [KeyError("x"), SystemExit(3), asyncio.CancelledError(), KeyboardInterrupt()])
