@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ from deep_worker.client.transport import Client, DaemonGone
 from deep_worker.config.file import Config
 from deep_worker.config.paths import AgentDir, Home, check_agent_name
 from deep_worker.config.settings import Flags, Settings
-from deep_worker.errors import DeepWorkerError
+from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
 
 if TYPE_CHECKING:
@@ -60,7 +61,17 @@ def stop(home: Home, name: str, format: str) -> int:
         stopped = {"was_running": metadata.mark_stopped(agent), "interrupted": []}
         if stopped["was_running"]:
             RemoteAgent(connect(home), name).stop()  # before it answers, a new daemon ends what a crash left behind
+    if not stopped["was_running"]:
+        _refuse_if_in_a_program(home.agent(name))
     return _report(stopped, f"Agent {name} {'stopped' if stopped['was_running'] else 'is not running'}.", format)
+
+
+def _refuse_if_in_a_program(agent: AgentDir) -> None:
+    if not agent.path.is_dir():
+        return
+    if (lock := agent.try_lock()) is None:
+        raise Conflict(f"Agent {agent.name} runs inside another program, and was not stopped. End that program.")
+    os.close(lock)
 
 
 def shutdown(home: Home, format: str) -> int:

@@ -9,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +19,8 @@ from deep_worker.execution.base import Launch
 from deep_worker.execution.plain import Plain
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.safety.paths import Workspace, inside, real_path
+from deep_worker.safety.secret_files import has_secret_name
+from deep_worker.safety.steering_files import what_it_steers
 
 # Where to look for bwrap. PATH is not used, since it often includes a folder that a command can write.
 SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin")
@@ -30,10 +31,6 @@ KEYS_IN_HOME = (
     ".cache/huggingface/token", ".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history",
     ".zsh_history", ".deep_worker", ".wdagent", ".claude", ".claude.json", ".codex",
 )  # fmt: skip
-# At the top of the workspace: the files that are hidden, and those that steer later turns or that run by themselves.
-SECRET_FILES = (".env", ".env.*", ".env-*", ".env_*", "*.env")
-NOT_SECRET = ("*example*", "*sample*", "*template*", "*.dist")
-STEERING = ("AGENTS.md", "CLAUDE.md", ".claude", ".agents", ".mcp.json", ".envrc", ".vscode", ".github/workflows")
 _KEY_VARIABLES = ("GNUPGHOME", "GH_CONFIG_DIR", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG", "XDG_RUNTIME_DIR")
 _SYSTEM_KEYS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _GIT_RUNS = ("hooks", "config", "config.worktree", "modules", "worktrees")  # these name programs for git to run
@@ -57,7 +54,7 @@ class Bubblewrap(Plain):
         inner = super().launch(command, tag, env, workspace, temp)
         launch = Launch([_bubblewrap(workspace.root, env)], {TAG_VARIABLE: tag})
         options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
-        steering = _steering_files(workspace.root, self._settings)
+        steering = _steering_files(workspace)
         options += [*_mounts(workspace, env, temp, steering, launch.fds), "--chdir", workspace.root]
         # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
         caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
@@ -170,28 +167,22 @@ def _git_files(root: Path) -> list[Path]:
     return [path for path in paths if path.exists() and real_path(path) == path]
 
 
-def _steering_files(root: Path, settings: Settings) -> list[Path]:
+def _top_level(root: Path) -> list[Path]:
+    """Walking the whole workspace would slow every command, so only these entries are protected by name."""
+    return [*root.iterdir(), *root.glob(".github/*")]
+
+
+def _steering_files(workspace: Workspace) -> list[Path]:
     """List the real paths in the workspace of what must stay as it is."""
-    named = [*settings.mcp_config, *(name for spec in settings.tools for name in _module_files(spec))]
-    paths = [*(root / name for name in STEERING), *(Path(settings.dir, name) for name in named)]
-    return [path for path in map(real_path, paths) if root in path.parents and os.path.exists(path)]
-
-
-def _module_files(spec: str) -> list[str]:
-    """List the files that Python may run to import the module of a `--tools` spec."""
-    source = spec.rpartition(":")[0]
-    if source.endswith(".py"):
-        return [source]
-    parts = source.split(".")
-    return ["/".join(parts[: n + 1]) + end for n in range(len(parts)) for end in (".py", "/__init__.py")]
+    root = workspace.root
+    named = (path for path in _top_level(root) if what_it_steers(f"/{path.relative_to(root)}"))
+    paths = dict.fromkeys(map(real_path, [*named, *workspace.own_files]))
+    return [path for path in paths if root in path.parents and os.path.exists(path)]
 
 
 def _secret_files(root: Path) -> list[Path]:
-    def matches(name: str, patterns: tuple[str, ...]) -> bool:
-        return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
-
-    names = (name for name in os.listdir(root) if matches(name, SECRET_FILES) and not matches(name, NOT_SECRET))
-    return [real_path(root / name) for name in names if os.path.isfile(root / name)]  # a folder is a virtualenv
+    named = (path for path in _top_level(root) if has_secret_name([f"/{path.relative_to(root)}"]))
+    return [real_path(path) for path in named if os.path.isfile(path)]  # a folder named .env is a virtualenv
 
 
 def _hidden(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:

@@ -102,6 +102,8 @@ MIGRATIONS = [
     CREATE TABLE vector_progress (model TEXT NOT NULL, entry_id INTEGER NOT NULL, start INTEGER NOT NULL);
     INSERT INTO vector_progress VALUES ('', 0, 0);
     """,
+    # The tables stay. Entries and turns have new fields, which an older release must refuse rather than misread.
+    "SELECT 1",
 ]
 VERSION = len(MIGRATIONS)
 

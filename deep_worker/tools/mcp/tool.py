@@ -11,6 +11,7 @@ from typing import Any
 
 from deep_worker.log.entries import ToolSpec, clean_value
 from deep_worker.safety.policy import Action
+from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files.read import IMAGE_START, as_image
 from deep_worker.tools.mcp.link import Link
@@ -39,7 +40,7 @@ class McpTool(Tool):
         return dict(clean_value(arguments))
 
     async def action(self, arguments: dict[str, Any], context: CallContext) -> Action:
-        return Action(self.name, asks=f"it calls the MCP server {self.link.server.name}")
+        return Action(self.name, asks=f"it calls the MCP server {self.link.server.name}", parts=fetches(arguments))
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Output:
         result = await self.link.call(self._listed.name, arguments, context.settings.mcp_timeout)
