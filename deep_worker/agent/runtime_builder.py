@@ -21,6 +21,7 @@ from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine.budget import is_capped, no_price
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
+from deep_worker.engine.tool_loading import LOAD_TOOLS, load_tool
 from deep_worker.errors import Refused
 from deep_worker.execution.executors import executor_for
 from deep_worker.log.entries import ToolSpec
@@ -121,6 +122,7 @@ class RuntimeBuilder:
         sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings)
         served = hub.tools if hub else None
         tools = self._toolbox.tools(settings, depth, {name: k.description for name, k in sources.kinds.items()}, hub)
+        tools[LOAD_TOOLS] = load_tool(lambda: tools)
         if not depth:  # config.json may have changed since the settings were checked
             check_rules(settings, tools.values())
 
@@ -131,7 +133,9 @@ class RuntimeBuilder:
         for name in filter(None, lineage):  # its ancestors' kinds bind it too, so that delegating wins no tool back
             if name not in sources.kinds:
                 raise Refused(f"The sub-agent kind {name} is gone from the workspace. Restore its file.")
-            tools = {wire: tool for wire, tool in tools.items() if sources.kinds[name].allows(tool)}
+            tools = {
+                wire: tool for wire, tool in tools.items() if wire == LOAD_TOOLS or sources.kinds[name].allows(tool)
+            }
         kind = sources.kinds.get(lineage[-1]) if lineage else None
         opened: list[Model] = []
 
@@ -145,7 +149,10 @@ class RuntimeBuilder:
             return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth))
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
-        warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, [t.name for t in tools.values()])]
+        warnings = [
+            *sources.warnings,
+            *self._toolbox.warnings(settings, hub, [t.name for t in tools.values() if t.name != LOAD_TOOLS]),
+        ]
         return Runtime(
             settings=settings,
             env=secrets.for_children(config, env, settings.pass_env),
@@ -163,6 +170,7 @@ class RuntimeBuilder:
             write_prompt=prompt,
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
             outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed(),
+            mcp_tools={tool.spec.name for tool in served or ()},
             warnings=[] if depth else warnings + unbound,
         )
 

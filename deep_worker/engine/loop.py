@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 
+from deep_worker.engine.claims import challenge_claim
 from deep_worker.engine.compaction import shrink
 from deep_worker.engine.job_wait import JobWait
 from deep_worker.engine.model_call import ask_model
 from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime, RuntimeSource
-from deep_worker.engine.setup import record_setup
+from deep_worker.engine.setup import needs_more_tools, record_setup
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.tool_calls import run_calls
 from deep_worker.errors import DeepWorkerError
@@ -34,12 +35,14 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
             await job_wait.until_news()
             await summarize_if_wanted(thread, await runtimes(thread))
             continue
+        if thread.step and thread.row.turn.answered and await challenge_claim(thread, runtime):
+            continue
         if end := _answered(thread) or _held_back(thread, runtime):
             return end
         if thread.step and not thread.step.calls and thread.step.reply.stop != "pause":
             await thread.commit(note("Your last reply ended early. Go on from there, in smaller pieces."))
         try:
-            if runtime is not recorded:
+            if runtime is not recorded or needs_more_tools(thread, runtime):
                 await record_setup(thread, runtime)
                 recorded = runtime
             await summarize_if_wanted(thread, runtime)

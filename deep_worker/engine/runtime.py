@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from deep_worker.config.file import Env
@@ -24,9 +24,10 @@ class Runtime:
     tools: Mapping[str, Tool]  # by the name that goes over the wire
     turn_ending: Mapping[str, TurnEndingTool]  # by the tool's own name
     open_model: Callable[[], Awaitable[tuple[Model, ModelFacts]]]
-    write_prompt: Callable[[Sequence[ToolSpec]], str]  # given the tools on offer
+    write_prompt: Callable[[Sequence[ToolSpec]], str]  # given the tools on offer; it blocks
     prompt_basis: str
     outdated: Callable[[], bool]  # its MCP servers now offer other tools
+    mcp_tools: Collection[str]  # by wire name
     warnings: list[str]  # about tools, skills and instructions that could not be loaded
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Sequence
 from sqlite3 import Connection
@@ -58,7 +59,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
 
     # A summary voids the prompt cache anyway, so the prompt can take the agent's newer memory at no cost.
     prompt, stored = (
-        Prompt(runtime.write_prompt(thread.conversation().tools), runtime.prompt_basis),
+        Prompt(await asyncio.to_thread(runtime.write_prompt, thread.conversation().tools), runtime.prompt_basis),
         thread.latest(Prompt),
     )
     renewed = [prompt] if stored and stored.text != prompt.text else []

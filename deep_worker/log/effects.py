@@ -50,6 +50,7 @@ class Effects:
     todos: list[dict[str, str]] | None = None  # the thread's new todo list
     file_read: FileRead | None = None
     file_written: FileWritten | None = None
+    loads: list[str] | None = None  # the tools to offer from now on, by wire name
     awaits: dict[str, str] | None = None  # the id and command of a job that holds the turn until its end is told
     stopped_job: str | None = None  # the id of a job that holds it no longer
     memory_diff: str | None = None  # how the agent's memory file changed

@@ -32,10 +32,19 @@ class Rates(NamedTuple):
         return total * (self.long_factor if usage.input_tokens > 100_000 else 1) / 1e6
 
 
+SMALL_MODEL = 7_000_000_000  # parameters
+
+
 class ModelFacts(NamedTuple):
     window: int | None = None
     price: Callable[[Usage], float] | None = None
     max_output: int | None = None  # in tokens
+    parameters: int | None = None
+
+    @property
+    def is_small(self) -> bool:
+        """A small model gets fewer tools, and constrained decoding where its server has that."""
+        return self.parameters is not None and self.parameters < SMALL_MODEL
 
     @property
     def priced(self) -> bool:

@@ -140,6 +140,8 @@ class Completion:
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = None  # only when the provider states it
     stop_detail: str = ""
+    call_as_text: Literal["", "maybe", "certain"] = ""  # its text holds a tool call that could not be recovered
+    notices: list[str] = field(default_factory=list)  # for the user
 
 
 Fault = Literal[

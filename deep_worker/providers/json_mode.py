@@ -64,12 +64,17 @@ class JsonModeModel:
         try:
             return self._read(await ask(request), live)
         except ModelError as error:
+            refusal = str(error)
             suspect = error.fault in ("fatal", "history") or _ABOUT_SCHEMA.search(str(error))
             if not (request.reply_schema and suspect) or live.shown("thinking") or conversation.unfinished:
                 raise
         # Servers word this refusal in many ways. If the request succeeds without the schema, that was the cause.
         completion = await ask(replace(request, reply_schema=None))
         _schema_refused.add(key)
+        completion.notices.append(
+            f"The server refused the schema for {self.name}'s replies, so they are now asked for without it, and may "
+            f"be malformed more often. It said: {refusal}"
+        )
         return self._read(completion, live)
 
     def _read(self, done: Completion, live: LiveReply) -> Completion:
@@ -103,7 +108,7 @@ def _as_json_mode(conversation: Conversation) -> Conversation:
     if (request := conversation.json_form) is None:
         request = conversation.json_form = Conversation(conversation.system, [], [])
         if tools:
-            request.system = f"{conversation.system}\n\n{json_reply.instructions(tools)}".lstrip()
+            request.system = json_reply.system_prompt(conversation.system, tools)
             request.reply_schema = json_reply.schema(tools)
     request.thread_id, request.steps = conversation.thread_id, conversation.steps
     request.summarizing, request.unfinished = conversation.summarizing, conversation.unfinished

@@ -28,9 +28,27 @@ class Malformed(ValueError):
     """A reply is not in the format. The message tells the model what is wrong."""
 
 
-def instructions(tools: Sequence[ToolSpec]) -> str:
-    listed = "\n\n".join(f"## {t.name}\n{t.description}\nArguments: {wire.to_json(t.schema)}" for t in tools)
-    return f"# Tools\n\n{listed}\n\n# How to reply\n\n{FORMAT}"
+def system_prompt(system: str, tools: Sequence[ToolSpec]) -> str:
+    """The tools come first, since they are the same in every thread, and a local server then reads them only once."""
+    return f"{FORMAT}\n\n# Tools\n" + "\n".join(map(_described, tools)) + f"\n\n{system}".rstrip()
+
+
+def _described(tool: ToolSpec) -> str:
+    """A signature takes a third of the tokens of a JSON schema. Only arguments that nest need the schema."""
+    properties, required = tool.schema.get("properties") or {}, tool.schema.get("required") or []
+    names = ", ".join(name if name in required else f"{name}?" for name in properties)
+    notes = [f"  {name}: {note}" for name, schema in properties.items() if (note := _note(schema))]
+    definitions = [f"  $defs: {wire.to_json(tool.schema['$defs'])}"] if "$defs" in tool.schema else []
+    return "\n".join([f"{tool.name}({names}): {tool.description}", *notes, *definitions])
+
+
+def _note(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return ""
+    shape = {word: value for word, value in schema.items() if word != "description"}
+    is_plain = shape.keys() <= {"type"} and shape.get("type") in ("string", "integer", "number", "boolean")
+    kind = "" if shape.get("type") == "string" else f"({shape['type']})" if is_plain else ""
+    return " ".join(filter(None, [schema.get("description"), kind if is_plain else wire.to_json(shape)]))
 
 
 def schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:

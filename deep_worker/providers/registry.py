@@ -7,7 +7,7 @@ import asyncio
 from deep_worker import net
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
-from deep_worker.models.facts import lacks_tools
+from deep_worker.models.facts import lacks_tools, model_facts
 from deep_worker.providers import anthropic, claude_code_sdk_provider
 from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
@@ -18,6 +18,7 @@ from deep_worker.providers.json_mode import JsonModeModel
 from deep_worker.providers.responses import ResponsesModel
 from deep_worker.providers.scripted import ScriptedModel, check_script
 from deep_worker.providers.stream import HttpModel
+from deep_worker.providers.text_calls import TextCallModel
 
 _HTTP_FORMATS: dict[str, type[HttpModel]] = {
     "anthropic-messages": AnthropicModel,
@@ -46,7 +47,7 @@ def output_limit(settings: Settings, larger_output: bool) -> int | None:
 async def open_model(settings: Settings, home: Home | None = None) -> Model:
     """Open the model. Connections are shared, so this is cheap enough for every turn. Raises ModelError.
 
-    Given `home`, where model lists are cached, it chooses JSON mode for a model that is listed without tools.
+    Given `home`, where model lists are cached, it chooses JSON mode for a model that is small or listed without tools.
     """
     if problem := settings.model_problem():
         raise ModelError("account" if settings.model else "fatal", problem)
@@ -57,6 +58,12 @@ async def open_model(settings: Settings, home: Home | None = None) -> Model:
         model = ClaudeCodeChatModel(settings=settings)
     else:
         model = _HTTP_FORMATS[settings.row.wire](settings, await net.client_for(settings.base_url, settings.env))
-    if settings.tool_mode == "json" or (settings.tool_mode is None and home and await lacks_tools(settings, home)):
+    if settings.tool_mode == "json" or (settings.tool_mode is None and home and await _needs_json_mode(settings, home)):
         return JsonModeModel(model, settings)
-    return model
+    return TextCallModel(model, settings) if settings.row.uses_http else model
+
+
+async def _needs_json_mode(settings: Settings, home: Home) -> bool:
+    if await lacks_tools(settings, home):
+        return True
+    return settings.row.self_hosted and (await model_facts(settings, settings.config)).is_small

@@ -22,9 +22,9 @@ GENERAL = "general-purpose"
 
 
 class TaskArguments(Arguments):
-    description: str = Field(min_length=1, description="The whole job, and what to report. It sees nothing else.")
+    description: str = Field(min_length=1)
     subagent_type: str | None = None
-    resume: str | None = Field(None, description="The id of an earlier sub-agent of yours, to go on with it.")
+    resume: str | None = Field(None, description="An earlier sub-agent's id.")
 
 
 def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
@@ -51,15 +51,11 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
             return _report(child)
 
     description = (
-        "Hand a self-contained job to a sub-agent, which has your workspace and tools and a fresh context, "
-        "and get its report. Several calls in one reply run side by side."
+        "Hand a large, separable job to a sub-agent with your tools, and get its report. It sees only `description`. "
+        "Several run side by side."
     )
     if kinds:
         description += " Optional kinds for subagent_type:" + "".join(f"\n- {k}: {v}" for k, v in kinds.items())
-    hint = (
-        "Delegate large, separable parts with task; several in one reply run side by side. A sub-agent sees "
-        "none of this conversation: give it the goal, the facts and what to report. Check what it tells you."
-    )
     return TypedTool(
         TASK_TOOL,
         description,
@@ -68,8 +64,7 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
         repeatable=True,
         overlaps=True,
         aliases=("Agent",),
-        hint=hint,
-        priority=60,
+        priority=115,
     )
 
 
