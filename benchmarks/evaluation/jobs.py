@@ -56,13 +56,7 @@ def every(*checks):
     return lambda folder, answer: all(check(folder, answer) for check in checks)
 
 
-def _log(lines, level, period):
-    return "".join(
-        f"10:{n // 60:02}:{n % 60:02} {level if n % period == 0 else 'INFO'} request served\n"
-        for n in range(1, lines + 1)
-    )
-
-
+_LOG = "".join(f"10:{n // 60:02}:{n % 60:02} {'INFO' if n % 17 else 'ERROR'} request served\n" for n in range(1, 241))
 _SHOP = "def total(prices):\n    return sum(prices[1:])\n\n\ndef count(prices):\n    return len(prices)\n"
 _SHOP_TEST = """from shop import count, total
 

@@ -49,12 +49,13 @@ def capture(
         by_flag = service == settings.key_service and bool(flags.get("base_url"))
         inherited = inherited_url if by_flag else url in earlier and url not in shell
         before, key = binding_of(name, earlier), env.get(name, "").strip()
-        if inherited and before and (not key or before.is_of(key)):
-            bindings |= before.variable(name)
-        elif key:
-            address = settings.key_address if service == settings.key_service else config.address(service, env)
-            address = config.address(service, _without_bookkeeping(shell)) if inherited else address
+        address = settings.key_address if service == settings.key_service else config.address(service, env)
+        foreign = inherited and not same_address(address, config.address(service, _without_bookkeeping(shell)))
+        if key and (not foreign or (before and before.is_of(key) and same_address(address, before.address))):
             bindings |= Binding(fingerprint(key), without_login(address)).variable(name)
+        elif inherited:  # the key that did come with the address is still the only one for it
+            env.pop(name, None)
+            bindings |= before.variable(name) if before else {}
     for name in settings.pass_env:
         if env.get(name) and binding.PREFIX + name not in bindings:
             bindings |= Binding(fingerprint(env[name]), "").variable(name)
@@ -101,17 +102,16 @@ class Environments:
                 self._unsaved = False
                 await asyncio.to_thread(self._persist, dict(self._whole))
 
-    async def offer(self, shell: Env, lost: Env) -> None:
-        """Give a lost environment back those of its own keys that this shell holds. It gets nothing else."""
-        for name, key in shell.items() if LOST in lost else ():
-            if name not in lost and (bound := binding_of(name, lost)) and bound.is_of(key):
+    async def offer(self, shell: Env, env: Env) -> None:
+        """Give an environment back those of its own keys that it lacks and this shell holds. It gets nothing else."""
+        for name, key in shell.items():
+            if name not in env and (bound := binding_of(name, env)) and bound.is_of(key):
                 await self.keep({ENVIRONMENT_ID: bound.fingerprint, name: key, **bound.variable(name)})
 
     def resolve(self, saved: Env) -> Env:
         """Return the whole environment for its saved part, or what is left of it if it was lost."""
-        if whole := self._whole.get(saved.get(ENVIRONMENT_ID, "")):
-            return whole
-        env = {**self._fallback, **with_unknown_keys(saved), LOST: "1"}
+        whole = self._whole.get(saved.get(ENVIRONMENT_ID, ""))
+        env = dict(whole) if whole else {**self._fallback, **with_unknown_keys(saved), LOST: "1"}
         for name in [name.removeprefix(binding.PREFIX) for name in saved if name.startswith(binding.PREFIX)]:
             if (bound := binding_of(name, saved)) and bound.fingerprint in self._keys:
                 env[name] = self._keys[bound.fingerprint]

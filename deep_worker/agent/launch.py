@@ -9,6 +9,7 @@ from typing import Any
 
 from deep_worker.agent.environments import capture, with_unknown_keys
 from deep_worker.agent.settings import AgentSettings, Caller
+from deep_worker.config.binding import without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import OPTIONS, Flags, Settings, describe, merge, resolve_script_path, switch_provider
@@ -21,7 +22,7 @@ class Launch:
     flags: Flags
     env: Env
     dropped: list[str]
-    warnings: list[str]
+    earlier: Env  # the saved environment, if the start keeps the saved settings
 
     @property
     def memory_only(self) -> bool:
@@ -61,8 +62,20 @@ def plan(dir: AgentDir, caller: Caller, saved: Metadata | None, restart: bool, c
     )
     if saved and (lost := [rule for rule in saved.flags.get("deny", []) if rule not in flags.get("deny", [])]):
         dropped += [words for words in describe({"deny": lost}) if words not in dropped]  # also by a new list
-    problem = settings.model_problem()
-    return Launch(flags, env, dropped, [f"{problem} Until then, turns pause."] if problem else [])
+    return Launch(flags, env, dropped, earlier)
+
+
+def cautions(agent: AgentSettings, caller: Caller) -> list[str]:
+    """Say what would surprise whoever has just started the agent."""
+    settings, name = agent.current(), agent.dir.name
+    found = [f"{problem} Until then, turns pause."] if (problem := settings.model_problem(name)) else []
+    if unused_key(settings, caller):
+        key, address = variable(settings.key_service, "API_KEY"), without_login(settings.key_address)
+        found.append(
+            f"This shell's {key} did not come with the saved address, so it is not used. If it is meant for that "
+            f"address, run: deep-worker {name} --restart --base-url {address}"
+        )
+    return found
 
 
 def _check(settings: Settings) -> None:

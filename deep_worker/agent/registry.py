@@ -21,7 +21,7 @@ from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log.events import Receipt
 from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.store import log as sql
-from deep_worker.store import metadata
+from deep_worker.store import metadata, schedules
 from deep_worker.store.schema import reading
 
 
@@ -96,7 +96,7 @@ class Registry:
         try:
             settings = self.load(dir).settings.current()
             status.update({"dir": settings.dir, "provider": settings.provider, "model": settings.model})
-            if agent and (problem := settings.model_problem()) and (dir.name != DEFAULT_AGENT or LOST in settings.env):
+            if agent and (problem := _problem(agent)):
                 status["problem"] = problem
         except DeepWorkerError as error:
             status["problem"] = str(error)
@@ -127,3 +127,19 @@ class Registry:
         except NotFound:  # the usual message tells a person how to start one, which a model cannot do
             known = ", ".join(dir.name for dir in self.dirs())
             raise NotFound(f"No agent is named {mail.receiver!r}. The agents are: {known}.") from None
+
+
+def _problem(agent: Agent) -> str | None:
+    """Say why a running agent cannot work. For `default`, that depends on each thread's own environment."""
+    if agent.name != DEFAULT_AGENT:
+        return agent.settings.current().model_problem(agent.name)
+    for schedule in schedules.load(agent.dir):
+        settings = agent.settings.current(sql.ThreadSettings(environment=schedule.environment))
+        if schedule.next and (problem := settings.model_problem(agent.name)):
+            return f"Schedule {schedule.id}: {problem.partition('. ')[0]}. Remove the schedule, and add it again."
+    with reading(agent.dir) as db:
+        for id in sql.threads_paused_for(db, "no_model"):
+            settings = agent.settings.current(sql.read_settings(db, id))
+            if LOST in settings.env and (problem := settings.model_problem(agent.name, id)):
+                return f"Thread {id}: {problem}"
+    return None

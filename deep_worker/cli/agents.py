@@ -152,7 +152,7 @@ def status(home: Home, format: str) -> int:
         print_table(["AGENT", "STATE", "MODEL", "FOLDER"], rows)
     for agent in agents:
         if "problem" in agent:
-            out(f"Agent {agent['name']} cannot work. {agent['problem']}")
+            out(f"Agent {agent['name']} needs you. {agent['problem']}")
     return 0
 
 

@@ -11,6 +11,7 @@ from deep_worker.config import options
 from deep_worker.config.binding import UNKNOWN, binding_of, without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
+from deep_worker.config.paths import DEFAULT_AGENT
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.rule_syntax import in_workspace
 from deep_worker.errors import Refused
@@ -19,7 +20,6 @@ from deep_worker.errors import Refused
 Flags = dict[str, Any]
 ENVIRONMENT_ID = "DEEP_WORKER_ENVIRONMENT"  # names an environment that the daemon holds
 LOST = "DEEP_WORKER_LOST"  # marks an environment of which only the saved part is left
-_RENEW = "run `deep-worker NAME --restart` or `dwcli resume ID --this-shell`"
 
 
 def _limit(default: int, help: str, key: str, metavar: str = "CHARS") -> Option[int]:
@@ -139,13 +139,16 @@ class Settings:
             return self.dir
         return os.path.normpath(os.path.join(self.dir, os.path.expanduser(self.conversations_dir), thread_id))
 
-    def model_problem(self) -> str | None:
+    def model_problem(self, agent: str = "NAME", thread: str = "ID") -> str | None:
         """Explain why no model can be called, and how to fix that. Return None if one can be called."""
         service = self.key_service
-        if problem := self._environment_problem():
+        renew = f"run `dwcli resume {thread} --this-shell`"
+        if agent != DEFAULT_AGENT:  # whose threads each have an environment of their own
+            renew = f"run `deep-worker {agent} --restart`"
+        if problem := self._environment_problem(thread, renew):
             return problem
         if self.row.needs_key and not self.api_key:
-            where = f", then {_RENEW}" if ENVIRONMENT_ID in self.env else ""
+            where = f", then {renew}" if ENVIRONMENT_ID in self.env else ""
             return (
                 f"No API key for {service}. Run `dwcli setup` or `dwcli config set apiKeys.{service} KEY`, "
                 f"or set {variable(service, 'API_KEY')}{where}."
@@ -161,24 +164,28 @@ class Settings:
             return f"No server address. Run `dwcli config set baseUrls.{self.provider} URL`, or pass --base-url."
         return None
 
-    def _environment_problem(self) -> str | None:
+    def _environment_problem(self, thread: str, renew: str) -> str | None:
         """Explain a key that was lost with the environment, or that may not go to this address."""
         name, address = variable(self.key_service, "API_KEY"), without_login(self.key_address)
         bound = binding_of(name, self.env)
         lost = [n for n in self.pass_env if n not in self.env and binding_of(n, self.env)]
         if bound and not self.api_key and name in self.env:
             return (
-                f"{name} came with another address, so it is not sent to {address}. Pass --base-url again from a "
-                "shell that has the key for that address."
+                f"{name} came with another address, so it is not sent to {address}. From a shell that has the key "
+                f"for that address, run `dwcli resume {thread} --this-shell --base-url {address}`."
             )
         if bound and not self.api_key and (bound.fingerprint != UNKNOWN or self.row.needs_key):
             lost.insert(0, f"{name} for {address}")
         if not lost:
             return None
-        return (
-            f"It lacks {' and '.join(lost)}, since keys from the environment are never saved. From a shell that has "
-            f"the same, go on with `dwcli resume ID`. To give it another, {_RENEW}."
+        same = (
+            ""
+            if bound and bound.fingerprint == UNKNOWN
+            else f"From a shell that has the same, run `dwcli resume {thread}`. "
         )
+        if self.base_url != self.config.address(self.provider, {}):
+            renew = f"{renew.removesuffix('`')} --base-url {address}`"
+        return f"It lacks {' and '.join(lost)}, which is never saved. {same}To give it a new one, {renew}."
 
 
 OPTIONS: dict[str, Option[Any]] = {name: o for name, o in vars(Settings).items() if isinstance(o, Option)}

@@ -14,7 +14,7 @@ from deep_worker.agent.registry import Registry
 from deep_worker.agent.settings import Caller
 from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, check_agent_name, make_private_dir, unknown_agent
-from deep_worker.config.settings import Flags, Settings, merge
+from deep_worker.config.settings import ENVIRONMENT_ID, Flags, Settings, merge
 from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict, DeepWorkerError
@@ -28,8 +28,9 @@ class Host:
         self.closing = False
 
     async def start(
-        self, name: str, caller: Caller, restart: bool = False, clean: bool = False
+        self, name: str, caller: Caller, restart: bool = False, clean: bool = False, in_passing: bool = False
     ) -> answers.AgentStarted:
+        """Start an agent. One that a command starts `in_passing`, to speak to it, keeps its own environment."""
         agents = self.agents
         async with agents.lock(check_agent_name(name)):
             if self.closing:
@@ -42,8 +43,11 @@ class Host:
                 launch.refuse_different(old.settings, caller)
                 return self.report(old.dir, "running", launch.unused_key(old.settings.current(), caller))
             plan = await asyncio.to_thread(self.plan, name, caller, restart)
-            await agents.environments.keep(plan.env)
-            agent = agents.make(self.home.agent(name, plan.memory_only), plan.flags, saved_part(plan.env))
+            saved = plan.earlier if in_passing and ENVIRONMENT_ID in plan.earlier else None
+            if not saved:
+                await agents.environments.keep(plan.env)
+            agent = agents.make(self.home.agent(name, plan.memory_only), plan.flags, saved or saved_part(plan.env))
+            await agents.environments.offer(caller.env, agent.settings.current().env)
             await agent.builder.check(agent.settings.current())
             interrupted = await self._stop(old, "The agent was restarted.", for_good=False) if old else []
             if clean:
@@ -56,14 +60,15 @@ class Host:
             await self.wake(agent)
             await agent.log.flush()
             report = self.report(agent.dir, "restarted" if old else "started", notes)
-            return {**report, "dropped": plan.dropped, "warnings": plan.warnings + warnings, "interrupted": interrupted}
+            warnings = [*launch.cautions(agent.settings, caller), *warnings]
+            return {**report, "dropped": plan.dropped, "warnings": warnings, "interrupted": interrupted}
 
     async def ensure(self, name: str, caller: Caller) -> Agent:
         """Return the running agent. A stopped one starts with its saved settings, and `default` is created."""
         if name not in self.agents.running:
             if name != DEFAULT_AGENT:
                 self.agents.find(name)
-            await self.start(name, Caller(caller.cwd, caller.env, {}))
+            await self.start(name, Caller(caller.cwd, caller.env, {}), in_passing=name != DEFAULT_AGENT)
         return self.agents.running[name]
 
     async def wake(self, agent: Agent) -> None:

@@ -130,4 +130,6 @@ async def _blocked_by(agent: Agent, thread_id: str) -> str | None:
         return "The last run has not ended."
     if code == "daily_budget" and settings.daily_budget and round(spent, 9) >= settings.daily_budget:
         return "Today's budget is spent."
-    return settings.model_problem() if code == "no_model" else None
+    if code != "no_model" or not (problem := settings.model_problem(agent.name, thread_id)):
+        return None
+    return problem + " For later runs, remove the schedule and add it again." * bool(overrides.environment)

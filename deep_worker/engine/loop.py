@@ -104,9 +104,8 @@ def _held_back(thread: Thread, runtime: Runtime) -> TurnEnd | None:
     turn, limit = thread.row.turn, runtime.settings.max_steps
     if limit and turn.steps - turn.resumed_at >= limit:
         return _pause(thread, f"Reached the limit of {limit} steps (--max-steps). {_work_done(thread)}", "step_limit")
-    if problem := runtime.settings.model_problem():
-        agent, resume = thread.store.agent.name, f"resume {thread.root_id}"
-        return TurnEnd("paused", problem.replace("NAME --", f"{agent} --").replace("resume ID", resume), "no_model")
+    if problem := runtime.settings.model_problem(thread.store.agent.name, thread.root_id):
+        return TurnEnd("paused", problem, "no_model")
     return None
 
 

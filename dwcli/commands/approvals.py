@@ -48,6 +48,8 @@ def _settle(parser: Parser, argv: list[str], done: str, verdict: Callable[[Any],
         return print_json(answered)
     out(f"{done} {answered['id']}.")
     for rule in answered["saved_rules"]:
-        note(f"Saved with agent {answered['agent']}: --allow {plain(shlex.quote(rule), reveal=True)}")
+        note(
+            f"Saved with agent {answered['agent']}, for this workspace: --allow {plain(shlex.quote(rule), reveal=True)}"
+        )
     note(f"Follow the turn with: dwcli wait {answered['root_id']}")
     return 0

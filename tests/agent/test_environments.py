@@ -138,8 +138,25 @@ def test_this_shell_gives_a_thread_the_callers_key_address_and_variables(world, 
 def test_starting_a_stopped_agent_sends_no_key_to_a_saved_address_that_it_did_not_come_with(world, model, by_flag):
     world.dw("a", *(["--base-url", world.env[URL]] if by_flag else []), env=OURS)
     world.dw("--stop", "a")
-    paused = world.cli_json("run", "--agent", "a", "go", env={KEY: PERSONAL_KEY, URL: None}, code=3)
-    assert "another address" in paused["reason"] and not model.requests
+    assert "is not used" in world.dw("a", env={KEY: PERSONAL_KEY, URL: None}).stderr
+    world.cli("run", "--agent", "a", "go")
+    assert keys_sent(model) == {GATEWAY_KEY}
+
+
+def test_a_command_that_starts_an_agent_only_to_speak_to_it_gives_it_nothing(world, model, theirs):
+    world.dw("a", "-sp", env=OURS)
+    world.dw("--shutdown")
+    thread_id = world.cli_json("run", "--agent", "a", "go", env=theirs, code=3)["thread_id"]
+    model.queue(SHOW_TARGET, "Done.")
+    world.cli("resume", thread_id, env=theirs | {KEY: GATEWAY_KEY})
+    assert outputs(world, thread_id) == ["target="] and keys_sent(model) == {GATEWAY_KEY}
+
+
+def test_status_names_the_key_that_a_schedule_of_default_has_lost(world, theirs):
+    world.cli("schedule", "add", "--agent", "default", "--every", "1d", "go", env=OURS)
+    world.reboot()
+    world.cli("approvals", env=theirs)
+    assert KEY in world.dw("--status").stdout
 
 
 def test_a_restart_with_the_same_key_keeps_the_saved_address(world, model):

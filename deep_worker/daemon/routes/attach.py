@@ -95,7 +95,7 @@ async def _describe(agent: Agent, thread_id: str, caller: Caller) -> answers.Ope
         "dir": settings.dir,
         "provider": settings.provider,
         "model": settings.model,
-        "problem": settings.model_problem(),
+        "problem": settings.model_problem(agent.name, thread_id),
         "skip_permissions": settings.skip_permissions,
         "sandbox": settings.sandbox,
         "window": window,

@@ -62,7 +62,7 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
 def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
     """Say what would surprise someone who now walks away."""
     settings = agent.settings.current(overrides_of(schedule))
-    cautions = [problem] if (problem := settings.model_problem()) else []
+    cautions = [problem] if (problem := settings.model_problem(agent.name)) else []
     if agent.dir.memory_only:
         cautions.append("The agent is memory-only, so this schedule ends when it stops.")
     if settings.confirm_shell and not (settings.sandbox or settings.skip_permissions or settings.allow):
