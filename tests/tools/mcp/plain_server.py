@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 NAMES = ["a.b", "a_b", "x" * 100, "crash", "environ", "grow", "hang", "noise", "reply"]
+NAMES += json.loads(os.environ.get("MORE_TOOLS", "[]"))
 SCHEMA = {"type": "object", "anyOf": [{"properties": {"a": {"type": "string"}}}, {"properties": {"b": {}}}]}
 
 
