@@ -27,6 +27,8 @@ CALLS = {
 def respond(request):
     if call := CALLS.get(request.last_text):
         return Say(calls=[call])
+    if request.last_text == "Count the nuts.":
+        return '{"count": 12}'
     return "There are 40." if request.last_text == '{"part": "bolt", "count": 40}' else "Done."
 
 

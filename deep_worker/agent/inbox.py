@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
+from deep_worker.agent.attachments import Wanted, read_attachments
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.agent.tools.mail import Mail
@@ -54,7 +55,13 @@ class Inbox:
         await self._store.write(lambda db: sql.set_main(db, self._settings.folder(caller), thread_id))
 
     async def send(
-        self, which: str, text: str, caller: Caller | None = None, steer: bool = False, key: str | None = None
+        self,
+        which: str,
+        text: str,
+        caller: Caller | None = None,
+        steer: bool = False,
+        key: str | None = None,
+        files: Wanted | None = None,
     ) -> Receipt:
         """Store an input for a thread, and return the receipt. A repeated key gets the first receipt."""
         if not text.strip():
@@ -65,10 +72,16 @@ class Inbox:
             if key and (first := await self._receipt(key)):
                 return first
             async with self._threads.open(await self.pick_thread(which, caller)) as runner:
-                await self._apply(caller, runner.thread)
-                receipt = await runner.submit(Input(new_id(), text), steer, key)
-                if secrets.holds_key(text):
-                    await runner.thread.commit(Notice(_MASKED))
+                thread, input = runner.thread, Input(new_id(), text)
+                overrides = await self._checked(caller, thread)
+                if files:
+                    settings, state = self._settings.current(overrides), self._settings.config.home.root
+                    input.attachments = await read_attachments(files, settings, thread.root_id, state)
+                await thread.change_settings(overrides)
+                holds_key = secrets.holds_key([text, *(attachment.text for attachment in input.attachments)])
+                receipt = await runner.submit(input, steer, key)
+                if holds_key:
+                    await thread.commit(Notice(_MASKED))
                 return receipt
 
     async def start_scheduled(self, thread_id: str, task: str, overrides: sql.ThreadSettings) -> None:
@@ -128,10 +141,13 @@ class Inbox:
         return await self._store.run(lambda db: sql.read_receipt(db, key))
 
     async def _apply(self, caller: Caller | None, thread: Thread) -> None:
-        """Give a thread the caller's flags, once they are checked. The keys are known before any input is stored."""
+        await thread.change_settings(await self._checked(caller, thread))
+
+    async def _checked(self, caller: Caller | None, thread: Thread) -> sql.ThreadSettings:
+        """Return a thread's settings with the caller's flags. The keys are known before any input is stored."""
         overrides = await self._settings.for_thread(caller, thread.settings, is_new=not thread.row.last_seq)
         with suppress(Refused):  # a damaged config.json fails the turn, with its cause
             secrets.learn(self._settings.config.current(), caller.env if caller else {})
         if caller and caller.flags:
             await self._builder.check(self._settings.current(overrides))
-        await thread.change_settings(overrides)
+        return overrides

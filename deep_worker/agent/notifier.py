@@ -23,6 +23,7 @@ from deep_worker.store.agent_log import AgentLog
 TIMEOUT_SECONDS = 30
 MAX_WAITING = 1000
 _CLOSING_SECONDS = 3
+_FIELDS = ("status", "reason", "code", "text", "output", "memory_diff", "steps", "cost_usd")
 
 
 class Notifier:
@@ -104,6 +105,6 @@ def _payload(settings: Settings, thread: Thread, entry: Ask | TurnEnd) -> Json:
         "thread_id": thread.root_id,
         "title": thread.row.title,
         "dir": settings.workspace(thread.root_id),
-        **{name: state[name] for name in ("status", "reason", "code", "text", "memory_diff", "steps", "cost_usd")},
+        **{name: state[name] for name in _FIELDS},
         "approval": approval,
     }

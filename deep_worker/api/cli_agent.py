@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from sqlite3 import Connection
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.attachments import Wanted
 from deep_worker.api.open_agent import CLOSED, OpenAgent
 from deep_worker.api.turn import Callbacks, RunResult, TurnFollower
 from deep_worker.errors import CapabilityError, NotFound, Refused
 from deep_worker.log.events import Json
 from deep_worker.store import log as sql
 from deep_worker.store.reader import find_thread
+
+Paths = Iterable[str | os.PathLike[str]]
 
 
 class CliAgent:
@@ -28,14 +32,16 @@ class CliAgent:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._holders: list[asyncio.Task[None]] = []
 
-    async def run(self, text: str, *, thread_id: str | None = None) -> RunResult:
+    async def run(self, text: str, *, thread_id: str | None = None, attach: Paths = ()) -> RunResult:
         """Run a turn on a new thread, or on `thread_id`: an id, "latest" or "main". Cancelling interrupts it."""
-        return await self._turn(_checked(text), thread_id or "new", lambda event: None)
+        return await self._turn(_checked(text), thread_id or "new", lambda event: None, _files(attach))
 
-    async def stream(self, text: str, *, thread_id: str | None = None) -> AsyncGenerator[dict[str, Any], None]:
+    async def stream(
+        self, text: str, *, thread_id: str | None = None, attach: Paths = ()
+    ) -> AsyncGenerator[dict[str, Any], None]:
         """Run a turn and yield its events, the last of type "result". Closing the stream interrupts the turn."""
         queue: asyncio.Queue[Json | None] = asyncio.Queue()
-        turn = asyncio.create_task(self._turn(_checked(text), thread_id or "new", queue.put_nowait))
+        turn = asyncio.create_task(self._turn(_checked(text), thread_id or "new", queue.put_nowait, _files(attach)))
         turn.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while event := await queue.get():
@@ -98,7 +104,9 @@ class CliAgent:
         async with self._opened.setdefault(asyncio.get_running_loop(), OpenAgent(self._build)).use() as agent:
             yield agent
 
-    async def _turn(self, text: str | None, which: str, emit: Callable[[Json], None]) -> RunResult:
+    async def _turn(
+        self, text: str | None, which: str, emit: Callable[[Json], None], files: Wanted | None = None
+    ) -> RunResult:
         async with self._use() as agent:
             if problem := agent.settings.current().model_problem():  # no `dwcli setup` can reach this process
                 raise CapabilityError(problem)
@@ -109,7 +117,7 @@ class CliAgent:
             async with self._turns.setdefault(thread_id, asyncio.Lock()), agent.threads.open(thread_id) as runner:
                 if text is None and not runner.thread.row.last_seq:
                     raise NotFound(f"Agent {self.name} has no thread to resume. Start one with run().")
-                return await TurnFollower(agent, runner, self._callbacks, emit).run(text)
+                return await TurnFollower(agent, runner, self._callbacks, emit).run(text, files)
 
 
 async def _end(task: asyncio.Task[Any]) -> None:
@@ -118,6 +126,12 @@ async def _end(task: asyncio.Task[Any]) -> None:
         if not task.cancelling():
             task.cancel()
         await asyncio.wait([task])
+
+
+def _files(attach: Paths) -> Wanted:
+    if isinstance(attach, str | bytes) or not isinstance(attach, Iterable):
+        raise TypeError("attach takes a list of paths, as in attach=[path].")
+    return Wanted([os.path.abspath(os.path.expanduser(os.fsdecode(path))) for path in attach])
 
 
 def _checked(text: str) -> str:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from deep_worker.agent import launch
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.environments import Environments, saved_part
@@ -94,6 +96,8 @@ def _flags(given: dict[str, Any]) -> Flags:
             raise TypeError(f"create_cli_agent() has no setting {name!r}. {hint}")
         if value is None:
             continue
+        if name == "output_schema" and isinstance(value, type) and issubclass(value, BaseModel):
+            value = value.model_json_schema()
         value = list(value) if isinstance(value, tuple) else value
         try:
             flags[name] = parse_value(OPTIONS[name], os.fspath(value) if isinstance(value, os.PathLike) else value)

@@ -11,6 +11,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.attachments import Wanted
 from deep_worker.engine.feed import Follower
 from deep_worker.engine.runner import Runner
 from deep_worker.errors import DeepWorkerError, NotFound
@@ -39,7 +40,9 @@ class RunResult(_Fields):
     agent: str
     status: str  # completed, paused, interrupted or failed
     reason: str  # why, unless it completed
+    code: str  # the reason for programs, such as output_invalid
     text: str
+    output: Any  # the answer, parsed, if it completed under an output schema
     steps: int
     usage: dict[str, int]
     cost_usd: float | None
@@ -85,7 +88,7 @@ class TurnFollower:
         self._agent, self._runner, self._callbacks, self._emit = agent, runner, callbacks, emit
         self._asks: asyncio.Queue[events.Approval] = asyncio.Queue()
 
-    async def run(self, text: str | None) -> RunResult:
+    async def run(self, text: str | None, files: Wanted | None = None) -> RunResult:
         """Send the text, or with None go on. However the caller leaves, the turn does not outlive it."""
         runner, thread = self._runner, self._runner.thread
         with thread.feed.follow() as follower:
@@ -94,7 +97,7 @@ class TurnFollower:
                     self._asks.put_nowait(ask)
             try:
                 if text is not None:
-                    await self._agent.inbox.send(thread.id, text)
+                    await self._agent.inbox.send(thread.id, text, files=files)
                 if text is not None or await self._agent.inbox.resume(thread.id):
                     await self._attend(follower)
             except BaseException:
@@ -103,7 +106,7 @@ class TurnFollower:
                 raise
         outcome = dict(views.thread_state(self._agent.name, thread.row, thread.step))
         if end := runner.unsaved_end:
-            outcome |= {"status": end.status, "reason": end.reason}
+            outcome |= {"status": end.status, "reason": end.reason, "code": end.code}
         return RunResult({name: outcome[name] for name in RunResult.__annotations__})
 
     def _left_by_a_crash(self, db: Connection) -> list[events.Approval]:

@@ -50,6 +50,7 @@ class HistoryMessage(TypedDict):
     timestamp: Time
     source: NotRequired[Annotated[str, "Of a `user` message that no user wrote: `system`, `parent` or `agent:NAME`."]]
     queued: NotRequired[Annotated[bool, "True for a `user` message that still waits."]]
+    attachments: NotRequired[Annotated[list[str], "The names of the files attached to a `user` message."]]
     tool_calls: NotRequired[Annotated[list[Call], "Of an `assistant` message."]]
     name: NotRequired[Annotated[str, "The tool of a `tool` message."]]
     status: NotRequired[Annotated[ResultStatus, "Of a `tool` message."]]

@@ -30,6 +30,14 @@ class CallerBody(TypedDict):
     flags: Json
 
 
+class FilesBody(TypedDict):
+    """What to attach. Relative names start in `folder`, or if that is empty, in the workspace."""
+
+    paths: list[str]
+    mentions: list[str]
+    folder: str
+
+
 class VerdictBody(TypedDict, total=False):
     """`approve`, with `always` or a reason in `text`, settles an approval. `answer` settles a question."""
 
@@ -105,9 +113,13 @@ class RemoteAgent(NamedTuple):
         how = {"restart": restart, "clean": clean, "import_only": import_only}
         return self.client.post(self._path("import"), {**caller, "file": file, "title": title, **how})
 
-    def send(self, caller: CallerBody, thread: str, text: str, steer: bool = False) -> Receipt:
+    def send(
+        self, caller: CallerBody, thread: str, text: str, steer: bool = False, files: FilesBody | None = None
+    ) -> Receipt:
         """Deliver a message exactly once, even if the daemon dies before it confirms it."""
         message = {**caller, "thread": thread, "text": text, "steer": steer, "key": os.urandom(16).hex()}
+        if files and (files["paths"] or files["mentions"]):
+            message["files"] = files
         return self._post_until_answered("send", message)
 
     def open(self, caller: CallerBody, thread: str) -> answers.OpenedThread:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 
 from deep_worker.config.paths import write_private
+from deep_worker.engine.context import whole_text
 from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import context_window
 from deep_worker.engine.summary import summarize
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
+from deep_worker.log.attachments import framed
 from deep_worker.log.entries import Input, Offload, Reply, Result
 
 FULL = 0.8  # of the window; the rest is for the reply, and for the error in the estimate
@@ -84,13 +86,27 @@ async def _offload(thread: Thread, room: int) -> bool:
     for entry in fresh:
         path = thread.store.agent.spill(thread.id) / f"{entry.seq}.{entry.kind}.txt"
         share = max(int(room * _NEWEST / len(fresh)), _MIN_PREVIEW_CHARS + len(str(path)))
-        if len(context.shown(entry)) > share:
-            how = f"cut from {len(entry.text):,} characters; grep it, or read_file a few lines at a time, in {path}"
+        if len(shown := context.shown(entry)) > share:
+            text = whole_text(entry)
+            how = f"cut from {len(text):,} characters; grep it, or read_file a few lines at a time, in {path}"
+            preview = _preview(entry, how, min(share, 8000))
+            if len(preview) >= len(shown):
+                continue  # the frames of many files may exceed the share, and cannot be cut further
             try:
-                await asyncio.to_thread(write_private, path, entry.text)
+                await asyncio.to_thread(write_private, path, text)
             except OSError as error:
                 raise Halt(f"Cannot save an oversized {entry.kind}: {error}.", "store", failed=True) from None
-            offloads.append(Offload(entry.seq, excerpt(entry.text, entry.text, how, min(share, 8000)), str(path)))
+            offloads.append(Offload(entry.seq, preview, str(path)))
     if offloads:
         await thread.commit(*offloads)
     return bool(offloads)
+
+
+def _preview(entry: Input | Result, how: str, limit: int) -> str:
+    if not isinstance(entry, Input) or not entry.attachments:
+        return excerpt(entry.text, entry.text, how, limit)
+    # The user's words come first. The files share what is left.
+    words = entry.text if len(entry.text) <= limit else excerpt(entry.text, entry.text, "cut", limit)
+    frames = sum(len(framed(attachment, 0)) + 2 for attachment in entry.attachments)
+    each = max(limit - len(words) - len(how) - frames - 4, 0) // len(entry.attachments)
+    return "\n\n".join([words, *(framed(attachment, each) for attachment in entry.attachments), f"[{how}]"])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import chain, count
 
 from deep_worker.config.providers import PROVIDERS
+from deep_worker.log.attachments import quoted_name, with_attachments
 from deep_worker.log.entries import (
     Call,
     Entry,
@@ -60,6 +61,10 @@ def mail_message(sender: str, text: str) -> str:
     )
 
 
+def whole_text(entry: Input | Result) -> str:
+    return with_attachments(entry) if isinstance(entry, Input) else entry.text
+
+
 class Context:
     """A conversation that follows a growing log. Adding an entry costs only the work for that entry."""
 
@@ -101,14 +106,15 @@ class Context:
         return f"The system prompt takes about {prompt} tokens, the tools {tools} and the messages {messages}."
 
     def shown(self, entry: Input | Result) -> str:
-        text = self._previews.get(entry.seq, entry.text)
+        text = self._previews.get(entry.seq) or whole_text(entry)
         return mail_message(entry.sender, text) if isinstance(entry, Input) and entry.sender else text
 
     def size(self, entry: Entry) -> int:
         """Estimate how many characters the entry adds to the request."""
         match entry:
             case Input():
-                return len(self.shown(entry)) + _FRAME_CHARS
+                images = sum(bool(attachment.image) for attachment in entry.attachments)
+                return len(self.shown(entry)) + _FRAME_CHARS + _IMAGE_CHARS * images
             case Result():
                 return len(self.shown(entry)) + _FRAME_CHARS + _IMAGE_CHARS * len(entry.images)
             case Reply():
@@ -131,7 +137,7 @@ class Context:
                 self.chars += self.size(entry)
             case Input() if entry.text.strip():
                 self._close_step()
-                self._add_user(self.shown(entry))
+                self._add_input(entry)
 
     def conversation(self) -> Conversation:
         """Return the request as of now. A call with no result yet is sent as unanswered, for good."""
@@ -158,11 +164,25 @@ class Context:
                 return
         self._signed_after = self._measured_after = entry.seq
 
-    def _dropped(self, what: str, reply: Reply) -> bool:
+    def _dropped(self, what: str, entry: Reply | Input) -> bool:
+        step = entry.step if isinstance(entry, Reply) else self._conversation.steps
         return any(
-            r.drop == what and reply.seq < r.seq and (not r.steps or r.steps[0] <= reply.step <= r.steps[1])
+            r.drop == what and entry.seq < r.seq and (not r.steps or r.steps[0] <= step <= r.steps[1])
             for r in self._repairs
         )
+
+    def _sends_images(self, entry: Reply | Input) -> bool:
+        known = PROVIDERS.get(self._provider)
+        return (not known or known.takes_images) and not self._dropped("images", entry)
+
+    def _add_input(self, input: Input) -> None:
+        text, images = self.shown(input), [each.image for each in input.attachments if each.image]
+        if images and not self._sends_images(input):
+            names = ", ".join(quoted_name(each) for each in input.attachments if each.image)
+            text += f"\n[deep-worker] You cannot see {names} here. If the task depends on that, say so."
+            images = []
+        self._append(UserMessage(text, images))
+        self.chars += len(text) + _FRAME_CHARS + _IMAGE_CHARS * len(images)
 
     def _add_reply(self, reply: Reply) -> None:
         parts: list[Part] = []
@@ -196,8 +216,7 @@ class Context:
         if not self._calls or not self._reply:
             return
         flat = self._dropped("calls", self._reply)
-        known = PROVIDERS.get(self._provider)
-        images = (not known or known.takes_images) and not flat and not self._dropped("images", self._reply)
+        images = not flat and self._sends_images(self._reply)
         results = [self._result(call, self._results.get(index), images) for index, call in enumerate(self._calls)]
         if flat:
             self._append(UserMessage("\n\n".join(f"[Result of {result.name}]\n{result.text}" for result in results)))

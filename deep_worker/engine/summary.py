@@ -11,6 +11,7 @@ from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
+from deep_worker.log.attachments import with_names
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text
 from deep_worker.providers.base import Completion, Conversation, ModelError, UserMessage
 from deep_worker.store import summaries
@@ -122,7 +123,7 @@ def _clipped(text: str, limit: int, note: str) -> str:
 
 def _task(thread: Thread, previous: Summary | None, evicted: Sequence[Entry], limit: int) -> list[tuple[int, str]]:
     """Return the evicted inputs of the task under way. Only what cannot fit is shortened, the longest first."""
-    inputs = [(e.seq, thread.context.shown(e)) for e in evicted if isinstance(e, Input) and e.source != "system"]
+    inputs = [(e.seq, _words(thread, e)) for e in evicted if isinstance(e, Input) and e.source != "system"]
     task = [
         (seq, text) for seq, text in [*(previous.task if previous else []), *inputs] if seq >= thread.row.turn.task_seq
     ]
@@ -134,6 +135,10 @@ def _task(thread: Thread, previous: Summary | None, evicted: Sequence[Entry], li
             break
         limit -= size
     return [(seq, _clipped(text, longest, "the rest is in the summary file")) for seq, text in task]
+
+
+def _words(thread: Thread, input: Input) -> str:
+    return with_names(input) if input.attachments else thread.context.shown(input)
 
 
 def _files(previous: Summary | None, window: Sequence[Entry], limit: int) -> list[str]:

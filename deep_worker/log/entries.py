@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Literal, Self
 
-from deep_worker.log.effects import Effects
+from deep_worker.log.effects import Effects, FileRead
 from deep_worker.log.events import Outcome as Outcome
 from deep_worker.log.events import ResultStatus as ResultStatus
 
@@ -83,6 +83,24 @@ class Image:
 
 
 @dataclass(slots=True)
+class Attachment:
+    """A file as it was when the user attached it: its text, or an image."""
+
+    name: str
+    text: str = ""
+    image: Image | None = None
+    read: FileRead | None = None  # for a text file, which then counts as read
+
+    def data(self) -> dict[str, Any]:
+        return as_dict(self) | {"image": self.image and as_dict(self.image)}
+
+    @classmethod
+    def parse(cls, data: dict[str, Any]) -> Self:
+        data["image"] = data["image"] and Image(**data["image"])
+        return cls(**data)
+
+
+@dataclass(slots=True)
 class Usage:
     """Token counts. `input_tokens` is the whole prompt, cached tokens included."""
 
@@ -133,7 +151,8 @@ class Input(Entry):
     """A message that the thread has taken from its queue."""
 
     kind = "input"
-    verbatim = ("id", "source")
+    verbatim = ("id", "source", "objection")
+    not_shown = ("objection",)
     id: str
     text: str
     source: str = "user"  # or "system" (the runtime's own notes), "parent" (a task), or "agent:NAME" (mail)
@@ -141,11 +160,25 @@ class Input(Entry):
     # For mail: its place in the chain of messages that led to it, and the thread that wrote it.
     hops: int = 0
     reply_to: str = ""
+    attachments: list[Attachment] = field(default_factory=list)
+    objection: str = ""  # the code of the check that sends the answer back with this note
 
     @property
     def sender(self) -> str:
         """The agent that wrote it, if it is mail."""
         return self.source.partition("agent:")[2]
+
+    @property
+    def attached(self) -> list[str]:
+        return [attachment.name for attachment in self.attachments]
+
+    def data(self) -> dict[str, Any]:
+        return Entry.data(self) | {"attachments": [attachment.data() for attachment in self.attachments]}
+
+    @classmethod
+    def parse(cls, data: dict[str, Any]) -> Self:
+        data["attachments"] = [Attachment.parse(attachment) for attachment in data.get("attachments", ())]
+        return cls(**data)
 
 
 @dataclass(slots=True)
@@ -381,6 +414,7 @@ class TurnEnd(Entry):
     reason: str = ""  # for people
     code: str = ""  # for programs, such as "step_limit" or "no_model"
     totals: dict[str, Any] = field(default_factory=dict)  # the turn's steps, usage and cost
+    output: str = ""  # the answer as JSON text, once it has passed the output schema
 
 
 # `slots=True` replaces each class, but `__subclasses__` still lists the original, so the module is searched instead.

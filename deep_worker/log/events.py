@@ -49,6 +49,7 @@ class TurnResult(TypedDict):
     reason: Annotated[str, "Why it paused or ended early, or what it waits for, for people; or empty."]
     code: Annotated[str, "The reason for programs, such as `step_limit`, `no_model` or `jobs`; or empty."]
     text: Annotated[str, "The turn's latest reply: the answer, once it is completed."]
+    output: Annotated[Any, "The answer, parsed, if it completed under an output schema; otherwise null."]
     tool_result: Annotated[Json | None, "The result of the turn-ending tool that ended the turn."]
     memory_diff: Annotated[str, "How the turn changed the agent's memory file, as unified diffs; or empty."]
     steps: int
@@ -101,6 +102,7 @@ class InputEvent(_Stored):
     starts_turn: bool
     hops: Annotated[int, "For mail: its place in the chain of messages that led to it."]
     reply_to: Annotated[str, "For mail: the thread that wrote it."]
+    attachments: Annotated[list[str], "The names of the files that the user attached."]
 
 
 class ReplyEvent(_Stored):

@@ -76,6 +76,8 @@ class Turn:
     jobs: dict[str, str] = field(default_factory=dict)
     answered: bool = False  # the latest message is a whole reply with no call
     memory_diff: str = ""  # its changes to the agent's memory file, and those of its sub-agents
+    objections: dict[str, int] = field(default_factory=dict)  # how often each check has sent the answer back
+    output: str = ""  # see `TurnEnd`
 
     def totals(self) -> dict[str, Any]:
         totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
@@ -144,6 +146,8 @@ class ThreadRow:
         elif isinstance(entry, Input):
             turn.answered = False
             turn.forget_job(entry.id)
+            if code := entry.objection:
+                turn.objections = turn.objections | {code: turn.objections.get(code, 0) + 1}
         match entry:
             case Reply():
                 self.reason, self.code, turn.parked_until = "", "", 0.0
@@ -175,9 +179,10 @@ class ThreadRow:
             case Resumed():
                 self.status, self.reason, self.code = "running", "", ""
                 turn.resumed_at, turn.resumed_seq, turn.recoveries, turn.hops = turn.steps, entry.seq, 0, 0
-                turn.repeats, turn.parked_until = {}, 0.0
+                turn.repeats, turn.objections, turn.parked_until = {}, {}, 0.0
             case TurnEnd():
                 self.status, self.reason, self.code, turn.open_asks = entry.status, entry.reason, entry.code, 0
+                turn.output = entry.output
         if self.awaits_jobs:
             named = ", ".join(f"job {id} ({command})" for id, command in self.turn.jobs.items())
             self.reason, self.code = f"Waiting for {named}.", AWAITS_JOBS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import cast
 
@@ -16,6 +17,8 @@ def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> E
     """Return the event of a stored entry. `reply` is the latest one up to it, which asks and turn ends refer to."""
     data = {name: value for name, value in entry.data().items() if name not in entry.not_shown}
     match entry:
+        case Input():
+            data["attachments"] = entry.attached
         case Reply():
             calls = [{"id": call.id, **_intent(call)} for call in entry.calls]
             data |= {"text": entry.text, "thinking": entry.thinking, "calls": calls}
@@ -26,6 +29,7 @@ def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> E
         case TurnEnd():
             data |= {"text": reply.text if reply and entry.totals.get("steps") else "", "tool_result": None}
             data |= {"memory_diff": ""} | Turn().totals() | entry.totals  # an imported turn has none
+            data |= _output(entry.output)
     return cast(Event, {"type": entry.kind, "seq": entry.seq, "time": iso(entry.time), **data})
 
 
@@ -65,7 +69,13 @@ def thread_state(
     state |= {"status": "waiting" if below else row.status, "text": step.reply.text if step else ""}
     state |= {"tool_result": None, "memory_diff": "", **row.turn.totals(), "cursor": row.last_seq, "queued": queued}
     state |= {"approval": next(iter(pending), None), "approvals": pending}
+    state |= _output(row.turn.output)
     return cast(ThreadState, {"thread_id": row.id, "agent": agent, **state})
+
+
+def _output(output: str) -> Json:
+    """A validated answer is also the turn's text, so that no client meets the code fence that it came in."""
+    return {"output": json.loads(output), "text": output} if output else {"output": None}
 
 
 def _intent(call: Call) -> Intent:

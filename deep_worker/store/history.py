@@ -41,4 +41,6 @@ def _message(entry: Input | Reply | Result) -> HistoryMessage:
             message["tool_calls"] = [{"id": c.id, "name": shown(c.name), "arguments": c.arguments} for c in entry.calls]
     elif entry.source != "user":
         message["source"] = entry.source
+    elif entry.attachments:
+        message["attachments"] = entry.attached
     return message

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from sqlite3 import Connection
 
 from deep_worker.config.paths import AgentDir, iso, make_private_dir, private_opener, sync_dir, sync_file
+from deep_worker.log.attachments import with_attachments
 from deep_worker.log.entries import Entry, Input, Reply, Result
 from deep_worker.safety.secrets import mask
 
@@ -27,7 +28,7 @@ def render_message(entry: Entry) -> str:
     """Render one message as Markdown. An entry that is not a message gives an empty string."""
     match entry:
         case Input():
-            who, body = f"input from {entry.source}", entry.text
+            who, body = f"input from {entry.source}", with_attachments(entry)
         case Reply():
             calls = [
                 f"Call: {c.name} {c.malformed or json.dumps(c.arguments, ensure_ascii=False)}" for c in entry.calls

@@ -45,7 +45,10 @@ def sections(record: Record) -> Iterator[Section]:
 def _describe(entry: Entry) -> tuple[str, list[Block]] | None:
     match entry:
         case Input():
-            return entry.source.capitalize(), [Block("", entry.text)]
+            return entry.source.capitalize(), [
+                Block("", entry.text),
+                *(Block("Attached", name) for name in entry.attached),
+            ]
         case Reply():
             calls = [Block(f"Call: {shown(call.name)}", arguments_text(call, 2), True) for call in entry.calls]
             said = [Block("Thinking", entry.thinking), Block("Reply" if entry.thinking else "", entry.text)]

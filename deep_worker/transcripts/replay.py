@@ -10,10 +10,11 @@ from deep_worker.transcripts.record import Record, thought
 
 def steps(record: Record) -> list[dict[str, Any]]:
     found = []
-    inputs: list[dict[str, str]] = []
+    inputs: list[dict[str, Any]] = []
     for item in record.timeline():
         if isinstance(item, Input):
-            inputs.append({"source": item.source, "text": item.text})
+            named = {"attachments": item.attached} if item.attachments else {}
+            inputs.append({"source": item.source, "text": item.text} | named)
             continue
         found.append(
             {

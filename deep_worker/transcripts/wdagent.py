@@ -26,7 +26,8 @@ def write(record: Record, folder: Path, workspace: Path | None, whole_workspace:
     for item in record.timeline():
         if isinstance(item, Input):
             role = "user" if item.source == "user" else "system"
-            history.append({"role": role, "content": item.text, "timestamp": iso(item.time)})
+            content = "\n".join([item.text, *(f"Attached: {name}" for name in item.attached)])
+            history.append({"role": role, "content": content, "timestamp": iso(item.time)})
             continue
         stamp = iso(item.reply.time)
         # A WD Agent step has one action, so parallel calls become several steps.

@@ -107,6 +107,8 @@ def _show_step(step: dict[str, Any]) -> None:
     out()
     for given in step["inputs"]:
         _field(given["source"].capitalize(), given["text"], "")
+        for name in given.get("attachments", ()):
+            _field("Attached", name, "")
     out(f"Step {step['step']} · {step['timestamp'][:19].replace('T', ' ')} · {step['duration_ms']} ms")
     if step["thought"].strip():
         _field("Thought", step["thought"])

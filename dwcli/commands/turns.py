@@ -7,7 +7,8 @@ from argparse import Namespace
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import note, out, print_json, print_result
-from deep_worker.client.routes import RemoteAgent, RemoteDaemon, RemoteThread, connect
+from deep_worker.client.mentions import mentions
+from deep_worker.client.routes import FilesBody, RemoteAgent, RemoteDaemon, RemoteThread, connect
 from deep_worker.config.paths import DEFAULT_AGENT, check_agent_name
 from deep_worker.log.events import ThreadState
 from dwcli.plain.watch import Watch
@@ -20,6 +21,13 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     which = parser.add_mutually_exclusive_group()
     parser.add_argument("--thread", metavar="ID", group=which, help="add to this thread, not to a new one")
     parser.add_argument("--continue", dest="latest", action="store_true", group=which, help="add to the latest thread")
+    parser.add_argument(
+        "--attach",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="attach text, an image or a PDF, as @FILE in the task does; repeatable",
+    )
     parser.add_argument("--detach", action="store_true", help="print the thread's id and return")
     add_launch_flags(parser)
     args = parser.parse(argv, "jsonl")
@@ -27,6 +35,8 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     text = read_stdin() if args.task == ["-"] else " ".join(args.task)
     if not text.strip():
         parser.error("The task is empty")
+    # Only what the user typed may attach a file, so this comes before piped input joins the text.
+    files = FilesBody(paths=args.attach, mentions=mentions(" ".join(args.task)), folder=shell["cwd"])
     piped = PipedInput()
     if args.task != ["-"] and (given := piped.read()).strip():
         text += f"\n\n<stdin>\n{given}\n</stdin>"
@@ -35,8 +45,10 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     agent, target = args.agent or DEFAULT_AGENT, "latest" if args.latest else "new"
     if args.thread is not None:
         _, agent, target = RemoteDaemon(client).find(args.thread, args.agent)[0]
-    sent = RemoteAgent(client, agent).send(shell, target, text)
-    watch = Watch(RemoteThread(client, agent, sent["thread_id"]), args.format)
+    sent = RemoteAgent(client, agent).send(shell, target, text, files=files)
+    watch = Watch(
+        RemoteThread(client, agent, sent["thread_id"]), args.format, streams=not shell["flags"].get("output_schema")
+    )
     if sent["queued"]:
         note("The thread is busy. This task starts when its turn ends.")
     if args.detach:

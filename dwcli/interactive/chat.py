@@ -13,7 +13,8 @@ from rich.console import RenderableType
 from deep_worker.cli.output import note
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.client.answers import OpenedThread
-from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteThread
+from deep_worker.client.mentions import mentions
+from deep_worker.client.routes import CallerBody, FilesBody, RemoteAgent, RemoteThread
 from deep_worker.client.stream import DaemonShutDown, follow
 from deep_worker.client.transport import Client
 from deep_worker.errors import DeepWorkerError
@@ -187,9 +188,9 @@ class TerminalChat:
             self._in_command = False
 
     def _send(self, text: str, typed_in: View) -> None:
-        thread = self.thread
+        thread, files = self.thread, FilesBody(paths=[], mentions=mentions(text), folder="")
         try:
-            RemoteAgent(thread.client, thread.agent).send(self.caller, thread.id, text, steer=True)
+            RemoteAgent(thread.client, thread.agent).send(self.caller, thread.id, text, steer=True, files=files)
         except (DeepWorkerError, OSError):
             with self._changing():
                 if text in typed_in.state.unsent:

@@ -42,11 +42,11 @@ class InputCompleter(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
-        word = re.split(r"\s", text[-1000:])[-1]
+        word = re.split(r"(?<!\\) |[^\S ]", text[-1000:])[-1]
         with suppress(DeepWorkerError, OSError, ValueError):  # half-typed text often names nothing
             if word.startswith("@"):
-                for path in paths(self._chat.opened["dir"], word[1:]):
-                    yield Completion(f"@{path}", -len(word), display=path)
+                for path in paths(self._chat.opened["dir"], word[1:].replace("\\ ", " ")):
+                    yield Completion("@" + path.replace(" ", "\\ "), -len(word), display=path)
             elif text.startswith("/") and "\n" not in text:
                 for replacement, hint in complete(self._chat, text):
                     yield Completion(replacement, -len(word), display_meta=one_line(hint))

@@ -16,6 +16,7 @@ from dwcli.interactive.paint import Painter, styled
 from dwcli.interactive.state import ChatStatus
 from dwcli.plain.ask import choices
 from dwcli.plain.render import YELLOW, describe_call, describe_end, remark
+from dwcli.plain.watch import describe_attachments
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _THINKING_CHARS, _THINKING_ROWS = 800, 4
@@ -64,6 +65,8 @@ class View:
                 if event["source"] == "user" and state.unsent:
                     state.drop_unsent(event["text"])
                 self.done += cards.message(self._painter, event["text"], event["source"])
+                if names := event.get("attachments"):
+                    self.say(f"  {describe_attachments(names)}", "dim")
             case "result":
                 state.add_cost(event["detail"].get("child", {}).get("cost_usd"))
                 self._result(event)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from contextlib import closing, suppress
 
-from deep_worker.cli.output import note, out, plain, print_json
+from deep_worker.cli.output import note, one_line, out, plain, print_json
 from deep_worker.client.routes import RemoteThread
 from deep_worker.client.stream import PendingApprovals, StreamEvent, follow
 from deep_worker.client.transport import DaemonGone, Json
@@ -15,14 +15,31 @@ from dwcli.plain import ask
 from dwcli.plain.render import DIM, MEMORY_CHANGED, YELLOW, Renderer, describe_approval, describe_end, how_to_answer
 
 _EXIT_CODES = {"completed": 0, "running": 0, "waiting": 3, "paused": 3, "interrupted": 130}
-_FIELDS = ("status", "reason", "code", "text", "steps", "usage", "cost_usd", "tool_result", "memory_diff", "approval")
+_FIELDS = (
+    "status",
+    "reason",
+    "code",
+    "text",
+    "output",
+    "steps",
+    "usage",
+    "cost_usd",
+    "tool_result",
+    "memory_diff",
+    "approval",
+)
+
+
+def describe_attachments(names: list[str]) -> str:
+    return f"Attached: {', '.join(map(one_line, names))}"
 
 
 class Watch:
-    def __init__(self, thread: RemoteThread, format: str) -> None:
+    def __init__(self, thread: RemoteThread, format: str, streams: bool = True) -> None:
         self.thread, self.format = thread, format
         self.begun = True  # False while our input waits behind another turn
-        self.renderer = Renderer(sys.stderr, sys.stdout if format == "text" and sys.stdout.isatty() else None)
+        streams = streams and format == "text" and sys.stdout.isatty()
+        self.renderer = Renderer(sys.stderr, sys.stdout if streams else None)
         self._approvals = PendingApprovals()
         self._asking: Approval | None = None  # the approval whose prompt is on screen
         self._held: list[StreamEvent] = []  # these wait until the prompt is gone, so that they do not break it up
@@ -58,6 +75,8 @@ class Watch:
         self.renderer.end_line()
         if self.format != "text":
             self.print_data(outcome)
+        elif (output := outcome.get("output")) is not None:
+            print_json(output)  # `out` would drop some characters from its strings
         elif text := outcome["text"]:
             shown = text == self.renderer.said
             if status == "completed" and not (shown and sys.stdout.isatty()):
@@ -93,6 +112,8 @@ class Watch:
             print_json(event, indent=None)
         else:
             self.renderer.show(event)
+            if event["type"] == "input" and (names := event.get("attachments")):
+                self.renderer.line(describe_attachments(names), DIM)
 
     def _ask(self, approval: Approval, stream_fd: int) -> ThreadState | None:
         """Prompt until the stream has news. If nobody here can answer, return the thread's state to report."""

@@ -100,3 +100,13 @@ def test_attach_picks_an_agent_interrupts_and_follows_other_clients(world, model
     world.dw("--shutdown")
     assert screen.exit_code() == 0 and "shut down" in screen.text
     assert not world.client.running()
+
+
+def test_the_terminal_attaches_a_typed_path(world, model, terminal):
+    (world.workspace / "field notes.txt").write_text("The heron is grey.")
+    screen = terminal()
+    screen.see("ready")
+    screen.enter("Read @field\\ notes.txt")
+    screen.see("Attached: field notes.txt")
+    screen.see("Completed")
+    assert "The heron is grey." in model.requests[0].last_text

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from starlette.requests import Request
 
+from deep_worker.agent.attachments import Wanted
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.client import answers
 from deep_worker.config.options import turn_ending_spec
@@ -21,6 +24,7 @@ class Send(Open):
     text: str
     steer: bool = False
     key: str | None = None
+    files: Any = None  # unchecked, since pydantic refuses the undecodable bytes that a path may hold
 
 
 class Specs(Body):
@@ -50,7 +54,8 @@ async def stop(host: Host, request: Request) -> answers.AgentStopped:
 @routes.post("/internal/agents/{name}/send", Audience.SOCKET)
 async def send(host: Host, request: Request, body: Send) -> Receipt:
     agent = await host.ensure(request.path_params["name"], caller := body.caller())
-    return await agent.inbox.send(await body.which(host.agents, agent.name), body.text, caller, body.steer, body.key)
+    which, files = await body.which(host.agents, agent.name), Wanted(**body.files or {})
+    return await agent.inbox.send(which, body.text, caller, body.steer, body.key, files)
 
 
 @routes.get("/internal/agents/{name}/turn-ending", Audience.SOCKET)
