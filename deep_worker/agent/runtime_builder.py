@@ -18,6 +18,7 @@ from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
 from deep_worker.agent.workspaces import create_workspace
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
+from deep_worker.engine import output_schema
 from deep_worker.engine.budget import is_capped, no_price
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
@@ -50,6 +51,8 @@ class RuntimeBuilder:
         executor_for(settings).check(settings.env)
         check_provider(settings)
         self._toolbox.check(settings)
+        if settings.output_schema:
+            output_schema.validator(settings.output_schema)
 
     async def check(self, settings: Settings) -> None:
         """Raise what is wrong with these settings, and start nothing."""
@@ -138,6 +141,7 @@ class RuntimeBuilder:
             }
         kind = sources.kinds.get(lineage[-1]) if lineage else None
         opened: list[Model] = []
+        answer_form = "" if depth else output_schema.instructions(settings.output_schema)
 
         async def model() -> tuple[Model, ModelFacts]:
             if not opened:
@@ -146,13 +150,12 @@ class RuntimeBuilder:
 
         def prompt(offered: Sequence[ToolSpec]) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
-            return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth))
+            return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
-        warnings = [
-            *sources.warnings,
-            *self._toolbox.warnings(settings, hub, [t.name for t in tools.values() if t.name != LOAD_TOOLS]),
-        ]
+        basis += [answer_form] if answer_form else []
+        names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
+        warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names)]
         return Runtime(
             settings=settings,
             env=secrets.for_children(config, env, settings.pass_env),

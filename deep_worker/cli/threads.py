@@ -64,6 +64,7 @@ def _message(message: Mapping[str, Any]) -> str:
     state = "queued" if message.get("queued") else message.get("status", "ok")
     # The lines are indented, so that no text can look like the heading of another message.
     lines = message["content"].rstrip().split("\n") if message["content"].strip() else []
+    lines += [f"Attached: {one_line(name)}" for name in message.get("attachments", ())]
     for call in message.get("tool_calls") or []:
         lines.append(f"→ {one_line(call['name'])} {json.dumps(call['arguments'], ensure_ascii=False)}")
     heading = f"[{_when(message['timestamp'])}] {who}" + ("" if state == "ok" else f" ({state})")

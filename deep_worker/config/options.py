@@ -135,6 +135,22 @@ def text_or_file(text: str) -> str:
         raise ValueError(f"{text[1:]} is not UTF-8 text; save it as UTF-8") from None
 
 
+def json_schema(text: str) -> str:
+    """Return the JSON object in a file, or in the text itself, on one line. The engine checks it as a schema."""
+    import json
+
+    inline = text.lstrip().startswith("{") and not os.path.isfile(text)
+    content, name = (text, "the schema") if inline else (text_or_file(f"@{text}"), text)
+    try:
+        schema = json.loads(content)
+        line = json.dumps(schema, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is not JSON ({error}); correct it") from None
+    if not isinstance(schema, dict):
+        raise ValueError(f'{name} is not a JSON schema, which is an object such as {{"type": "array"}}')
+    return line
+
+
 def file(text: str) -> str:
     path = os.path.abspath(os.path.expanduser(text))
     if not os.path.isfile(path):

@@ -51,6 +51,7 @@ class Settings:
     skip_permissions = Option(False, "ask for no approval", flags=("-sp", "--skip-permissions"))
     confirm_shell = Option(True, "ask before each shell command", config="confirmShell")
     system_prompt = Option("", "your own instructions for the agent", options.text_or_file, "TEXT|@FILE")
+    output_schema = Option("", "a JSON schema that each answer must fit", options.json_schema, "FILE")
     max_steps = Option(50, "steps per turn; 0 is no limit", whole_number(0), "N", config="maxSteps")
 
     tool_mode = Option[str | None](

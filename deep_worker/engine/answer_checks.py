@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from deep_worker.engine.claims import claims_unmade_change
 from deep_worker.engine.output_schema import Misfit, validated
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
@@ -19,6 +20,7 @@ class Objection:
     code: str  # of the turn's end, if the model never meets it
     for_model: str
     for_user: str
+    is_doubt: bool = False  # the check may be wrong, so the answer goes back once, and then stands with a warning
 
 
 # A check may add what it found to the turn's end. It runs again after a crash, so it must be safe to repeat.
@@ -27,11 +29,14 @@ Check = Callable[[Thread, Runtime, TurnEnd], Awaitable[Objection | None]]
 
 async def checked(thread: Thread, runtime: Runtime, end: TurnEnd | None) -> TurnEnd | None:
     """Return the turn's end, or None if the answer went back to the model. Only `completed` is checked."""
-    if not end or end.status != "completed" or thread.row.parent_id:
+    if not end or end.status != "completed":
         return end
     for check in CHECKS:
-        if objection := await check(thread, runtime, end):
+        if not (objection := await check(thread, runtime, end)):
+            continue
+        if not (objection.is_doubt and objection.code in thread.row.turn.objections):
             return await _send_back(thread, objection)
+        await thread.commit(Notice(f"Warning: {objection.for_user}"))
     return end
 
 
@@ -40,14 +45,15 @@ async def _send_back(thread: Thread, objection: Objection) -> TurnEnd | None:
     if count >= MAX_OBJECTIONS:
         reason = f"{objection.for_user} It went back {count} times. Reword the task, or use another --model."
         return TurnEnd("failed", reason, objection.code)
+    most = 1 if objection.is_doubt else MAX_OBJECTIONS
     message = note(objection.for_model)
     message.objection = objection.code
-    await thread.commit(Notice(f"{objection.for_user} Asking again ({count + 1} of {MAX_OBJECTIONS})."), message)
+    await thread.commit(Notice(f"{objection.for_user} Asking again ({count + 1} of {most})."), message)
     return None
 
 
 async def _fits_schema(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
-    if not (schema := runtime.settings.output_schema) or not thread.reply:
+    if not (schema := runtime.settings.output_schema) or not thread.reply or thread.row.parent_id:
         return None
     try:
         end.output = await asyncio.to_thread(validated, thread.reply.text, schema)
@@ -60,4 +66,16 @@ async def _fits_schema(thread: Thread, runtime: Runtime, end: TurnEnd) -> Object
     return None
 
 
-CHECKS: tuple[Check, ...] = (_fits_schema,)
+async def _is_founded(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
+    if not claims_unmade_change(thread, runtime):
+        return None
+    return Objection(
+        "unfounded_claim",
+        "Your answer reports a change, but no call of yours has made it. If the job needs the change, make it with a "
+        "tool now. Otherwise answer again, with only what is true.",
+        "The answer reports a change, but no call of the agent's has made it.",
+        is_doubt=True,
+    )
+
+
+CHECKS: tuple[Check, ...] = (_is_founded, _fits_schema)

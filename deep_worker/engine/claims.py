@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from deep_worker.engine.runtime import Runtime
-from deep_worker.engine.thread import Thread, note
-from deep_worker.log.entries import Input, Notice, Result, Summary
+from deep_worker.engine.thread import Thread
+from deep_worker.log.entries import Result, Summary
 
 _DONE = (
     "created|written|saved|updated|changed|edited|modified|replaced|fixed|corrected|added|appended|renamed|moved"
@@ -17,26 +17,17 @@ _CLAIM = re.compile(
     rf"|\bsuccessfully (?:{_DONE})\b|\b(?:{_DONE}) successfully\b|\bnow contains\b",
     re.IGNORECASE,
 )
-_CHALLENGE = (
-    "Your answer reports a change, but no call of yours has made it. If the job needs the change, make it with a tool "
-    "now. Otherwise answer again, with only what is true."
-)
-_WARNING = "Warning: the answer reports a change, but no call of the agent's has made it."
 
 
-async def challenge_claim(thread: Thread, runtime: Runtime) -> bool:
-    """Send an unfounded answer back to the model, once in a turn. Returns True if the turn must go on."""
-    if not thread.reply or not _CLAIM.search(thread.reply.text):
-        return False
+def claims_unmade_change(thread: Thread, runtime: Runtime) -> bool:
+    """Say whether the latest reply reports a change, although no call of the thread can have made one."""
+    if not thread.reply or not _CLAIM.search(thread.reply.text) or thread.latest(Summary):
+        return False  # what a summary has replaced may have changed files
     changing = {tool.name: tool for tool in runtime.tools.values() if not tool.read_only}
-    changed, challenged = bool(thread.latest(Summary)), False  # what a summary has replaced may have changed files
     for entry in thread.entries:
-        if isinstance(entry, Input):
-            challenged = _CHALLENGE in entry.text or (challenged and not entry.starts_turn)
-        elif isinstance(entry, Result) and (tool := changing.get(entry.name)):
+        if isinstance(entry, Result) and (tool := changing.get(entry.name)):
             # A command that fails may still have changed something, while a file tool that fails has not.
-            ran = entry.status != "denied" and (entry.status != "error" or tool.rule_kind != "path")
-            changed = changed or ran
-    if not changed:
-        await thread.commit(Notice(_WARNING) if challenged else note(_CHALLENGE))
-    return not changed and not challenged
+            failed = entry.status == "denied" or (entry.status == "error" and tool.rule_kind == "path")
+            if not failed:
+                return False
+    return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from deep_worker.engine.claims import challenge_claim
+from deep_worker.engine.answer_checks import checked
 from deep_worker.engine.compaction import shrink
 from deep_worker.engine.job_wait import JobWait
 from deep_worker.engine.model_call import ask_model
@@ -35,9 +35,7 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
             await job_wait.until_news()
             await summarize_if_wanted(thread, await runtimes(thread))
             continue
-        if thread.step and thread.row.turn.answered and await challenge_claim(thread, runtime):
-            continue
-        if end := _answered(thread) or _held_back(thread, runtime):
+        if end := await checked(thread, runtime, _answered(thread)) or _held_back(thread, runtime):
             return end
         if thread.step and not thread.step.calls and thread.step.reply.stop != "pause":
             await thread.commit(note("Your last reply ended early. Go on from there, in smaller pieces."))

@@ -8,7 +8,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import ModelChange, Repair
-from deep_worker.providers.base import ModelError, ResultsMessage
+from deep_worker.providers.base import ModelError, ResultsMessage, UserMessage
 
 
 class Repairs:
@@ -32,7 +32,8 @@ class Repairs:
             "images": Repair("images", str(error)),
             "history": Repair("calls", str(error), (step, step) if step else None),
         }[error.fault]
-        if repair.drop in self._tried or not self._thread.row.steps:
+        attached = repair.drop == "images" and self._thread.conversation().size()[1]
+        if repair.drop in self._tried or not (self._thread.row.steps or attached):
             raise Halt(f"{error} {self._way_out(step)}", "history", failed=True)
         self._tried.add(repair.drop)
         await self._thread.commit(repair)
@@ -47,7 +48,8 @@ class Repairs:
         pictured = [
             step
             for step, message in zip(thread.context.sources, thread.conversation().messages, strict=True)
-            if isinstance(message, ResultsMessage) and any(result.images for result in message.results)
+            if (isinstance(message, UserMessage) and message.images)
+            or (isinstance(message, ResultsMessage) and any(result.images for result in message.results))
         ]
         if pictured and not error.window:
             await thread.commit(Repair("images", str(error), (0, pictured[max(len(pictured) - 2, 0)])))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from deep_worker.log.effects import Effects, FileRead, FileWritten, Place
-from deep_worker.log.entries import Entry, Offload, Reply, Result, Summary
+from deep_worker.log.entries import Entry, Input, Offload, Reply, Result, Summary
 
 START: Place = [1, 1]
 END: Place = [1 << 30, 1]  # past the last line of any file that the tools change
@@ -28,6 +28,7 @@ class KnownFiles:
     def __init__(self) -> None:
         self._files: dict[str, Known] = {}  # as of the latest reply, the most recently used last
         self._fresh: dict[int, Effects] = {}  # of the results since then, by their seq
+        self._attached: dict[int, list[FileRead]] = {}  # to the inputs since then
 
     def add(self, entry: Entry) -> None:
         match entry:
@@ -35,16 +36,24 @@ class KnownFiles:
                 self._fresh[entry.seq] = effects
             case Offload() if entry.target in self._fresh and self._fresh[entry.target].file_read:
                 del self._fresh[entry.target]  # the model gets only its head and tail
+            case Input() if entry.attachments:
+                self._attached[entry.seq] = [each.read for each in entry.attachments if each.read]
+            case Offload():
+                self._attached.pop(entry.target, None)
             case Reply():
+                for reads in self._attached.values():
+                    for read in reads:
+                        _add_read(self._files, read)
                 for effects in self._fresh.values():
                     if effects.file_read:
                         _add_read(self._files, effects.file_read)
                     if effects.file_written:
                         _add_write(self._files, effects.file_written)
-                self._fresh = {}
+                self._fresh, self._attached = {}, {}
             case Summary():
                 self._files = dict(entry.known_files)
                 self._fresh = {seq: effects for seq, effects in self._fresh.items() if seq >= entry.first_kept}
+                self._attached = {seq: reads for seq, reads in self._attached.items() if seq >= entry.first_kept}
 
     def get(self, path: str) -> Known | None:
         files = {path: self._files[path]} if path in self._files else {}

@@ -121,6 +121,8 @@ def _operation(route: Endpoint, schemas: Json) -> Json:
 def _schema(kind: Any, schemas: Json) -> Json:
     """Return the JSON schema of a type. On Python 3.11, pydantic refuses the standard library's TypedDict."""
     origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return {}
     if is_typeddict(kind):
         fields = get_type_hints(kind, include_extras=True)
         schemas[kind.__name__] = {
