@@ -77,10 +77,7 @@ def _is_output_of_a_command() -> bool:
 def _decode(raw: bytes) -> str:
     if len(raw) > MAX_BYTES:
         raise Refused(f"stdin holds over {MAX_BYTES:,} bytes. Save it as a file, and name that in the task.")
-    try:
-        text = raw.decode("utf-8-sig")
-    except UnicodeError:
-        raise Refused("stdin is not UTF-8 text. Convert it, for example with: iconv -t UTF-8") from None
+    text = raw.decode("utf-8-sig", "backslashreplace")  # a diff may hold a few lines of a file in another encoding
     if "\0" in text:
         raise Refused("stdin holds NUL bytes, so it is binary or UTF-16. Give it as UTF-8 text.")
     return text.replace("\r\n", "\n").strip("\n")
