@@ -28,7 +28,6 @@ class Provider(NamedTuple):
     free: bool = False
     states_cost: bool = False  # each reply says what it cost
     self_hosted: bool = False  # the user runs the server, and chooses its context window
-    unloaded_window: int | None = None  # the window to assume until the server has loaded the model
 
     takes_images: bool = True
     takes_reply_schema: bool = True  # if False, JSON mode asks for any JSON object
@@ -86,7 +85,6 @@ _BUILT_IN = (
     Provider(
         "ollama", "openai-chat", "http://localhost:11434/v1",
         listing="ollama-show", lists_tool_support=True, free=True, self_hosted=True,
-        unloaded_window=4096,  # its smallest default: past the real window, Ollama silently drops messages
         label="Ollama", about="local, no key",
         setup_note="Ollama's window is often only 4K tokens. Start it with OLLAMA_CONTEXT_LENGTH=32768 or more.",
         unreachable_remedy="Start it with `ollama serve`, or correct --base-url.",

@@ -11,12 +11,14 @@ from urllib.parse import quote, urlsplit
 from deep_worker.config.file import Config
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
-from deep_worker.models.listing import Listing, Model, fetch_listing, read_openai_list, tokens_at
+from deep_worker.models import ollama
+from deep_worker.models.listing import Listing, fetch_listing, parse_model, read_openai_items, tokens_at
 from deep_worker.models.prices import ModelFacts, Rates, configured_rates, published_facts
 from deep_worker.models.server import ModelServer, NoAnswer
 
 WINDOW_TIMEOUT = 3.0  # all these times are in seconds
 WINDOW_MAX_AGE = 300
+LOAD_RETRY = 5  # the delay after a model could not be loaded
 LIST_WAIT = 2.0  # the longest that a turn waits; a slower lookup goes on, and a later turn uses its answer
 LIST_MAX_AGE = 86_400
 LIST_RETRY = 300  # the delay after a lookup that gave no answer
@@ -27,20 +29,25 @@ class _Served(NamedTuple):
 
     window: int | None = None  # in tokens
     rates: Rates | None = None
+    parameters: int | None = None
 
 
 _windows: dict[tuple[str | None, ...], tuple[float, _Served]] = {}
 _lookups: dict[tuple[object, ...], tuple[float, asyncio.Task[bool | None]]] = {}
 
 
-async def model_facts(settings: Settings, config: Config) -> ModelFacts:
-    """Combine the user's prices, the price tables and the server's window. Raises Refused for malformed prices."""
+async def model_facts(settings: Settings, config: Config, load: bool = True) -> ModelFacts:
+    """Combine the user's prices, the price tables and the server's window. Raises Refused for malformed prices.
+
+    A server that knows the window only of a loaded model is made to load it, unless `load` is False.
+    """
     rates = configured_rates(settings, config)
     known = await published_facts(settings.row, settings.model or "")
-    served = await _served(settings) if not known.window or _is_self_hosted(settings) else _Served()
+    served = await _served(settings, load) if not known.window or _is_self_hosted(settings) else _Served()
     if settings.row.states_cost and not known.priced:
         rates = rates or served.rates  # they bound a call's cost beforehand, and price a stream that breaks
-    return ModelFacts(served.window or known.window, rates.cost if rates else known.price, known.max_output)
+    price = rates.cost if rates else known.price
+    return ModelFacts(served.window or known.window, price, known.max_output, served.parameters)
 
 
 def _is_self_hosted(settings: Settings) -> bool:
@@ -48,32 +55,38 @@ def _is_self_hosted(settings: Settings) -> bool:
     return settings.row.self_hosted or urlsplit(settings.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
 
 
-async def _served(settings: Settings) -> _Served:
+async def _served(settings: Settings, load: bool) -> _Served:
     if not settings.row.listing or settings.model_problem():
         return _Served()
     key = (settings.provider, settings.base_url, settings.model, settings.api_key)
     expires, served = _windows.get(key, (0, _Served()))
-    if time.monotonic() >= expires:
-        served = await _ask_server(settings)
-        # A server that loads models on demand will know after the next request, so it is asked again.
-        if served.window or not settings.row.unloaded_window:
-            _windows[key] = time.monotonic() + WINDOW_MAX_AGE, served
-    return served._replace(window=served.window or settings.row.unloaded_window)
+    if time.monotonic() < expires:
+        return served
+    if settings.row.listing == "ollama-show":
+        about = await ollama.card(settings)
+        window = await ollama.window(settings, about, load)
+        age = WINDOW_MAX_AGE if window else LOAD_RETRY if about and load else 0
+        served = _Served(window or served.window, None, about.parameters if about else None)
+    else:
+        age, served = WINDOW_MAX_AGE, await _ask_server(settings)
+    _windows[key] = time.monotonic() + age, served
+    return served
 
 
 async def _ask_server(settings: Settings) -> _Served:
     server = ModelServer(settings.provider, settings.base_url or "", settings.api_key, settings.env, WINDOW_TIMEOUT)
     if settings.row.listing == "anthropic-pages":
         sources = [_from_model_route]
-    elif settings.row.listing == "ollama-show":
-        sources = [_from_loaded_models]
     else:
         sources = [_from_list, _from_props, _from_loaded_models] if _is_self_hosted(settings) else [_from_list]
+    parameters = None
     for source in sources:
         with suppress(NoAnswer):
-            if (served := await source(server, settings.model or "")).window:
-                return served
-    return _Served()
+            served = await source(server, settings.model or "")
+            parameters = parameters or served.parameters
+            if served.window:
+                return served._replace(parameters=parameters)
+    return _Served(parameters=parameters)
 
 
 async def _from_model_route(server: ModelServer, model: str) -> _Served:
@@ -82,10 +95,16 @@ async def _from_model_route(server: ModelServer, model: str) -> _Served:
 
 
 async def _from_list(server: ModelServer, model: str) -> _Served:
-    if not (found := Listing(await read_openai_list(server)).find(model)):
-        return _Served()
+    items = await read_openai_items(server)
+    found = Listing([parse_model(item) for item in items]).find(model)
+    # llama.cpp serves its one model under any name.
+    own = [item for item in items if len(items) == 1 or (found and item["id"] == found.id)]
+    parameters = tokens_at(own[0], "meta", "n_params") if own else None
+    if not found:
+        return _Served(parameters=parameters)
     read, written = found.input_price, found.output_price
-    return _Served(found.context, None if read is None or written is None else Rates(read, written, read, read))
+    rates = None if read is None or written is None else Rates(read, written, read, read)
+    return _Served(found.context, rates, parameters)
 
 
 async def _from_props(server: ModelServer, model: str) -> _Served:
@@ -93,9 +112,7 @@ async def _from_props(server: ModelServer, model: str) -> _Served:
 
 
 async def _from_loaded_models(server: ModelServer, model: str) -> _Served:
-    loaded = (await server.ask("/api/ps", at_root=True)).get("models")
-    items = [item for item in loaded if isinstance(item, dict)] if isinstance(loaded, list) else []
-    found = Listing([Model(str(item.get("name")), "", tokens_at(item, "context_length")) for item in items]).find(model)
+    found = await ollama.loaded(server, model)
     return _Served(found.context if found else None)
 
 

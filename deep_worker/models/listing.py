@@ -109,7 +109,11 @@ async def _read_anthropic_pages(server: ModelServer) -> list[Model]:
 
 
 async def read_openai_list(server: ModelServer) -> list[Model]:
-    return [parse_model(item) for item in _items(server, await server.ask("/models"))]
+    return [parse_model(item) for item in await read_openai_items(server)]
+
+
+async def read_openai_items(server: ModelServer) -> list[dict[str, Any]]:
+    return _items(server, await server.ask("/models"))
 
 
 def parse_model(item: dict[str, Any]) -> Model:

@@ -39,7 +39,7 @@ class ModelFacts(NamedTuple):
     window: int | None = None
     price: Callable[[Usage], float] | None = None
     max_output: int | None = None  # in tokens
-    parameters: int | None = None
+    parameters: int | None = None  # the model's size, which only Ollama and llama.cpp state
 
     @property
     def is_small(self) -> bool:

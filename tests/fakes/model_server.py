@@ -71,7 +71,9 @@ class FakeModel:
         self.models = ["fake-model"]  # the names that those routes list
         self.pricing = None  # as OpenRouter lists it, in USD a token
         self.window_route = None  # the one such path that answers; None for all of them
-        self.lookups = []  # (path, key) of each GET
+        self.lookups = []  # (path, key) of each request that is not for a reply
+        self.card = None  # what Ollama's /api/show answers; with one, /api/generate loads a model into `models`
+        self.meta = None  # as llama.cpp lists it
         self.max_body = 32 * 2**20
         self.keys = None  # the keys that are accepted; None takes any
         self.keep = True  # False keeps only the last request's body
@@ -147,8 +149,19 @@ class FakeModel:
             return 401, {"error": {"message": "Incorrect API key provided"}}
         return 200, bodies[path]
 
+    def manage(self, path, request):
+        """The status and body for a POST to one of Ollama's own routes."""
+        self.lookups.append((path, request.key))
+        if self.card is None:
+            return 404, {"error": "model not found"}
+        if path == "/api/show":
+            return 200, self.card
+        self.models.append(json.loads(request.raw)["model"])
+        return 200, {"response": "", "done": True, "done_reason": "load"}
+
     def _listing(self, name):
         window = {"context_length" if "/" in name else "max_model_len": self.window}
+        window = {"meta": self.meta} if self.meta else window
         return {"id": name, "object": "model", **window, **({"pricing": self.pricing} if self.pricing else {})}
 
     def _check(self, request):
@@ -188,7 +201,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         request = Request(None, self.headers, b"", self.client_address[1])
-        status, answer = self.model.describe(self.path.partition("?")[0], request)
+        self._json(*self.model.describe(self.path.partition("?")[0], request))
+
+    def _json(self, status, answer):
         body = json.dumps(answer).encode()
         self._head(status, "application/json", {"content-length": len(body)})
         self.wfile.write(body)
@@ -199,6 +214,9 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw) < length:
             raise ConnectionResetError
         request = Request(_PROTOCOLS.get(self.path.partition("?")[0]), self.headers, raw, self.client_address[1])
+        if self.path in ("/api/show", "/api/generate"):
+            self._json(*self.model.manage(self.path, request))
+            return
         reply = self.model.answer(request)
         if isinstance(reply, Say):
             self._stream(reply, request)

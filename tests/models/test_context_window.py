@@ -26,7 +26,6 @@ async def window(url, provider, model):
         ("openai-compatible", "smol", "/v1/models", None),
         ("openai-compatible", "smol", "/props", None),
         ("openai-compatible", "smol", "/api/ps", None),
-        ("ollama", "smol", "/api/ps", 4096),
     ],
 )
 async def test_a_local_servers_figure_wins_and_is_kept(server, provider, model, route, otherwise):
@@ -41,11 +40,12 @@ async def test_a_local_servers_figure_wins_and_is_kept(server, provider, model, 
     assert server.requests == server.refused == []
 
 
-async def test_ollama_is_asked_again_until_the_model_is_loaded(server):
-    server.tell_window, server.window = True, 32_768
-    assert await window(server.url, "ollama", "smol") == 4096
-    server.models = ["smol"]
-    assert await window(server.url, "ollama", "smol") == 32_768
+@pytest.mark.parametrize("name", ["fake-model", "any-other"])
+async def test_llama_cpp_states_the_size_of_its_one_model(server, name):
+    server.tell_window, server.window, server.meta = True, 8192, {"n_params": 1_711_376_384}
+    flags = {"provider": "openai-compatible", "model": name, "base_url": f"{server.url}/v1"}
+    found = await model_facts(Settings(flags), Config())
+    assert (found.window, found.parameters) == (8192, 1_711_376_384)
 
 
 @pytest.mark.parametrize("figure", [None, 0, -1, True, "big", [1]])
