@@ -87,6 +87,16 @@ def positive(text: str) -> float:
     return number
 
 
+def temperature(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = -1
+    if not 0 <= number <= 2:
+        raise ValueError(f"{text!r} is not a number from 0 to 2, such as 0.7")
+    return number
+
+
 def seconds(text: str) -> float:
     """Parse a time-out: a number of seconds, or a duration such as 90s or 5m."""
     if not text.strip()[-1:].isalpha():

@@ -7,6 +7,10 @@ from typing import Literal, NamedTuple
 
 WireFormat = Literal["anthropic-messages", "openai-chat", "openai-responses", "claude-cli", "script"]
 ListFormat = Literal["anthropic-pages", "openai-list", "openai-ids", "ollama-show"]
+EFFORTS = ("none", "low", "medium", "high", "xhigh", "max")
+_UP_TO_HIGH = EFFORTS[:4]
+_ALL = "."
+_MISTRAL = "mistral|mixtral|ministral|magistral|codestral|devstral|pixtral"
 
 
 class Provider(NamedTuple):
@@ -15,6 +19,7 @@ class Provider(NamedTuple):
     base_url: str | None = None  # None makes the user give an address, if the wire format uses HTTP
     default_model: str | None = None
     extra: str = ""  # the module that the package extra of the same name as the provider installs
+    api_path: str = ""  # added to an address that has no path
 
     needs_key: bool = False
     key_header: str = "Authorization"  # this header carries a bearer token, and any other the bare key
@@ -32,12 +37,24 @@ class Provider(NamedTuple):
     takes_images: bool = True
     takes_reply_schema: bool = True  # if False, JSON mode asks for any JSON object
     needs_reasoning_field: bool = False  # every past reply must carry `reasoning_content`, even an empty one
-    max_output: int | None = None  # the output limit to ask for after a reply was cut off
+    takes_stream_options: bool = True
+    limit_field: str = "max_tokens"  # in chat completions, as is `effort_format`
+    usual_output: int | None = None  # the output limit of every request, for a server whose own default is low
+    max_output: int | None = None  # the limit after a reply was cut off; by default, four times that reply
+    efforts: tuple[str, ...] = EFFORTS  # the levels that the API knows
+    effort_format: Literal["flat", "nested", "switched"] = "flat"  # "switched" turns reasoning off in another field
     thread_field: str = ""  # the request field that keeps a thread on the host that has its prompt cache
     cache_on_request: str = ""  # models with this in their name use the prompt cache only when asked to
 
+    # Each of these is a pattern for the names of the models that have the quirk. See `applies`.
+    text_only: str = ""  # they refuse images
+    short_call_ids: str = ""  # a call's id must be nine letters or digits
+    alternating_roles: str = ""  # a user message must follow a reply, and never a result or another user message
+    signed_calls: str = ""  # a reply's first call must carry a thought signature, even if another model made it
+
     label: str = ""  # `dwcli setup` offers the providers that have one
     about: str = ""
+    address_example: str = "http://localhost:8080/v1"
     setup_note: str = ""
     unreachable_remedy: str = "Check the network, that the server is running, and --base-url."
     missing_model_remedy: str = ""  # {model} stands for the model's name
@@ -49,6 +66,8 @@ class Provider(NamedTuple):
     def api_url(self, base_url: str | None) -> str:
         """Return the URL that routes are appended to. Users often paste an address that ends in a route."""
         url = re.sub("(/chat/completions|/responses)?/*$", "", base_url or "")
+        if self.api_path and re.fullmatch("[^/]+//[^/]+", url):
+            return url + self.api_path
         return url.removesuffix("/v1") + "/v1" if self.wire == "anthropic-messages" else url
 
     def headers(self, key: str | None) -> dict[str, str]:
@@ -56,6 +75,11 @@ class Provider(NamedTuple):
         if key:
             headers[self.key_header] = f"Bearer {key}" if self.key_header == "Authorization" else key
         return headers
+
+
+def applies(quirk: str, model: str) -> bool:
+    """Say whether a model has a quirk, which a row gives as a pattern of names."""
+    return bool(quirk and re.search(quirk, model, re.IGNORECASE))
 
 
 _BUILT_IN = (
@@ -68,7 +92,7 @@ _BUILT_IN = (
         "openrouter", "openai-chat", "https://openrouter.ai/api/v1",
         needs_key=True, key_page="https://openrouter.ai/keys", key_check_path="/key",
         lists_tool_support=True, price_source="openrouter", states_cost=True,
-        thread_field="session_id", cache_on_request="anthropic/",
+        thread_field="session_id", cache_on_request="anthropic/", effort_format="nested",
         label="OpenRouter", about="hundreds of models, one key",
     ),
     Provider(
@@ -80,18 +104,52 @@ _BUILT_IN = (
         "deepseek", "openai-chat", "https://api.deepseek.com", "deepseek-flash",
         needs_key=True, key_page="https://platform.deepseek.com/api_keys",
         listing="openai-ids", price_source="deepseek", label="DeepSeek",
-        takes_images=False, takes_reply_schema=False, needs_reasoning_field=True, max_output=384_000,
+        text_only="-pro", takes_reply_schema=False, needs_reasoning_field=True, max_output=384_000,
+        efforts=("none", "low", "high", "max"), effort_format="switched",
+    ),
+    Provider(
+        "gemini", "openai-chat", "https://generativelanguage.googleapis.com/v1beta/openai",
+        needs_key=True, key_page="https://aistudio.google.com/apikey",
+        listing="openai-ids", price_source="google", label="Gemini", about="Google",
+        max_output=65_536, efforts=_UP_TO_HIGH, signed_calls="gemini",
+    ),
+    Provider(
+        "groq", "openai-chat", "https://api.groq.com/openai/v1",
+        needs_key=True, key_page="https://console.groq.com/keys",
+        listing="openai-ids", price_source="groq", label="Groq", about="open models",
+        limit_field="max_completion_tokens", usual_output=8192, max_output=65_536, efforts=_UP_TO_HIGH,
+    ),
+    Provider(
+        "mistral", "openai-chat", "https://api.mistral.ai/v1",
+        needs_key=True, key_page="https://console.mistral.ai/api-keys",
+        listing="openai-ids", price_source="mistral", label="Mistral",
+        takes_stream_options=False, efforts=("none", "high"), short_call_ids=_ALL, alternating_roles=_ALL,
+    ),
+    Provider(
+        "xai", "openai-chat", "https://api.x.ai/v1",
+        needs_key=True, key_page="https://console.x.ai",
+        listing="openai-ids", price_source="x-ai", label="xAI", about="Grok", efforts=EFFORTS[:5],
+    ),
+    Provider(
+        "azure", "openai-responses", api_path="/openai/v1",
+        needs_key=True, key_header="api-key", key_page="https://ai.azure.com",
+        listing="openai-ids", price_source="azure", label="Azure OpenAI", about="your own resource",
+        address_example="https://NAME.openai.azure.com",
+        setup_note="On Azure, the model's name must be that of one of your deployments.",
+        missing_model_remedy="Deploy a model under the name {model}, or pass a deployment's name to --model.",
     ),
     Provider(
         "ollama", "openai-chat", "http://localhost:11434/v1",
-        listing="ollama-show", lists_tool_support=True, free=True, self_hosted=True,
+        listing="ollama-show", lists_tool_support=True, free=True, self_hosted=True, efforts=_UP_TO_HIGH,
         label="Ollama", about="local, no key",
         setup_note="Ollama's window is often only 4K tokens. Start it with OLLAMA_CONTEXT_LENGTH=32768 or more.",
         unreachable_remedy="Start it with `ollama serve`, or correct --base-url.",
         missing_model_remedy="Fetch the model with `ollama pull {model}`.",
     ),
     Provider(
-        "openai-compatible", "openai-chat", self_hosted=True, label="Another server", about="llama.cpp, vLLM, LM Studio"
+        "openai-compatible", "openai-chat", self_hosted=True,
+        short_call_ids=_MISTRAL, alternating_roles=f"{_MISTRAL}|gemma-?[23]", signed_calls="^(google/|models/)?gemini",
+        label="Another server", about="llama.cpp, vLLM, LM Studio",
     ),
     Provider(
         "claude-code", "claude-cli", default_model="claude-opus-5-6", extra="claude_agent_sdk",

@@ -12,7 +12,7 @@ from deep_worker.config.binding import UNKNOWN, binding_of, without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
 from deep_worker.config.paths import DEFAULT_AGENT
-from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.providers import EFFORTS, PROVIDERS
 from deep_worker.config.rule_syntax import in_workspace
 from deep_worker.errors import Refused
 
@@ -58,6 +58,16 @@ class Settings:
         None, "json, for a model with no tool calling; default: by the provider's list",
         options.one_of(("native", "json")), "native|json",
     )  # fmt: skip
+    temperature = Option[float | None](
+        None, "how freely the model samples, from 0 to 2", options.temperature, "T", config="temperature"
+    )
+    max_output_tokens = Option[int | None](
+        None, "the most that one reply may take, with its reasoning", whole_number(16), "TOKENS",
+        config="maxOutputTokens",
+    )  # fmt: skip
+    effort = Option[str | None](
+        None, f"how much the model reasons: {', '.join(EFFORTS)}", options.one_of(EFFORTS), "LEVEL", config="effort"
+    )
     web_search = Option[bool | None](
         None, "offer web_search, or refuse to start", flags=("--enable-web-search",), off="--disable-web-search"
     )

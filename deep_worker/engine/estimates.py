@@ -8,6 +8,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Call, Charge, Usage
 from deep_worker.models.prices import ModelFacts
+from deep_worker.providers import tuning
 from deep_worker.providers.base import BYTES_A_TOKEN, Completion, Conversation, Unfinished
 from deep_worker.providers.registry import output_limit
 
@@ -22,8 +23,14 @@ def most_cost(settings: Settings, facts: ModelFacts, conversation: Conversation,
     size, images = conversation.size()
     # A token is at least a byte. JSON mode states the tools twice: in the prompt, and in the reply's schema.
     prompt = size + conversation.fixed_bytes() + images * _DEAREST_IMAGE + _SERVER_PROMPT
-    reply = output_limit(settings, larger_output) or facts.max_output or facts.window or _LONGEST_REPLY
+    reply = _limit(settings, larger_output) or facts.max_output or facts.window or _LONGEST_REPLY
     return facts.most_cost(prompt, min(reply, _LONGEST_REPLY))
+
+
+def _limit(settings: Settings, larger_output: bool) -> int | None:
+    if settings.row.wire in ("openai-chat", "openai-responses"):
+        return tuning.output_limit(settings, larger_output and settings.row.wire == "openai-chat")
+    return output_limit(settings, larger_output)
 
 
 def whole_cost(facts: ModelFacts, conversation: Conversation, done: Completion) -> float | None:

@@ -7,8 +7,10 @@ from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import record_setup
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import ModelChange, Repair
+from deep_worker.log.entries import ModelChange, Repair, Reply
 from deep_worker.providers.base import ModelError, ResultsMessage, UserMessage
+
+_MIN_MESSAGE_CHARS = 4000  # a summary of less than this would free no room
 
 
 class Repairs:
@@ -24,6 +26,9 @@ class Repairs:
         if error.fault == "overflow":
             await self._overflow(error)
             return
+        if error.unexplained and "size" not in self._tried and self._is_largest_yet():
+            await self._try_smaller(error)
+            return
         if error.fault not in ("signature", "images", "history"):
             raise error
         step = self._step_at_fault(error)
@@ -37,6 +42,23 @@ class Repairs:
             raise Halt(f"{error} {self._way_out(step)}", "history", failed=True)
         self._tried.add(repair.drop)
         await self._thread.commit(repair)
+
+    def _is_largest_yet(self) -> bool:
+        context, model = self._thread.context, self._runtime.settings.model
+        passed = [e.usage.input_tokens for e in self._thread.entries if isinstance(e, Reply) and e.model == model]
+        worthwhile = self._thread.row.steps > 0 and context.chars - context.fixed_chars >= _MIN_MESSAGE_CHARS
+        return worthwhile and context.tokens > max(passed, default=0)
+
+    async def _try_smaller(self, error: ModelError) -> None:
+        """Servers word an overflow in more ways than we know, and a thread that has one would fail for good."""
+        self._tried.add("size")
+        self._thread.notice(f"The request may have been too large, so a smaller one is tried. {error}")
+        try:
+            await shrink(self._thread, self._runtime)
+        except Halt as halt:
+            if halt.code != "summary":
+                raise
+            raise error from None  # the small request for a summary failed too, so size is not the cause
 
     async def _overflow(self, error: ModelError) -> None:
         thread = self._thread

@@ -55,6 +55,9 @@ async def request(
         except CapReached as cap:
             raise Halt(str(cap), cap.code) from None
         except ModelError as error:
+            if error.adapted:
+                announce_retry(thread, str(error))
+                continue
             if error.fault == "transient" and (error.retry_after or 0) > PARK_AFTER and thread.row.unfinished:
                 await _park(thread, model.name, error)
                 continue

@@ -117,18 +117,20 @@ async def read_openai_items(server: ModelServer) -> list[dict[str, Any]]:
 
 
 def parse_model(item: dict[str, Any]) -> Model:
-    """Read one item of `/models`, with the fields that OpenRouter, vLLM and llama.cpp add to it."""
+    """Read one item of `/models`, with the fields that OpenRouter, vLLM, llama.cpp, Groq and Mistral add."""
     context = tokens_at(item, "max_model_len") or tokens_at(item, "meta", "n_ctx") or tokens_at(item, "context_length")
+    context = context or tokens_at(item, "context_window") or tokens_at(item, "max_context_length")
     price_in, price_out = (_per_million(value_at(item, "pricing", side)) for side in ("prompt", "completion"))
     tools, schema = (_has(item.get("supported_parameters"), feature) for feature in ("tools", "structured_outputs"))
     return Model(item["id"], str(item.get("name") or item["id"]), context, price_in, price_out, tools, schema)
 
 
 async def _read_openai_ids(server: ModelServer) -> list[Model]:
-    """Read a list that holds only ids, and take the other facts from the price tables."""
+    """Read a list that holds little more than ids, and take the other facts from the price tables."""
     models = []
-    for model in await read_openai_list(server):
-        if not _NOT_FOR_CHAT.search(model.id):
+    for item in await read_openai_items(server):
+        model = parse_model(item | {"id": item["id"].removeprefix("models/")})  # Gemini lists them with this prefix
+        if not _NOT_FOR_CHAT.search(model.id) and value_at(item, "capabilities", "completion_chat") is not False:
             known = await published_facts(server.row, model.id)
             models.append(Model(model.id, model.name, model.context or known.window, *known.list_prices()))
     return sorted(models, key=lambda model: model.id)

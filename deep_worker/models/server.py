@@ -14,6 +14,7 @@ from deep_worker.errors import DeepWorkerError, Refused
 
 TIMEOUT_SECONDS = 10.0
 MAX_BYTES = 16_000_000
+WRONG_KEY = re.compile("(?i)api key not valid|pass a valid api key|incorrect api key")  # a 400 from Gemini and xAI
 
 
 class NoAnswer(DeepWorkerError):
@@ -52,7 +53,8 @@ class ModelServer:
             raise self.failure(f"took more than {self._seconds:g} s") from None
         except net.RequestFailed as error:
             raise self.failure(str(error) if error.kind == "too_large" else f"cannot be reached ({error})") from None
-        if answer.status == 401:  # not 403, since a key may be allowed to chat but not to list models
+        # A 403 is no rejection, since a key may be allowed to chat but not to list models.
+        if answer.status == 401 or (answer.status == 400 and WRONG_KEY.search(str(answer.data))):
             raise KeyRejected(f"{self.row.name} does not accept the key.")
         if answer.status != 200:
             raise self.failure(f"answered HTTP {answer.status}")

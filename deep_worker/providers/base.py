@@ -83,6 +83,7 @@ class Conversation:
     json_form: Conversation | None = field(default=None, compare=False, repr=False)  # as JSON mode sends it
     # A model adds to this before it fails or is cancelled, and the engine takes from it to charge the thread.
     unfinished: list[Unfinished] = field(default_factory=list, compare=False, repr=False)
+    cut_at: int = field(default=0, compare=False, repr=False)  # the tokens of the last reply, if it was cut off
     _size: tuple[int, int, int] = field(default=(0, 0, 0), compare=False, repr=False)  # messages, bytes and images
     _fixed_bytes: int = field(default=0, compare=False, repr=False)
     _blocks: list[bytes] = field(default_factory=list, compare=False, repr=False)
@@ -94,8 +95,12 @@ class Conversation:
 
         Blocks go to the socket as they are, so that a long history is not copied at every step.
         """
-        for message in self.messages[self._encoded :]:
-            piece = (b"," if self._encoded else b"") + encode(message)
+        return self.encoded_by_index(lambda index: encode(self.messages[index]))
+
+    def encoded_by_index(self, encode: Callable[[int], bytes]) -> list[bytes]:
+        """As `encoded`, for a format in which a message's form depends on its neighbours."""
+        for index in range(self._encoded, len(self.messages)):
+            piece = (b"," if self._encoded else b"") + encode(index)
             if self._blocks and len(self._blocks[-1]) < _BLOCK_BYTES:
                 piece = self._blocks.pop() + piece
             self._blocks.append(piece)
@@ -164,6 +169,10 @@ class ModelError(Exception):
     retry_after: float | None = None
     window: int | None = None  # the context size, if an overflow error states it
     message_index: int | None = None  # the place in Conversation.messages, if the error names one
+    status: int | None = None  # if the server answered
+    said: str = ""  # the server's own words
+    unexplained: bool = False  # a refusal of the request, in words that we do not know
+    adapted: bool = False  # the next request will leave out what was refused, so it may go at once
 
     def __str__(self) -> str:
         return self.message

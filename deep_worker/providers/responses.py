@@ -8,7 +8,7 @@ from typing import Any
 
 from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.net import value_at
-from deep_worker.providers import failures, wire
+from deep_worker.providers import failures, tuning, wire
 from deep_worker.providers.base import (
     AssistantMessage,
     Completion,
@@ -23,6 +23,7 @@ from deep_worker.providers.stream import Decoder, HttpModel
 
 _STATUSES = {None: 500, "server_error": 500, "server_is_overloaded": 503, "rate_limit_exceeded": 429, "slow_down": 429}
 _REASONING_MODEL = re.compile(r"(ft:)?(o\d|codex|gpt-([5-9]|[1-9]\d(?<!35)))(?!.*-chat)")
+_DEFAULT_EFFORT = "medium"  # the default of some reasoning models is none
 _SUMMARY_REFUSED = re.compile(r"reasoning[. ]summar")
 
 # Only a verified organisation may ask for summaries of the reasoning.
@@ -123,17 +124,22 @@ def _parts(item: dict[str, Any], stop: Stop) -> list[Part]:
 class ResponsesModel(HttpModel):
     path = "/responses"
     decoder = ResponsesDecoder
+    _tuning: tuning.Tuning
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
         account = (self._url, self.name, self._settings.api_key)
-        self.head_version = summaries = account not in _without_summaries
+        summaries = account not in _without_summaries
+        effort = _DEFAULT_EFFORT if _REASONING_MODEL.match(self.name) else None
+        # With no limit, a reply may be as long as the model allows, so there is none to raise.
+        sent = self._tuning = tuning.choose(self._settings, conversation, False, effort, None)
+        self.head_version = summaries, sent
         try:
             return await super().complete(conversation, on_delta)
         except ModelError as error:
             if not summaries or error.fault == "transient" or not _SUMMARY_REFUSED.search(str(error)):
-                raise
+                raise tuning.adapt(self._settings, conversation, sent, error) from None
         _without_summaries.add(account)
         return await self.complete(conversation, on_delta)
 
@@ -148,7 +154,6 @@ class ResponsesModel(HttpModel):
         ]
 
     def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
-        # We send no output limit, so a reply may be as long as the model allows.
         fields: dict[str, Any] = {"model": self.name, "stream": True, "store": False}
         if conversation.system.strip():
             fields["instructions"] = conversation.system
@@ -156,6 +161,12 @@ class ResponsesModel(HttpModel):
             fields["include"] = ["reasoning.encrypted_content"]
             if (self._url, self.name, self._settings.api_key) not in _without_summaries:
                 fields["reasoning"] = {"summary": "auto"}
+        if self._tuning.effort:
+            fields.setdefault("reasoning", {})["effort"] = self._tuning.effort
+        if self._tuning.limit:
+            fields["max_output_tokens"] = self._tuning.limit
+        if self._tuning.temperature is not None:
+            fields["temperature"] = self._tuning.temperature
         if conversation.thread_id:
             fields["prompt_cache_key"] = conversation.thread_id
         if conversation.tools:

@@ -41,6 +41,7 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refusal",
     "content_filter": "refusal",
     "model_context_window_exceeded": "context_full",
+    "model_length": "context_full",
 }
 _FAILED_STOPS = ("schema_enforcement_failed", "server_timeout", "error", "insufficient_system_resource", "aborted")
 
@@ -97,7 +98,7 @@ class HttpModel(ABC):
     path: str
     decoder: type[Decoder]
     system_is_a_message = False
-    head_version = 0  # a subclass changes this to have `_head` called again
+    head_version: object = 0  # a subclass changes this to have `_head` called again
 
     def __init__(self, settings: Settings, client: net.Client) -> None:
         self.provider, self.name = settings.provider, settings.model or ""
@@ -112,15 +113,23 @@ class HttpModel(ABC):
     def _items(self, message: Message) -> list[dict[str, Any]]:
         """Return what stands for one of our messages in the request's list."""
 
+    def _items_at(self, messages: list[Message], index: int) -> list[dict[str, Any]]:
+        """A subclass overrides this if a message's form depends on the one before it."""
+        return self._items(messages[index])
+
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
-        variant = (self.name, larger_output, bool(conversation.reply_schema), self.head_version)
+        settings, messages = self._settings, conversation.messages
+        chosen = settings.temperature, settings.max_output_tokens, settings.effort
+        variant = (self.name, larger_output, bool(conversation.reply_schema), chosen, self.head_version)
         head = conversation.head(variant, lambda: self._head(conversation, larger_output))
         decoder = self.decoder(self._settings, on_delta)
         try:
-            blocks = conversation.encoded(lambda message: b",".join(map(wire.encode, self._items(message))))
-            return await self._post([head, *blocks, b"]}"], decoder)
+            blocks = conversation.encoded_by_index(
+                lambda index: b",".join(map(wire.encode, self._items_at(messages, index)))
+            )
+            done = await self._post([head, *blocks, b"]}"], decoder)
         except asyncio.CancelledError:
             decoder.abandoned = True
             conversation.unfinished += decoder.unfinished()
@@ -128,10 +137,13 @@ class HttpModel(ABC):
         except ModelError as error:
             conversation.unfinished += decoder.unfinished()
             if error.message_index is not None:  # the server counts items, and the engine counts our messages
-                owners = [index for index, message in enumerate(conversation.messages) for _ in self._items(message)]
+                owners = [index for index in range(len(messages)) for _ in self._items_at(messages, index)]
                 place = error.message_index - (self.system_is_a_message and bool(conversation.system.strip()))
                 error.message_index = owners[place] if 0 <= place < len(owners) else None
             raise
+        written = done.usage.output_tokens or decoder.written // BYTES_A_TOKEN + 1
+        conversation.cut_at = written if done.stop == "max_tokens" else 0
+        return done
 
     async def _post(self, pieces: list[bytes], decoder: Decoder) -> Completion:
         settings, failure = self._settings, ModelError("transient", "The model's reply broke off before its end.")

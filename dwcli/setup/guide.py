@@ -90,8 +90,8 @@ class _Guide:
         """Ask for the address and the key. Return False to go back to the list of providers."""
         hosted, key_page = PROVIDERS[provider].needs_key, PROVIDERS[provider].key_page
         url = self._draft.address(provider, self._env)
-        if not hosted and not self._from_env(provider, "BASE_URL"):
-            url = _ask_address(url)
+        if not (hosted and PROVIDERS[provider].base_url) and not self._from_env(provider, "BASE_URL"):
+            url = _ask_address(url, PROVIDERS[provider].address_example)
         if not url:
             return False
         key = known = self._draft.api_key(provider, self._env)
@@ -179,11 +179,11 @@ def _ask_key(provider: str) -> str:
     return prompt(f"API key for {provider} (hidden): ", is_password=True).strip("\ufeff\u200b\xa0 \t\r\n\"'")
 
 
-def _ask_address(known: str | None) -> str | None:
-    hint = f"Enter for {known}" if known else "such as http://localhost:8080/v1"
+def _ask_address(known: str | None, example: str) -> str | None:
+    hint = f"Enter for {known}" if known else f"such as {example}"
     while typed := prompt(f"Server address ({hint}): ").strip():
         try:
-            return options.url(typed if "://" in typed else f"http://{typed}")
+            return options.url(typed if "://" in typed else f"{example.partition(':')[0]}://{typed}")
         except ValueError as error:
             note(f"{error}.")
     return known

@@ -116,6 +116,16 @@ def test_the_model_changes_in_mid_turn_across_providers(world, model, terminal):
     assert json.loads(world.home.config.read_text()) == {"provider": "anthropic", "model": "claude-opus-5-6"}
 
 
+def test_the_effort_changes_for_the_thread(world, model, terminal):
+    screen = terminal("--model", "ollama:qwen3", "--effort", "low")
+    do(screen, "/effort hard", "/effort LEVEL")
+    do(screen, "/effort high", "now uses the effort high")
+    turn(world, screen, model, "think")
+    do(screen, "/effort default", "now uses the default effort")
+    turn(world, screen, model, "as you like")
+    assert [request.body.get("reasoning_effort") for request in model.requests] == ["high", None]
+
+
 def test_settings_and_what_the_agent_works_with(world, model, terminal):
     skill = world.root / "skills" / "bake"
     skill.mkdir(parents=True)

@@ -13,12 +13,25 @@ _PATHS = {
     "openrouter": "/api/v1",
     "openai": "/v1",
     "deepseek": "",
+    "gemini": "/v1beta/openai",
+    "groq": "/openai/v1",
+    "mistral": "/v1",
+    "xai": "/v1",
     "ollama": "/v1",
     "openai-compatible": "/v1",
 }
 _CLAUDE = ["claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-4-5-20251001", "claude-unheard-of", "claude-fable-5"]
 _OLLAMA = {"qwen3:latest": ["completion", "tools"], "deepseek:7b": ["completion"], "nomic:latest": ["embedding"]}
 _IDS = {"openai": ["whisper-1", "gpt-4o", "text-embedding-3-small"], "deepseek": ["deepseek-flash"], "ollama": _OLLAMA}
+_ITEMS = {
+    "gemini": [{"id": "models/gemini-2.5-pro"}, {"id": "models/gemini-embedding-001"}],
+    "groq": [{"id": "openai/gpt-oss-120b", "context_window": 131_000}, {"id": "whisper-large-v3"}],
+    "mistral": [
+        {"id": "mistral-small-latest", "max_context_length": 262_000, "capabilities": {"completion_chat": True}},
+        {"id": "mistral-embed", "capabilities": {"completion_chat": False}},
+    ],
+    "xai": [{"id": "grok-4.3"}],
+}
 
 
 def _routed(n):
@@ -61,6 +74,8 @@ class FakeCatalogue:
         route = (method, provider, path)
         if route == ("GET", "openrouter", "api/v1/models"):
             return 200, {"data": self.routed}
+        if provider == "gemini" and key != KEY:
+            return 400, [{"error": {"code": 400, "message": "API key not valid.", "status": "INVALID_ARGUMENT"}}]
         if provider != "ollama" and key != KEY:
             return 401, {"error": {"message": f"Incorrect API key provided: {key}"}}
         if route == ("GET", "openrouter", "api/v1/key"):
@@ -72,6 +87,8 @@ class FakeCatalogue:
             return 200, {"capabilities": _OLLAMA[json.loads(body)["model"]], "model_info": info}
         if route == ("GET", "openai-compatible", "v1/models"):
             return 200, {"data": [{"id": "served", "max_model_len": 32768}]}
+        if method == "GET" and provider in _ITEMS and f"/{path}" == f"{_PATHS[provider]}/models":
+            return 200, {"object": "list", "data": _ITEMS[provider]}
         if method == "GET" and provider in _IDS and f"/{path}" == f"{_PATHS[provider]}/models":
             return 200, {"object": "list", "data": [{"id": name, "object": "model"} for name in _IDS[provider]]}
         return 404, {}

@@ -20,14 +20,34 @@ _REASONING = {
     "deepseek": ("reasoning_content",),
     "openai": (),
     "local": ("reasoning_content", "reasoning"),
+    "gemini": (),
+    "groq": ("reasoning",),
+    "mistral": (),
+    "xai": ("reasoning_content",),
 }
+_BY_PREFIX = {
+    "deepseek": "deepseek", "gpt-": "openai", "gemini": "gemini", "groq-": "groq", "mistral": "mistral", "grok": "xai",
+}  # fmt: skip
+_EFFORTS = {
+    "deepseek": ("low", "high", "max"),
+    "gemini": ("none", "low", "medium", "high"),
+    "groq": ("low", "medium", "high"),
+    "mistral": ("none", "high"),
+    "xai": ("low", "high"),
+}
+GROQ_DEFAULT, GROQ_CEILING = 2048, 32_768  # output tokens
 _NAME = re.compile("[a-zA-Z0-9_-]{1,64}")
 
 
 def vendor(model):
     if "/" in model:
         return "openrouter"
-    return "deepseek" if model.startswith("deepseek") else "openai" if model.startswith("gpt-") else "local"
+    return next((server for prefix, server in _BY_PREFIX.items() if model.startswith(prefix)), "local")
+
+
+def sign(call_id):
+    """Gemini's opaque data on the first call of a reply."""
+    return {"google": {"thought_signature": digest(call_id)}}
 
 
 def check(request):
@@ -35,7 +55,8 @@ def check(request):
     body = request.body
     model = body.get("model", "")
     server = vendor(model)
-    check_keys(body, "", ("model", "messages"), _OPTIONS | _OWN_OPTIONS[server])
+    check_keys(body, "", ("model", "messages"), _OPTIONS | _OWN_OPTIONS.get(server, set()))
+    _check_tuning(body, server)
     need(model not in ("deepseek-chat", "deepseek-reasoner"), "Model Not Exist")
     need(not model.startswith("retired"), f"The model `{model}` does not exist", 404)
     need(body.get("stream") or "stream_options" not in body, "stream_options is only allowed with stream")
@@ -51,13 +72,23 @@ def check(request):
         if "tools" in body and re.match(r"gpt-(5\.6|6)", model):
             effort = body.get("reasoning_effort")
             need(effort == "none", f"Function tools with reasoning_effort are not supported for {model}")
-    elif server != "openrouter":
+    elif server not in ("openrouter", "groq"):
         need("max_completion_tokens" not in body, "Unsupported parameter: 'max_completion_tokens'")
     for i, tool in enumerate(body.get("tools", [])):
         check_keys(tool, f"tools[{i}]", ("type", "function"))
         check_keys(tool["function"], f"tools[{i}].function", ("name",), ("description", "parameters"))
         need(_NAME.fullmatch(tool["function"]["name"]), f"Invalid 'tools[{i}].function.name'")
     return _check_messages(body, server)
+
+
+def _check_tuning(body, server):
+    need(server != "mistral" or "stream_options" not in body, "stream_options: Extra inputs are not permitted", 422)
+    if "reasoning_effort" in body and server in _EFFORTS:
+        levels = _EFFORTS[server]
+        need(body["reasoning_effort"] in levels, f"`reasoning_effort` must be one of {', '.join(levels)}")
+    if server == "groq":
+        fits = body.get("max_completion_tokens", 0) <= GROQ_CEILING
+        need(fits, f"`max_completion_tokens` must be less than or equal to `{GROQ_CEILING}`")
 
 
 def _check_grammar(schema):
@@ -77,6 +108,8 @@ def _check_messages(body, server):
     need(body["messages"], "Invalid 'messages': empty array")
     for i, message in enumerate(body["messages"]):
         where, role = f"messages[{i}]", message.get("role")
+        if server == "mistral" and role == "user" and i:
+            need(body["messages"][i - 1]["role"] != "tool", "Unexpected role 'user' after role 'tool'")
         need(role == "tool" or not waiting, f"{where}: {unanswered}")
         if role == "tool":
             check_keys(message, where, ("role", "content", "tool_call_id"))
@@ -90,7 +123,7 @@ def _check_messages(body, server):
             need(role == "user" or (role == "system" and i == 0), f"{where}.role: unexpected '{role}'")
             check_keys(message, where, ("role", "content"))
         if not message.get("tool_calls"):
-            images += _check_content(message.get("content"), where, role, server)
+            images += _check_content(message.get("content"), where, role, body["model"])
     need(not waiting, unanswered)
     need(role in ("user", "tool"), "The last of the messages must have the role 'user' or 'tool'")
     return images
@@ -108,8 +141,14 @@ def _check_assistant(message, where, body, server):
         signed = detail.get("signature") == digest(detail.get("text"))
         need(signed, f"{where}: Invalid `signature` in `thinking` block")
     calls = message.get("tool_calls", [])
+    if server == "gemini" and calls:
+        skipped = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+        signed = calls[0].get("extra_content") in (sign(calls[0]["id"]), skipped)
+        need(signed, "Function call is missing a thought_signature in functionCall parts.")
     for call in calls:
-        check_keys(call, f"{where}.tool_calls", ("id", "type", "function"))
+        check_keys(call, f"{where}.tool_calls", ("id", "type", "function"), ["extra_content"] * (server == "gemini"))
+        short = re.fullmatch("[a-zA-Z0-9]{9}", call["id"])
+        need(server != "mistral" or short, f"Tool call id was {call['id']} but must be a-z, A-Z, 0-9, with length 9.")
         check_keys(call["function"], f"{where}.tool_calls.function", ("name", "arguments"))
         need(call["id"] and (server != "openai" or len(call["id"]) <= 40), f"{where}: invalid tool call id")
         need(_NAME.fullmatch(call["function"]["name"]), f"Invalid '{where}.tool_calls.function.name'")
@@ -119,15 +158,17 @@ def _check_assistant(message, where, body, server):
     return ids
 
 
-def _check_content(content, where, role, server):
+def _check_content(content, where, role, model):
     need(content, f"{where}: content must not be empty")
-    images = []
+    images, server = [], vendor(model)
     for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        if part["type"] == "thinking" and (server, role) == ("mistral", "assistant"):
+            continue
         if part["type"] == "text":
             check_keys(part, where, ("type", "text"), ("cache_control",) if server == "openrouter" else ())
             need(part["text"].strip(), f"{where}: content must not be blank")
             continue
-        need(server != "deepseek", f"{where}: unknown variant `image_url`, expected `text`")
+        need(model != "deepseek-v4-pro", f"{where}: unknown variant `image_url`, expected `text`")
         need(role == "user", f"{where}: Image URLs are only allowed for messages with role 'user'")
         check_keys(part, where, ("type", "image_url"))
         media_type, _, data = part["image_url"]["url"].removeprefix("data:").partition(";base64,")

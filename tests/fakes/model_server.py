@@ -1,7 +1,8 @@
 """A strict fake model on loopback, for Anthropic Messages, chat completions and OpenAI's Responses.
 
-Over chat, the model's name picks the server that is imitated: `deepseek…`, `gpt-…`, `vendor/name`
-(OpenRouter), or anything else (llama.cpp). Names that start with `retired` get a 404.
+Over chat, the model's name picks the server that is imitated: `deepseek…`, `gpt-…`, `gemini…`, `groq-…`,
+`mistral…`, `grok…`, `vendor/name` (OpenRouter), or anything else (llama.cpp).
+Names that start with `retired` get a 404.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ from tests.fakes.rules import Overflow, Refusal, count_tokens, need, parse_body,
 __all__ = ["Fail", "FakeModel", "Request", "Say"]
 
 _PROTOCOLS = {"/v1/messages": "anthropic", "/v1/chat/completions": "chat", "/v1/responses": "responses"}
+_PROTOCOLS["/openai/v1/responses"] = "responses"  # Azure
 _RULES = {"anthropic": anthropic_rules, "chat": chat_rules, "responses": responses_rules}
 _EVENTS = {"anthropic": replies.anthropic_events, "chat": replies.chat_events, "responses": responses_events.events}
 
@@ -29,7 +31,7 @@ class Request:
         self.protocol, self.raw, self.port = protocol, raw, port  # the port tells connections apart
         self.headers = {name.lower(): value for name, value in headers.items()}
         bearer = self.headers.get("authorization", "").removeprefix("Bearer ")
-        self.key = self.headers.get("x-api-key") or bearer or None
+        self.key = self.headers.get("x-api-key") or self.headers.get("api-key") or bearer or None
         self.body, self.status, self.error = None, 200, None
         self.number = self.tokens = 0
         self.continues_pause = False  # after `pause_turn`, a request may end on that reply

@@ -24,7 +24,7 @@ class Say:
     text: str = ""
     calls: list = field(default_factory=list)  # (name, arguments); arguments given as text go out raw
     thinking: str | None = None
-    stop: str | None = None  # Anthropic's word, translated for chat; any other word goes out as it is
+    stop: str | None = None  # Anthropic's word, translated for chat; "unstated", or any other word as it is
     chunk: int = 16  # characters per delta
     delay: float = 0  # seconds between events
     hold: threading.Event | None = None  # stall halfway through the text until this is set
@@ -162,16 +162,23 @@ def chat_events(say, request):
         for piece in say.pieces(say.thinking):
             yield chunk(reasoning=piece, reasoning_details=[detail | {"text": piece}])
         yield chunk(reasoning_details=[detail | {"signature": digest(say.thinking)}])
-    elif say.thinking and server != "openai":
+    elif say.thinking and server == "mistral":
+        for piece in say.pieces(say.thinking):
+            yield chunk(content=[{"type": "thinking", "thinking": [{"type": "text", "text": piece}]}])
+    elif say.thinking and server == "groq":
+        yield from _each(say.pieces(say.thinking), lambda piece: chunk(reasoning=piece))
+    elif say.thinking and server not in ("openai", "gemini"):
         yield from _each(say.pieces(say.thinking), lambda piece: chunk(reasoning_content=piece))
     yield from _each(say.wire_text(), lambda piece: chunk(content=piece))
     for i, (call_id, name, pieces) in enumerate(say.wire_calls(request)):
         place = {"count": {"index": i}, "zero": {"index": 0}, "none": {}}[say.index]
         named = {} if say.ids == "none" else {"id": call_id}
+        named |= {"extra_content": chat_rules.sign(call_id)} if server == "gemini" and i == 0 else {}
         yield chunk(tool_calls=[place | named | {"type": "function", "function": {"name": name}}])
         yield from _each(pieces, lambda p, at=place: chunk(tool_calls=[at | {"function": {"arguments": p}}]))
-    yield chunk(_FINISH.get(say.stop_reason, say.stop_reason))
-    if server == "openrouter" or request.body.get("stream_options", {}).get("include_usage"):
+    if say.stop != "unstated":
+        yield chunk(_FINISH.get(say.stop_reason, say.stop_reason))
+    if server in ("openrouter", "mistral") or request.body.get("stream_options", {}).get("include_usage"):
         usage = {
             "prompt_tokens": request.tokens,
             "completion_tokens": say.output_tokens,

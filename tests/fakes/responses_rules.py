@@ -7,7 +7,7 @@ from tests.fakes.rules import Overflow, Refusal, check_image, check_keys, digest
 
 _OPTIONS = {
     "instructions", "tools", "tool_choice", "stream", "store", "include", "reasoning", "text", "max_output_tokens",
-    "prompt_cache_key", "parallel_tool_calls", "truncation",
+    "prompt_cache_key", "parallel_tool_calls", "truncation", "temperature",
 }  # fmt: skip
 _NAME = re.compile("[a-zA-Z0-9_-]{1,64}")
 
@@ -26,8 +26,15 @@ def check(request):
     check_keys(body, "", ("model", "input"), _OPTIONS)
     need(not body["model"].startswith("retired"), f"The model `{body['model']}` does not exist", 404)
     need(body.get("store") is False, "This fake stores nothing")
-    if not reasons(body["model"]):
-        need("reasoning" not in body, "Unsupported parameter: 'reasoning' is not supported with this model.")
+    effort = body.get("reasoning", {}).get("effort")
+    levels = "Supported values are: 'none', 'low', 'medium', 'high', and 'xhigh'."
+    need(effort != "max", f"Unsupported value: 'max' is not supported with this model. {levels}")
+    need(body.get("max_output_tokens", 16) >= 16, "Invalid 'max_output_tokens': integer below minimum value.")
+    if reasons(body["model"]):
+        sampled = "temperature" in body and effort != "none"
+        need(not sampled, "Unsupported parameter: 'temperature' is not supported with this model.")
+    else:
+        need("reasoning" not in body, "Unsupported parameter: 'reasoning.effort' is not supported with this model.")
         need(not body.get("include"), "Encrypted content is not supported with this model.")
     need(len(body.get("prompt_cache_key", "")) <= 64, "Invalid 'prompt_cache_key': string too long.")
     if "text" in body:

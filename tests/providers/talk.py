@@ -26,6 +26,13 @@ MODELS = {
     "ollama": "llama3:8b",
     "openai-compatible": "smol",
 }
+MORE_MODELS = {
+    "gemini": "gemini-3-pro-preview",
+    "groq": "groq-oss",
+    "mistral": "mistral-small-latest",
+    "xai": "grok-4.3",
+    "azure": "gpt-5.6",
+}
 every_provider = pytest.mark.parametrize("provider", MODELS)
 both_protocols = pytest.mark.parametrize("provider", ["anthropic", "openai-compatible"])
 every_protocol = pytest.mark.parametrize("provider", ["anthropic", "openai-compatible", "openai"])
@@ -52,8 +59,8 @@ def answer(talk, completion, images=()):
 
 
 async def ask(server, provider, talk=None, *, key=KEY, deltas=None, larger_output=False, **flags):
-    url = server.url if provider == "anthropic" else server.url + "/v1"
-    settings = Settings({"provider": provider, "model": MODELS[provider], "base_url": url} | flags)
+    url = server.url if provider in ("anthropic", "azure") else server.url + "/v1"
+    settings = Settings({"provider": provider, "model": (MODELS | MORE_MODELS)[provider], "base_url": url} | flags)
     settings.api_key = key
     seen = [] if deltas is None else deltas
     model = await open_model(settings)

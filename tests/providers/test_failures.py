@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 import time
 from email.utils import formatdate
@@ -25,6 +26,9 @@ FAULTS = [
     (Fail(502, raw=b"<html>\x1b[2JBad gateway</html>"), "transient"),
     (Fail(500, headers={"x-should-retry": "false"}), "fatal"),
     (Fail(429, extra={"details": {"error_code": "enforced_spend_limit_reached"}}), "account"),
+    (Fail(429, extra={"details": {"error_code": "contract_spend_limit_reached"}}), "account"),
+    (Fail(400, raw=b'[{"error": {"code": 400, "message": "API key not valid."}}]'), "account"),
+    (Fail(400, "Failed to call a function", extra={"code": "tool_use_failed"}), "transient"),
     (Fail(429, extra={"code": "insufficient_quota"}), "account"),
     (Fail(402), "account"),
     (Fail(403), "account"),
@@ -79,6 +83,38 @@ async def test_retry_after(server, provider):
         assert (await failure(server, provider)).retry_after == seconds
 
 
+@pytest.mark.parametrize("provider", ["openai", "openai-compatible"])
+async def test_a_rate_limit_inside_a_stream_states_its_wait(server, provider):
+    for words, seconds in [("1.5s.", 1.5), ("250ms.", 0.25), ("1m3s.", 63), ("7 seconds.", 7), ("a while.", None)]:
+        error = {"type": "tokens", "code": "rate_limit_exceeded", "message": f"Please try again in {words}"}
+        event = {"type": "response.failed", "response": {"error": error}} if provider == "openai" else {"error": error}
+        server.queue(Fail(200, raw=f"data: {json.dumps(event)}\n\n".encode()))
+        found = await failure(server, provider)
+        assert (found.fault, found.status, found.retry_after) == ("transient", 429, seconds)
+
+
+async def test_every_wording_of_an_overflow(server):
+    for words, window in [
+        ("Input length 9100 exceeds the maximum allowed input length of 9000 tokens", 9000),
+        ("You passed 9100 input tokens. However, the model's context length is only 9000 tokens", 9000),
+        ("The input token count (9100) exceeds the maximum number of tokens allowed (9000).", 9000),
+        ("This model's maximum prompt length is 9000 but the request contains 9100 tokens.", 9000),
+        ("Your request exceeded model token limit: 9000 (requested: 9100)", 9000),
+        ("The input (9100 tokens) is longer than the model's context length (9000 tokens).", 9000),
+        ("Input length (9100 tokens) exceeds the maximum allowed length (9000 tokens).", 9000),
+        ("Prompt contains 9100 tokens, too large for model with 9000 maximum context length", 9000),
+        ("prompt token count of 9100 exceeds the limit of 9000", 9000),
+        ("This model's maximum context length is 128,000 tokens", None),
+        ("prompt too long; exceeded max context length by 100 tokens", None),
+        ("the input length exceeds the context length", None),
+        ("Please reduce the length of the messages or completion.", None),
+        ("The number of tokens to keep from the initial prompt is greater than the context length", None),
+    ]:
+        server.queue(Fail(400, words))
+        error = await failure(server, "openai-compatible")
+        assert (error.fault, error.window) == ("overflow", window), words
+
+
 @every_provider
 async def test_overflow_states_the_window(server, provider):
     server.window = 123
@@ -123,10 +159,10 @@ async def test_thinking_under_a_changed_prompt_is_a_signature_fault(server):
     assert (error.fault, error.message_index) == ("signature", 1)
 
 
-@pytest.mark.parametrize(("provider", "side"), [("anthropic", 9000), ("openai", 9000), ("deepseek", 10)])
-async def test_a_refused_image_names_its_message(server, provider, side):
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "deepseek"])
+async def test_a_refused_image_names_its_message(server, provider):
     server.queue(Say(calls=CALLS))
-    error = await failure(server, provider, answer(conversation(), await ask(server, provider), [picture(side)]))
+    error = await failure(server, provider, answer(conversation(), await ask(server, provider), [picture(9000)]))
     assert (error.fault, error.message_index) == ("images", 2)
 
 

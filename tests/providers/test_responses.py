@@ -58,7 +58,7 @@ async def test_an_unverified_organisation_goes_without_summaries(server):
     server.queue(Fail(400, "Your organization must be verified to generate reasoning summaries."))
     for _ in range(2):
         await ask(server, "openai", key="sk-made-up-unverified")
-    assert ["reasoning" in request.body for request in server.requests] == [True, False, False]
+    assert ["summary" in request.body["reasoning"] for request in server.requests] == [True, False, False]
 
 
 HI = {"role": "user", "content": "Hi"}

@@ -79,7 +79,8 @@ async def _describe(agent: Agent, thread_id: str, caller: Caller) -> answers.Ope
     window = settings.context_limit
     if not window and not settings.model_problem():
         with suppress(TimeoutError, DeepWorkerError):
-            window = (await asyncio.wait_for(model_facts(settings, settings.config), _WINDOW_SECONDS)).window
+            facts = model_facts(settings, settings.config, load=False)
+            window = (await asyncio.wait_for(facts, _WINDOW_SECONDS)).window
 
     def figures(db: Connection) -> tuple[str, int, float]:
         row = sql.read_row(db, thread_id)

@@ -1,4 +1,4 @@
-"""These slash commands change how the agent works: `/model`, `/config` and `/turn-ending`."""
+"""These slash commands change how the agent works: `/model`, `/effort`, `/config` and `/turn-ending`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from deep_worker.cli.agents import model_name
 from deep_worker.cli.flags import without_model
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config.file import variable
-from deep_worker.config.providers import PROVIDERS
+from deep_worker.config.providers import EFFORTS, PROVIDERS
 from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import Flags, split_model
 from deep_worker.errors import Refused
@@ -49,6 +49,19 @@ def _choose(chat: SlashContext, given: list[str]) -> Flags | None:
     current = chat.opened["model"] if provider == in_use else None
     chosen = chat.in_terminal(lambda: choose_model(provider, current, " ".join(given)))
     return {"provider": chosen[0], "model": chosen[1]} if chosen else None
+
+
+def effort(chat: SlashContext, text: str) -> None:
+    if (level := text.strip().lower()) not in (*EFFORTS, "default"):
+        raise BadArguments
+    # The launch flags are sent with every message, so an --effort among them would undo the change.
+    kept = {name: value for name, value in chat.caller["flags"].items() if name != "effort"}
+    changed = chat.caller | {"flags": kept | {"effort": None if level == "default" else level}}
+    opened = agent_of(chat).configure(changed, chat.thread.id)
+    chat.caller["flags"] = kept
+    chat.switch(opened)
+    chosen = "the default effort" if level == "default" else f"the effort {level}"
+    chat.say(f"This thread now uses {chosen}{', from its next step' * chat.busy}.")
 
 
 def config(chat: SlashContext, text: str) -> None:

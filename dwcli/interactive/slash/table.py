@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.config.providers import EFFORTS
 from deep_worker.errors import Refused
 from dwcli.interactive.slash import reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
@@ -70,6 +71,11 @@ COMMANDS = {
         "/model openrouter qwen   browse another provider's, filtered\n"
         "/model ollama:qwen3      switch at once; a turn under way changes at its next step\n"
         "--default also saves the choice in config.json.",
+    ),
+    "/effort": SlashCommand(
+        settings.effort, "LEVEL", "set how much the model reasons",
+        f"LEVEL is {', '.join(EFFORTS)} or default. It holds for this thread.\n"
+        "A model that lacks the level gets its nearest one.",
     ),
     "/config": SlashCommand(
         settings.config, "[show | set KEY [VALUE]]", "show or change config.json",
