@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from deep_worker.safety.paths import Workspace
+from deep_worker.safety.paths import Workspace, inside
 from deep_worker.safety.rules import Rule, escape, wildcard
 from deep_worker.safety.secret_files import holds_secrets
 
@@ -28,9 +28,9 @@ class File(NamedTuple):
         return any(map(_matcher(pattern, self.workspace, limiting), paths))
 
     def is_secret(self) -> bool:
-        """Tell whether the tools can read the file, and it is of a kind that usually holds secrets. This blocks."""
+        """Tell whether the tools could read the file, and it is of a kind that usually holds secrets. This blocks."""
         real, named = self.real(), os.path.normpath(self.workspace.absolute(self.given))
-        return self.workspace.allows(real) and holds_secrets(real, named)
+        return (self.workspace.allows(real) or not self.workspace.in_state(real)) and holds_secrets(real, named)
 
     def pattern(self) -> str:
         return escape(os.path.join(".", self.workspace.show(self.real())))
@@ -47,7 +47,7 @@ def _matcher(pattern: str, workspace: Workspace, limiting: bool) -> Callable[[st
     start, globs, anywhere = _parts(pattern)
     base = os.path.normpath(workspace.absolute(start))
     # The model may have made a link in the workspace, so an allow rule does not follow one.
-    follow = limiting or os.path.isabs(workspace.show(base))
+    follow = limiting or not inside(base, workspace.roots)
     folders = {base, os.path.realpath(base)} if follow else {base}
     choices = [(*map(escape, _names(folder)), *globs) for folder in folders]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ def real_path(path: Path | str) -> Path:
 
 @dataclass(slots=True)
 class Workspace:
-    """The tools may use `root` but not `state`. They may also read `readable`, and read and write `memory`."""
+    """The tools may use `root`, `added` and the file `memory`, but not `state`. They may also read `readable`."""
 
     root: Path
     state: Path
@@ -31,13 +32,33 @@ class Workspace:
     user_home: Path | None = None
     memory: Path | None = None
     own_files: tuple[Path, ...] = ()  # what the agent itself loads or runs, such as its --tools
+    added: tuple[Path, ...] = ()  # the folders of --add-dir
 
     def __post_init__(self) -> None:
         self.root, self.state = real_path(self.root), real_path(self.state)
         self.readable = tuple(map(real_path, self.readable))
+        # The model could replace a folder that lies in another with a link, which must open nothing.
+        moved = [p for p in self.added if real_path(p) != p and inside(p.parent, self.roots)]
+        self.added = tuple(real_path(path) for path in self.added if path not in moved)
         self.own_files = tuple(map(real_path, self.own_files))
         self.user_home = self.user_home and real_path(self.user_home)
         self.memory = self.memory and real_path(self.memory)
+
+    @property
+    def roots(self) -> tuple[Path, ...]:
+        return self.root, *self.added
+
+    def outside(self, given: str) -> str:
+        """Return the real path if only the user's leave would open it for reading, and otherwise an empty string."""
+        if "\0" in given:
+            return ""
+        path = real_path(self.absolute(given))
+        return "" if self.allows(path) or self.in_state(path) else str(path)
+
+    def also_reading(self, real: str) -> Workspace:
+        wider = copy.copy(self)
+        wider.readable = (*self.readable, Path(real))
+        return wider
 
     def resolve(self, given: str, write: bool = False) -> Path:
         """Return the real path for a path that the model gave. Raises Refused if it is out of bounds."""
@@ -60,7 +81,7 @@ class Workspace:
         opened = () if write else self.readable
         if self.in_state(real):  # a readable folder that contains the state folder gives no access to it
             return inside(real, (path for path in opened if inside(path.parent, [self.state])))
-        return inside(real, [self.root, *opened])
+        return inside(real, [*self.roots, *opened])
 
     def in_state(self, real: Path | str) -> bool:
         fold = str.casefold if sys.platform == "darwin" else str  # macOS ignores letter case
@@ -75,15 +96,20 @@ class Workspace:
             return "it writes under .git/"
         if what := self._steers(str(path), os.path.normpath(self.absolute(given))):
             return f"it changes {what}"
-        if self.root == self.root.parent:
-            return "the workspace is the whole file system"
-        return "the workspace is the home folder" if self.root == self.user_home else ""
+        if inside(path, [self.root]):
+            holder, name = self.root, "the workspace"
+        else:
+            holder = max((root for root in self.added if inside(path, [root])), default=self.root)
+            name = "the added folder"
+        if holder == holder.parent:
+            return f"{name} is the whole file system"
+        return f"{name} is the home folder" if holder == self.user_home else ""
 
     def _steers(self, real: str, named: str) -> str:
         if what := what_it_steers(real) or what_it_steers(named):
             return what
         own = ((str(path), "a file that this agent loads or runs") for path in self.own_files)
-        targets = (*own, *linked_targets(str(self.root)))
+        targets = (*own, *(target for root in self.roots for target in linked_targets(str(root))))
         return next((what for target, what in targets if inside(real.casefold(), [target.casefold()])), "")
 
     def show(self, path: Path | str) -> str:

@@ -11,6 +11,7 @@ from subprocess import DEVNULL
 
 from pydantic import Field
 
+from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.execution.base import Executor, Launch
 from deep_worker.execution.executors import executor_for
@@ -33,8 +34,8 @@ _DRAIN = "exec 3<&0; command -p cat <&3 &"
 
 
 class ExecuteArguments(Arguments):
-    command: str = Field(min_length=1, description="The shell command.")
-    timeout: float | None = Field(None, gt=0, description="Seconds to allow. Raise it for builds and tests.")
+    command: str = Field(min_length=1)
+    timeout: float | None = Field(None, gt=0, description="Seconds")
 
 
 class _Stream:
@@ -178,17 +179,18 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
     return Output(text, "ok" if code == 0 else "error", detail=detail)
 
 
+def describe(settings: Settings) -> str:
+    seconds = min(settings.command_timeout, settings.max_command_timeout)
+    return f"{EXECUTE.description} It times out after {seconds:g} s."
+
+
 EXECUTE = TypedTool(
     "execute",
-    "Run a shell command in the workspace and get its output and exit code. Each call is a fresh shell "
-    "with no terminal and no input, so `cd` and variables do not carry over. Long output is cut to its "
-    "head and tail, with the path of a file that holds more. A process started with `&` keeps running "
-    "after the call, but its later output is lost unless you redirect it to a file. "
-    "To read, search or change files, prefer the file tools.",
+    "Run a shell command in the workspace, in a fresh shell with no input.",
     ExecuteArguments,
     _run,
     _action,
     rule_kind="command",
     aliases=("Bash",),
-    hint="Commands in execute get no input, so pass flags that avoid prompts. Start a server with server=true.",
+    brief=True,
 )

@@ -12,21 +12,22 @@ from typing import Any
 from pydantic import Field
 
 from deep_worker.config.paths import new_id
+from deep_worker.config.settings import Settings
 from deep_worker.execution.job_files import Job
 from deep_worker.execution.jobs import Jobs
 from deep_worker.log.effects import Effects
 from deep_worker.log.state import title_of
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
-from deep_worker.tools.execute import EXECUTE, ExecuteArguments, prepare
+from deep_worker.tools.execute import EXECUTE, ExecuteArguments, describe, prepare
 from deep_worker.tools.typed import Arguments, TypedTool
 
 MAX_LISTED = 30
 
 
 class BackgroundArguments(ExecuteArguments):
-    background: bool = Field(False, description="Run as a job with no time-out. You are woken when it ends.")
-    server: bool = Field(False, description="Run as a job that is not meant to end, so your turn does not wait for it.")
+    background: bool = Field(False, description="As a job, with no time-out")
+    server: bool = Field(False, description="As a job that never ends")
 
 
 class JobsArguments(Arguments):
@@ -71,10 +72,15 @@ async def _jobs(jobs: Jobs, arguments: JobsArguments, context: CallContext) -> O
     return Output(await jobs.report(job), effects=Effects(stopped_job=job.id if arguments.stop else None))
 
 
-def job_tools(jobs: Jobs) -> list[Tool]:
+def job_tools(jobs: Jobs, settings: Settings | None = None) -> list[Tool]:
     """Return the tools for one agent's jobs. This `execute` replaces the one that has no `background`."""
     description = "List, read or stop your background jobs."
     return [
-        replace(EXECUTE, arguments=BackgroundArguments, on_run=partial(_execute, jobs)),
-        TypedTool("jobs", description, JobsArguments, partial(_jobs, jobs), repeatable=True, priority=50),
+        replace(
+            EXECUTE,
+            description=describe(settings or Settings()),
+            arguments=BackgroundArguments,
+            on_run=partial(_execute, jobs),
+        ),
+        TypedTool("jobs", description, JobsArguments, partial(_jobs, jobs), repeatable=True, priority=50, brief=True),
     ]

@@ -28,11 +28,11 @@ async def _run(arguments: TodoArguments, context: CallContext) -> Output:
 
 WRITE_TODOS = TypedTool(
     "write_todos",
-    "Replace your todo list, which the user sees. Use it for jobs of three steps or more, and keep it current.",
+    "Set your todo list, for a job of many steps.",
     TodoArguments,
     _run,
     read_only=True,
     aliases=("TodoWrite",),
-    hint="Plan a job of three or more steps with write_todos, and update the plan as each step ends.",
+    brief=True,
     priority=120,
 )

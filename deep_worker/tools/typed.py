@@ -20,6 +20,7 @@ from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Preview, ToolError
 
 _READS_SECRET = "it reads a file that usually holds secrets"
+_TELLING = ("type", "description", "enum", "properties", "items", "required")
 
 
 class Arguments(BaseModel):
@@ -49,10 +50,14 @@ class TypedTool(Generic[A]):
     aliases: tuple[str, ...] = ()
     hint: str = ""
     priority: int | None = None
+    brief: bool = False  # the model is not told the bounds and defaults, which are still checked
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name.replace(".", "__"), self.description, _compact(self.arguments.model_json_schema()))
+        schema = _compact(self.arguments.model_json_schema())
+        if self.brief:
+            schema = _brief(schema, schema.get("$defs", {}))
+        return ToolSpec(self.name.replace(".", "__"), self.description, schema)
 
     def parse(self, arguments: dict[str, Any]) -> A:
         fields = {field.alias or name: field for name, field in self.arguments.model_fields.items()}
@@ -120,6 +125,18 @@ def _as_tool_errors() -> Iterator[None]:
     except OSError as error:
         where = f": {str(error.filename)[:500]}" if error.filename else ""
         raise ToolError(f"{error.strerror or error}{where}") from None
+
+
+def _brief(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Keep only names, types and descriptions, with no references. Length bounds also crash some model servers."""
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    kept = {key: schema[key] for key in _TELLING if key in schema}
+    if "properties" in kept:
+        kept["properties"] = {name: _brief(inner, definitions) for name, inner in kept["properties"].items()}
+    if "items" in kept:
+        kept["items"] = _brief(kept["items"], definitions)
+    return kept
 
 
 def _compact(schema: dict[str, Any]) -> dict[str, Any]:

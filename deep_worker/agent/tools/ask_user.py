@@ -14,6 +14,12 @@ from deep_worker.tools.typed import Arguments, TypedTool
 
 class Question(Arguments):
     question: str = Field(min_length=1, max_length=10_000)
+    options: list[str] = Field([], max_length=20, description="Choices, if any")
+
+    def meant(self, answer: str) -> str:
+        """A number picks an option, unless it is the text of one. Doing this here serves every front end."""
+        numbered = {str(number): option for number, option in enumerate(self.options, 1)}
+        return answer if answer.strip() in self.options else numbered.get(answer.strip(), answer)
 
 
 def ask_user_tool(threads: Threads) -> Tool:
@@ -24,11 +30,10 @@ def ask_user_tool(threads: Threads) -> Tool:
         if not ask or not ask.question:
             await thread.commit(ask := Ask(new_id(), index, question=True))
         answer = await wait_for_answer(thread, step, ask)
-        return Output(answer.text) if answer.approved else declined("The user declined to answer", answer)
+        return (
+            Output(arguments.meant(answer.text)) if answer.approved else declined("The user declined to answer", answer)
+        )
 
-    description = (
-        "Ask the user, and wait for the answer, which may take hours. Only for what you cannot find out or decide."
-    )
-    hint = "Use ask_user only when a wrong guess would be costly and you cannot find out yourself. All work waits."
+    description = "Ask the user, only for what you cannot find out yourself."
     aliases = ("AskUserQuestion",)
-    return TypedTool("ask_user", description, Question, run, read_only=True, aliases=aliases, hint=hint, priority=90)
+    return TypedTool("ask_user", description, Question, run, read_only=True, aliases=aliases, priority=90, brief=True)

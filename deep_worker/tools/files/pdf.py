@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -24,8 +24,9 @@ def is_pdf(start: bytes, path: Path) -> bool:
 
 def pdf_text(file: BinaryIO, shown: str, offset: int, wanted: int, deadline: Deadline) -> str:
     """Return the text from the first page on, until more than `wanted` characters follow the line `offset`."""
-    if os.fstat(file.fileno()).st_size > MAX_PDF_BYTES:
+    if file.seek(0, io.SEEK_END) > MAX_PDF_BYTES:
         raise ToolError(f"{shown} is a PDF of over {MAX_PDF_BYTES:,} bytes. Use execute with pdftotext.")
+    file.seek(0)
     lines: list[str] = []
     has_text = False
     for label, text in _pages(file, shown, deadline):

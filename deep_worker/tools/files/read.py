@@ -6,49 +6,45 @@ import base64
 import io
 import os
 import re
-import stat
-from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from deep_worker.log.effects import FileRead, Place
 from deep_worker.log.entries import Image, clean_text
 from deep_worker.log.known_files import END
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.files.likely import existing
+from deep_worker.tools.files.notebook import is_notebook, notebook_text
+from deep_worker.tools.files.opening import SNIFF
+from deep_worker.tools.files.opening import open_regular as open_regular
+from deep_worker.tools.files.outside import Reading
 from deep_worker.tools.files.pdf import is_pdf, pdf_text
 from deep_worker.tools.files.text import MAX_FILE_BYTES, not_utf8
 from deep_worker.tools.files.versions import digest, logged_path
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
-from deep_worker.tools.typed import Arguments, TypedTool
+from deep_worker.tools.typed import TypedTool
 
 MAX_IMAGE_BYTES = 5_000_000
 MAX_IMAGE_SIDE = 8000
-SNIFF = 8192
 _CHUNK = 1 << 20
-_NOTE_CHARS = 80
+_MAX_COUNTED = 100_000_000  # bytes of a file whose lines are counted
+_NOTE_CHARS = 90
 _NOT_UTF8 = f"\n[{not_utf8('This file')}. Each \ufffd stands for a byte that cannot be shown.]"
 IMAGE_START = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
 )
 
 
-class ReadArguments(Arguments):
-    file_path: str = Field(min_length=1, description="Relative to the workspace, or absolute.")
-    offset: int = Field(1, ge=0, description="The first line to show, from 1.")
-    limit: int | None = Field(None, ge=1, description="The most lines to show.")
-    column: int = Field(1, ge=1, description="Where to start in the first line. Only for very long lines.")
-
-
-def open_regular(path: Path | str, shown: str) -> io.BufferedReader:
-    """Open a plain file. A FIFO would block for ever, and opening a device can act on it."""
-    mode = os.stat(path).st_mode
-    if stat.S_ISDIR(mode):
-        raise ToolError(f"{shown} is a folder. List it with ls.")
-    if not stat.S_ISREG(mode):
-        raise ToolError(f"{shown} is a pipe, socket or device, not a regular file.")
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
+class ReadArguments(Reading):
+    file_path: str = Field(min_length=1)
+    offset: int = Field(1, ge=0, description="First line")
+    limit: int | None = Field(None, ge=1, description="How many lines")
+    # A result names these two when they are needed.
+    column: SkipJsonSchema[int] = Field(1, ge=1)
+    raw: SkipJsonSchema[bool] = False
 
 
 def require_text(start: bytes, shown: str) -> None:
@@ -59,7 +55,7 @@ def require_text(start: bytes, shown: str) -> None:
 
 
 def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) -> Output:
-    path = context.workspace.resolve(arguments.file_path)
+    path = existing(arguments.file_path, context)
     shown, space = context.workspace.show(path), context.settings.max_result - _NOTE_CHARS
     with open_regular(path, shown) as file:
         start = file.read(SNIFF)
@@ -69,6 +65,11 @@ def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) ->
         if is_pdf(start, path):
             text = pdf_text(file, shown, arguments.offset, arguments.column + space, deadline)
             return Output(_lines(io.StringIO(text), arguments, space, deadline)[0])
+        if is_notebook(path) and not arguments.raw:
+            # This leaves out metadata and images, so it does not count as having seen the file.
+            if cells := notebook_text(file.read(_MAX_COUNTED)):
+                return Output(_text(io.BytesIO(cells.encode()), arguments, space, deadline)[0])
+            file.seek(0)
         if not context.workspace.in_state(path):  # a command's saved output may hold any byte
             require_text(start, shown)
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES or not context.workspace.allows(path, write=True):
@@ -81,13 +82,30 @@ def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) ->
 
 
 def _text(file: BinaryIO, arguments: ReadArguments, space: int, deadline: Deadline) -> tuple[str, Place]:
+    total = _count_lines(file, deadline)
     decoded = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="\n")
-    text, stop = _lines(decoded, arguments, space, deadline)
+    text, stop = _lines(decoded, arguments, space, deadline, total)
     if clean_text(text) == text:
         return text, stop
     decoded.seek(0)  # again, with room for the note
-    text, stop = _lines(decoded, arguments, max(space - len(_NOT_UTF8), space // 2), deadline)
+    text, stop = _lines(decoded, arguments, max(space - len(_NOT_UTF8), space // 2), deadline, total)
     return clean_text(text) + _NOT_UTF8, stop
+
+
+def _count_lines(file: BinaryIO, deadline: Deadline) -> int | None:
+    try:
+        size = file.seek(0, os.SEEK_END)
+    except OSError:  # as in /proc
+        return None
+    count, last = 0, b"\n"
+    file.seek(0)
+    if not 0 < size <= _MAX_COUNTED:
+        return None
+    while chunk := file.read(_CHUNK):
+        deadline.check()
+        count, last = count + chunk.count(b"\n"), chunk[-1:]
+    file.seek(0)
+    return count + (last != b"\n")
 
 
 def _skip(file: TextIO, arguments: ReadArguments, deadline: Deadline) -> int:
@@ -107,15 +125,18 @@ def _skip(file: TextIO, arguments: ReadArguments, deadline: Deadline) -> int:
     return number + open_line
 
 
-def _lines(file: TextIO, arguments: ReadArguments, space: int, deadline: Deadline) -> tuple[str, Place]:
+def _lines(
+    file: TextIO, arguments: ReadArguments, space: int, deadline: Deadline, total: int | None = None
+) -> tuple[str, Place]:
     """Return the numbered lines, and the place where they stop."""
     number = _skip(file, arguments, deadline)
     shown: list[str] = []
+    size = f": the file has {total} lines" if total else ""
     while line := file.readline(max(space, 0) + 2):
         label = f"{number}\t"
         row = label + (line[:-1].removesuffix("\r") if line.endswith("\n") else line)
         if shown and (len(row) > space or len(shown) == arguments.limit):
-            return "\n".join([*shown, f"[More follows. Continue with offset={number}.]"]), [number, 1]
+            return "\n".join([*shown, f"[More follows{size}. Continue with offset={number}.]"]), [number, 1]
         if len(row) > space:
             column = arguments.column + space - len(label)
             return f"{row[:space]}\n[The line goes on. Continue with offset={number}, column={column}.]", [
@@ -148,6 +169,7 @@ def as_image(data: bytes, media_type: str, shown: str) -> Output:
 
 
 async def _run(arguments: ReadArguments, context: CallContext) -> Output:
+    context = arguments.permitted(context)
     try:
         return await in_thread(lambda deadline: _read(arguments, context, deadline), context.settings.command_timeout)
     except OutOfTime:
@@ -156,11 +178,12 @@ async def _run(arguments: ReadArguments, context: CallContext) -> Output:
 
 READ_FILE = TypedTool(
     "read_file",
-    "Read a text file or a PDF, or look at a PNG, JPEG, GIF or WebP image. Each line comes after its number and a "
-    "tab, which are not part of the file. A long file is cut, with a note on how to continue.",
+    "Read a text file, PDF, notebook or image. The line numbers are not part of the file.",
     ReadArguments,
     _run,
-    lambda given, context: Action("read_file", given.file_path),
+    lambda given, context: given.judged(Action("read_file", given.file_path, aliases=("Read",)), context),
+    ReadArguments.preview,
+    brief=True,
     read_only=True,
     rule_kind="path",
     aliases=("Read",),

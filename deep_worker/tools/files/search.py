@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,57 +17,51 @@ from pydantic import Field
 
 from deep_worker.safety.path_rules import File, any_of
 from deep_worker.safety.policy import Action
-from deep_worker.safety.secret_files import has_secret_name, is_private_key
+from deep_worker.safety.secret_files import has_secret_name
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files import walk
-from deep_worker.tools.files.read import READ_FILE, SNIFF, open_regular
+from deep_worker.tools.files.likely import existing
+from deep_worker.tools.files.matches import SECRET, Match, Skipped, matches_in
+from deep_worker.tools.files.near_misses import looks_like_glob, near_misses
+from deep_worker.tools.files.outside import Reading
+from deep_worker.tools.files.read import READ_FILE
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
-from deep_worker.tools.typed import Arguments, TypedTool
+from deep_worker.tools.typed import TypedTool
 
-_BLOCK = 1 << 18
-_MAX_LINE = 1 << 23  # a longer line is searched in pieces
-_SHOWN = 400  # characters of a matching line
 _NOTE_CHARS = 90
 _MAX_REPEATS = 100_000
 _MAX_CHOICES = 100
 _MAX_NAMED = 5  # skipped files that a note names
-_SECRET = "may hold secrets. To search one, give it as `path`"
-_WIDE = "UTF-16 or UTF-32 text. Convert it to UTF-8 first, as with iconv"
-# A pattern with none of these cannot match across lines, so a whole block can be ruled out with one search.
-_SEES_PAST_A_LINE = re.compile(r"\[\^|\[:|\\[sWDAZzGpPRXn]|\(\?(?!:|i\))")
+_MAX_COUNTED = 10_000  # matches past the limit
+_MAX_LISTED = 20  # files shown for a glob that was given to grep
+_NO_MATCHES = "No matches. Before you conclude that it is absent, grep again for a single word of it, such as (?i)word."
 
 
-class PathArguments(Arguments):
-    path: str = Field(".", description="Relative to the workspace, or absolute.")
+class LsArguments(Reading):
+    path: str = "."
+    pattern: str = Field("*", max_length=1000, description="Such as *.py")
 
 
-class LsArguments(PathArguments):
-    pattern: str = Field("*", max_length=1000, description="List only names that match, as `*.py`.")
+class GlobArguments(Reading):
+    pattern: str = Field(min_length=1, max_length=1000, description="Such as *.py or src/**/*.ts")
+    path: str = "."
 
 
-class GlobArguments(PathArguments):
-    pattern: str = Field(min_length=1, max_length=1000, description="Such as `*.py` or `src/**/*.{ts,tsx}`.")
+class GrepArguments(Reading):
+    pattern: str = Field(min_length=1, max_length=5000, description="A word or regex")
+    path: str = "."
+    glob: str | None = Field(None, max_length=1000, description="Such as *.py")
+    context: int = Field(0, ge=0, le=100, description="Lines around a match")
+    files_only: bool = False
+    limit: int = Field(50, ge=1)
 
 
-class GrepArguments(PathArguments):
-    pattern: str = Field(min_length=1, max_length=5000, description="A regular expression, Python syntax.")
-    glob: str | None = Field(None, max_length=1000, description="Search only files that match, as `*.py`.")
-
-
-A = TypeVar("A", bound=PathArguments)
-
-
-class _Skipped(Exception):
-    """A search of a folder passes over this file, and tells the model why."""
-
-
-class _Note(str):
-    """A row that is not a result."""
+A = TypeVar("A", bound=LsArguments | GlobArguments | GrepArguments)
 
 
 def _ls(arguments: LsArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
     workspace = context.workspace
-    path = workspace.resolve(arguments.path)
+    path = existing(arguments.path, context, folders=True)
     if path.is_file():
         yield f"{workspace.show(path)} ({path.stat().st_size} bytes)"
         return
@@ -101,7 +97,7 @@ def _matcher(glob: str, top: Path) -> Callable[[str], bool]:
 
 def _glob(arguments: GlobArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
     workspace = context.workspace
-    top = workspace.resolve(arguments.path)
+    top = existing(arguments.path, context, folders=True)
     matches = _matcher(arguments.pattern, top)
     return (workspace.show(path) for path, _ in walk.files(top, workspace, deadline) if matches(path))
 
@@ -119,28 +115,87 @@ def _compile(pattern: str) -> regex.Pattern[str]:
 
 
 def _grep(arguments: GrepArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
-    workspace = context.workspace
-    top = workspace.resolve(arguments.path)
-    pattern = _compile(arguments.pattern)
-    if not top.is_dir():
-        yield from _grep_file(str(top), workspace.show(top), pattern, deadline, named=True)
-        return
-    matches = _matcher(arguments.glob or "*", top)
-    forbidden = _forbidden(arguments, context)
+    top = existing(arguments.path, context, folders=True)
     skipped: dict[str, list[str]] = {}
+
+    def search(pattern: regex.Pattern[str]) -> Iterator[Match]:
+        return _search(pattern, top, arguments, context, deadline, skipped)
+
+    is_glob, found = looks_like_glob(arguments.pattern), False
+    try:
+        pattern = _compile(arguments.pattern)
+    except ToolError:
+        if not is_glob:
+            raise
+    else:
+        for row in _rows(search(pattern), arguments):
+            found = True
+            yield row
+    notes = [_skipped_note(reason, names) for reason, names in skipped.items()]
+    if not found and is_glob:
+        yield from _files_instead(arguments.pattern, top, context, deadline)
+    elif not found:
+        near: list[str] = []
+        with suppress(OutOfTime, TimeoutError):  # the search itself was complete
+            near = near_misses(pattern, search)
+        yield from [f"No matches. {near[0]}", *near[1:]] if near else [_NO_MATCHES]
+    yield from notes
+
+
+def _search(
+    pattern: regex.Pattern[str],
+    top: Path,
+    arguments: GrepArguments,
+    context: CallContext,
+    deadline: Deadline,
+    skipped: dict[str, list[str]],
+) -> Iterator[Match]:
+    workspace, each = context.workspace, 1 if arguments.files_only else None
+    if not top.is_dir():
+        yield from islice(matches_in(str(top), workspace.show(top), pattern, arguments.context, deadline, True), each)
+        return
+    wanted, forbidden = _matcher(arguments.glob or "*", top), _forbidden(arguments, context)
     for path, real in walk.files(top, workspace, deadline):
-        if not matches(path) or any(map(forbidden, {path, real})):
+        if not wanted(path) or any(map(forbidden, {path, real})):
             continue
+        shown = workspace.show(path)
         try:
             if has_secret_name({path, real}):
-                raise _Skipped(_SECRET)
+                raise Skipped(SECRET)
             with suppress(PermissionError, FileNotFoundError, ToolError):
-                yield from _grep_file(real, workspace.show(path), pattern, deadline, named=False)
-        except _Skipped as why:
-            skipped.setdefault(str(why), []).append(workspace.show(path))
-    for reason, names in skipped.items():
-        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-        yield _Note(f"[Skipped {', '.join(names[:_MAX_NAMED])}{more}: {reason}.]")
+                yield from islice(matches_in(real, shown, pattern, arguments.context, deadline, False), each)
+        except Skipped as why:
+            skipped.setdefault(str(why), []).append(shown)
+
+
+def _rows(matches: Iterator[Match], arguments: GrepArguments) -> Iterator[str]:
+    for match in islice(matches, min(arguments.limit, sys.maxsize)):
+        yield from [match.shown] if arguments.files_only else [*match.before, match.row, *match.after]
+    if rest := [match.shown for match in islice(matches, _MAX_COUNTED)]:
+        count = f"{'At least ' * (len(rest) == _MAX_COUNTED)}{len(rest):,} more"
+        if arguments.files_only:
+            yield f"[{count} not shown. Narrow the search, or raise limit.]"
+        else:
+            files = f"{len(set(rest)):,} file{'s' * (len(set(rest)) > 1)}"
+            yield f"[{count} not shown, in {files}. Narrow the search, set files_only, or raise limit.]"
+
+
+def _skipped_note(reason: str, names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return f"[Skipped {', '.join(names[:_MAX_NAMED])}{more}: {reason}.]"
+
+
+def _files_instead(glob: str, top: Path, context: CallContext, deadline: Deadline) -> Iterator[str]:
+    yield "No matches: `pattern` is the text to find inside files, not a file name. Call grep with a word to find."
+    names: list[str] = []
+    with suppress(ToolError, NotADirectoryError):
+        wanted = _matcher(glob.removeprefix("./"), top)
+        paths = (path for path, _ in walk.files(top, context.workspace, deadline) if wanted(path))
+        names = [context.workspace.show(path) for path in islice(paths, _MAX_LISTED + 1)]
+    if names:
+        yield from [f"These files are named like {glob}:", *names[:_MAX_LISTED]]
+    if len(names) > _MAX_LISTED:
+        yield "[There are more. List them with glob.]"
 
 
 def _forbidden(arguments: GrepArguments, context: CallContext) -> Callable[[str], bool]:
@@ -152,43 +207,11 @@ def _forbidden(arguments: GrepArguments, context: CallContext) -> Callable[[str]
     return any_of(action.limits(settings.deny) + unapproved, context.workspace)
 
 
-def _grep_file(path: str, shown: str, pattern: regex.Pattern[str], deadline: Deadline, named: bool) -> Iterator[str]:
-    by_block = not _SEES_PAST_A_LINE.search(pattern.pattern)
-    first, encoding = 1, "utf-8-sig"
-    with open_regular(path, shown) as file:
-        start = file.read(SNIFF)
-        if not named and is_private_key(start):
-            raise _Skipped(_SECRET)
-        if start.startswith((b"\xff\xfe", b"\xfe\xff")) or _is_bare_utf16(start):
-            raise ToolError(f"{shown} is {_WIDE}.") if named else _Skipped(_WIDE)
-        if b"\0" in start and not named:
-            return
-        file.seek(0)
-        while data := file.read(_BLOCK) + file.readline(_MAX_LINE):
-            deadline.check()
-            block = data.decode(encoding, "replace").replace("\r\n", "\n")
-            if not by_block or pattern.search(block, concurrent=True, timeout=walk.MATCH_SECONDS):
-                for number, line in enumerate(block.removesuffix("\n").split("\n"), first):
-                    deadline.check()
-                    if match := pattern.search(line, concurrent=True, timeout=walk.MATCH_SECONDS):
-                        at = max(match.start() - _SHOWN // 4, 0) if len(line) > _SHOWN else 0
-                        cut = "…" * (at > 0) + line[at : at + _SHOWN] + "…" * (len(line) > at + _SHOWN)
-                        yield f"{shown}:{number}:{cut}"
-            first, encoding = first + block.count("\n"), "utf-8"
-
-
-def _is_bare_utf16(start: bytes) -> bool:
-    """Recognise UTF-16 with no BOM, in which every other byte of Latin text is zero."""
-    return bool(re.match(rb"\0?(?:[\t\n\r -~]\0){4}", start)) and b"\0\0" not in start
-
-
 def _collect(rows: Iterator[str], limit: int, nothing: str) -> Output:
     kept: list[str] = []
     space = limit - _NOTE_CHARS
     try:
         for row in rows:
-            if isinstance(row, _Note) and not kept:
-                kept.append(nothing)
             space -= len(row) + 1
             if space < 0:
                 kept.append(f"[Cut after {len(kept)} results. For the rest, narrow the path or use a pattern.]")
@@ -211,33 +234,33 @@ def _tool(
     related: Sequence[Tool] = (),
 ) -> TypedTool[A]:
     async def run(arguments: A, context: CallContext) -> Output:
-        settings = context.settings
+        settings, context = context.settings, arguments.permitted(context)
         return await in_thread(
             lambda limit: _collect(find(arguments, context, limit), settings.max_result, nothing),
             settings.command_timeout,
         )
 
-    def action(arguments: A, context: CallContext) -> Action:
-        return Action(name, arguments.path, related=related)
+    async def action(arguments: A, context: CallContext) -> Action:
+        return await arguments.judged(Action(name, arguments.path, related=related), context, folders=True)
 
-    return TypedTool(name, description, model, run, action, read_only=True, rule_kind="path")
+    return TypedTool(
+        name, description, model, run, action, Reading.preview, read_only=True, rule_kind="path", brief=True
+    )
 
 
-LS = _tool("ls", "List one folder, hidden files included. Folders end with `/`.", LsArguments, _ls, "(empty folder)")
+LS = _tool("ls", "List a folder.", LsArguments, _ls, "(empty folder)")
 GLOB = _tool(
     "glob",
-    "Find files by name under a folder. A pattern with no `/` matches at any depth. "
-    "Skips what .gitignore ignores, unless `path` names the ignored folder.",
+    "Find files by name, at any depth.",
     GlobArguments,
     _glob,
     "No files match. Ignored files were not searched.",
 )
 GREP = _tool(
     "grep",
-    "Search a file, or the files under a folder, line by line. Gives `path:line:text`. Start the pattern "
-    "with (?i) to ignore case. Skips binary files and what .gitignore ignores, unless `path` names them.",
+    "Find text inside files. Gives path:line:text. Start with (?i) to ignore case.",
     GrepArguments,
     _grep,
-    "No matches. Before you conclude that it is absent, grep again for a single word of it, such as (?i)word.",
+    _NO_MATCHES,
     related=[READ_FILE],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from deep_worker.config.paths import make_private_dir, sync_dir, sync_file
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.files.read import open_regular
+from deep_worker.tools.files.opening import open_regular
 from deep_worker.tools.files.text import MAX_FILE_BYTES
 
 

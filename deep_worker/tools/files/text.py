@@ -17,8 +17,10 @@ _MAX_COMPARED = 2000  # difflib is quadratic, so more changed lines than this sh
 class NoMatch(ToolError):
     """Its message quotes nothing of the file, so the model may get it before an approval."""
 
+    REMEDY = "Read the file and copy the text exactly."
+
     def __init__(self, text: str, old: str) -> None:
-        super().__init__("old_string is not in the file. Read the file and copy the text exactly.")
+        super().__init__(f"old_string is not in the file. {self.REMEDY}")
         self.text, self.old = text, old
 
 

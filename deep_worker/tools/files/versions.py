@@ -9,6 +9,7 @@ from deep_worker.log.entries import clean_text
 from deep_worker.log.known_files import KnownFiles, first_unseen
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import ToolError
+from deep_worker.tools.files.notebook import is_notebook
 
 
 def digest(data: bytes) -> str:
@@ -32,4 +33,6 @@ def require_seen(files: KnownFiles, path: Path, data: bytes, shown: str) -> None
         cause = f"You have read only part of {shown}. Read the rest, from {where}"
     else:
         return
+    if is_notebook(path):
+        cause += ", with raw=true, since the text of its cells is not all that it holds"
     raise ToolError(f"Nothing was written. {cause}, and write it in a later step. Or change a part with edit_file.")

@@ -12,7 +12,7 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.files.read import open_regular
+from deep_worker.tools.files.opening import open_regular
 from deep_worker.tools.limits import Deadline
 
 MATCH_SECONDS = 2.0

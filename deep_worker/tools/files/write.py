@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from deep_worker.log.effects import FileWritten
 from deep_worker.log.entries import clean_text
@@ -19,6 +19,8 @@ from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import MASK, mask
 from deep_worker.tools.base import CallContext, Output, Preview, ToolError
 from deep_worker.tools.files import text
+from deep_worker.tools.files.edits import Edit, apply, changed_lines
+from deep_worker.tools.files.likely import existing, writable
 from deep_worker.tools.files.nearest import explain_miss
 from deep_worker.tools.files.pdf import is_pdf
 from deep_worker.tools.files.read import READ_FILE, require_text
@@ -31,17 +33,32 @@ _LOCKS = [threading.Lock() for _ in range(64)]
 
 
 class _FileArguments(Arguments):
-    file_path: str = Field(min_length=1, description="Relative to the workspace, or absolute.")
+    file_path: str = Field(min_length=1)
 
 
 class WriteArguments(_FileArguments):
-    content: str = Field(description="The whole text of the file.")
+    content: str = Field(description="The whole text")
 
 
 class EditArguments(_FileArguments):
-    old_string: str = Field(min_length=1, description="The exact text to replace, without line numbers.")
-    new_string: str = Field(description="What takes its place.")
-    replace_all: bool = Field(False, description="Replace every occurrence.")
+    # `edits` alone is accepted too, but a model that is held to the schema must not be able to give no edit at all.
+    model_config = ConfigDict(json_schema_extra={"required": ["file_path", "old_string", "new_string"]})
+
+    old_string: str | None = None
+    new_string: str | None = None
+    replace_all: bool = False
+    edits: list[Edit] = Field([], max_length=100, description="Further edits")
+
+    def all_edits(self) -> list[Edit]:
+        if self.edits and not (self.old_string or self.new_string):
+            return self.edits
+        if not self.old_string or self.new_string is None:
+            raise ToolError(
+                "Wrong arguments. Give old_string, the text to replace, and new_string, what takes its place. "
+                "To add text, repeat a line of the file in both. To create a file, use write_file."
+            )
+        first = Edit(old_string=self.old_string, new_string=self.new_string, replace_all=self.replace_all)
+        return [first, *(edit for edit in self.edits if edit != first)]
 
 
 _Either = WriteArguments | EditArguments
@@ -65,13 +82,14 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
     shown, known = context.workspace.show(path), context.known_files
     if arguments.file_path.endswith("/"):
         raise ToolError(f"{arguments.file_path} names a folder. Give the path of a file.")
+    if isinstance(arguments, EditArguments):
+        existing(arguments.file_path, context, otherwise="To create a new file, use write_file.")
     data = _load(path, shown, context) if isinstance(arguments, EditArguments) or path.exists() else None
     old = (data or b"").decode(errors="surrogateescape")  # bytes that are not UTF-8 survive
     if known and clean_text(old) != old:
         _require_lossless(arguments, old, shown)
     if isinstance(arguments, EditArguments):
-        find, put = clean_text(arguments.old_string), clean_text(arguments.new_string)
-        new, count = text.replace(old, find, put, arguments.replace_all)
+        new, count = apply(old, arguments.all_edits())
         summary, edited = f"Edited {shown}: {count} replacement{'s' * (count != 1)}.", digest(data or b"")
     else:
         new = text.in_style_of(old, clean_text(arguments.content))
@@ -82,6 +100,8 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
         require_seen(known, path, data, shown)
     stored = new.encode(errors="surrogateescape")
     output = Output(summary, detail={"diff": text.diff(old, new, shown, context.settings.max_result), "path": shown})
+    if edited and (lines := changed_lines(output.detail["diff"])):
+        output.text += f" It now reads:\n{lines}"
     output.effects.file_written = FileWritten(path=logged_path(path), digest=digest(stored), edited=edited)
     if path == context.workspace.memory:
         output.effects.memory_diff = output.detail["diff"]
@@ -108,11 +128,14 @@ def _load(path: Path, shown: str, context: CallContext) -> bytes:
 
 def _require_lossless(arguments: _Either, old: str, shown: str) -> None:
     """In a file of unknown encoding, only ASCII is sure to mean the same to the model and to the file's readers."""
-    if isinstance(arguments, EditArguments) and (arguments.old_string + arguments.new_string).isascii():
+
+    def is_safe(edit: Edit) -> bool:
         # In Shift JIS, GBK and Big5, the second byte of a character can look like ASCII.
-        may_split = arguments.old_string >= "0" and re.search(rf"[^\x00-\x7f]{re.escape(arguments.old_string)}", old)
-        if not may_split:
-            return
+        may_split = edit.old_string >= "0" and re.search(rf"[^\x00-\x7f]{re.escape(edit.old_string)}", old)
+        return (edit.old_string + edit.new_string).isascii() and not may_split
+
+    if isinstance(arguments, EditArguments) and all(map(is_safe, arguments.all_edits())):
+        return
     raise ToolError(
         f"Nothing was written: {text.not_utf8(shown)}, so this change could damage its letters. edit_file can change "
         "whole words of ASCII in it. For more, use execute with a program that keeps its encoding, or convert it if "
@@ -121,12 +144,12 @@ def _require_lossless(arguments: _Either, old: str, shown: str) -> None:
 
 
 def _apply(arguments: _Either, context: CallContext) -> Output:
-    path = context.workspace.resolve(arguments.file_path, write=True)
+    path = writable(arguments.file_path, context)
     with _LOCKS[hash(path) % len(_LOCKS)]:
         try:
             change = _plan(arguments, path, context)
         except text.NoMatch as miss:
-            raise ToolError(f"old_string is not in the file. {explain_miss(miss.text, miss.old)}") from None
+            raise ToolError(str(miss).removesuffix(miss.REMEDY) + explain_miss(miss.text, miss.old)) from None
         if context.approved and context.approved != change.basis:
             raise ToolError(f"Nothing was written: {change.shown} changed after the user approved. Repeat the call.")
         store(path, change.shown, change.old, change.new, context.workspace.in_state(path))
@@ -137,7 +160,7 @@ def _action(arguments: _Either, context: CallContext) -> Action:
     workspace, editing = context.workspace, isinstance(arguments, EditArguments)
     return Action(
         "edit_file" if editing else "write_file",
-        workspace.show(workspace.resolve(arguments.file_path, write=True)),
+        workspace.show(writable(arguments.file_path, context)),
         workspace.why_write_asks(arguments.file_path),
         file=File(workspace, arguments.file_path),
         related=[WRITE_FILE, READ_FILE] if editing else [EDIT_FILE],
@@ -158,20 +181,20 @@ def _tool(name: str, description: str, arguments: type[_Either], *aliases: str) 
     async def run(given: _Either, context: CallContext) -> Output:
         return await asyncio.to_thread(_apply, given, context)
 
-    return TypedTool(name, description, arguments, run, _action, _preview, rule_kind="path", aliases=aliases)
+    return TypedTool(
+        name, description, arguments, run, _action, _preview, rule_kind="path", aliases=aliases, brief=True
+    )
 
 
 WRITE_FILE: TypedTool[WriteArguments] = _tool(
     "write_file",
-    "Create a text file, with any missing folders, or replace one that you have read whole. "
-    "To change part of a file, use edit_file.",
+    "Create a file, or replace one that you have read.",
     WriteArguments,
     "Write",
 )
 EDIT_FILE: TypedTool[EditArguments] = _tool(
     "edit_file",
-    "Replace text in a file. Read the file first: old_string must match exactly, indentation included, "
-    "and occur once unless replace_all is set. Write line ends as \\n; the file keeps its own.",
+    "Replace old_string, copied exactly from the file, with new_string.",
     EditArguments,
     "Edit",
     "MultiEdit",

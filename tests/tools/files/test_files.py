@@ -73,7 +73,7 @@ async def test_read_lines(bench):
     bench.put("a", "\ufeffone\r\ntwo\fstill\nthree")
     assert await bench.text("read_file", file_path="a") == "1\tone\n2\ttwo\fstill\n3\tthree"
     text = await bench.text("read_file", file_path="a", offset=2, limit=1)
-    assert text == "2\ttwo\fstill\n[More follows. Continue with offset=3.]"
+    assert text == "2\ttwo\fstill\n[More follows: the file has 3 lines. Continue with offset=3.]"
     with pytest.raises(ToolError, match="last line is 3"):
         await bench.run("read_file", file_path="a", offset=9)
 

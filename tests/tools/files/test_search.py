@@ -60,7 +60,7 @@ async def test_grep_shows_the_part_of_a_long_line_that_matches(bench):
 
 async def test_grep_cuts_a_long_list(bench):
     bench.put("a", "hit\n" * 10_000)
-    text = await bench.text("grep", pattern="hit")
+    text = await bench.text("grep", pattern="hit", limit=10_000)
     assert len(text) <= 50_000 and "[Cut after" in text
 
 

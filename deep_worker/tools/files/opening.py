@@ -1,0 +1,22 @@
+"""Opening a file that may turn out to be anything."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+from pathlib import Path
+
+from deep_worker.tools.base import ToolError
+
+SNIFF = 8192
+
+
+def open_regular(path: Path | str, shown: str) -> io.BufferedReader:
+    """Open a plain file. A FIFO would block for ever, and opening a device can act on it."""
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{shown} is a folder. List it with ls.")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{shown} is a pipe, socket or device, not a regular file.")
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
