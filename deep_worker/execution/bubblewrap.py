@@ -44,15 +44,20 @@ class Bubblewrap(Plain):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         network = "" if settings.sandbox_network else ", and have no network"
-        self.limits = f"Commands run in a sandbox: they can write only the workspace and /tmp{network}."
+        added = "".join(f", {folder}" for folder in settings.add_dir)
+        self.limits = f"Commands run in a sandbox: they can write only the workspace{added} and /tmp{network}."
         self.limits += " Its .env files are hidden, and instructions and CI or editor settings are read-only."
 
     def check(self, env: Mapping[str, str]) -> None:
         _bubblewrap(real_path(self._settings.workspace("thread")), env)
+        for folder in self._settings.add_dir:
+            _require_confinable(real_path(folder), env, "the added folder", "--add-dir")
 
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         inner = super().launch(command, tag, env, workspace, temp)
         launch = Launch([_bubblewrap(workspace.root, env)], {TAG_VARIABLE: tag})
+        for folder in workspace.added:
+            _require_confinable(folder, env, "the added folder", "--add-dir")
         options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
         steering = _steering_files(workspace)
         options += [*_mounts(workspace, env, temp, steering, launch.fds), "--chdir", workspace.root]
@@ -75,17 +80,18 @@ def _bubblewrap(root: Path, env: Mapping[str, str]) -> str:
             f"--sandbox needs bubblewrap, and there is no bwrap in {', '.join(SYSTEM_FOLDERS)}. "
             "Install it, as with `apt install bubblewrap`, or use --no-sandbox."
         )
-    guarded = [
-        _home(env),
-        *map(real_path, (*SYSTEM_FOLDERS, found, "/etc", "/usr/lib", "/run", "/tmp", "/dev", "/proc")),
-    ]
-    if held := next((path for path in guarded if path.is_relative_to(root)), None):
-        raise CapabilityError(
-            f"--sandbox cannot confine the workspace {root}: commands could change {held}. "
-            "Choose a project's folder with --dir."
-        )
+    _require_confinable(root, env, "the workspace", "--dir", found)
     _try(found)
     return found
+
+
+def _require_confinable(root: Path, env: Mapping[str, str], what: str, flag: str, *programs: str) -> None:
+    system = (*SYSTEM_FOLDERS, *programs, "/etc", "/usr/lib", "/run", "/tmp", "/dev", "/proc")
+    if held := next((path for path in (_home(env), *map(real_path, system)) if path.is_relative_to(root)), None):
+        raise CapabilityError(
+            f"--sandbox cannot confine {what} {root}: commands could change {held}. "
+            f"Choose a project's folder with {flag}."
+        )
 
 
 @cache  # a failure raises, so only a success is remembered
@@ -113,16 +119,18 @@ def _mounts(
     workspace: Workspace, env: Mapping[str, str], temp: Path, steering: list[Path], fds: list[int]
 ) -> list[str | Path]:
     """List the mounts. Later ones cover earlier ones, so a readable path inside a hidden one comes last."""
-    root = workspace.root
+    root, roots = workspace.root, _roots(workspace)
     needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
     readable = [path for path in (*workspace.readable, *(p for p in needed if inside(p, [_RUN]))) if path.exists()]
-    opened = [root, *readable]
+    opened = [*roots, *readable]
     hidden = [p for p in _hidden(workspace, env) if inside(p, opened) or not inside(p, [_TMP, _RUN])]
     if inside(root, hidden) or workspace.in_state(root):
         raise CapabilityError(f"--sandbox hides the folder that holds the workspace {root}. Choose another --dir.")
+    if closed := next((path for path in roots if inside(path, hidden)), None):
+        raise CapabilityError(f"--sandbox hides the added folder {closed}. Choose another --add-dir.")
 
     # Mount points are made in folders that no command can write, since bwrap would follow a link there.
-    covers = [_RUN, *sorted({_TMP / path.parts[2] for path in opened if inside(path.parent, [_TMP])} - {root})]
+    covers = [_RUN, *sorted({_TMP / path.parts[2] for path in opened if inside(path.parent, [_TMP])} - {*roots})]
     options: list[str | Path] = ["--bind", make_private_dir(temp), _TMP]
     for cover in covers:
         if (temp / cover.name).is_symlink():
@@ -131,13 +139,13 @@ def _mounts(
     if os.path.islink("/run/current-system"):
         options += ["--symlink", real_path("/run/current-system"), "/run/current-system"]
     for path in readable:
-        if not inside(path, [root, *hidden]):
+        if not inside(path, [*roots, *hidden]):
             options += ["--ro-bind", path, path]
 
     # A mount point cannot be renamed, so no command can move a hidden folder out from under its cover.
-    fixed = sorted({*_git_files(root), *steering})
-    pinned = {parent for path in (*hidden, *fixed) for parent in path.parents if parent.is_relative_to(root)}
-    for path in (*sorted({root, *pinned}), *fixed):
+    fixed = sorted({*(path for each in roots for path in _git_files(each)), *steering})
+    pinned = {parent for path in (*hidden, *fixed, *roots) for parent in path.parents if inside(parent, roots)}
+    for path in (*sorted({*roots, *pinned}), *fixed):
         # Mount by descriptor, since a running command could swap the path for a link before bwrap gets to it.
         fds.append(os.open(path, os.O_PATH | os.O_NOFOLLOW))
         if os.readlink(f"/proc/self/fd/{fds[-1]}") != str(path) or os.path.islink(path):
@@ -158,6 +166,11 @@ def _mounts(
     return options
 
 
+def _roots(workspace: Workspace) -> list[Path]:
+    """List the folders that commands may write. An added one that is gone does not stop them."""
+    return [workspace.root, *(folder for folder in workspace.added if folder.is_dir())]
+
+
 def _git_files(root: Path) -> list[Path]:
     git = root / ".git"
     if git.is_dir() and not git.is_symlink():
@@ -174,10 +187,10 @@ def _top_level(root: Path) -> list[Path]:
 
 def _steering_files(workspace: Workspace) -> list[Path]:
     """List the real paths in the workspace of what must stay as it is."""
-    root = workspace.root
-    named = (path for path in _top_level(root) if what_it_steers(f"/{path.relative_to(root)}"))
+    roots = _roots(workspace)
+    named = (path for root in roots for path in _top_level(root) if what_it_steers(f"/{path.relative_to(root)}"))
     paths = dict.fromkeys(map(real_path, [*named, *workspace.own_files]))
-    return [path for path in paths if root in path.parents and os.path.exists(path)]
+    return [path for path in paths if inside(path.parent, roots) and os.path.exists(path)]
 
 
 def _secret_files(root: Path) -> list[Path]:
@@ -190,9 +203,9 @@ def _hidden(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
     home = _home(env)
     named = [env[name] for name in _KEY_VARIABLES if os.path.isabs(env.get(name, ""))]
     keys = {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {_TMP, _RUN, home}
-    keys.update(_secret_files(workspace.root))
+    keys.update(path for root in _roots(workspace) for path in _secret_files(root))
     # A read-only mount does not stop a connection to a socket on it.
-    sockets = {path for path in _sockets() if not inside(path, [workspace.root, Path("/dev"), Path("/proc")])}
+    sockets = {path for path in _sockets() if not inside(path, [*workspace.roots, Path("/dev"), Path("/proc")])}
     paths = _with_aliases([path for path in {workspace.state, *keys, *sockets} if os.path.exists(path)])
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, write_private
 from deep_worker.execution.base import Launch
+from deep_worker.execution.job_input import JobInput
 from deep_worker.execution.output import excerpt
 from deep_worker.execution.processes import TAG_VARIABLE, tag_argument
 from deep_worker.safety.secrets import MASK, known_keys, mask_bytes
@@ -54,6 +55,9 @@ class JobFiles:
     def log(self, job: Job) -> Path:
         return self._agent.spill(job.thread_id) / f"job-{job.id}.log"
 
+    def input(self, job: Job) -> JobInput:
+        return JobInput(self.folder / job.id)
+
     def unreported(self) -> list[Job]:
         return _load(self.folder.glob("*.json"))
 
@@ -63,7 +67,7 @@ class JobFiles:
     def save(self, job: Job) -> None:
         write_private(self._file(job, "json"), json.dumps(asdict(job)))
 
-    def start(self, job: Job, launch: Launch, cwd: Path, cap: int) -> None:
+    def start(self, job: Job, launch: Launch, cwd: Path, cap: int, stdin: bool = False) -> None:
         exit_file, pipe_file = self._file(job, "exit"), self._file(job, _PIPE)
         try:
             with ExitStack() as stack:
@@ -73,13 +77,14 @@ class JobFiles:
                 stack.callback(os.close, pipe := os.open(pipe_file, os.O_RDWR))
                 make_private_dir(self.log(job).parent)
                 stack.callback(os.close, log := private_opener(str(self.log(job)), os.O_RDWR | os.O_CREAT))
-                request: dict[str, object] = asdict(launch) | {"cwd": str(cwd)}
+                pipes = self.input(job).create(stack) if stdin else {}
+                request: dict[str, object] = asdict(launch) | {"cwd": str(cwd), "stdin": pipes}
                 request |= {"log": log, "pipe": pipe, "cap": cap, "exit": str(exit_file)}
                 request |= {"keys": known_keys(), "mask": MASK}  # through a pipe, so neither on disk nor in argv
                 subprocess.run(
                     [*_KEEPER, tag_argument(job.tag)], input=json.dumps(request).encode(),
                     stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd="/", env={TAG_VARIABLE: job.tag},
-                    pass_fds=[log, pipe, *launch.fds], start_new_session=True, check=True,
+                    pass_fds=[log, pipe, *pipes.values(), *launch.fds], start_new_session=True, check=True,
                 )  # fmt: skip
         except BaseException:
             self._clear(job)
@@ -123,6 +128,7 @@ class JobFiles:
     def _clear(self, job: Job) -> None:
         for kind in ("json", "exit", _PIPE):
             self._file(job, kind).unlink(missing_ok=True)
+        self.input(job).remove()
         with suppress(OSError):
             self.folder.rmdir()
 

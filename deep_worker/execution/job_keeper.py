@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -41,22 +42,33 @@ def append(log: int, data: bytes, cap: int) -> None:
     os.pwrite(log, data, size)
 
 
+def hold_input(writer: int, closer: int) -> None:
+    """Keep the job's input open between senders, until a byte comes through `closer`."""
+    os.read(closer, 1)
+    os.close(writer)
+
+
 def main() -> None:
     request = json.load(sys.stdin)
     if os.fork():  # the parent exits at once, so the daemon has no child to wait for
         os._exit(0)
     os.setsid()
     log, cap = request["log"], request["cap"]
+    stdin = request["stdin"]
     try:
         job = subprocess.Popen(
             request["argv"], cwd=request["cwd"], env=request["env"], pass_fds=request["fds"],
-            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            stdin=stdin["reader"] if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         )  # fmt: skip
     except OSError as error:
         append(log, f"The job could not start: {error}\n".encode(errors="replace"), cap)
         code = 126
     else:
         assert job.stdout
+        if stdin:
+            os.close(stdin["reader"])
+            threading.Thread(target=hold_input, args=(stdin["writer"], stdin["closer"]), daemon=True).start()
         output, keys = job.stdout.fileno(), [key.encode(errors="replace") for key in request["keys"]]
         for data in masked(iter(lambda: os.read(output, 1 << 16), b""), keys, request["mask"].encode()):
             with suppress(OSError):  # if the disk is full, the output is lost but the job goes on

@@ -78,12 +78,17 @@ class Jobs:
         found = {job.id: job for job in (*held, *await asyncio.to_thread(self._files.finished, thread_id))}
         return sorted(found.values(), key=lambda job: job.started)
 
-    async def start(self, job: Job, launch: Launch, cwd: Path, max_output: int) -> None:
+    async def start(self, job: Job, launch: Launch, cwd: Path, max_output: int, stdin: bool = False) -> None:
         async with self._lock:
             if sum(other.status == "running" for other, _ in self._watched.values()) >= MAX_JOBS:
                 raise Refused(f"This agent has {MAX_JOBS} jobs running, which is the limit. Stop one, or wait.")
-            await asyncio.to_thread(self._files.start, job, launch, cwd, max_output)
+            await asyncio.to_thread(self._files.start, job, launch, cwd, max_output, stdin)
             self._watch(job)
+
+    async def send(self, job: Job, call: str, text: str, close: bool) -> None:
+        """Write to a job's standard input, and with `close` end it. `call` names the tool call that does so."""
+        async with self._lock:
+            await asyncio.to_thread(self._files.input(job).send, call, text.encode(), close)
 
     async def report(self, job: Job) -> str:
         output = await asyncio.to_thread(self._files.output, job)

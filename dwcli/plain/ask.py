@@ -7,19 +7,22 @@ import select
 import sys
 import termios
 
+from deep_worker.cli.output import one_line
 from deep_worker.client.routes import VerdictBody
 from deep_worker.log.events import Approval
+from dwcli.plain.render import options_of
 
 
 def _prompt(approval: Approval) -> None:
     verdicts = f"Approve? [y / {'a(lways) / ' * bool(approval['always'])}n REASON] "
-    print("Your answer: " if approval["question"] else verdicts, end="", file=sys.stderr, flush=True)
+    answer = "Your answer (a number, or your own words): " if options_of(approval) else "Your answer: "
+    print(answer if approval["question"] else verdicts, end="", file=sys.stderr, flush=True)
 
 
 def choices(approval: Approval) -> dict[str, str]:
-    """Map each answer that can be typed to its meaning. A question has no fixed answers."""
+    """Map each answer that can be typed to its meaning. A question also takes any other text."""
     if approval["question"]:
-        return {}
+        return {str(number): one_line(option, 200) for number, option in enumerate(options_of(approval), 1)}
     always = {"a": "Always: save the rule above with the agent"} if approval["always"] else {}
     return {"y": "Yes, this once", **always, "n ": "No (add a reason if you like)"}
 

@@ -25,10 +25,15 @@ def describe_call(call: Mapping[str, Any], width: int = 100) -> str:
     return one_line(f"{call['name']} {subject}", width)
 
 
+def options_of(question: Approval) -> list[str]:
+    return [str(option) for option in question["arguments"].get("options") or ()]
+
+
 def describe_approval(approval: Approval) -> str:
     """Show all that would run, never shortened, with its control characters spelt out."""
     if approval["question"]:
-        return plain(f"Question: {approval['arguments']['question']}").replace("\n", "\n  ")
+        numbered = (f"{number}. {option}" for number, option in enumerate(options_of(approval), 1))
+        return plain("\n".join([f"Question: {approval['arguments']['question']}", *numbered])).replace("\n", "\n  ")
     lines = [f"Approval needed for {approval['tool']}" + (f": {approval['reason']}" * bool(approval["reason"]))]
     for name, value in approval["arguments"].items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -183,3 +183,12 @@ def test_through_the_daemon_a_confined_job_survives_a_kill(bubblewrap, world, mo
     eventually(lambda: len(model.requests) == 3)
     assert "exit code 5" in model.requests[-1].last_text and "\nfinished" in model.requests[-1].last_text
     assert not (world.root / "outside").exists()
+
+
+async def test_an_added_folder_is_confined_like_the_workspace(box):
+    (other := box.root.parent / "other").mkdir()
+    (other / ".env").write_text("secret")
+    (other / "AGENTS.md").write_text("rules")
+    box.context.workspace.added = (other,)
+    text = await box.text("execute", command=f"cd {other}; echo a > new; cat .env; echo b > AGENTS.md")
+    assert (other / "new").exists() and "secret" not in text and (other / "AGENTS.md").read_text() == "rules"

@@ -183,3 +183,11 @@ def test_always_holds_for_one_workspace(world, model):
 def test_a_blocked_command_piped_into_a_shell_is_denied(world, model):
     asked, [said] = play(world, model, [execute("echo 'dd if=/dev/null of=/dev/null' | sh")])
     assert not asked and "never run" in said
+
+
+def test_a_read_outside_asks_unless_its_folder_was_added(world, model):
+    base = world.workspace.parent
+    put(base, {"added/a": "first", "other/b": "second"})
+    calls = [read("../added/a"), read("../other/b")]
+    asked, told = play(world, model, calls, "--add-dir", str(base / "added"), verdict={"approve": True})
+    assert asked == [{"file_path": "../other/b"}] and told == ["1\tfirst", "1\tsecond"]

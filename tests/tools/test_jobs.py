@@ -13,6 +13,7 @@ from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.job_keeper import DROPPED, append, masked
 from deep_worker.execution.jobs import Jobs
 from deep_worker.safety import secrets
+from deep_worker.safety.policy import decide
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.jobs import job_tools
 from tests.tools.test_execute import SLEEPER, alive, written
@@ -174,3 +175,36 @@ def test_masking_does_not_depend_on_where_the_reads_fall():
         reads = [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
         shown = b"".join(masked(reads, keys, b"#"))
         assert shown == b"".join(masked([data], keys, b"#")) and not any(key in shown for key in keys)
+
+
+@pytest.fixture
+async def reader(bench, owner, monkeypatch):
+    monkeypatch.setattr("deep_worker.tools.jobs.REPLY_SECONDS", 0)
+    return (await bench.run("execute", command="sort", stdin=True)).detail["job"]
+
+
+async def test_a_job_takes_input_across_a_restart(bench, owner, reader):
+    await bench.run("jobs", id=reader, input="b")
+    await owner.jobs.close(stop=False)
+    await owner.renew().recover()
+    bench.context.key = "8.0"
+    await bench.run("jobs", id=reader, input="a", end_input=True)
+    assert (await owner.note()).endswith("exit code 0: sort\na\nb")
+    await owner.settled()
+
+
+async def test_a_call_that_runs_again_sends_nothing(bench, reader):
+    await bench.run("jobs", id=reader, input="a")
+    with pytest.raises(ToolError, match="may or may not have arrived"):
+        await bench.run("jobs", id=reader, input="a")
+
+
+async def test_input_needs_a_job_that_takes_it(bench, owner):
+    with pytest.raises(ToolError, match="stdin=true"):
+        await bench.run("jobs", id=await owner.start(WAIT), input="a")
+
+
+async def test_input_is_judged_like_a_command(bench, owner):
+    bench.set(deny=["execute(git push*)"])
+    for text, verdict in [("yes", "ask"), ("git push", "deny")]:
+        assert decide(await bench.action("jobs", id="j", input=text), bench.context.settings).verdict == verdict

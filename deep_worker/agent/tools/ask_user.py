@@ -14,7 +14,8 @@ from deep_worker.tools.typed import Arguments, TypedTool
 
 class Question(Arguments):
     question: str = Field(min_length=1, max_length=10_000)
-    options: list[str] = Field([], max_length=20, description="Choices, if any")
+    # At most nine, so that one key picks one.
+    options: list[str] = Field([], max_length=9, description="Choices, if any")
 
     def meant(self, answer: str) -> str:
         """A number picks an option, unless it is the text of one. Doing this here serves every front end."""

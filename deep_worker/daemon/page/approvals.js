@@ -71,8 +71,12 @@ function questionBody(approval, settle) {
   const answer = () => (box.value.trim() ? settle({ answer: box.value }) : box.focus());
   const box = textBox("Your answer", answer);
   const decline = button("button", "Decline", () => settle({ approve: false }));
+  const options = (approval.arguments.options ?? []).map((option, at) =>
+    button("button", `${at + 1}. ${plain(option)}`, () => settle({ answer: option.trim() ? option : `${at + 1}` })),
+  );
   return [
     h("p.question", plain(String(approval.arguments.question))),
+    options.length > 0 && h(".options", options),
     h("footer", box, decline, button("button.primary", "Answer", answer)),
   ];
 }

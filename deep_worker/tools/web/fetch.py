@@ -18,7 +18,7 @@ from deep_worker.safety.url_arguments import fetch_action
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files.pdf import MAX_PDF_BYTES, pdf_text
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
-from deep_worker.tools.services.results import Offset, show_page
+from deep_worker.tools.services.results import Hit, Offset, show_page
 from deep_worker.tools.typed import Arguments, TypedTool
 from deep_worker.tools.web.addresses import check_url, resolve
 
@@ -51,9 +51,9 @@ async def _run(given: Fetch, context: CallContext) -> Output:
 
     from deep_worker.tools.web.page_text import readable
 
-    def convert(deadline: Deadline) -> str:
+    def convert(deadline: Deadline) -> Hit:
         if _is_pdf(raw, kind):
-            return pdf_text(io.BytesIO(raw), url, 1, sys.maxsize, deadline)
+            return Hit(url, None, pdf_text(io.BytesIO(raw), url, 1, sys.maxsize, deadline))
         if not _TEXT.fullmatch(kind):
             raise _not_text(url, kind)
         return readable(url, raw[:MAX_BYTES], kind, charset, deadline)

@@ -127,10 +127,11 @@ def test_approvals_and_questions_are_answered(tab, world, model):
 
     page.get_by_label("Reason to deny").press_sequentially("Not ")
     expect(button(cards, "Approve")).to_be_disabled()
-    model.queue(Say(calls=[("ask_user", {"question": "Which colour?"})]))
+    model.queue(Say(calls=[("ask_user", {"question": "Which colour?", "options": ["Red", "Teal"]})]))
     second = start(world, "Paint it", "waiting")
     set_hidden(page, False)
     expect(cards).to_have_count(2)
+    expect(button(cards, "2. Teal")).to_be_visible()
     page.keyboard.type("today\n")
     expect(cards).to_have_count(1)
     expect(cards).to_be_focused()

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.files import walk
+from deep_worker.tools.files import matches, walk
 from deep_worker.tools.limits import OutOfTime, in_thread
 
 
@@ -105,3 +105,41 @@ async def test_cancelling_stops_the_thread():
     await asyncio.to_thread(began.wait)
     call.cancel()
     assert await asyncio.to_thread(stopped.wait, 30)
+
+
+async def test_grep_says_how_many_more_there_are(bench):
+    bench.put("a", "hit\n" * 60)
+    *rows, note = (await bench.text("grep", pattern="hit")).split("\n")
+    assert len(rows) == 50 and note.startswith("[10 more not shown, in 1 file.")
+
+
+async def test_grep_can_list_only_files(bench):
+    bench.put("a", "hit\nhit")
+    bench.put("b", "hit")
+    assert await bench.text("grep", pattern="hit", files_only=True) == "a\nb"
+
+
+async def test_context_lines_agree_with_the_real_grep(bench, monkeypatch):
+    monkeypatch.setattr(matches, "_BLOCK", 8)
+    rng = random.Random(5)
+    for _ in range(30):
+        bench.put("a", "".join(rng.choices(["hit\n", "x\n", "\n"], [1, 5, 1], k=30)) + "hit\n")
+        around = rng.randrange(4)
+        real = subprocess.check_output(["grep", "-Hn", f"-C{around}", "hit", "a"], cwd=bench.root, text=True)
+        found = await bench.text("grep", pattern="hit", context=around)
+        assert found.split("\n") == [row for row in real.splitlines() if row != "--"]
+
+
+@pytest.mark.parametrize("pattern", ["./*.txt", "*.txt", "**/*.txt"])
+async def test_a_glob_given_to_grep_lists_the_files(bench, pattern):
+    bench.put("notes/a.txt", "words")
+    text = await bench.text("grep", pattern=pattern)
+    assert "not a file name" in text and text.endswith("\nnotes/a.txt")
+
+
+@pytest.mark.parametrize("pattern", ["retry LIMIT", "^retry_limit:", "what is the limit of a retry", "maxRetryLimit"])
+async def test_grep_offers_near_misses(bench, pattern):
+    bench.put("a", "other\nRetry limit = 3\n")
+    bench.put(".env", "RETRY_LIMIT=secret")
+    head, row, _skipped = (await bench.text("grep", pattern=pattern)).split("\n")
+    assert head.startswith("No matches. Near misses") and row == "a:2:Retry limit = 3"

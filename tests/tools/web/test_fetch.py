@@ -10,6 +10,7 @@ from deep_worker.tools.limits import Deadline, OutOfTime
 from deep_worker.tools.web import addresses, fetch
 from deep_worker.tools.web.addresses import check_url, is_public, resolve
 from deep_worker.tools.web.page_text import readable
+from tests.tools.files.test_users_files import pdf
 from tests.tools.web.bench import open_bench
 
 web = pytest.fixture(open_bench, name="web")
@@ -111,3 +112,9 @@ async def test_it_connects_to_the_address_that_it_checked(web, monkeypatch):
     web.page("/go", status=302, location=f"http://inner.test:{web.port}/secret")
     assert "inner.test is at 127.0.0.1" in await web.error("fetch_url", url=f"http://site.test:{web.port}/go")
     assert [(seen.path, seen.headers["host"]) for seen in web.seen] == [("/go", f"site.test:{web.port}")]
+
+
+@pytest.mark.parametrize("kind", ["application/pdf", "application/octet-stream"])
+async def test_a_pdf_gives_its_text(web, kind):
+    web.set(fetch_private=True)
+    assert "[Page 1 of 1]\nOwls" in await web.call("fetch_url", url=web.page("/a", pdf("Owls"), content_type=kind))
