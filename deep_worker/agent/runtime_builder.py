@@ -153,7 +153,7 @@ class RuntimeBuilder:
             return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
-        basis += [answer_form] if answer_form else []
+        basis += filter(None, [answer_form, settings.add_dir])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names)]
         return Runtime(
@@ -166,6 +166,7 @@ class RuntimeBuilder:
                 user_home=Path(env["HOME"]) if env.get("HOME") else None,
                 memory=sources.memory,
                 own_files=own,
+                added=tuple(map(Path, settings.add_dir)),
             ),
             tools=tools,
             turn_ending=self._toolbox.turn_ending(settings),

@@ -62,7 +62,7 @@ class Toolbox:
         self, settings: Settings, depth: int = 0, kinds: Mapping[str, str] = {}, hub: Hub | None = None
     ) -> dict[str, Tool]:
         """Return the tools of a thread `depth` levels below the user's, by wire name, in the order of the prompt."""
-        ours = [*WORKSPACE_TOOLS, *job_tools(self._jobs)]  # their `execute` replaces the plain one
+        ours = [*WORKSPACE_TOOLS, *job_tools(self._jobs, settings)]  # their `execute` replaces the plain one
         if depth < MAX_DEPTH:
             ours.append(task_tool(self._threads, kinds))
         if not depth:  # a sub-agent speaks to its parent alone

@@ -33,7 +33,7 @@ class Backend:
 
     def __init__(self, settings: Callable[[], Settings], env: Env, state: Path, spill: Callable[[], Path]) -> None:
         self._settings, self._env, self._spill = settings, env, spill
-        self._workspace = Workspace(Path(settings().dir), state)
+        self._workspace = Workspace(Path(settings().dir), state, added=tuple(map(Path, settings().add_dir)))
         self._config = ConfigFile(Home(state))
         self.root = self._workspace.root
 

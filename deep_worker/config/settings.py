@@ -47,6 +47,7 @@ class Settings:
     )  # fmt: skip
     base_url = Option[str | None](None, "the provider's address", options.url, "URL")
     dir = Option("", "the workspace (default: the current folder)", options.folder, "PATH")
+    add_dir = _many("a further folder to work in", options.folder, "DIR")
     memory_only = Option(False, "keep no history past a stop", off="--use-sqlite")
     skip_permissions = Option(False, "ask for no approval", flags=("-sp", "--skip-permissions"))
     confirm_shell = Option(True, "ask before each shell command", config="confirmShell")

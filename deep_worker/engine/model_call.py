@@ -22,7 +22,8 @@ _NOT_A_CALL = (
 async def ask_model(thread: Thread, runtime: Runtime) -> None:
     """Get the next reply, and commit it. Raises ModelError or Halt when nothing more can be tried."""
     provider, model = runtime.settings.provider, runtime.settings.model or ""
-    repairs, larger_output, empty, as_text = Repairs(thread, runtime), False, 0, 0
+    repairs, empty, as_text = Repairs(thread, runtime), 0, 0
+    larger_output = bool(runtime.settings.max_output_tokens)  # the user's own limit is never raised
 
     def record(done: Completion, duration: int) -> Reply | Charge:
         if flaw := _flaw(done, larger_output, as_text):

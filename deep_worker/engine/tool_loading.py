@@ -49,7 +49,9 @@ def load_tool(available: Callable[[], Mapping[str, Tool]]) -> Tool:
         lines += [f"Loaded {name}. {tool.hint}".strip() for name, tool in chosen.items()]
         return Output("\n".join(lines), effects=Effects(loads=list(chosen)))
 
-    return TypedTool(LOAD_TOOLS, "Load more tools, by name or by group:", LoadArguments, run, read_only=True)
+    return TypedTool(
+        LOAD_TOOLS, "Load more tools, by name or by group:", LoadArguments, run, read_only=True, brief=True
+    )
 
 
 def offered(thread: Thread, runtime: Runtime, lean: bool) -> tuple[list[ToolSpec], list[ToolSpec]]:

@@ -41,7 +41,7 @@ def output_limit(settings: Settings, larger_output: bool) -> int | None:
         return anthropic.max_tokens(settings.model or "", larger_output)
     if settings.row.wire == "claude-cli":
         return claude_code_sdk_provider.max_tokens(larger_output)
-    return settings.row.max_output if larger_output and settings.row.wire == "openai-chat" else None
+    return None
 
 
 async def open_model(settings: Settings, home: Home | None = None) -> Model:

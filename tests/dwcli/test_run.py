@@ -46,9 +46,11 @@ def test_help_and_bad_usage_start_no_daemon(world, words, code, text):
     assert text in (done.stderr if code else done.stdout) and not world.state.exists()
 
 
-def test_stdin_must_be_utf8(world):
-    done = subprocess.run([BIN / "dwcli", "run", "-"], env=world.env, input=b"caf\xe9", capture_output=True)
-    assert done.returncode == 2 and b"not UTF-8" in done.stderr and not world.state.exists()
+def test_stdin_in_utf16_is_refused(world):
+    done = subprocess.run(
+        [BIN / "dwcli", "run", "-"], env=world.env, input="café".encode("utf-16"), capture_output=True
+    )
+    assert done.returncode == 2 and b"UTF-16" in done.stderr and not world.state.exists()
 
 
 def test_a_pipe_gets_only_the_answer_and_the_steps_go_to_stderr(shared):

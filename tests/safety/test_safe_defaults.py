@@ -104,11 +104,8 @@ def test_writing_the_agents_own_tools_and_servers_asks(world, model):
     tool = "import near\ndef f():\n    from lib import late\n"
     put(world.workspace, {"mine.py": tool, "near.py": "", "servers.json": json.dumps(servers)})
     own = ["mine.py", "near.py", "lib/late.py", "servers.json", "server.js"]
-    edits = [("edit_file", {"file_path": path, "old_string": "near", "new_string": "x"}) for path in own[:1]]
-    edits += [write(path) for path in own[1:3]] + [
-        ("edit_file", {"file_path": own[3], "old_string": "false", "new_string": "x"})
-    ]
-    calls = [*edits, write(own[4]), write("lib/other.py")]
+    model.queue(Say(calls=[*map(read, own)]))  # a read counts from the next step on
+    calls = [*map(write, [*own, "lib/other.py"])]
     asked, _ = play(world, model, calls, "--tools", "mine.py:f", "--mcp-config", "servers.json")
     assert [arguments["file_path"] for arguments in asked] == own
 

@@ -52,6 +52,7 @@ def write_prompt(
         f"# Your role: {kind.name}\n{kind.prompt}" if kind and kind.prompt else "",
         # This differs most between threads, so it comes last, where it spoils the least of a prompt cache.
         f"# Workspace, when this was written\n{workspace} ({platform.system()}, {datetime.date.today()})"
+        + "".join(f"\nAlso open to you: {folder}" for folder in settings.add_dir)
         + (f"\n{overview(workspace, settings.env)}" if "read_file" in names else ""),
     ]
     return "\n\n".join(filter(None, sections))

@@ -65,6 +65,7 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
         overlaps=True,
         aliases=("Agent",),
         priority=115,
+        brief=True,
     )
 
 
