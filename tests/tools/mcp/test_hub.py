@@ -5,7 +5,6 @@ import base64
 import functools
 import json
 import os
-import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,11 +14,12 @@ from deep_worker.tools.base import ToolError
 from deep_worker.tools.mcp.config import load_servers
 from deep_worker.tools.mcp.endpoint import MAX_LOG_BYTES
 from deep_worker.tools.mcp.hub import Hub
+from tests.pictures import picture_bytes
 from tests.tools.mcp import plain_server
 from tests.tools.mcp.servers import HttpServer, pids, plain, stubborn, until, write_servers
 from tests.world import alive
 
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 2, 3) + bytes(9)).decode()
+PNG = base64.b64encode(picture_bytes(2, 3)).decode()
 
 
 @pytest.fixture
