@@ -1,4 +1,4 @@
-"""A server's tools as model APIs take them: legal names and plain object schemas."""
+"""A server's tools as model APIs take them: with legal names."""
 
 from __future__ import annotations
 
@@ -36,19 +36,3 @@ def wire_name(server: str, tool: str) -> str:
     """Name a tool for the model. The name does not depend on other tools, so it stays when they change."""
     # Server `a__b` with tool `c` must differ from server `a` with tool `b__c`.
     return safe_name(f"{server}__{tool}", identity=[server, tool], force="__" in f"{server}_")
-
-
-def object_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Flatten a top-level `anyOf` and the like, for which a model API would refuse the whole request."""
-    kept = {key: value for key, value in schema.items() if key not in ("$schema", "enum", "not")}
-    parts = [schema]
-    for key in ("allOf", "anyOf", "oneOf"):
-        if isinstance(branches := kept.pop(key, None), list):
-            parts += branches
-            rule = f"The arguments must also satisfy {json.dumps({key: branches})}"
-            kept["description"] = f"{kept.get('description', '')} {rule}".strip()
-    properties: dict[str, Any] = {}
-    for part in parts:
-        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
-            properties |= {name: value for name, value in part["properties"].items() if name not in properties}
-    return kept | {"type": "object", "properties": properties}

@@ -5,19 +5,23 @@ from __future__ import annotations
 import asyncio
 import base64
 import json
+import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from deep_worker.log.entries import ToolSpec, clean_value
+from deep_worker.log.entries import ToolSpec, clean_value, map_text
 from deep_worker.safety.policy import Action
 from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files.read import IMAGE_START, as_image
 from deep_worker.tools.mcp.link import Link
-from deep_worker.tools.mcp.listing import MAX_DESCRIPTION, Listed, object_schema, wire_name
+from deep_worker.tools.mcp.listing import MAX_DESCRIPTION, Listed, wire_name
+from deep_worker.tools.mcp.schema import legal_schema, server_arguments
 
 MAX_IMAGES = 8
+_TEXT_TYPE = re.compile(r"text/|application/(.*\+)?(json|xml|(x-)?yaml|toml|javascript|x-ndjson)\b", re.IGNORECASE)
+_LEAST_BINARY = 40  # characters of base64; a shorter text may be equal to a block by chance
 
 
 class McpTool(Tool):
@@ -33,11 +37,11 @@ class McpTool(Tool):
         description = self._listed.description.strip()[:MAX_DESCRIPTION] or self._listed.name
         if wire != self.name:  # so that the model finds it by the name that the user says
             description = f"({self.name}) {description}"
-        return ToolSpec(wire, description, object_schema(self._listed.schema))
+        return ToolSpec(wire, description, legal_schema(self._listed.schema))
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Leave the checks to the server. Only replace lone surrogates, which cannot be sent."""
-        return dict(clean_value(arguments))
+        """Leave the checks to the server. Only restore its names, and replace lone surrogates, which cannot be sent."""
+        return server_arguments(clean_value(arguments), self._listed.schema)
 
     async def action(self, arguments: dict[str, Any], context: CallContext) -> Action:
         return Action(self.name, asks=f"it calls the MCP server {self.link.server.name}", parts=fetches(arguments))
@@ -49,13 +53,25 @@ class McpTool(Tool):
 
 def to_output(result: dict[str, Any], source: str) -> Output:
     """Convert the result of a `tools/call` request to text, images and data."""
-    output = Output("", "error" if result.get("isError") else "ok", data=result.get("structuredContent"))
+    output = Output("", "error" if result.get("isError") else "ok", data=_without_binary(result))
     parts = [_block(block, output, source) for block in result["content"]]
     if output.data is not None and not any(block.get("text") for block in result["content"]):
         parts.append(json.dumps(output.data, ensure_ascii=False))
     output.text = "\n".join(filter(None, parts)) or "(no output)"
     output.data = _unwrapped(output.data, output.text)
     return output
+
+
+def _without_binary(result: dict[str, Any]) -> Any:
+    """Return the structured content, less the base64 that it repeats from the blocks."""
+    encoded = (block.get("data") or block.get("resource", {}).get("blob") for block in result["content"])
+    repeated = {text for text in encoded if isinstance(text, str) and len(text) >= _LEAST_BINARY}
+
+    def shortened(text: str) -> str:
+        return "[the data above]" if text.rpartition(";base64,")[2] in repeated else text
+
+    data = result.get("structuredContent")
+    return map_text(data, shortened) if repeated else data
 
 
 def _unwrapped(data: Any, text: str) -> Any:
@@ -77,11 +93,25 @@ def _block(block: dict[str, Any], output: Output, source: str) -> str:
             return _picture(data, output, source)
         case {"resource": {"mimeType": str(kind), "blob": str(data)}} if kind.startswith("image/"):
             return _picture(data, output, source)
+        case {"resource": {"uri": uri, "blob": str(data)} as resource} if text := _blob_text(data, resource):
+            return f"[{uri}]\n{text}"
         case {"type": "resource_link", "uri": uri}:
             return f"[link: {uri}] {block.get('description') or block.get('name') or ''}".strip()
     inner = block.get("resource", block)
     what = " ".join(filter(None, [block["type"], inner.get("uri"), inner.get("mimeType")]))
     return f"[left out, being neither text nor an image: {what}]"
+
+
+def _blob_text(encoded: str, resource: dict[str, Any]) -> str:
+    """Return a blob's text, or nothing if it is binary. One with no telling label counts if it is UTF-8."""
+    kind = resource.get("mimeType") or ""
+    charset = re.search(r'charset="?([\w-]+)', kind)
+    with suppress(ValueError, LookupError):
+        if _TEXT_TYPE.match(kind):
+            return base64.b64decode(encoded).decode(charset[1] if charset else "utf-8-sig", "replace")
+        if kind in ("", "application/octet-stream") and "\0" not in (text := base64.b64decode(encoded).decode()):
+            return text
+    return ""
 
 
 def _picture(encoded: str, output: Output, source: str) -> str:
