@@ -6,23 +6,32 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
+from deep_worker.config.settings import Settings
+from deep_worker.log.entries import Call, Image, Part, Text, Thinking, ToolSpec, Usage
 from deep_worker.net import value_at
 from deep_worker.providers import wire
-from deep_worker.providers.base import AssistantMessage, CallResult, Completion, Conversation, Message, UserMessage
+from deep_worker.providers.base import (
+    AssistantMessage,
+    CallResult,
+    Completion,
+    Conversation,
+    Message,
+    ModelError,
+    OnDelta,
+    UserMessage,
+)
+from deep_worker.providers.claude_options import claude_options
 from deep_worker.providers.stream import Decoder, HttpModel, read_stop
 
-_CACHE = {"type": "ephemeral"}
-_BEFORE_ADAPTIVE = re.compile(r"claude-(3|\w+-4(-[015])?(-\d{8})?$)")
-
-
-def _is_adaptive(model: str) -> bool:
-    return model.startswith("claude-") and not _BEFORE_ADAPTIVE.match(model)
-
-
-def max_tokens(model: str, larger_output: bool) -> int:
-    most = 128_000 if _is_adaptive(model) else 64_000
-    return most if larger_output else most // 4
+CACHE = {"type": "ephemeral"}
+_INLINE_TOOLS = "inline-tools-2026-09-15"
+_VERSION_WITH_TEMPERATURE = "2023-06-01"
+_ABOUT_ADDED_TOOLS = re.compile(r"tool_addition|tool_definition|inline-tools|\b(beta|role|system)\b", re.IGNORECASE)
+_ABOUT_SETTING = {
+    "temperature": re.compile("temperature"),
+    "effort": re.compile(r"effort|output_config|thinking\.(type|budget)"),
+    "max_output_tokens": re.compile("max_tokens"),
+}
 
 
 def api_message(message: Message) -> dict[str, Any]:
@@ -130,29 +139,73 @@ def _part(block: dict[str, Any], text: str) -> Part | None:
     return Text(text) if kind == "text" and text else None
 
 
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    # Without eager streaming, a long argument would mean minutes of silence and an idle time-out.
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        "input_schema": tool.schema,
+        "eager_input_streaming": True,
+    }
+
+
+def _addition(tools: list[ToolSpec]) -> dict[str, Any]:
+    """Offer tools from here on. A change to `tools` would void the cache and every reasoning signature."""
+    defined = [{"type": "tool_definition", "definition": _tool(tool)} for tool in tools]
+    return {"role": "system", "content": [{"type": "tool_addition", "tool": tool} for tool in defined]}
+
+
+def name_refused_setting(settings: Settings, error: ModelError) -> ModelError:
+    """Add the remedy to an error about one of the user's settings. No repair of the history would help."""
+    for name, words in _ABOUT_SETTING.items():
+        if error.fault in ("fatal", "history") and getattr(settings, name) is not None and words.search(error.message):
+            flag = name.replace("_", "-")
+            return ModelError("fatal", f"{error} Choose another --{flag}, or drop it with --no-{flag}.")
+    return error
+
+
 class AnthropicModel(HttpModel):
     path = "/messages"
     decoder = MessageDecoder
 
+    async def complete(
+        self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
+    ) -> Completion:
+        try:
+            return await super().complete(conversation, on_delta, larger_output=larger_output)
+        except ModelError as error:
+            refused = error.fault not in ("transient", "account", "overflow")
+            if refused and conversation.added_count and _ABOUT_ADDED_TOOLS.search(error.message):
+                # The repair for this fault puts every tool at the start, and drops the reasoning that this voids.
+                raise ModelError("signature", f"The server takes no tools in mid-thread. {error}") from None
+            raise name_refused_setting(self._settings, error) from None
+
     def _items(self, message: Message) -> list[dict[str, Any]]:
+        if isinstance(message, AssistantMessage) and message.added_tools:
+            return [_addition(message.added_tools), api_message(message)]
         return [api_message(message)]
+
+    def _tail(self, conversation: Conversation) -> bytes:
+        return b",%b]}" % wire.encode(_addition(conversation.added_tools)) if conversation.added_tools else b"]}"
+
+    def _headers(self, conversation: Conversation) -> dict[str, str]:
+        headers = super()._headers(conversation)
+        if "temperature" in claude_options(self._settings).fields:
+            headers["anthropic-version"] = _VERSION_WITH_TEMPERATURE
+        if conversation.added_count:
+            headers["anthropic-beta"] = _INLINE_TOOLS
+        return headers
 
     def _head(self, conversation: Conversation, larger_output: bool) -> bytes:
         fields: dict[str, Any] = {
             "model": self.name,
-            "max_tokens": max_tokens(self.name, larger_output),
+            **claude_options(self._settings, larger_output).fields,
             "stream": True,
-            "cache_control": _CACHE,  # the server puts this cache breakpoint after the last message
+            "cache_control": CACHE,  # the server puts this cache breakpoint after the last message
         }
-        if _is_adaptive(self.name):
-            fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         if conversation.system.strip():
             # A second breakpoint lets new and compacted threads reuse the cached tools and system prompt.
-            fields["system"] = [{"type": "text", "text": conversation.system, "cache_control": _CACHE}]
-        if conversation.tools:
-            # Without eager streaming, a long argument would mean minutes of silence and an idle time-out.
-            fields["tools"] = [
-                {"name": t.name, "description": t.description, "input_schema": t.schema, "eager_input_streaming": True}
-                for t in conversation.tools
-            ]
+            fields["system"] = [{"type": "text", "text": conversation.system, "cache_control": CACHE}]
+        if tools := conversation.tools[: len(conversation.tools) - conversation.added_count]:
+            fields["tools"] = list(map(_tool, tools))
         return wire.head(fields)

@@ -20,9 +20,10 @@ from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.settings import Settings
 from deep_worker.log.entries import Usage
 from deep_worker.providers import failures, wire
-from deep_worker.providers.anthropic import MessageDecoder, api_message
+from deep_worker.providers.anthropic import MessageDecoder, api_message, name_refused_setting
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta, Unfinished
 from deep_worker.providers.claude_code_process import Event, MissingRequirement, find_cli, run
+from deep_worker.providers.claude_options import claude_options, max_tokens
 
 __all__ = ["ClaudeCodeChatModel", "search_web"]
 
@@ -41,14 +42,15 @@ class ClaudeCodeChatModel:
         settings = settings or Settings(flags, os.environ, Config.load(Home()))
         self.provider, self.name = settings.provider, settings.model or ""
         self._api = _anthropic(settings.env, settings.config, self.name, settings.base_url)
-        self._idle_timeout = settings.idle_timeout
+        self._settings, self._idle_timeout = settings, settings.idle_timeout
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
         arguments, files, content = await asyncio.to_thread(_request, conversation, self.name)
-        output_limit = max_tokens(larger_output)
-        variables = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output_limit)}
+        arguments += _effort_arguments(self._settings)
+        output_limit = max_tokens(self._settings, larger_output)
+        variables = _variables(self._settings, output_limit)
         reply, now = _Reply(self._api, conversation, on_delta), asyncio.get_running_loop().time
         tools = conversation.tools
         try:
@@ -57,13 +59,28 @@ class ClaudeCodeChatModel:
                     if reply.feed(event):
                         cli.deadline.reschedule(now() + self._idle_timeout)
             return reply.completion(event, output_limit)
-        except (ModelError, asyncio.CancelledError):
+        except ModelError as error:
+            conversation.unfinished += reply.unfinished()
+            raise name_refused_setting(self._settings, error) from None
+        except asyncio.CancelledError:
             conversation.unfinished += reply.unfinished()
             raise
 
 
-def max_tokens(larger_output: bool) -> int:
-    return 128_000 if larger_output else 32_000  # the CLI caps it at the model's maximum
+def _effort_arguments(settings: Settings) -> list[str]:
+    fields = claude_options(settings).fields
+    if "output_config" in fields:
+        return [f"--effort={fields['output_config']['effort']}"]
+    if budget := fields.get("thinking", {}).get("budget_tokens"):
+        return [f"--max-thinking-tokens={budget}"]
+    return ["--thinking=disabled"] if settings.effort or "temperature" in fields else []
+
+
+def _variables(settings: Settings, output_limit: int) -> dict[str, str]:
+    variables = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(output_limit)}
+    if (temperature := claude_options(settings).fields.get("temperature")) is not None:
+        variables["CLAUDE_CODE_EXTRA_BODY"] = json.dumps({"temperature": temperature})  # the CLI has no flag for it
+    return variables
 
 
 class _Reply:

@@ -25,6 +25,9 @@ _BLOCKS = {  # type: roles, required keys, optional keys
     "thinking": (("assistant",), ("type", "thinking", "signature"), ()),
     "redacted_thinking": (("assistant",), ("type", "data"), ()),
 }
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_TAKES_SYSTEM_MESSAGES = re.compile(r"opus-(4-8|5)|fable|(sonnet|haiku)-5-[56]")
+_PROPERTY = re.compile("[a-zA-Z0-9_.-]{1,64}")
 _NAME = re.compile("[a-zA-Z0-9_-]{1,128}")
 _ID = re.compile("[a-zA-Z0-9_-]+")
 _THOUGHTS = ("thinking", "redacted_thinking")
@@ -39,7 +42,7 @@ def check(request):
     for key in ("temperature", "top_p", "top_k"):
         need(key not in body or version == "2023-06-01", f"{key}: is not supported in this API version")
     older = _check_model(body)
-    _check_tools(body.get("tools", []))
+    _check_tools([*body.get("tools", []), *_added_tools(request)])
     blocks = _check_messages(body["messages"], prefill=older or request.continues_pause)
     for i, block in enumerate(_blocks(body.get("system") or [])):
         need(block.get("type") == "text", f"system.{i}.type: Input should be 'text'")
@@ -74,6 +77,15 @@ def _check_model(body):
     most = 64_000 if older else 128_000
     need(1 <= body["max_tokens"] <= most, f"max_tokens: {body['max_tokens']} > {most}, the most for {model}")
     need(not older or "effort" not in body.get("output_config", {}), "This model does not support effort")
+    if "effort" in body.get("output_config", {}):
+        effort = body["output_config"]["effort"]
+        known = effort in _EFFORTS and not (effort == "xhigh" and "-4-6" in model)
+        need(known, f"output_config.effort: This model does not support effort level '{effort}'")
+    if "temperature" in body:
+        need(older or "-4-6" in model or not modes, "`temperature` is deprecated for this model.")
+        need(0 <= body["temperature"] <= 1, "temperature: range: 0..1")
+        thinks = thinking is not None and thinking["type"] != "disabled"
+        need(not thinks or body["temperature"] == 1, "`temperature` may only be set to 1 when thinking is enabled")
     if thinking is not None:
         check_keys(thinking, "thinking", ("type",), ("display", "budget_tokens"))
         mode = thinking["type"]
@@ -87,12 +99,35 @@ def _check_model(body):
     return older
 
 
+def _added_tools(request):
+    """Check the system messages, and return the tools that they define."""
+    messages, tools = request.body["messages"], []
+    roles = [None, *(message.get("role") for message in messages), "assistant"]
+    for i, message in enumerate(messages):
+        if message.get("role") != "system":
+            continue
+        where = f"messages.{i}"
+        need(_TAKES_SYSTEM_MESSAGES.search(request.body["model"]), f"{where}: role 'system' is not supported")
+        placed = (roles[i], roles[i + 2]) == ("user", "assistant")
+        need(placed, f"{where}: role 'system' must follow a user message, and be last or precede an assistant message")
+        betas = request.headers.get("anthropic-beta", "").split(",")
+        need("inline-tools-2026-09-15" in betas, f"{where}: `tool_definition` requires the inline-tools beta")
+        for block in message["content"]:
+            check_keys(block, where, ("type", "tool"), ("cache_control",))
+            check_keys(block["tool"], f"{where}.tool", ("type", "definition"))
+            need((block["type"], block["tool"]["type"]) == ("tool_addition", "tool_definition"), f"{where}: wrong type")
+            tools.append(block["tool"]["definition"])
+    return tools
+
+
 def _check_tools(tools):
     for i, tool in enumerate(tools):
         optional = ("description", "cache_control", "eager_input_streaming", "strict")
         check_keys(tool, f"tools.{i}", ("name", "input_schema"), optional)
         need(_NAME.fullmatch(tool["name"]), f"tools.{i}.name: String should match pattern '{_NAME.pattern}'")
         schema = tool["input_schema"]
+        for key in schema.get("properties", {}):
+            need(_PROPERTY.fullmatch(key), f"tools.{i}.input_schema.properties: keys should match {_PROPERTY.pattern}")
         need(schema.get("type") == "object", f"tools.{i}.input_schema.type: Input should be 'object'")
         need(
             not schema.keys() & {"oneOf", "allOf", "anyOf"},
@@ -138,8 +173,11 @@ def _check_messages(messages, prefill):
 
     for i, message in enumerate(messages):
         check_keys(message, f"messages.{i}", ("role", "content"))
-        need(message["role"] in ("user", "assistant"), f"messages.{i}.role: unexpected role")
+        need(message["role"] in ("user", "assistant", "system"), f"messages.{i}.role: unexpected role")
         need(message["content"], f"messages.{i}: all messages must have non-empty content")
+        if message["role"] == "system":
+            answered()
+            continue
         if role == "user" and message["role"] == "assistant":
             answered()
         role = message["role"]

@@ -178,3 +178,15 @@ def test_approvals_a_crash_and_another_provider_in_the_daemon(world, model):
         "assistant",
     ]
     assert "claude-cli" not in model.requests[-1].headers["user-agent"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "sent"),
+    [
+        ("opus-5-6", {"effort": "xhigh", "temperature": 0.2}, {"output_config": {"effort": "xhigh"}}),
+        ("haiku-4-5", {"temperature": 0.2, "max_output_tokens": 500}, {"temperature": 0.2, "max_tokens": 500}),
+    ],
+)
+async def test_the_settings_reach_the_api(world, model, name, flags, sent):
+    await ask(world, model=f"claude-{name}", **flags)
+    assert not model.refused and sent.items() <= model.requests[0].body.items()
