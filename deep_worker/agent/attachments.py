@@ -19,8 +19,10 @@ from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secret_files import holds_secrets
 from deep_worker.tools.base import ToolError
+from deep_worker.tools.files.opening import SNIFF
 from deep_worker.tools.files.pdf import is_pdf, pdf_text
-from deep_worker.tools.files.read import IMAGE_START, MAX_IMAGE_BYTES, READ_FILE, SNIFF, as_image, open_regular
+from deep_worker.tools.files.images import MAX_SOURCE_BYTES
+from deep_worker.tools.files.read import IMAGE_START, READ_FILE, as_image, open_regular
 from deep_worker.tools.files.versions import digest, logged_path
 from deep_worker.tools.limits import Deadline, in_thread
 
@@ -107,7 +109,7 @@ def _read(path: Path, name: str, deadline: Deadline) -> Attachment:
         start = file.read(SNIFF)
         file.seek(0)
         if kind := IMAGE_START.match(start):
-            image = as_image(file.read(MAX_IMAGE_BYTES + 1), f"image/{kind.lastgroup}", name).images[0]
+            image = as_image(file.read(MAX_SOURCE_BYTES + 1), f"image/{kind.lastgroup}", name).images[0]
             return Attachment(name, image=image)
         if is_pdf(start, path):
             text = pdf_text(file, name, 1, MAX_TEXT, deadline)

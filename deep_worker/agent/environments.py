@@ -28,6 +28,7 @@ def saved_part(env: Env) -> dict[str, str]:
     """Return the variables that may be written to disk. They hold no key and no password."""
     names = {ENVIRONMENT_ID, "PATH", "HOME", *_PROXIES, *map(str.lower, _PROXIES), *(o.env for o in OPTIONS.values())}
     names |= {variable(service, "BASE_URL") for service in (*PROVIDERS, *SERVICES)}
+    names |= {name for row in PROVIDERS.values() for name in row.saved_variables}
     kept = sorted(name for name in env if name in names or name.startswith(binding.PREFIX))
     return {name: secrets.mask(without_login(env[name])) for name in kept}
 
@@ -56,7 +57,7 @@ def capture(
         elif inherited:  # the key that did come with the address is still the only one for it
             env.pop(name, None)
             bindings |= before.variable(name) if before else {}
-    for name in settings.pass_env:
+    for name in (*settings.pass_env, *settings.row.credential_variables):
         if env.get(name) and binding.PREFIX + name not in bindings:
             bindings |= Binding(fingerprint(env[name]), "").variable(name)
     env |= bindings

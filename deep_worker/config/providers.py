@@ -20,6 +20,9 @@ class Provider(NamedTuple):
     default_model: str | None = None
     extra: str = ""  # the module that the package extra of the same name as the provider installs
     api_path: str = ""  # added to an address that has no path
+    cloud: Literal["", "aws", "google"] = ""  # the cloud whose login and region give the credentials and the address
+    credential_variables: tuple[str, ...] = ()  # these are masked, and never saved
+    saved_variables: tuple[str, ...] = ()  # these choose the account and the region, and outlast a reboot
 
     needs_key: bool = False
     key_header: str = "Authorization"  # this header carries a bearer token, and any other the bare key
@@ -45,6 +48,7 @@ class Provider(NamedTuple):
     effort_format: Literal["flat", "nested", "switched"] = "flat"  # "switched" turns reasoning off in another field
     thread_field: str = ""  # the request field that keeps a thread on the host that has its prompt cache
     cache_on_request: str = ""  # models with this in their name use the prompt cache only when asked to
+    adds_tools_on: str = ""  # a pattern for the models that take further tools in mid-thread
 
     # Each of these is a pattern for the names of the models that have the quirk. See `applies`.
     text_only: str = ""  # they refuse images
@@ -62,6 +66,9 @@ class Provider(NamedTuple):
     @property
     def uses_http(self) -> bool:
         return self.wire not in ("claude-cli", "script")
+
+    def adds_tools(self, model: str) -> bool:
+        return bool(self.adds_tools_on and re.search(self.adds_tools_on, model))
 
     def api_url(self, base_url: str | None) -> str:
         """Return the URL that routes are appended to. Users often paste an address that ends in a route."""
@@ -82,11 +89,13 @@ def applies(quirk: str, model: str) -> bool:
     return bool(quirk and re.search(quirk, model, re.IGNORECASE))
 
 
+_NEWER_CLAUDE = r"claude-(fable|mythos|opus-(4-8|5)|\w+-(5-[5-9]|[6-9]))"
 _BUILT_IN = (
     Provider(
         "anthropic", "anthropic-messages", "https://api.anthropic.com", "claude-opus-5-6",
         needs_key=True, key_page="https://platform.claude.com/settings/keys",
         listing="anthropic-pages", price_source="anthropic", label="Anthropic", about="Claude",
+        adds_tools_on=_NEWER_CLAUDE,
     ),
     Provider(
         "openrouter", "openai-chat", "https://openrouter.ai/api/v1",
@@ -154,6 +163,25 @@ _BUILT_IN = (
     Provider(
         "claude-code", "claude-cli", default_model="claude-opus-5-6", extra="claude_agent_sdk",
         needs_key=True, key_from="anthropic", listing=None, price_source="anthropic",
+    ),
+    Provider(
+        "bedrock", "anthropic-messages", default_model="global.anthropic.claude-opus-5-6", extra="boto3", cloud="aws",
+        credential_variables=(
+            "AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN",
+        ),
+        saved_variables=(
+            "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE",
+            "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_EC2_METADATA_DISABLED",
+        ),
+        listing=None, price_source="aws", adds_tools_on=_NEWER_CLAUDE,
+    ),
+    Provider(
+        "vertex", "anthropic-messages", default_model="claude-opus-5-6", extra="google.auth", cloud="google",
+        saved_variables=(
+            "CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION", "ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT",
+            "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG",
+        ),
+        listing=None, price_source="google", adds_tools_on=_NEWER_CLAUDE,
     ),
     Provider("scripted", "script", listing=None, free=True),
 )  # fmt: skip

@@ -172,7 +172,7 @@ class Settings:
             )
         if not self.model:
             return f"No model is chosen for {self.provider}. Run `dwcli config set model NAME`, or pass --model."
-        if self.row.uses_http and not self.base_url:
+        if self.row.uses_http and not self.base_url and not self.row.cloud:
             return f"No server address. Run `dwcli config set baseUrls.{self.provider} URL`, or pass --base-url."
         return None
 
@@ -180,7 +180,8 @@ class Settings:
         """Explain a key that was lost with the environment, or that may not go to this address."""
         name, address = variable(self.key_service, "API_KEY"), without_login(self.key_address)
         bound = binding_of(name, self.env)
-        lost = [n for n in self.pass_env if n not in self.env and binding_of(n, self.env)]
+        needed = (*self.pass_env, *self.row.credential_variables)
+        lost = [n for n in needed if n not in self.env and binding_of(n, self.env)]
         if bound and not self.api_key and name in self.env:
             return (
                 f"{name} came with another address, so it is not sent to {address}. From a shell that has the key "

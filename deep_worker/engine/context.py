@@ -25,6 +25,7 @@ from deep_worker.log.entries import (
     Text,
     Thinking,
     Toolset,
+    ToolSpec,
 )
 from deep_worker.providers.base import AssistantMessage, CallResult, Conversation, Message, ResultsMessage, UserMessage
 
@@ -72,6 +73,9 @@ class Context:
         self._conversation = conversation = Conversation("", [], [])
         self._provider = ""
         self._summary: Summary | None = None
+        self._added: dict[int, list[ToolSpec]] = {}  # by entry, the tools that are sent where they were loaded
+        self._adds_tools = False  # the model takes tools in mid-thread
+        self._replied_at = 0
         self._repairs: list[Repair] = []
         self._previews: dict[int, str] = {}
         self._signed_after = self._measured_after = 0
@@ -135,6 +139,9 @@ class Context:
                 self._conversation.steps = entry.step
                 self._add_reply(entry)
                 self.chars += self.size(entry)
+            case Toolset() if entry.seq in self._added:
+                self._conversation.added_tools += self._added[entry.seq]
+                self._conversation.added_count += len(self._added[entry.seq])
             case Input() if entry.text.strip():
                 self._close_step()
                 self._add_input(entry)
@@ -148,21 +155,35 @@ class Context:
         match entry:
             case Prompt():
                 self._conversation.system = entry.text
+            case Reply():
+                self._replied_at = entry.seq
+                return
             case Toolset():
-                self._conversation.tools = entry.tools
+                before, self._conversation.tools = self._conversation.tools, entry.tools
+                if before and entry.tools[: len(before)] == before and self._may_add_tools():
+                    self._added[entry.seq], self._measured_after = entry.tools[len(before) :], entry.seq
+                    return
             case Summary():
                 self._summary = entry
             case Repair():
                 self._repairs.append(entry)
             case ModelChange():
                 self._provider, self._measured_after = entry.provider, entry.seq
-                return
+                self._adds_tools = entry.provider in PROVIDERS and PROVIDERS[entry.provider].adds_tools(entry.model)
+                if self._adds_tools or not self._added:
+                    return
             case Offload():  # no reply has seen its target, so signed reasoning stays valid
                 self._previews[entry.target] = entry.preview
                 return
             case _:
                 return
         self._signed_after = self._measured_after = entry.seq
+        self._added.clear()  # the request changes anyway, so they join the other tools
+
+    def _may_add_tools(self) -> bool:
+        """Say whether there is a cached request to keep, on a server that has not refused such an addition."""
+        refused = any(repair.drop == "thinking" for repair in self._repairs)
+        return self._adds_tools and self._replied_at > self._signed_after and not refused
 
     def _dropped(self, what: str, entry: Reply | Input) -> bool:
         step = entry.step if isinstance(entry, Reply) else self._conversation.steps
@@ -204,7 +225,8 @@ class Context:
         if any(not isinstance(part, Thinking) for part in parts):
             if not self._conversation.messages:
                 self._add_user("(The conversation begins here.)")
-            self._append(AssistantMessage(parts))
+            self._append(AssistantMessage(parts, self._conversation.added_tools))
+            self._conversation.added_tools = []
 
     def _legal_call(self, call: Call, reply: Reply) -> Call:
         candidates = chain([call.id], (f"call_{reply.seq}_{number}" for number in count()))

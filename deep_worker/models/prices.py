@@ -91,9 +91,17 @@ _CLAUDE = {
 _looked_up: dict[tuple[str, str], ModelFacts] = {}
 
 
+def claude_name(model: str) -> str:
+    """Return Anthropic's own undated name for a model, from its id at OpenRouter, Bedrock or Vertex."""
+    name = re.sub(r"^anthropic/|^(arn:.*/)?([\w-]+\.)?anthropic\.", "", model)
+    return re.sub(r"([-@]\d{8}|@default)?(-v\d(:\d)?)?$", "", name).replace(".", "-")
+
+
 def claude_facts(model: str) -> ModelFacts:
-    # OpenRouter writes anthropic/claude-opus-5.5, and an id may end in a date.
-    return _CLAUDE.get(re.sub(r"^anthropic/|-\d{8}$", "", model).replace(".", "-"), ModelFacts())
+    facts = _CLAUDE.get(claude_name(model), ModelFacts())
+    if (price := facts.price) and "anthropic." in model and "global." not in model:
+        return facts._replace(price=lambda usage: price(usage) * 1.1)  # Bedrock's premium for a fixed geography
+    return facts
 
 
 async def published_facts(row: Provider, model: str) -> ModelFacts:

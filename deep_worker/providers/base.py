@@ -24,6 +24,7 @@ class AssistantMessage:
     """A reply holds a call or non-blank text. Its call ids are legal and unique, and its reasoning can be replayed."""
 
     parts: list[Part]
+    added_tools: list[ToolSpec] = field(default_factory=list)  # those that were loaded just before this reply
 
 
 @dataclass(slots=True)
@@ -80,6 +81,8 @@ class Conversation:
     steps: int = 0  # the number of replies in the whole thread, including those that were summarised
     summarizing: bool = False  # True when the request asks for a compaction summary
     reply_schema: dict[str, Any] | None = None  # a JSON schema for the reply, if the server can enforce one
+    added_count: int = 0  # how many of the last `tools` were loaded in mid-thread, and are sent at that place
+    added_tools: list[ToolSpec] = field(default_factory=list)  # those of them that no reply has seen yet
     json_form: Conversation | None = field(default=None, compare=False, repr=False)  # as JSON mode sends it
     # A model adds to this before it fails or is cancelled, and the engine takes from it to charge the thread.
     unfinished: list[Unfinished] = field(default_factory=list, compare=False, repr=False)

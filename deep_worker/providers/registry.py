@@ -8,7 +8,7 @@ from deep_worker import net
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
 from deep_worker.models.facts import lacks_tools, model_facts
-from deep_worker.providers import anthropic, claude_code_sdk_provider
+from deep_worker.providers import claude_options, clouds
 from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
 from deep_worker.providers.chat import ChatModel
@@ -33,14 +33,14 @@ def check_provider(settings: Settings) -> None:
         check_script(settings.model)
     elif settings.row.wire == "claude-cli":
         find_cli()
+    elif settings.row.cloud:
+        clouds.check_extra(settings)
 
 
 def output_limit(settings: Settings, larger_output: bool) -> int | None:
     """Return the limit on a reply's tokens that a request carries, if it carries one."""
-    if settings.row.wire == "anthropic-messages":
-        return anthropic.max_tokens(settings.model or "", larger_output)
-    if settings.row.wire == "claude-cli":
-        return claude_code_sdk_provider.max_tokens(larger_output)
+    if settings.row.wire in ("anthropic-messages", "claude-cli"):
+        return claude_options.max_tokens(settings, larger_output)
     return None
 
 
@@ -56,6 +56,8 @@ async def open_model(settings: Settings, home: Home | None = None) -> Model:
         model = await asyncio.to_thread(ScriptedModel, settings.model or "")
     elif settings.row.wire == "claude-cli":
         model = ClaudeCodeChatModel(settings=settings)
+    elif settings.row.cloud:
+        model = await clouds.open_cloud_model(settings)
     else:
         model = _HTTP_FORMATS[settings.row.wire](settings, await net.client_for(settings.base_url, settings.env))
     if settings.tool_mode == "json" or (settings.tool_mode is None and home and await _needs_json_mode(settings, home)):

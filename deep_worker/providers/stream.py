@@ -6,6 +6,7 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -117,6 +118,19 @@ class HttpModel(ABC):
         """A subclass overrides this if a message's form depends on the one before it."""
         return self._items(messages[index])
 
+    def _tail(self, conversation: Conversation) -> bytes:
+        """Encode the request after its last message."""
+        return b"]}"
+
+    def _headers(self, conversation: Conversation) -> dict[str, str]:
+        return self._settings.row.headers(self._settings.api_key)
+
+    def _send(self, pieces: list[bytes], headers: dict[str, str]) -> AbstractAsyncContextManager[Response]:
+        headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(len, pieces)))}
+        # A short request takes one write. A long one is sent block by block, to avoid copying the history.
+        content = b"".join(pieces) if len(pieces) <= 3 else _one_by_one(pieces)
+        return self._client.stream("POST", self._url, content=content, headers=headers)
+
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
@@ -129,7 +143,7 @@ class HttpModel(ABC):
             blocks = conversation.encoded_by_index(
                 lambda index: b",".join(map(wire.encode, self._items_at(messages, index)))
             )
-            done = await self._post([head, *blocks, b"]}"], decoder)
+            done = await self._post([head, *blocks, self._tail(conversation)], self._headers(conversation), decoder)
         except asyncio.CancelledError:
             decoder.abandoned = True
             conversation.unfinished += decoder.unfinished()
@@ -145,17 +159,13 @@ class HttpModel(ABC):
         conversation.cut_at = written if done.stop == "max_tokens" else 0
         return done
 
-    async def _post(self, pieces: list[bytes], decoder: Decoder) -> Completion:
+    async def _post(self, pieces: list[bytes], headers: dict[str, str], decoder: Decoder) -> Completion:
         settings, failure = self._settings, ModelError("transient", "The model's reply broke off before its end.")
-        headers = settings.row.headers(settings.api_key)
-        headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(len, pieces)))}
-        # A short request takes one write. A long one is sent block by block, to avoid copying the history.
-        content = b"".join(pieces) if len(pieces) <= 3 else _one_by_one(pieces)
         accepted = False
         try:
             async with (
                 asyncio.timeout(settings.idle_timeout) as deadline,
-                self._client.stream("POST", self._url, content=content, headers=headers) as response,
+                self._send(pieces, headers) as response,
             ):
                 if response.status_code != 200:
                     error_body = await net.read_capped(response, _MAX_ERROR_BODY)

@@ -31,6 +31,7 @@ def remember(keys: Iterable[str]) -> None:
 def learn(config: Config, env: Env) -> None:
     """Mask the keys of the file and of the environment from now on, also those that another overrides."""
     remember([*config.secrets(), *(env[name] for name in _key_variables(config) if name in env)])
+    remember(env.get(name, "") for row in PROVIDERS.values() for name in row.credential_variables)
 
 
 def known_keys() -> tuple[str, ...]:
@@ -80,4 +81,5 @@ def is_bookkeeping(name: str) -> bool:
 
 def _key_variables(config: Config) -> set[str]:
     services = [*PROVIDERS, *SERVICES, *(config.data.get("apiKeys") or ())]
-    return {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", *(variable(service, "API_KEY") for service in services)}
+    tokens = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
+    return {*tokens, *(variable(service, "API_KEY") for service in services)}

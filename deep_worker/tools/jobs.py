@@ -56,15 +56,16 @@ async def _execute(jobs: Jobs, arguments: Any, context: CallContext) -> Output:
             raise
     sending = " Send it lines with the jobs tool, as input, and end_input=true after the last." * arguments.stdin
     if arguments.server:
-        return Output(
-            f"Started job {job.id} as a server. You will be told if it ends.{sending}", detail={"job": job.id}
-        )
+        text = f"Started job {job.id} as a server. You will be told if it ends.{sending}"
+        return Output(text, detail={"job": job.id}, effects=Effects(loads=["jobs"]))
     text = (
         f"Started job {job.id}. To wait for it, reply with no call: you will be woken with its output when it ends, "
         "so do not poll or sleep. Your turn cannot end before it does, so if it is not meant to end, "
         "stop it and start it with server=true."
     )
-    return Output(text + sending, detail={"job": job.id}, effects=Effects(awaits={job.id: title_of(command)}))
+    return Output(
+        text + sending, detail={"job": job.id}, effects=Effects(awaits={job.id: title_of(command)}, loads=["jobs"])
+    )
 
 
 async def _action(arguments: JobsArguments, context: CallContext) -> Action:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import struct
 import threading
 
 import pytest
@@ -13,6 +12,7 @@ from deep_worker.log.entries import Repair
 from deep_worker.store.fork import fork
 from tests.fakes.model_server import Fail, Say
 from tests.inprocess import is_summary_request
+from tests.pictures import picture_bytes
 
 LS = ("ls", {"path": "."})
 CLAUDE = {"provider": "anthropic", "model": "claude-opus-5-6"}
@@ -31,7 +31,7 @@ def repairs(rig, thread):
 
 
 def picture(path, size):
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 64, 64) + os.urandom(size))
+    path.write_bytes(picture_bytes(64, 64) + os.urandom(size))
     return Say(calls=[("read_file", {"file_path": path.name})])
 
 

@@ -16,6 +16,7 @@ from deep_worker.log.entries import Image, clean_text
 from deep_worker.log.known_files import END
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.files.images import MAX_SOURCE_BYTES, fit_image
 from deep_worker.tools.files.likely import existing
 from deep_worker.tools.files.notebook import is_notebook, notebook_text
 from deep_worker.tools.files.opening import SNIFF
@@ -27,8 +28,6 @@ from deep_worker.tools.files.versions import digest, logged_path
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
 from deep_worker.tools.typed import TypedTool
 
-MAX_IMAGE_BYTES = 5_000_000
-MAX_IMAGE_SIDE = 8000
 _CHUNK = 1 << 20
 _MAX_COUNTED = 100_000_000  # bytes of a file whose lines are counted
 _NOTE_CHARS = 90
@@ -60,7 +59,7 @@ def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) ->
     with open_regular(path, shown) as file:
         start = file.read(SNIFF)
         if kind := IMAGE_START.match(start):
-            return as_image(start + file.read(MAX_IMAGE_BYTES), f"image/{kind.lastgroup}", shown)
+            return as_image(start + file.read(MAX_SOURCE_BYTES), f"image/{kind.lastgroup}", shown)
         file.seek(0)
         if is_pdf(start, path):
             text = pdf_text(file, shown, arguments.offset, arguments.column + space, deadline)
@@ -152,20 +151,9 @@ def _lines(
 
 
 def as_image(data: bytes, media_type: str, shown: str) -> Output:
-    import imagesize  # type: ignore[import-untyped, unused-ignore]
-
-    if len(data) > MAX_IMAGE_BYTES:
-        raise ToolError(f"{shown} is over the {MAX_IMAGE_BYTES:,} bytes allowed. Read a smaller copy.")
-    try:
-        width, height = imagesize.get(io.BytesIO(data))
-    except ValueError:
-        width = height = 0
-    if min(width, height) <= 0:
-        raise ToolError(f"{shown} starts like {media_type}, but is damaged.")
-    if max(width, height) > MAX_IMAGE_SIDE:
-        raise ToolError(f"{shown} is {width}x{height}, over {MAX_IMAGE_SIDE} pixels. Read a smaller copy.")
+    data, media_type, about = fit_image(data, media_type, shown)
     image = Image(media_type, base64.b64encode(data).decode(), shown)
-    return Output(f"{shown}: {media_type}, {width}x{height}", images=[image])
+    return Output(f"{shown}: {media_type}, {about}", images=[image])
 
 
 async def _run(arguments: ReadArguments, context: CallContext) -> Output:

@@ -4,12 +4,12 @@ import json
 import os
 import random
 import re
-import struct
 
 import pytest
 
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import ToolError
+from tests.pictures import picture_bytes
 
 
 async def test_wrong_arguments_say_what_is_right(bench):
@@ -113,26 +113,10 @@ async def test_what_is_not_text_is_refused(bench):
 
 @pytest.mark.parametrize("kind", ["png", "gif", "jpeg", "webp"])
 async def test_images(bench, kind):
-    def header(w):
-        return {
-            "png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", w, 2),
-            "gif": b"GIF89a" + struct.pack("<HH", w, 2),
-            "jpeg": b"\xff\xd8\xff\xc0\0\x11\x08" + struct.pack(">HH", 2, w),
-            "webp": b"RIFF\x40\0\0\0WEBPVP8 \x30\0\0\0\0\0\0\x9d\x01\x2a" + struct.pack("<HH", w, 2),
-        }[kind] + bytes(64)
-
-    bench.put("picture", header(3))
+    bench.put("picture", picture_bytes(3, 2, kind))
     output = await bench.run("read_file", file_path="picture")
     assert output.text == f"picture: image/{kind}, 3x2"
-    assert base64.b64decode(output.images[0].base64) == header(3)
-    for data, cause in (
-        (header(8001), "pixels"),
-        (header(3) + bytes(5_000_000), "bytes"),
-        (header(0), "damaged"),
-    ):
-        bench.put("picture", data)
-        with pytest.raises(ToolError, match=cause):
-            await bench.run("read_file", file_path="picture")
+    assert base64.b64decode(output.images[0].base64) == picture_bytes(3, 2, kind)
 
 
 @pytest.mark.parametrize(
