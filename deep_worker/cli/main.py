@@ -10,6 +10,7 @@ from functools import partial
 from deep_worker import __version__
 from deep_worker.cli import agents, port, threads
 from deep_worker.cli.flags import Parser, add_launch_flags, launch_flags
+from deep_worker.cli.local import add_yes, prepare_local
 from deep_worker.cli.output import guarded, print_result
 from deep_worker.config.paths import Home, check_agent_name
 from deep_worker.config.settings import Flags, describe
@@ -17,7 +18,7 @@ from deep_worker.errors import Refused
 
 # Each action accepts --format and the arguments listed here. The default action is to start an agent.
 _ACCEPTS = {
-    "start": {"NAME", "--restart", "--clean", "launch flags", "import", "port"},
+    "start": {"NAME", "--restart", "--clean", "--yes", "launch flags", "import", "port"},
     "stop": {"NAME"},
     "shutdown": set(),
     "status": set(),
@@ -52,6 +53,7 @@ def make_parser() -> Parser:
     parser.add_argument("name", nargs="?", metavar="NAME", help="the agent to start")
     parser.add_argument("--restart", action="store_true", help="start again; flags override saved ones")
     parser.add_argument("--clean", action="store_true", help="erase a stopped agent's history first")
+    add_yes(parser)
     add_source = partial(parser.add_argument, group=parser.add_mutually_exclusive_group())
     add_source("--import-claude", metavar="ID_OR_PATH", help="start from a Claude Code session")
     add_source("--import-wdagent", metavar="PATH", help="start from a WD Agent conversation")
@@ -103,6 +105,7 @@ def _run(argv: list[str]) -> int:
         "NAME": args.name is not None and f"An agent's name ({args.name})",
         "--restart": args.restart and "--restart",
         "--clean": args.clean and "--clean",
+        "--yes": args.yes and "--yes",
         "--agent": args.agent is not None and "--agent",
         "--with-counts": args.with_counts and "--with-counts",
         "--dry-run": args.dry_run and "--dry-run",
@@ -124,6 +127,8 @@ def _run(argv: list[str]) -> int:
             parser.error("Name the agent to start")
         else:
             return port.choose(Home(), wanted, args.format)
+    if action == "start" and not args.import_only:
+        flags = prepare_local(Home(), flags, args.yes, args.name and check_agent_name(args.name))
     if origin:
         from deep_worker.cli.importing import start_with_import
 

@@ -28,6 +28,7 @@ from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
 from deep_worker.daemon.recovery import recover
 from deep_worker.daemon.routes import agents, attach, dashboard, importing, public, removal, schedules, search, threads
 from deep_worker.errors import DeepWorkerError
+from deep_worker.local.serving import stop_runtimes
 from deep_worker.net import close_clients
 
 _MODULES = (public, agents, threads, attach, removal, importing, search, schedules, dashboard)
@@ -71,6 +72,7 @@ async def serve(claim: Claim, listener: socket.socket, fallback: Env) -> bool:
         await (host.stop_all() if on_purpose else host.suspend_all())
     except DeepWorkerError as error:
         logger.error("%s", error)
+    await asyncio.to_thread(stop_runtimes)
     if on_purpose and claim.has_folder():
         keeper.dismiss(home)
     if claim.has_socket():
