@@ -22,6 +22,10 @@ def find_program(cache: Cache, env: Env) -> str | None:
     return shutil.which("ollama", path=env.get("PATH", "")) or shutil.which(str(cache.runtime / "bin" / "ollama"))
 
 
+def has_library(cache: Cache, module: str) -> bool:
+    return bool(find_spec(module)) or (cache.libraries / module).is_dir()
+
+
 def provide_library(cache: Cache, module: str) -> None:
     """Make a library importable in this process, without changing the installation of deep-worker."""
     if find_spec(module):

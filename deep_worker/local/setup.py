@@ -36,7 +36,8 @@ class Setup:
         self._source = source = find_source(model, hub)
         self._folder = self._cache.downloads(model)
         missing = sum(file.missing(self._folder) for file in source.downloads)
-        lacks_programs = source.converts or not packages.find_program(self._cache, env)
+        lacks_converter = source.converts and not packages.has_library(self._cache, "gguf")
+        lacks_programs = lacks_converter or not packages.find_program(self._cache, env)
         self._download = missing + _PROGRAMS_DOWNLOAD * lacks_programs
         self._kept = source.size + _PROGRAMS_DISK * lacks_programs
         is_download = source.downloads and not source.converts
@@ -98,7 +99,7 @@ class Setup:
                 return self._fetch(source.downloads[0], step)
             with step("Copying the model"):
                 return shutil.copyfile(source.path, target)
-        with step("Installing the converter"):
+        with step("Preparing the converter"):
             packages.provide_library(self._cache, "gguf")
         from deep_worker.local.convert import convert
 
