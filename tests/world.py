@@ -72,6 +72,7 @@ class World:
             "DEEP_WORKER_PROVIDER": "openai-compatible",
             "DEEP_WORKER_MODEL": "fake-model",
             "DEEP_WORKER_SEMANTIC_MODEL": "off",
+            "DEEP_WORKER_LOCAL_SERVERS": "none",
             "OPENAI_COMPATIBLE_BASE_URL": f"{model.url}/v1",
             "ANTHROPIC_BASE_URL": model.url,
             "OPENROUTER_BASE_URL": f"{model.url}/v1",

@@ -25,11 +25,12 @@ from deep_worker.engine.thread import Thread
 from deep_worker.engine.tool_loading import LOAD_TOOLS, load_tool
 from deep_worker.errors import Refused
 from deep_worker.execution.executors import executor_for
+from deep_worker.local.serving import served_settings
 from deep_worker.log.entries import ToolSpec
 from deep_worker.models.facts import model_facts
 from deep_worker.models.prices import ModelFacts, has_price
 from deep_worker.providers.base import Model
-from deep_worker.providers.registry import check_provider, open_model
+from deep_worker.providers.registry import check_provider, open_model, tuning_warnings
 from deep_worker.safety import secrets
 from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.paths import Workspace
@@ -67,7 +68,10 @@ class RuntimeBuilder:
         sources, hub = await self.sources(settings, Path(settings.dir)), await self._toolbox.hub(settings)
         tools = self._toolbox.tools(settings, hub=hub).values()
         names = [tool.name for tool in tools]
-        notes, warnings = [], [*sources.warnings, *self._toolbox.warnings(settings, hub, names)]
+        notes, warnings = (
+            [],
+            [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)],
+        )
         try:
             warnings += (await asyncio.to_thread(_bind_rules, settings, Path(settings.dir), tools))[1]
         except Refused as error:  # the agent may serve other folders too, so only the turns in this one stop
@@ -140,13 +144,14 @@ class RuntimeBuilder:
                 wire: tool for wire, tool in tools.items() if wire == LOAD_TOOLS or sources.kinds[name].allows(tool)
             }
         kind = sources.kinds.get(lineage[-1]) if lineage else None
-        opened: list[Model] = []
+        opened: dict[tuple[str | None, str | None], Model] = {}
         answer_form = "" if depth else output_schema.instructions(settings.output_schema)
 
         async def model() -> tuple[Model, ModelFacts]:
-            if not opened:
-                opened.append(await open_model(settings, self._home))
-            return opened[0], await model_facts(settings, config)
+            served = await served_settings(settings)  # a local runtime has a new address after each start
+            if (key := (served.base_url, served.model)) not in opened:
+                opened[key] = await open_model(served, self._home)
+            return opened[key], await model_facts(served, config)
 
         def prompt(offered: Sequence[ToolSpec]) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
@@ -155,7 +160,7 @@ class RuntimeBuilder:
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
         basis += filter(None, [answer_form, settings.add_dir])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
-        warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names)]
+        warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         return Runtime(
             settings=settings,
             env=secrets.for_children(config, env, settings.pass_env),

@@ -36,6 +36,7 @@ class Provider(NamedTuple):
     free: bool = False
     states_cost: bool = False  # each reply says what it cost
     self_hosted: bool = False  # the user runs the server, and chooses its context window
+    managed: bool = False  # `local/` finds or starts the server, so the row has no address
 
     takes_images: bool = True
     takes_reply_schema: bool = True  # if False, JSON mode asks for any JSON object
@@ -146,6 +147,12 @@ _BUILT_IN = (
         address_example="https://NAME.openai.azure.com",
         setup_note="On Azure, the model's name must be that of one of your deployments.",
         missing_model_remedy="Deploy a model under the name {model}, or pass a deployment's name to --model.",
+    ),
+    Provider(
+        "local", "openai-chat", default_model="auto", managed=True,
+        listing="ollama-show", lists_tool_support=True, free=True, self_hosted=True,
+        label="This machine", about="no key; finds or downloads a model",
+        unreachable_remedy="The local runtime has stopped. Send the message again, which starts it.",
     ),
     Provider(
         "ollama", "openai-chat", "http://localhost:11434/v1",

@@ -46,6 +46,10 @@ class Settings:
         env="DEEP_WORKER_MODEL", config="model",
     )  # fmt: skip
     base_url = Option[str | None](None, "the provider's address", options.url, "URL")
+    local_servers = Option(
+        "127.0.0.1:11434,127.0.0.1:8080,127.0.0.1:1234", "where --model local looks for a server, or none",
+        options.words, "ADDRESSES", env="DEEP_WORKER_LOCAL_SERVERS", config="localServers",
+    )  # fmt: skip
     dir = Option("", "the workspace (default: the current folder)", options.folder, "PATH")
     add_dir = _many("a further folder to work in", options.folder, "DIR")
     memory_only = Option(False, "keep no history past a stop", off="--use-sqlite")
@@ -172,7 +176,7 @@ class Settings:
             )
         if not self.model:
             return f"No model is chosen for {self.provider}. Run `dwcli config set model NAME`, or pass --model."
-        if self.row.uses_http and not self.base_url and not self.row.cloud:
+        if self.row.uses_http and not (self.base_url or self.row.cloud or self.row.managed):
             return f"No server address. Run `dwcli config set baseUrls.{self.provider} URL`, or pass --base-url."
         return None
 
@@ -227,7 +231,7 @@ def _parsed(raw: dict[str, Any], origin: str) -> Flags:
 def split_model(flags: Flags) -> Flags:
     """Turn `provider:model` into its two settings. Other colons, as in `llama3:8b`, are the model's."""
     provider, colon, model = (flags.get("model") or "").partition(":")
-    if colon and provider.lower() in PROVIDERS:
+    if (row := PROVIDERS.get(provider.lower())) and (colon or row.managed):
         return flags | {"provider": provider.lower(), "model": model or None}
     return flags
 

@@ -20,6 +20,7 @@ from deep_worker.providers.scripted import ScriptedModel, check_script
 from deep_worker.providers.stream import HttpModel
 from deep_worker.providers.text_calls import TextCallModel
 
+_CLAUDE = ("anthropic-messages", "claude-cli")
 _HTTP_FORMATS: dict[str, type[HttpModel]] = {
     "anthropic-messages": AnthropicModel,
     "openai-chat": ChatModel,
@@ -39,9 +40,14 @@ def check_provider(settings: Settings) -> None:
 
 def output_limit(settings: Settings, larger_output: bool) -> int | None:
     """Return the limit on a reply's tokens that a request carries, if it carries one."""
-    if settings.row.wire in ("anthropic-messages", "claude-cli"):
+    if settings.row.wire in _CLAUDE:
         return claude_options.max_tokens(settings, larger_output)
     return None
+
+
+def tuning_warnings(settings: Settings) -> list[str]:
+    """Name each of the temperature, effort and output limit that the model cannot take as it was given."""
+    return claude_options.claude_options(settings).warnings if settings.row.wire in _CLAUDE and settings.model else []
 
 
 async def open_model(settings: Settings, home: Home | None = None) -> Model:

@@ -6,6 +6,7 @@ import os
 import shlex
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags, without_model
+from deep_worker.cli.local import add_yes, prepare_local
 from deep_worker.cli.output import note, one_line
 from deep_worker.cli.suggest import SUBCOMMANDS, did_you_mean
 from deep_worker.client.answers import OpenedThread
@@ -25,6 +26,7 @@ _OTHER_MODELS = (
 
 def attach_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("words", nargs="*", metavar="AGENT")
+    add_yes(parser)
     add_launch_flags(parser)
     args = parser.read(argv)
     flags, client = launch_flags(args), Client(Home())
@@ -45,6 +47,7 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
         raise Refused('Attaching needs a terminal. From a script, use: dwcli run [--agent A] "TASK"')
     if not (agent := named or _pick(running, flags.get("dir") or os.path.realpath(caller()["cwd"]))):
         return 0
+    flags = prepare_local(client.home, flags, args.yes, agent)
     client.ensure_daemon()
     return attach(client, agent, "main", flags)
 

@@ -6,10 +6,11 @@ import os
 from argparse import Namespace
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
+from deep_worker.cli.local import add_yes, prepare_local
 from deep_worker.cli.output import note, out, print_json, print_result
 from deep_worker.client.mentions import mentions
 from deep_worker.client.routes import FilesBody, RemoteAgent, RemoteDaemon, RemoteThread, connect
-from deep_worker.config.paths import DEFAULT_AGENT, check_agent_name
+from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name
 from deep_worker.log.events import ThreadState
 from dwcli.plain.watch import Watch
 from dwcli.stdin import PipedInput, read_stdin
@@ -29,6 +30,7 @@ def run_command(parser: Parser, argv: list[str]) -> int:
         help="attach text, an image or a PDF, as @FILE in the task does; repeatable",
     )
     parser.add_argument("--detach", action="store_true", help="print the thread's id and return")
+    add_yes(parser)
     add_launch_flags(parser)
     args = parser.parse(argv, "jsonl")
     shell = caller(launch_flags(args))
@@ -41,6 +43,8 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     if args.task != ["-"] and (given := piped.read()).strip():
         text += f"\n\n<stdin>\n{given}\n</stdin>"
 
+    if "model" in shell["flags"] or not (args.thread or args.latest):  # an old thread may have its own model
+        shell["flags"] = prepare_local(Home(), shell["flags"], args.yes, args.agent)
     client = connect()
     agent, target = args.agent or DEFAULT_AGENT, "latest" if args.latest else "new"
     if args.thread is not None:

@@ -10,13 +10,14 @@ from typing import Any
 
 from prompt_toolkit import prompt
 
+from deep_worker.cli.local import prepare_local
 from deep_worker.cli.output import note
 from deep_worker.config import options
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS, Provider
 from deep_worker.config.settings import OPTIONS, Flags, Settings, parse_value, split_model
-from deep_worker.errors import Refused
+from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from dwcli.commands.config import save_settings
 from dwcli.setup.browser import browse
@@ -58,6 +59,15 @@ class _Guide:
 
                 play()
                 note()
+            elif PROVIDERS[provider].managed:
+                chosen: Flags = {"provider": provider, "model": PROVIDERS[provider].default_model}
+                try:
+                    prepare_local(self._home, chosen, yes=False)
+                except DeepWorkerError as error:
+                    note(str(error))
+                    continue
+                self._save(provider, chosen["model"])
+                return chosen
             elif self._connect(provider):
                 current = before.model if provider == before.provider else PROVIDERS[provider].default_model
                 if isinstance(model := browse(self._home, self._draft, self._env, provider, current), str):
