@@ -19,9 +19,9 @@ from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secret_files import holds_secrets
 from deep_worker.tools.base import ToolError
+from deep_worker.tools.files.images import MAX_SOURCE_BYTES
 from deep_worker.tools.files.opening import SNIFF
 from deep_worker.tools.files.pdf import is_pdf, pdf_text
-from deep_worker.tools.files.images import MAX_SOURCE_BYTES
 from deep_worker.tools.files.read import IMAGE_START, READ_FILE, as_image, open_regular
 from deep_worker.tools.files.versions import digest, logged_path
 from deep_worker.tools.limits import Deadline, in_thread

@@ -45,6 +45,14 @@ def mask(text: str) -> str:
     return text
 
 
+def cut_outside_keys(text: str, at: int) -> int:
+    """Return the place to cut the text: `at`, or the end of a key that lies across it, as half a key is not masked."""
+    for key in _keys:
+        if (start := text.find(key, max(at - len(key) + 1, 0), at + len(key) - 1)) >= 0:
+            return start + len(key)
+    return at
+
+
 def mask_bytes(data: bytes) -> bytes:
     for key in _keys:
         data = data.replace(key.encode(errors="replace"), MASK.encode())

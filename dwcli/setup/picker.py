@@ -17,7 +17,7 @@ from prompt_toolkit.utils import get_cwidth
 from deep_worker.cli.output import one_line
 from dwcli.setup.columns import matches
 
-_PAGE = 12
+_PAGE = 14
 _NARROWEST_NAME = 20
 _MOVES = {"up": -1, "c-p": -1, "down": 1, "c-n": 1, "pageup": -_PAGE, "pagedown": _PAGE}
 

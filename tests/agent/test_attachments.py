@@ -1,3 +1,4 @@
+from tests.pictures import picture_bytes
 import base64
 import json
 import os
@@ -19,7 +20,7 @@ from tests.fakes.model_server import Fail, Say
 from tests.providers.talk import png
 from tests.tools.files.test_users_files import pdf
 
-PNG = base64.b64decode(png()) + bytes(9)
+PNG = picture_bytes(10, 10)
 NOTES = "The heron is grey.\nIt eats fish.\n"
 FRAMED = "1\tThe heron is grey.\n2\tIt eats fish.\n"
 REPLACE = Say(calls=[("write_file", {"file_path": "notes.txt", "content": "new"})])

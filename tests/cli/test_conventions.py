@@ -101,7 +101,7 @@ def test_the_three_states_of_web_search(world, model):
     world.cli("run", "--agent", "b", "go")
     world.cli("run", "--deny", "openalex.*", "go")
     assert ["web_search" in request.tool_names for request in model.requests] == [False, False, True]
-    assert ["openalex__works" in request.tool_names for request in model.requests] == [True, True, False]
+    assert [b"openalex" in request.raw for request in model.requests] == [True, True, False]
 
 
 def test_a_capability_is_shown_by_its_dotted_name_everywhere(world, model):

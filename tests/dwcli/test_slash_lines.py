@@ -67,5 +67,5 @@ def test_tab_offers_commands_and_their_arguments():
     assert offered("/") == list(COMMANDS)
     assert offered("/EX") == ["/exit", "/export"]
     assert offered("/config set apikeys.e") == ["apiKeys.exa", "apiKeys.eodhd"]
-    assert offered("/config set max") == ["maxSteps"]
+    assert offered("/config set max") == ["maxSteps", "maxOutputTokens"]
     assert offered("/config set apiKeys.exa ") == offered("hello /") == offered("") == []

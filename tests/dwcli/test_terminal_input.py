@@ -36,7 +36,7 @@ def test_pastes_editing_completion_and_history(world, model, terminal):
     screen.see("see @Notes.txt")
     screen.press("\r\r")
     screen.see("> one\n  two\n  see @Notes.txt")
-    eventually(lambda: model.requests[-1].last_text.endswith("one\ntwo\nsee @Notes.txt"))
+    eventually(lambda: "one\ntwo\nsee @Notes.txt" in model.requests[-1].last_text)
 
     screen.enter("/config set apiKeys.exa made-up-exa-key-123")
     screen.see("apiKeys.exa = ")

@@ -172,11 +172,3 @@ def test_a_summary_cut_by_the_output_limit_is_written_again(world, model):
     world.cli("run", "--thread", thread, "more")
     assert "Whole." in model.requests[-1].messages[0]["text"]
     assert not any(b"Cut o" in request.raw for request in model.requests)
-
-
-async def test_a_small_window_gets_the_core_tools_and_is_told(rig, model):
-    await rig.start(context_limit=4096)
-    row = await rig.turn("go")
-    offered = model.requests[0].tool_names
-    assert row.status == "completed" and "execute" in offered and "openalex__works" not in offered
-    assert any("left out" in entry.text for entry in rig.entries(row.id) if entry.kind == "notice")

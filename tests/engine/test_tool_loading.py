@@ -65,3 +65,10 @@ async def test_a_server_with_more_tools_than_a_request_takes_is_listed_and_then_
     first, listed, loaded, called = model.requests
     assert b"big (139 tools)" in first.raw and "- big__tool129" in listed.last_text
     assert loaded.tool_names == [*first.tool_names, "big__tool129"] and '"success": true' in called.last_text
+
+
+async def test_a_small_window_gets_a_smaller_core(rig, model):
+    await rig.start(context_limit=4096)
+    assert (await rig.turn("go")).status == "completed"
+    offered = set(model.requests[0].tool_names)
+    assert {"execute", "load_tools"} <= offered and not {"task", "write_todos"} & offered

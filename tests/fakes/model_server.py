@@ -60,7 +60,8 @@ class Request:
     @property
     def last_text(self):
         key = "input" if self.protocol == "responses" else "messages"
-        return _RULES[self.protocol].neutral_messages({key: self.body[key][-1:]})[-1]["text"]
+        last = [message for message in self.body[key] if message.get("role") != "system"][-1:]
+        return _RULES[self.protocol].neutral_messages({key: last})[-1]["text"]
 
 
 class FakeModel:

@@ -37,6 +37,8 @@ def answer(path, body):
     if path == "/api/show":
         made = json.loads((MODELS / f"{name}.json").read_text())
         return 200, {"capabilities": ["completion"], "template": "{{ .Prompt }}"} | made
+    if path == "/api/generate":  # with no prompt, this only loads the model
+        return 200, {"done": True, "done_reason": "load"}
     record("requests", body)
     text = json.dumps({"thought": "Easy.", "action": {"answer": "Paris"}})
     return 200, {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": "stop"}]}

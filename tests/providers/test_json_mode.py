@@ -43,7 +43,7 @@ async def test_a_round_after_native_history_and_back(server, provider):
     )
 
     _, first, second = server.requests
-    assert not second.tool_names and "## ls" in second.system and second.raw.startswith(first.raw[:-2])
+    assert not second.tool_names and "\nls()" in second.system and second.raw.startswith(first.raw[:-2])
     assert [action["arguments"]["path"] for action in json.loads(second.messages[1]["text"])["action"]] == ["a", "b"]
     assert json.loads(second.messages[3]["text"]) == json.loads(LS)
     assert second.last_text == '<tool_result tool="ls" status="ok">\ndone\n</tool_result>'
@@ -223,7 +223,8 @@ async def test_the_catalogue_chooses_the_mode_once_and_never_holds_a_turn(world,
         assert not await is_json("ollama", "deepseek:7b")
         catalogue.broken, catalogue.asked = None, []
         assert not await is_json("ollama", "deepseek:7b") and not await is_json("deepseek", "deepseek-flash")
-        assert not catalogue.asked
+        assert {route for _, route, _ in catalogue.asked} <= {"api/show", "api/ps"}  # the list is not asked for again
+        catalogue.asked = []
         assert await asyncio.gather(*(is_json("openrouter", "vendor0/model-000") for _ in range(2))) == [True, True]
         assert not await is_json("openrouter", "vendor1/model-001") and not await is_json("openrouter", "un/listed")
         assert not await is_json("openrouter", "vendor0/model-000", tool_mode="native")

@@ -15,6 +15,7 @@ from deep_worker.log.effects import FileRead, Place
 from deep_worker.log.entries import Image, clean_text
 from deep_worker.log.known_files import END
 from deep_worker.safety.policy import Action
+from deep_worker.safety.secrets import cut_outside_keys, known_keys
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.files.images import MAX_SOURCE_BYTES, fit_image
 from deep_worker.tools.files.likely import existing
@@ -130,18 +131,18 @@ def _lines(
     """Return the numbered lines, and the place where they stop."""
     number = _skip(file, arguments, deadline)
     shown: list[str] = []
+    longest_key = max(map(len, known_keys()), default=0)
     size = f": the file has {total} lines" if total else ""
-    while line := file.readline(max(space, 0) + 2):
+    while line := file.readline(max(space, 0) + 2 + longest_key):
         label = f"{number}\t"
         row = label + (line[:-1].removesuffix("\r") if line.endswith("\n") else line)
         if shown and (len(row) > space or len(shown) == arguments.limit):
             return "\n".join([*shown, f"[More follows{size}. Continue with offset={number}.]"]), [number, 1]
         if len(row) > space:
-            column = arguments.column + space - len(label)
-            return f"{row[:space]}\n[The line goes on. Continue with offset={number}, column={column}.]", [
-                number,
-                column,
-            ]
+            end = cut_outside_keys(row, space)
+            column = arguments.column + end - len(label)
+            note = f"[The line goes on. Continue with offset={number}, column={column}.]"
+            return f"{row[:end]}\n{note}", [number, column]
         shown.append(row)
         space -= len(row) + 1
         number += 1

@@ -54,5 +54,5 @@ async def test_a_kind_gives_a_child_its_role_and_only_its_tools(world, model, ri
     await rig.turn("Go")
     parent, child, _ = model.requests
     assert "reviewer: Reviews" in str(parent.body["tools"]) and "BE-STRICT" not in parent.system
-    assert "BE-STRICT" in child.system and "final reply is your report" in child.system
+    assert "BE-STRICT" in child.system and "final reply is all that" in child.system
     assert sorted(child.tool_names) == ["grep", "read_file"]

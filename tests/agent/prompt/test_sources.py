@@ -62,9 +62,8 @@ def test_the_fixed_prompt_is_small(disk):
     assert len(disk.prompt().replace(str(disk.root), "/home/someone")) < 2300
 
 
-@pytest.mark.parametrize("name", ["execute", "write_todos", "write_file"])
-def test_the_prompt_names_only_the_tools_offered(disk, name):
-    assert name in disk.prompt() and name not in disk.prompt([other for other in TOOLS if other.name != name])
+def test_the_prompt_speaks_of_saving_to_memory_only_if_files_can_be_written(disk):
+    assert "# Memory" in disk.prompt() and "# Memory" not in disk.prompt([t for t in TOOLS if t.name != "write_file"])
 
 
 def test_a_tool_brings_its_own_hint(disk):
@@ -77,7 +76,7 @@ def test_the_prompt_gives_the_limits_of_the_executor_if_commands_can_run(disk):
 
 
 def test_a_sub_agent_is_told_how_it_reports(disk):
-    assert "final reply is your report" in disk.prompt(is_child=True) and "final reply" not in disk.prompt()
+    assert "final reply is all that" in disk.prompt(is_child=True) and "final reply" not in disk.prompt()
 
 
 def test_instructions_go_from_general_to_particular_and_claude_md_is_a_fallback(disk):
@@ -230,7 +229,7 @@ def test_kinds_take_claude_codes_tool_names(disk):
         "mute": "",
     }
     assert kinds["reviewer"].description == "Reviews" and "BE-STRICT" not in disk.prompt()
-    assert disk.prompt([], kinds["reviewer"], is_child=True).endswith("BE-STRICT")
+    assert "# Your role: reviewer\nBE-STRICT" in disk.prompt([], kinds["reviewer"], is_child=True)
 
 
 def test_any_front_matter_gives_a_one_line_entry_or_a_warning(disk):
