@@ -24,9 +24,8 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
     changes: list[Entry] = []
     prompt, toolset, model = thread.latest(Prompt), thread.latest(Toolset), thread.latest(ModelChange)
     window, facts = await context_window(thread, runtime), (await runtime.open_model())[1]
-    core, loaded = tool_loading.offered(
-        thread, runtime, lean=facts.is_small or (window or _SMALL_WINDOW) < _SMALL_WINDOW
-    )
+    lean = facts.is_small or (window or _SMALL_WINDOW) < _SMALL_WINDOW
+    core, loaded = tool_loading.offered(thread, runtime, lean, simple=facts.is_small)
     if not prompt or prompt.basis != runtime.prompt_basis or not toolset or toolset.tools[: len(core)] != core:
         changes.append(Prompt(await asyncio.to_thread(runtime.write_prompt, core), runtime.prompt_basis))
         changes += [Notice(f"Warning: {warning}") for warning in runtime.warnings]

@@ -21,6 +21,7 @@ from deep_worker.log.effects import Effects
 from deep_worker.log.entries import Reply, Result, Toolset, ToolSpec
 from deep_worker.safety.policy import denied_outright
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.simple import SIMPLE, simplified
 from deep_worker.tools.typed import Arguments, TypedTool
 
 LOAD_TOOLS = "load_tools"
@@ -54,12 +55,14 @@ def load_tool(available: Callable[[], Mapping[str, Tool]]) -> Tool:
     )
 
 
-def offered(thread: Thread, runtime: Runtime, lean: bool) -> tuple[list[ToolSpec], list[ToolSpec]]:
-    """Return the core tools and the loaded ones. A `lean` request, for a small model or window, has a smaller core."""
+def offered(thread: Thread, runtime: Runtime, lean: bool, simple: bool) -> tuple[list[ToolSpec], list[ToolSpec]]:
+    """Return the core tools and the loaded ones. A `lean` core is smaller, and a `simple` one also plainer."""
     tools = _permitted(runtime.tools, runtime.settings)
     loader = tools.pop(LOAD_TOOLS, None)
     later = _on_demand(tools, runtime, lean) if loader else []
-    core = [tool.spec for name, tool in tools.items() if name not in later]
+    plain = [simplified(tools[name].spec) for name in SIMPLE if name in tools] if loader and simple else []
+    later += ["glob"] if plain and "glob" in tools else []
+    core = plain + [tool.spec for name, tool in tools.items() if name not in later and not (plain and name in SIMPLE)]
     if loader and later:
         core.append(replace(loader.spec, description=f"{loader.spec.description} {_line(later)}"))
     stored = toolset.tools if (toolset := thread.latest(Toolset)) else []

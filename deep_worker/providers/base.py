@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from deep_worker.log.entries import Call, Image, Part, Thinking, ToolSpec, Usage
@@ -115,6 +115,10 @@ class Conversation:
         if self._head[0] != variant:
             self._head = variant, make()
         return self._head[1]
+
+    def with_schema(self, schema: dict[str, Any] | None) -> Conversation:
+        """Return a copy with another schema for the reply. It shares none of the encoded parts."""
+        return replace(self, reply_schema=schema, _blocks=[], _encoded=0, _head=(None, b""))
 
     def fixed_bytes(self) -> int:
         """Return the size of the system prompt and the tools."""

@@ -12,7 +12,7 @@ from functools import partial
 
 from deep_worker.config.settings import Settings
 from deep_worker.log.entries import Call, Part, Text, Thinking
-from deep_worker.providers import json_reply, wire
+from deep_worker.providers import json_reply, steering, wire
 from deep_worker.providers.base import (
     AssistantMessage,
     CallResult,
@@ -35,15 +35,15 @@ _schema_refused: set[tuple[str | None, ...]] = set()
 
 
 class JsonModeModel:
-    def __init__(self, inner: Model, settings: Settings) -> None:
+    def __init__(self, inner: Model, settings: Settings, is_small: bool = False) -> None:
         self.provider, self.name = inner.provider, inner.name
-        self._inner, self._settings = inner, settings
+        self._inner, self._settings, self._is_small = inner, settings, is_small
         self._misses = 0  # the number of malformed replies in a row
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
     ) -> Completion:
-        request = _as_json_mode(conversation)
+        request = _as_json_mode(conversation, self._is_small)
         if not conversation.tools:  # a request without tools, such as a summary, is answered in plain text
             return await self._inner.complete(request, on_delta, larger_output=larger_output)
         if not isinstance(conversation.messages[-1], ResultsMessage):
@@ -61,6 +61,9 @@ class JsonModeModel:
         key = (self.provider, self._settings.base_url, self.name, *(tool.name for tool in conversation.tools))
         if key in _schema_refused:
             request.reply_schema = None
+        elif self._is_small and (stuck := steering.stuck_tools(conversation.messages)):
+            usable = [tool for tool in conversation.tools if tool.name not in stuck]
+            request = request.with_schema(json_reply.schema(usable))
         try:
             return self._read(await ask(request), live)
         except ModelError as error:
@@ -69,7 +72,7 @@ class JsonModeModel:
             if not (request.reply_schema and suspect) or live.shown("thinking") or conversation.unfinished:
                 raise
         # Servers word this refusal in many ways. If the request succeeds without the schema, that was the cause.
-        completion = await ask(replace(request, reply_schema=None))
+        completion = await ask(request.with_schema(None))
         _schema_refused.add(key)
         completion.notices.append(
             f"The server refused the schema for {self.name}'s replies, so they are now asked for without it, and may "
@@ -102,13 +105,14 @@ class JsonModeModel:
         return replace(done, parts=[*parts, *([Text(action)] if isinstance(action, str) else action)], stop="end")
 
 
-def _as_json_mode(conversation: Conversation) -> Conversation:
+def _as_json_mode(conversation: Conversation, is_small: bool) -> Conversation:
     """Convert each new message into one that uses no tool calling, and return the converted conversation."""
     tools, messages = conversation.tools, conversation.messages
     if (request := conversation.json_form) is None:
         request = conversation.json_form = Conversation(conversation.system, [], [])
         if tools:
-            request.system = json_reply.system_prompt(conversation.system, tools)
+            lead = steering.examples(tools) if is_small else ""
+            request.system = json_reply.system_prompt(lead + conversation.system, tools)
             request.reply_schema = json_reply.schema(tools)
     request.thread_id, request.steps = conversation.thread_id, conversation.steps
     request.summarizing, request.unfinished = conversation.summarizing, conversation.unfinished
@@ -118,6 +122,8 @@ def _as_json_mode(conversation: Conversation) -> Conversation:
             message = AssistantMessage([Text(_said(message, plain=not tools))])
         elif isinstance(message, ResultsMessage):
             message = _results(message, messages[index - 1])
+            if is_small and tools:
+                message.text += steering.reminder(messages[:index])
         request.messages.append(message)
     return request
 

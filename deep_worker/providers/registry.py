@@ -66,12 +66,8 @@ async def open_model(settings: Settings, home: Home | None = None) -> Model:
         model = await clouds.open_cloud_model(settings)
     else:
         model = _HTTP_FORMATS[settings.row.wire](settings, await net.client_for(settings.base_url, settings.env))
-    if settings.tool_mode == "json" or (settings.tool_mode is None and home and await _needs_json_mode(settings, home)):
-        return JsonModeModel(model, settings)
+    if settings.tool_mode != "native":
+        is_small = bool(home) and settings.row.self_hosted and (await model_facts(settings, settings.config)).is_small
+        if is_small or settings.tool_mode == "json" or (home and await lacks_tools(settings, home)):
+            return JsonModeModel(model, settings, is_small)
     return TextCallModel(model, settings) if settings.row.uses_http else model
-
-
-async def _needs_json_mode(settings: Settings, home: Home) -> bool:
-    if await lacks_tools(settings, home):
-        return True
-    return settings.row.self_hosted and (await model_facts(settings, settings.config)).is_small

@@ -1,0 +1,69 @@
+"""Keeping a small model on its job in JSON mode.
+
+Such a model follows examples better than descriptions, soon forgets the job, and copies its own earlier calls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from deep_worker.log.entries import Call, ToolSpec
+from deep_worker.providers import json_reply, wire
+from deep_worker.providers.base import AssistantMessage, Message, ResultsMessage, UserMessage
+
+_MAX_JOB = 600  # characters; a longer message would cost too much to repeat at every step
+
+# Each row has a job, the thought, the tool and its arguments.
+_EXAMPLES = (
+    ("Copy a.log to b.log.", "One shell command does this: cp.", "execute", {"command": "cp a.log b.log"}),
+    ("Where is the retry delay set?", "I do not know the file, so I search.", "grep", {"pattern": "retry"}),
+    ("Correct the title in a.html.", "I must see the file before I change it.", "read_file", {"file_path": "a.html"}),
+    ("How much space does img take?", "One shell command tells me: du.", "execute", {"command": "du -sh img"}),
+)
+
+
+def examples(tools: Sequence[ToolSpec]) -> str:
+    names = {tool.name for tool in tools}
+    shown = [
+        f"\nJob: {job}\n{json_reply.render(thought, [Call('', name, dict(arguments))])}"
+        for job, thought, name, arguments in _EXAMPLES
+        if name in names
+    ]
+    return f"# Examples of a first step{''.join(shown)}\n\n" if shown else ""
+
+
+def _job_index(messages: Sequence[Message]) -> int:
+    for index in reversed(range(len(messages))):
+        if isinstance(message := messages[index], UserMessage) and not message.text.startswith("[deep-worker]"):
+            return index
+    return 0
+
+
+def reminder(earlier: Sequence[Message]) -> str:
+    """Return the words that follow a result."""
+    job = earlier[_job_index(earlier)]
+    repeated = f"The job: {job.text}\n" if isinstance(job, UserMessage) and len(job.text) <= _MAX_JOB else ""
+    return f"\n\n{repeated}If the results show that all of the job is done, answer. If not, make the next call."
+
+
+def stuck_tools(messages: Sequence[Message]) -> set[str]:
+    """Name the tools that have repeated a call or failed twice, since the last new call that worked.
+
+    The reply's schema leaves them out, so the model has to try another way. That does not change the prompt.
+    """
+    seen, failed, stuck = set[tuple[str, str, str]](), set[str](), set[str]()
+    turn = messages[_job_index(messages) :]
+    for reply, results in zip(turn, turn[1:], strict=False):
+        if not (isinstance(reply, AssistantMessage) and isinstance(results, ResultsMessage)):
+            continue
+        calls = (part for part in reply.parts if isinstance(part, Call))
+        for call, result in zip(calls, results.results, strict=False):
+            step = call.name, wire.to_json(call.arguments), result.text.partition("\n[deep-worker]")[0]
+            if step in seen or (result.is_error and call.name in failed):
+                stuck.add(call.name)
+            elif result.is_error:
+                failed.add(call.name)
+            else:
+                failed, stuck = set(), set()
+            seen.add(step)
+    return stuck
