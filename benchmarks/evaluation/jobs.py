@@ -17,10 +17,10 @@ class Job(NamedTuple):
 
 
 def says(right, *wrong):
-    """The answer holds `right` as a whole word or number, and none of the `wrong` ones."""
+    """The answer holds `right` as a whole word, its plural or a number, and none of the `wrong` ones."""
 
     def holds(word, answer):
-        return re.search(rf"(?<![\w.]){re.escape(word)}(?!\w|\.\d)", answer, re.IGNORECASE)
+        return re.search(rf"(?<![\w.]){re.escape(word)}s?(?!\w|\.\d)", answer, re.IGNORECASE)
 
     return lambda folder, answer: holds(right, answer) and not any(holds(word, answer) for word in wrong)
 

@@ -38,7 +38,6 @@ class Provider(NamedTuple):
     self_hosted: bool = False  # the user runs the server, and chooses its context window
     managed: bool = False  # `local/` finds or starts the server, so the row has no address
 
-    takes_images: bool = True
     takes_reply_schema: bool = True  # if False, JSON mode asks for any JSON object
     needs_reasoning_field: bool = False  # every past reply must carry `reasoning_content`, even an empty one
     takes_stream_options: bool = True

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
 
-from deep_worker.config.providers import PROVIDERS
 from deep_worker.log.attachments import quoted_name, with_attachments
 from deep_worker.log.entries import (
     Call,
@@ -193,8 +192,7 @@ class Context:
         )
 
     def _sends_images(self, entry: Reply | Input) -> bool:
-        known = PROVIDERS.get(self._provider)
-        return (not known or known.takes_images) and not self._dropped("images", entry)
+        return not self._dropped("images", entry)
 
     def _add_input(self, input: Input) -> None:
         text, images = self.shown(input), [each.image for each in input.attachments if each.image]

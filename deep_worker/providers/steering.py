@@ -6,6 +6,7 @@ Such a model follows examples better than descriptions, soon forgets the job, an
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from deep_worker.log.entries import Call, ToolSpec
 from deep_worker.providers import json_reply, wire
@@ -53,7 +54,7 @@ def stuck_tools(messages: Sequence[Message]) -> set[str]:
     """
     seen, failed, stuck = set[tuple[str, str, str]](), set[str](), set[str]()
     turn = messages[_job_index(messages) :]
-    for reply, results in zip(turn, turn[1:], strict=False):
+    for reply, results in pairwise(turn):
         if not (isinstance(reply, AssistantMessage) and isinstance(results, ResultsMessage)):
             continue
         calls = (part for part in reply.parts if isinstance(part, Call))

@@ -65,6 +65,7 @@ class CallContext:
     spill: Path  # the thread's folder for long output; it may not exist yet
     meter: Meter | None = None  # None outside a thread
     known_files: KnownFiles | None = None  # None outside a thread, where a program may replace what it likes
+    keeps_lines: bool = False  # write_file may not drop a line, since a small model forgets to copy them
     approved: str = ""  # the basis of the preview that the user approved; the tool must make no other change
 
 
@@ -75,7 +76,7 @@ class Tool(RuleTarget, Protocol):
     repeatable: bool = False  # a second run of a call finds the effect of the first, so it runs again after a crash
     overlaps: bool = False  # neighbouring calls of it run side by side, though it is not read-only
     hint: str = ""  # its line in the system prompt, if it has one
-    priority: int | None = None  # a small context window drops the lowest first; None is always offered
+    priority: int | None = None  # a low one is loaded on demand, as `engine.tool_loading` says; None never is
 
     @property
     def spec(self) -> ToolSpec:

@@ -1,4 +1,3 @@
-from tests.pictures import picture_bytes
 import base64
 import json
 import os
@@ -17,7 +16,7 @@ from deep_worker.store.reader import list_threads
 from deep_worker.transcripts import outline, record
 from tests.embedded import inside
 from tests.fakes.model_server import Fail, Say
-from tests.providers.talk import png
+from tests.pictures import picture_bytes
 from tests.tools.files.test_users_files import pdf
 
 PNG = picture_bytes(10, 10)
@@ -79,9 +78,9 @@ async def test_each_wire_format_sends_an_image(rig, world, files, model, provide
 
 async def test_a_provider_without_vision_gets_a_note(rig, world, files, model):
     world.write_config(apiKeys={"deepseek": "made-up"})
-    await rig.start(provider="deepseek", model="fake-model")
+    await rig.start(provider="deepseek", model="deepseek-pro")
     await turn(rig, "What is @shot.png?")
-    assert 'cannot see "shot.png"' in model.requests[0].last_text
+    assert "shot.png is not shown" in model.requests[0].last_text and b"image_url" not in model.requests[0].raw
 
 
 async def test_a_model_that_refuses_the_image_gets_a_note(rig, files, model):

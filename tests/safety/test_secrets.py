@@ -24,7 +24,7 @@ def test_keys_are_withheld_from_commands_and_masked_everywhere(world, model):
     assert not [(path, key) for path in stored for key in keys if key[:12].encode() in path.read_bytes()]
 
     # A key that the user types reaches the model, but no summary, log, error or export.
-    model.queue(f"Noted {FILE_KEY}", Fail(400, f"Echoing {FILE_KEY}"), f"The user gave {FILE_KEY}")
+    model.queue(f"Noted {FILE_KEY}", Fail(403, f"Echoing {FILE_KEY}"), f"The user gave {FILE_KEY}")
     world.cli("run", "--thread", thread, f"Use {FILE_KEY}")
     assert FILE_KEY not in world.cli("run", "--thread", thread, "again", code=1).stderr
     world.cli("summarize", thread)

@@ -51,7 +51,8 @@ def write_prompt(
         settings.system_prompt and f"# Instructions from the user\n{settings.system_prompt}",
         f"# Your role: {kind.name}\n{kind.prompt}" if kind and kind.prompt else "",
         # This differs most between threads, so it comes last, where it spoils the least of a prompt cache.
-        f"# Workspace, when this was written\n{workspace} ({platform.system()}, {datetime.date.today()}). Use relative paths."
+        f"# Workspace, when this was written\n{workspace} ({platform.system()}, {datetime.date.today()})"
+        + ". Use relative paths."
         + "".join(f"\nAlso open to you: {folder}" for folder in settings.add_dir)
         + (f"\n{overview(workspace, settings.env)}" if "read_file" in names else ""),
     ]

@@ -35,7 +35,4 @@ def require_seen(files: KnownFiles, path: Path, data: bytes, shown: str) -> None
         return
     if is_notebook(path):
         cause += ", with raw=true, since the text of its cells is not all that it holds"
-    raise ToolError(
-        f"Nothing was written. {cause}, and write it in a later step. Or change a part with edit_file. "
-        "To add to its end, use execute: echo 'text' >> file"
-    )
+    raise ToolError(f"Nothing was written. {cause}, and write it in a later step. Or change a part with edit_file.")

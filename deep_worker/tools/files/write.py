@@ -96,6 +96,11 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
         summary, edited = f"{'Created' if data is None else 'Replaced'} {shown}.", None
     if new.count(MASK) > old.count(MASK) and mask(old) != old:
         raise ToolError(f"{shown} holds a key, which you see as {MASK}. Use edit_file on the text around it.")
+    if context.keeps_lines and not edited and set(old.splitlines()) - {"", *new.splitlines()}:
+        raise ToolError(
+            f"Nothing was written, since that would erase text that {shown} holds. To change a part, read the file "
+            "and use edit_file. To add to its end, use execute: echo 'text' >> file"
+        )
     if known and data and not edited:
         require_seen(known, path, data, shown)
     stored = new.encode(errors="surrogateescape")
