@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, count
 
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.log.attachments import quoted_name, with_attachments
 from deep_worker.log.entries import (
     Call,
