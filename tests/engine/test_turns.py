@@ -52,9 +52,9 @@ def test_reads_see_the_writes_that_come_before_them_in_a_reply(world, model):
     assert "one" in got[1][1] and "one" in got[2][1] and "two" in got[4][1]
 
 
-def test_a_read_outside_the_workspace_is_an_error_when_nobody_is_asked(world, model):
+def test_a_read_outside_the_workspace_is_refused_when_nobody_is_asked(world, model):
     model.queue(Say(calls=[("read_file", {"file_path": "/etc/passwd"})]))
-    assert [status for status, _ in results(world, world.cli_json("run", "-sp", "go")["thread_id"])] == ["error"]
+    assert [status for status, _ in results(world, world.cli_json("run", "-sp", "go")["thread_id"])] == ["denied"]
 
 
 def test_a_denied_call_does_not_run_and_the_model_hears_why(world, model):
