@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -23,9 +24,12 @@ _SHORTHANDS = {
 }
 
 
+_zones = functools.cache(available_timezones)  # it reads some 600 files
+
+
 def zone_named(name: str) -> str:
     """Return the zone's name as the database spells it."""
-    if found := next((zone for zone in available_timezones() if zone.lower() == name.strip().lower()), None):
+    if found := next((zone for zone in _zones() if zone.lower() == name.strip().lower()), None):
         return found
     raise Refused(f"{name!r} is no time zone. Give one such as --timezone Europe/Paris or --timezone UTC.")
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -57,37 +59,70 @@ def _end(prefix: str, pid: int | None) -> int:
         time.sleep(min(0.005 + waited / 2, 0.1))
 
 
-def _is_tagged(process: psutil.Process, prefix: str) -> bool:
+class _Row(NamedTuple):
+    process: psutil.Process
+    parent: int
+    session: int
+    tags: list[str]
+
+
+class _Table:
+    """The live processes. After a crash many calls are ended at once, so those that wait together share one scan."""
+
+    def __init__(self) -> None:
+        self._lock, self._began, self._rows = threading.Lock(), 0.0, dict[int, _Row]()
+
+    def now(self) -> dict[int, _Row]:
+        asked = time.monotonic()
+        with self._lock:
+            if self._began <= asked:
+                self._began = time.monotonic()
+                self._rows = {pid: row for pid in psutil.pids() if (row := _row(pid))}
+            return self._rows
+
+
+_TABLE = _Table()
+
+
+def _row(pid: int) -> _Row | None:
     with suppress(psutil.Error, OSError):
-        if f"{process.environ().get(TAG_VARIABLE, '')}/".startswith(f"{prefix}/"):
-            return True
-    return any(f"{word}/".startswith(tag_argument(f"{prefix}/")) for word in process.cmdline()[4:5])
+        if not (session := os.getsid(pid)) and os.getsid(0):  # a kernel thread, which is in no session
+            return None
+        process = psutil.Process(pid)
+        with process.oneshot():
+            if process.status() != psutil.STATUS_ZOMBIE:
+                return _Row(process, process.ppid(), session, _tags(process))
+    return None
+
+
+def _tags(process: psutil.Process) -> list[str]:
+    tags = []
+    with suppress(psutil.Error, OSError):
+        tags += [word.removeprefix(_ARGUMENT) for word in process.cmdline()[4:5] if word.startswith(_ARGUMENT)]
+    with suppress(psutil.Error, OSError):
+        tags += filter(None, [process.environ().get(TAG_VARIABLE)])
+    return tags
 
 
 def _find(
     prefix: str, seen: set[psutil.Process], sessions: set[int], spared: set[int]
 ) -> tuple[list[psutil.Process], set[int]]:
     """Return the live processes of this tag and their sessions. `seen` and `sessions` come from earlier scans."""
-    table: dict[int, tuple[psutil.Process, int, int]] = {}
-    ours: set[int] = set()
-    for pid in set(psutil.pids()) - spared:
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            with process.oneshot():
-                if process.status() == psutil.STATUS_ZOMBIE:
-                    continue
-                table[pid] = (process, process.ppid(), os.getsid(pid))
-            if process in seen or _is_tagged(process, prefix):
-                ours.add(pid)
+    table = {pid: row for pid, row in _TABLE.now().items() if pid not in spared}
+    ours = {
+        pid
+        for pid, row in table.items()
+        if row.process in seen or any(f"{tag}/".startswith(f"{prefix}/") for tag in row.tags)
+    }
     foreign = {0, os.getsid(0), *spared}
     while True:
         # A session whose live leader is not ours is left alone, even if one of our processes is in it.
         sessions = {
             session
-            for session in sessions | {table[pid][2] for pid in ours}
+            for session in sessions | {table[pid].session for pid in ours}
             if session not in foreign and (session in ours or session not in table)
         }
-        more = {pid for pid, (_, parent, session) in table.items() if parent in ours or session in sessions}
+        more = {pid for pid, row in table.items() if row.parent in ours or row.session in sessions}
         if more <= ours:
-            return [table[pid][0] for pid in ours], {table[pid][2] for pid in ours} & sessions
+            return [table[pid].process for pid in ours], {table[pid].session for pid in ours} & sessions
         ours |= more

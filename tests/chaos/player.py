@@ -16,7 +16,7 @@ class Player:
         random = Random(f"{self.seed}/{request.number}")
         if is_summary_request(request):
             return f"Summary {request.number}."
-        offered = [workload for workload in self.workloads if workload.tool in request.tool_names]
+        offered = [workload for workload in self.workloads if workload.tool in request.callable_names]
         # Work must die out by itself, so a thread that cannot mail (a sub-agent) ends sooner.
         if self.winding_down or random.random() < (0.3 if len(offered) == len(self.workloads) else 0.6):
             return f"Done {request.number}."

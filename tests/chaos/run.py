@@ -119,6 +119,9 @@ class Chaos:
         for check in [*(workload.check for workload in self.workloads), checks.check]:
             self.problems += check(record, self.figures)
         self.figures["paused threads resumed at the end"] = resumed
+        if len(self.hit) > len(self.workloads) * 2:  # a short run may miss one by chance
+            idle = [w.tool for w in self.workloads if w.tool and not record.calls(w.tool)]
+            self.problems += [f"the run shows nothing about {tool}, which was never called" for tool in idle]
 
     def close(self):
         self.nursery.close()

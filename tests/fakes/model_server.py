@@ -53,6 +53,13 @@ class Request:
         return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
 
     @property
+    def callable_names(self):
+        """The tools that the request carries, and those that `load_tools` names."""
+        tools = [tool.get("function", tool) for tool in self.body.get("tools", [])]
+        named = [tool["description"].partition(": ")[2] for tool in tools if tool["name"] == "load_tools"]
+        return self.tool_names + "".join(named).split(", ")
+
+    @property
     def messages(self):
         """Each is {role: user, assistant or tool; text}. An assistant's has `calls`: [(name, arguments)]."""
         return _RULES[self.protocol].neutral_messages(self.body)
