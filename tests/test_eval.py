@@ -13,7 +13,16 @@ from tests.world import BIN
 
 def test_the_runner_approves_calls_and_tells_a_solved_job_from_a_false_claim(world, model):
     model.queue(Say(calls=[("execute", {"command": "mv draft.txt final.txt"})]), "Renamed.", "There are 12.")
-    jobs = ["--job", "rename-file", "--job", "count-errors", "--agent", "deep-worker", "--json", world.root / "out.json"]
+    jobs = [
+        "--job",
+        "rename-file",
+        "--job",
+        "count-errors",
+        "--agent",
+        "deep-worker",
+        "--json",
+        world.root / "out.json",
+    ]
     done = subprocess.run(
         [BIN / "python", "-m", "benchmarks.evaluation", "--model", "openai-compatible:fake-model", *jobs],
         cwd=Path(__file__).parents[1],

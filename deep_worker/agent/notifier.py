@@ -72,7 +72,7 @@ class Notifier:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.DEVNULL,
             cwd=self._home.root,  # in the workspace, it could pick up files that the model wrote
-            env=for_children(settings.config, settings.env, settings.pass_env),
+            env=for_children(settings),
             start_new_session=True,
         )
         try:

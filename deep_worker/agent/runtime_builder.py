@@ -153,9 +153,11 @@ class RuntimeBuilder:
                 opened[key] = await open_model(served, self._home)
             return opened[key], await model_facts(served, config)
 
-        def prompt(offered: Sequence[ToolSpec]) -> str:
+        def prompt(offered: Sequence[ToolSpec], is_small: bool) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
-            return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
+            return (
+                write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth), is_small) + answer_form
+            )
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
         basis += filter(None, [answer_form, settings.add_dir])
@@ -163,7 +165,7 @@ class RuntimeBuilder:
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         return Runtime(
             settings=settings,
-            env=secrets.for_children(config, env, settings.pass_env),
+            env=secrets.for_children(settings),
             workspace=Workspace(
                 root,
                 self._home.root,

@@ -61,7 +61,7 @@ class Backend:
     async def _call(self, tool: Tool, **given: Any) -> Output:
         key, settings, config = new_id(), self._settings(), self._config.current()
         secrets.learn(config, self._env)
-        env = secrets.for_children(config, self._env, settings.pass_env)
+        env = secrets.for_children(settings)
         context = CallContext("backend", key, f"backend/{key}", self._workspace, env, settings, self._spill())
         try:
             return await call_tool(tool, given, context, _Unasked())

@@ -27,10 +27,12 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
     lean = facts.is_small or (window or _SMALL_WINDOW) < _SMALL_WINDOW
     core, loaded = tool_loading.offered(thread, runtime, lean, simple=facts.is_small)
     if not prompt or prompt.basis != runtime.prompt_basis or not toolset or toolset.tools[: len(core)] != core:
-        changes.append(Prompt(await asyncio.to_thread(runtime.write_prompt, core), runtime.prompt_basis))
+        changes.append(
+            Prompt(await asyncio.to_thread(runtime.write_prompt, core, facts.is_small), runtime.prompt_basis)
+        )
         changes += [Notice(f"Warning: {warning}") for warning in runtime.warnings]
-    if not toolset or toolset.tools != core + loaded:
-        changes.insert(bool(changes), Toolset(core + loaded))
+    if not toolset or (toolset.tools, toolset.small_model) != (core + loaded, facts.is_small):
+        changes.insert(bool(changes), Toolset(core + loaded, facts.is_small))
     lost = _LOST.format(thread.root_id)
     if LOST in runtime.settings.env and not any(isinstance(e, Notice) and e.text == lost for e in thread.entries):
         changes.append(Notice(lost))

@@ -59,10 +59,8 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
             raise Halt(f"Cannot write {path}, so nothing was evicted: {error}.", "summary", failed=True) from None
 
     # A summary voids the prompt cache anyway, so the prompt can take the agent's newer memory at no cost.
-    prompt, stored = (
-        Prompt(await asyncio.to_thread(runtime.write_prompt, thread.conversation().tools), runtime.prompt_basis),
-        thread.latest(Prompt),
-    )
+    written = await asyncio.to_thread(runtime.write_prompt, thread.conversation().tools, thread.small_model)
+    prompt, stored = Prompt(written, runtime.prompt_basis), thread.latest(Prompt)
     renewed = [prompt] if stored and stored.text != prompt.text else []
     await thread.commit(*renewed, summary, before=save, also=lambda db: summaries.confirm(db, thread.id))
 
@@ -150,7 +148,7 @@ def _files(previous: Summary | None, window: Sequence[Entry], limit: int) -> lis
             calls = entry.calls
         elif isinstance(entry, Result) and entry.status == "ok" and entry.index < len(calls):
             path = calls[entry.index].arguments.get("file_path")
-            if isinstance(path, str) and entry.name in ("read_file", "write_file", "edit_file"):
+            if isinstance(path, str) and entry.name in ("read_file", "write_file", "edit_file", "append_file"):
                 line = f"{'read' if entry.name == 'read_file' else 'changed'} {' '.join(path.splitlines())}"
                 seen.pop(line, None)
                 seen[line] = None

@@ -93,6 +93,10 @@ class Thread:
         return entry
 
     @property
+    def small_model(self) -> bool:
+        return bool((toolset := self.latest(Toolset)) and toolset.small_model)
+
+    @property
     def context(self) -> Context:
         self._context = self._context or Context(self.entries)
         return self._context

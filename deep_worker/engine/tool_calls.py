@@ -16,13 +16,12 @@ from deep_worker.engine.hooks import HOOKS, ToolCall
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
-from deep_worker.log.entries import Call, Result, Started, Toolset
+from deep_worker.log.entries import Call, Result, Started
 from deep_worker.log.state import Step
 from deep_worker.safety.secrets import HOLDS_KEY, mask
 from deep_worker.store.schema import StoreError
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.limits import fit
-from deep_worker.tools.simple import only_creates
 
 MAX_OVERLAP = 8
 
@@ -101,7 +100,7 @@ class _LoggedCall:
             thread.id, key, thread.call_tag(key), runtime.workspace, runtime.env, runtime.settings, thread.spill, meter
         )
         context.known_files = thread.known_files
-        context.keeps_lines = only_creates(toolset.tools if (toolset := thread.latest(Toolset)) else ())
+        context.small_model = thread.small_model
         try:
             output = await call_tool(self._find_tool(call), call.arguments, context, self)
         except ToolError as error:

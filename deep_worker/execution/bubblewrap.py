@@ -31,7 +31,10 @@ KEYS_IN_HOME = (
     ".cache/huggingface/token", ".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history",
     ".zsh_history", ".deep_worker", ".wdagent", ".claude", ".claude.json", ".codex",
 )  # fmt: skip
-_KEY_VARIABLES = ("GNUPGHOME", "GH_CONFIG_DIR", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG", "XDG_RUNTIME_DIR")
+_KEY_VARIABLES = (
+    "GNUPGHOME", "GH_CONFIG_DIR", "KUBECONFIG", "XDG_RUNTIME_DIR", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG",
+)  # fmt: skip
 _SYSTEM_KEYS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _GIT_RUNS = ("hooks", "config", "config.worktree", "modules", "worktrees")  # these name programs for git to run
 _TMP, _RUN = Path("/tmp"), Path("/run")

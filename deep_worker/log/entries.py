@@ -315,15 +315,16 @@ class Toolset(Entry):
 
     kind = "toolset"
     verbatim = ("tools",)
-    not_shown = ("tools",)
+    not_shown = ("tools", "small_model")
     tools: list[ToolSpec]
+    small_model: bool = False  # they were chosen for a small model
 
     def data(self) -> dict[str, Any]:
-        return {"tools": [as_dict(tool) for tool in self.tools]}
+        return Entry.data(self) | {"tools": [as_dict(tool) for tool in self.tools]}
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> Self:
-        return cls([ToolSpec(**tool) for tool in data["tools"]])
+        return cls(**data | {"tools": [ToolSpec(**tool) for tool in data["tools"]]})
 
 
 @dataclass(slots=True)

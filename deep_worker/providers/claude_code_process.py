@@ -69,7 +69,7 @@ def find_cli() -> Path:
 
 def environment(api: Settings, folder: Path) -> dict[str, str]:
     """Return the agent's environment with a temporary HOME, and with no key except Anthropic's."""
-    kept = {name: text for name, text in for_children(api.config, api.env, ()).items() if not name.startswith(_DROPPED)}
+    kept = {name: text for name, text in for_children(api, ()).items() if not name.startswith(_DROPPED)}
     return {
         **kept,
         **_VARIABLES,

@@ -19,6 +19,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.providers import failures
 from deep_worker.providers.base import ModelError
 from deep_worker.safety import secrets
+from deep_worker.safety.cloud_files import stored_secrets
 
 MAX_AGE = 300  # seconds; AWS's library renews credentials that have less than ten minutes left
 _SECONDS = 60
@@ -45,7 +46,7 @@ _found: dict[str, tuple[float, Login]] = {}
 async def log_in(settings: Settings) -> Login:
     """Return what a request needs, and mask its secrets from now on. Raises ModelError."""
     login = await (_aws(settings) if settings.row.cloud == "aws" else _google(settings))
-    secrets.remember([login.secret, login.token])
+    secrets.remember([login.secret, login.token, *await asyncio.to_thread(stored_secrets, settings.env)])
     if not all(text.isascii() and text.isprintable() for text in (login.key_id, login.secret, login.token)):
         raise ModelError("account", f"The credentials contain a character that none has. Copy them again. {_RENEW}")
     if not re.fullmatch("[a-z0-9-]+", login.region):  # it becomes part of a host's name

@@ -61,8 +61,8 @@ class JsonModeModel:
         key = (self.provider, self._settings.base_url, self.name, *(tool.name for tool in conversation.tools))
         if key in _schema_refused:
             request.reply_schema = None
-        elif self._is_small and (stuck := steering.stuck_tools(conversation.messages)):
-            usable = [tool for tool in conversation.tools if tool.name not in stuck]
+        elif self._is_small and (withheld := steering.withheld_tools(conversation.messages)):
+            usable = [tool for tool in conversation.tools if tool.name not in withheld]
             request = request.with_schema(json_reply.schema(usable))
         try:
             return self._read(await ask(request), live)
@@ -123,7 +123,7 @@ def _as_json_mode(conversation: Conversation, is_small: bool) -> Conversation:
         elif isinstance(message, ResultsMessage):
             message = _results(message, messages[index - 1])
             if is_small and tools:
-                message.text += steering.reminder(messages[:index])
+                message.text = steering.plainly(message.text) + steering.reminder(messages[:index])
         request.messages.append(message)
     return request
 

@@ -13,9 +13,9 @@ from deep_worker.providers.base import OnDelta
 
 FORMAT = """\
 Reply with one JSON object and nothing else. To use a tool:
-{"thought":"why, in brief","action":{"tool":"NAME","arguments":{...}}}
+{"thought": "why, in brief", "action": {"tool": "NAME", "arguments": {...}}}
 Its result comes in the next message. To end your turn and answer the user:
-{"thought":"why, in brief","action":{"answer":"your whole answer"}}"""
+{"thought": "why, in brief", "action": {"answer": "your whole answer"}}"""
 
 _OBJECT = {"type": "object"}
 _ANY_VALUE = {"type": ["string", "number", "boolean", "null", "array", "object"]}
@@ -81,11 +81,13 @@ def _portable(schema: Any) -> dict[str, Any]:
 
 
 def render(thought: str, action: str | list[Call]) -> str:
-    """Write an earlier reply as the model would have written it in this format."""
-    if isinstance(action, str):
-        return wire.to_json({"thought": thought, "action": {"answer": action}})
-    calls = [{"tool": call.name, "arguments": call.arguments} for call in action]
-    return wire.to_json({"thought": thought, "action": calls if len(calls) > 1 else calls[0]})
+    """Write an earlier reply as the model would have written it in this format.
+
+    It has spaces, as most JSON that models learn from does. Without, they often begin a string with a stray character.
+    """
+    calls = [] if isinstance(action, str) else [{"tool": call.name, "arguments": call.arguments} for call in action]
+    form = {"answer": action} if isinstance(action, str) else calls if len(calls) > 1 else calls[0]
+    return json.dumps({"thought": thought, "action": form}, ensure_ascii=False)
 
 
 def parse(reply: str) -> tuple[str, str | list[Call]]:

@@ -19,8 +19,14 @@ _EXAMPLES = (
     ("Copy a.log to b.log.", "One shell command does this: cp.", "execute", {"command": "cp a.log b.log"}),
     ("Where is the retry delay set?", "I do not know the file, so I search.", "grep", {"pattern": "retry"}),
     ("Correct the title in a.html.", "I must see the file before I change it.", "read_file", {"file_path": "a.html"}),
+    ("The build fails. Repair a.c.", "I must see the file before I change it.", "read_file", {"file_path": "a.c"}),
+    ("Set size to 9 in a.yml.", "I must see the file before I change it.", "read_file", {"file_path": "a.yml"}),
+    ("Which of the manuals names the warranty?", "I search all files.", "grep", {"pattern": "warranty"}),
+    ("Put the line 'done' in a.md.", "I add to its end.", "append_file", {"file_path": "a.md", "content": "done"}),
     ("How much space does img take?", "One shell command tells me: du.", "execute", {"command": "du -sh img"}),
 )
+_EDIT = Call("", "edit_file", {"file_path": "a.yml", "old_string": "size: 4", "new_string": "size: 9"})
+_EDIT_EXAMPLE = "\n# Example of an edit\nread_file gave:\n1\tname: box\n2\tsize: 4\n"
 
 
 def examples(tools: Sequence[ToolSpec]) -> str:
@@ -30,6 +36,8 @@ def examples(tools: Sequence[ToolSpec]) -> str:
         for job, thought, name, arguments in _EXAMPLES
         if name in names
     ]
+    if _EDIT.name in names:
+        shown.append(_EDIT_EXAMPLE + json_reply.render("In line 2, 4 must become 9.", [_EDIT]))
     return f"# Examples of a first step{''.join(shown)}\n\n" if shown else ""
 
 
@@ -40,6 +48,11 @@ def _job_index(messages: Sequence[Message]) -> int:
     return 0
 
 
+def plainly(results: str) -> str:
+    """Such a model takes silence for failure, and runs the command again."""
+    return results.replace('status="ok">\n(no output)\n', 'status="ok">\nThe command succeeded.\n')
+
+
 def reminder(earlier: Sequence[Message]) -> str:
     """Return the words that follow a result."""
     job = earlier[_job_index(earlier)]
@@ -47,11 +60,19 @@ def reminder(earlier: Sequence[Message]) -> str:
     return f"\n\n{repeated}If the results show that all of the job is done, answer. If not, make the next call."
 
 
-def stuck_tools(messages: Sequence[Message]) -> set[str]:
-    """Name the tools that have repeated a call or failed twice, since the last new call that worked.
+def withheld_tools(messages: Sequence[Message]) -> set[str]:
+    """Name the tools that the reply's schema leaves out, so that the model tries another. The prompt is the same."""
+    return _stuck_tools(messages) | (set() if any(map(_shows_text, messages)) else {_EDIT.name})
 
-    The reply's schema leaves them out, so the model has to try another way. That does not change the prompt.
-    """
+
+def _shows_text(message: Message) -> bool:
+    """Until it has seen a file's text, the model would make up the text to replace."""
+    results = message.results if isinstance(message, ResultsMessage) else []
+    return any(result.name in ("read_file", "grep", "execute") and not result.is_error for result in results)
+
+
+def _stuck_tools(messages: Sequence[Message]) -> set[str]:
+    """Name the tools that have repeated a call or failed twice, since the last new call that worked."""
     seen, failed, stuck = set[tuple[str, str, str]](), set[str](), set[str]()
     turn = messages[_job_index(messages) :]
     for reply, results in pairwise(turn):

@@ -9,7 +9,7 @@ from deep_worker.config.binding import PREFIX
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import ENVIRONMENT_ID, LOST
+from deep_worker.config.settings import ENVIRONMENT_ID, LOST, Settings
 from deep_worker.log.entries import clean_text, map_text
 
 MASK = "[masked key]"
@@ -69,9 +69,14 @@ def holds_key(value: Any) -> bool:
     return bool(_keys) and bool(map_text(value, mask) != map_text(value, str))
 
 
-def for_children(config: Config, env: Env, passed: Collection[str]) -> dict[str, str]:
-    """Return the environment without the keys' variables, or any other that holds a key, except those `passed`."""
-    hidden = _key_variables(config)
+def for_children(settings: Settings, passed: Collection[str] | None = None) -> dict[str, str]:
+    """Return the environment without the keys' variables, or any other that holds a key, except those `passed`.
+
+    A cloud's access keys count as keys only where that cloud serves the model. Elsewhere they are the user's tools'.
+    """
+    config, env = settings.config, settings.env
+    passed = settings.pass_env if passed is None else passed
+    hidden = {*_key_variables(config), *settings.row.credential_variables}
     keys = [
         key for key in (*config.secrets(), *(env.get(name, "").strip() for name in hidden)) if len(key) >= _MIN_CHARS
     ]

@@ -65,7 +65,7 @@ class CallContext:
     spill: Path  # the thread's folder for long output; it may not exist yet
     meter: Meter | None = None  # None outside a thread
     known_files: KnownFiles | None = None  # None outside a thread, where a program may replace what it likes
-    keeps_lines: bool = False  # write_file may not drop a line, since a small model forgets to copy them
+    small_model: bool = False  # the file tools forgive such a model its slips, and keep it from ruining a file
     approved: str = ""  # the basis of the preview that the user approved; the tool must make no other change
 
 

@@ -30,6 +30,7 @@ _PIPE_CHUNKS = 17  # more than the largest pipe holds
 # This shell leads the session. It never execs, so it keeps the tag even if the command clears its environment.
 _LEADER = 'shift; "$@"; exit $?'
 _HIT_A_LIMIT = re.compile("Read-only file system|Network is unreachable|resolve host|name resolution|EAI_AGAIN", re.I)
+_EDITOR = re.compile(r"\s*(n?vim?|nano|pico|emacs)(\s|$)")
 _DRAIN = "exec 3<&0; command -p cat <&3 &"
 
 
@@ -105,6 +106,8 @@ class _Stream:
 def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
     if "\0" in arguments.command:
         raise ToolError("A command cannot hold a NUL character.")
+    if context.small_model and _EDITOR.match(arguments.command):
+        raise ToolError("Not run: an editor needs a terminal. Use read_file, then edit_file or append_file.")
     asks = context.settings.confirm_shell and not executor_for(context.settings).confined
     return Action("execute", arguments.command, "it runs a shell command" if asks else "")
 

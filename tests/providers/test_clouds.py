@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -16,7 +17,7 @@ from deep_worker.models.prices import published_facts
 from deep_worker.net import close_clients
 from deep_worker.providers.base import ModelError
 from deep_worker.providers.registry import open_model
-from deep_worker.safety.secrets import MASK, mask
+from deep_worker.safety.secrets import MASK, for_children, mask
 from tests.fakes.clouds import BEARER, GOOGLE_TOKEN, KEY_ID, PROJECT, REGION, SECRET, SESSION, FakeCloud
 from tests.fakes.model_server import Fail, FakeModel, Say
 from tests.providers.talk import answer, conversation
@@ -185,3 +186,28 @@ def test_keys_lost_in_a_reboot_are_not_replaced_by_another_login():
 async def test_prices_and_windows(provider, model, window, price):
     facts = await published_facts(PROVIDERS[provider], model)
     assert (facts.window, facts.cost(Usage(1000, 0))) == (window, pytest.approx(price / 1000))
+
+
+async def test_every_secret_in_the_login_files_is_masked(cloud, tmp_path):
+    (tmp_path / ".aws/sso/cache").mkdir(parents=True)
+    (tmp_path / ".aws/credentials").write_bytes(
+        b"\xef\xbb\xbf[other]\r\nAWS_Secret_Access_Key = another/secret+0123\r\n"
+    )
+    (tmp_path / ".aws/sso/cache/a.json").write_text('{"region": "eu-north-1", "accessToken": "sso-token-0123456789"}')
+    await ask(cloud, "bedrock", login=cloud.logins["bedrock"] | {"HOME": str(tmp_path)})
+    assert mask("another/secret+0123 sso-token-0123456789 eu-north-1") == f"{MASK} {MASK} eu-north-1"
+    await ask(cloud, "vertex")
+    key = json.loads(Path(cloud.logins["vertex"]["GOOGLE_APPLICATION_CREDENTIALS"]).read_text())["private_key"]
+    assert set(mask(key).split("\n")[1:-3]) == {MASK}
+
+
+@pytest.mark.parametrize(
+    "flags, given",
+    [
+        ({"provider": "bedrock"}, []),
+        ({"provider": "bedrock", "pass_env": ["AWS_ACCESS_KEY_ID"]}, ["AWS_ACCESS_KEY_ID"]),
+        ({"provider": "anthropic"}, [*KEYS]),
+    ],
+)
+def test_commands_do_not_get_the_access_keys_that_pay_for_the_model(flags, given):
+    assert [name for name in for_children(Settings(flags, KEYS)) if name in KEYS] == given

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.fakes.model_server import Say
+
 ANSWER = '{"thought": "", "action": {"answer": "Done."}}'
 
 
@@ -62,3 +64,71 @@ async def test_its_write_cannot_erase_lines_of_a_file_that_it_has_read(rig, worl
     await rig.start()
     await rig.turn("go")
     assert "would erase" in small.requests[2].last_text and path.read_text() == "one\ntwo\nthree\n"
+
+
+async def edited(rig, world, small, name, text, *calls):
+    """Have the model read a file and then make the calls. Returns the file's bytes and the last result."""
+    (path := world.workspace / name).write_bytes(text)
+    small.queue(
+        call("read_file", file_path=name), *(call(tool, file_path=name, **rest) for tool, rest in calls), ANSWER
+    )
+    await rig.start()
+    await rig.turn("go")
+    return path.read_bytes(), small.requests[-1].last_text
+
+
+async def test_it_is_offered_edits_only_once_it_has_seen_a_file(rig, world, small):
+    await edited(rig, world, small, "a", b"one\n")
+    assert ["edit_file" in allowed(request) for request in small.requests] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "text, old, new, result",
+    [
+        (b"def f():\r\n    return 1\r\n", "def f(): return 1", "def f(): return 2", b"def f():\r\n    return 2\r\n"),
+        (b'x = "a b"\ny = 1\n', "x = 'a b'", "x = 'a c'", b'x = "a c"\ny = 1\n'),
+        (b'x = {\n "a": 1,\n "b": 1}', '{"b": 1}', '{"b": 2}', b'x = {\n "a": 1,\n "b": 2}'),
+        (b"one\ntwo\nthree\n", "one two three", "one six three", b"one\nsix\nthree\n"),
+        (b"ab\ncd\nab\ncd\n", "ab cd", "ab ef", b"ab\ncd\nab\ncd\n"),  # two places fit, so neither changes
+    ],
+)
+async def test_an_edit_that_misspells_whitespace_or_quotes_changes_only_what_it_meant(
+    rig, world, small, text, old, new, result
+):
+    assert (await edited(rig, world, small, "a.py", text, ("edit_file", {"old_string": old, "new_string": new})))[
+        0
+    ] == result
+
+
+@pytest.mark.parametrize(
+    "name, text, old, new",
+    [("a.json", b'{"a": 1}', "1}", "1"), ("a.py", b"f(1)\n", "1)", "1"), ("a.toml", b"a = 1", "= 1", "1")],
+)
+async def test_it_cannot_break_the_syntax_of_a_file(rig, world, small, name, text, old, new):
+    data, told = await edited(rig, world, small, name, text, ("edit_file", {"old_string": old, "new_string": new}))
+    assert data == text and "would no longer parse" in told
+
+
+async def test_its_write_may_change_a_line(rig, world, small):
+    write = "write_file", {"content": "size = 2\nname = x\n"}
+    assert (await edited(rig, world, small, "a", b"size = 1\nname = x\n", write))[0] == b"size = 2\nname = x\n"
+
+
+@pytest.mark.parametrize("text, result", [(b"a\r\nb", b"a\r\nb\r\nc\r\n"), (b"\xe9\n", b"\xe9\nc\n"), (b"", b"c\n")])
+async def test_appending_adds_whole_lines_in_the_files_style(rig, world, small, text, result):
+    assert (await edited(rig, world, small, "a", text, ("append_file", {"content": "c"})))[0] == result
+
+
+@pytest.mark.parametrize("rule", ["Edit", "Edit(a)", "write_file(a)", "edit_file", "append_file", "append_file(a)"])
+def test_a_rule_against_edits_binds_appending(world, model, rule):
+    (path := world.workspace / "a").write_text("one\n")
+    model.queue(Say("", [("append_file", {"file_path": "a", "content": "two"})]), "Done.")
+    world.cli("run", "--deny", rule, "go")
+    assert path.read_text() == "one\n" and "denies this call" in model.requests[1].last_text
+
+
+async def test_it_is_told_at_once_that_an_editor_cannot_run(rig, small):
+    small.queue(call("execute", command="vim a.txt"), ANSWER)
+    await rig.start()
+    await rig.turn("go")
+    assert "an editor needs a terminal" in small.requests[1].last_text

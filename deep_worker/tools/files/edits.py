@@ -12,6 +12,7 @@ from deep_worker.log.entries import clean_text
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.files import text
+from deep_worker.tools.files.loose_edits import exact_form
 from deep_worker.tools.typed import Arguments
 
 _NUMBER = re.compile(r"^ *\d+(\t|$)", re.MULTILINE)
@@ -24,11 +25,13 @@ class Edit(Arguments):
     replace_all: SkipJsonSchema[bool] = False
 
 
-def apply(content: str, edits: Sequence[Edit]) -> tuple[str, int]:
+def apply(content: str, edits: Sequence[Edit], loosely: bool = False) -> tuple[str, int]:
     """Make each edit in the result of the one before. Returns the text and the count of replacements."""
     total = 0
     for number, edit in enumerate(edits, 1):
         old, new = _unnumbered(content, clean_text(edit.old_string), clean_text(edit.new_string))
+        if loosely:
+            old, new = exact_form(content.replace("\r\n", "\n"), old, new)
         try:
             content, count = text.replace(content, old, new, edit.replace_all)
         except ToolError as error:
@@ -37,6 +40,14 @@ def apply(content: str, edits: Sequence[Edit]) -> tuple[str, int]:
             raise
         total += count
     return content, total
+
+
+def append(content: str, lines: str) -> str:
+    """Add whole lines, with the line ends that the text has."""
+    end = "\r\n" if content.count("\r\n") * 2 > content.count("\n") else "\n"
+    if content.removeprefix("\ufeff") and not content.endswith("\n"):
+        content += end
+    return content + (lines.replace("\r\n", "\n").removesuffix("\n") + "\n").replace("\n", end)
 
 
 def _unnumbered(content: str, old: str, new: str) -> tuple[str, str]:

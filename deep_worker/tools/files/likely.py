@@ -16,7 +16,7 @@ from deep_worker.tools.files import walk
 from deep_worker.tools.limits import Deadline, OutOfTime
 
 _MAX_FILES, _SECONDS = 20_000, 2.0
-_MAX_NAMED = 3
+_MAX_NAMED, _MAX_LISTED = 3, 8
 
 
 def existing(given: str, context: CallContext, folders: bool = False, otherwise: str = "") -> Path:
@@ -26,9 +26,18 @@ def existing(given: str, context: CallContext, folders: bool = False, otherwise:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
         advice = (did_you_mean(given, context, folders), otherwise)
-        remedy = " ".join(filter(None, advice)) or "Use ls or glob to see what is there."
+        remedy = " ".join(filter(None, advice)) or _neighbours(path, context)
         raise ToolError(f"No such file or folder: {given[:500]}. {remedy}") from None
     return path
+
+
+def _neighbours(path: Path, context: CallContext) -> str:
+    """Name the files of a small folder, which saves the model a step."""
+    folder = PurePath(context.workspace.show(path.parent))
+    names = [str(other) for other in _paths(context, folders=False) if other.parent == folder]
+    if 0 < len(names) <= _MAX_LISTED:
+        return f"That folder has {', '.join(names)}. To find a text, use grep."
+    return "Use ls or glob to see what is there."
 
 
 def writable(given: str, context: CallContext) -> Path:

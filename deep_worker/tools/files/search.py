@@ -33,6 +33,7 @@ _MAX_REPEATS = 100_000
 _MAX_CHOICES = 100
 _MAX_NAMED = 5  # skipped files that a note names
 _MAX_COUNTED = 10_000  # matches past the limit
+_MAX_UNCOUNTED = 5  # models miscount a longer list
 _MAX_LISTED = 20  # files shown for a glob that was given to grep
 _NO_MATCHES = "No matches. Before you conclude that it is absent, grep again for a single word of it, such as (?i)word."
 
@@ -169,7 +170,9 @@ def _search(
 
 
 def _rows(matches: Iterator[Match], arguments: GrepArguments) -> Iterator[str]:
+    shown = 0
     for match in islice(matches, min(arguments.limit, sys.maxsize)):
+        shown += 1
         yield from [match.shown] if arguments.files_only else [*match.before, match.row, *match.after]
     if rest := [match.shown for match in islice(matches, _MAX_COUNTED)]:
         count = f"{'At least ' * (len(rest) == _MAX_COUNTED)}{len(rest):,} more"
@@ -178,6 +181,8 @@ def _rows(matches: Iterator[Match], arguments: GrepArguments) -> Iterator[str]:
         else:
             files = f"{len(set(rest)):,} file{'s' * (len(set(rest)) > 1)}"
             yield f"[{count} not shown, in {files}. Narrow the search, set files_only, or raise limit.]"
+    elif shown > _MAX_UNCOUNTED:
+        yield f"[{shown} {'files' if arguments.files_only else 'lines'} match.]"
 
 
 def _skipped_note(reason: str, names: list[str]) -> str:

@@ -47,8 +47,8 @@ def replace(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
         return text.replace(old, new), text.count(old)
 
     # What the two strings share at either end only locates the edit, and keeps its own line ends.
-    before = old[: _shared(old, new)].count("\n")
-    shared = old[len(old) - _shared(old[::-1], new[::-1]) :].count("\n")
+    before = old[: shared_start(old, new)].count("\n")
+    shared = old[len(old) - shared_start(old[::-1], new[::-1]) :].count("\n")
     had, needs = old.count("\n"), new.count("\n")
     after = min(shared, had - before, needs - before)
     last = max(had - after - 1, 0)  # added lines end as the last replaced one did
@@ -80,9 +80,9 @@ def diff(old: str, new: str, name: str, limit: int) -> str:
     a, b = (re.findall(r"[^\n]*\n|[^\n]+", text.replace("\r\n", "\n")) for text in (old, new))
     if a == b:
         return ""
-    start = max(_shared(a, b) - _CONTEXT, 0)
+    start = max(shared_start(a, b) - _CONTEXT, 0)
     a, b = a[start:], b[start:]
-    end = max(_shared(a[::-1], b[::-1]) - _CONTEXT, 0)
+    end = max(shared_start(a[::-1], b[::-1]) - _CONTEXT, 0)
     a, b = a[: len(a) - end], b[: len(b) - end]
     if min(len(a), len(b)) <= _MAX_COMPARED:
         rows = list(difflib.unified_diff(a, b, n=_CONTEXT))[2:]
@@ -102,6 +102,6 @@ def diff(old: str, new: str, name: str, limit: int) -> str:
     return text
 
 
-def _shared(a: Sequence[str], b: Sequence[str]) -> int:
+def shared_start(a: Sequence[str], b: Sequence[str]) -> int:
     """Return the length of the common prefix."""
     return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -1,4 +1,4 @@
-"""write_file and edit_file."""
+"""write_file, edit_file and append_file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import asyncio
 import os
 import re
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import MASK, mask
 from deep_worker.tools.base import CallContext, Output, Preview, ToolError
 from deep_worker.tools.files import text
-from deep_worker.tools.files.edits import Edit, apply, changed_lines
+from deep_worker.tools.files.damage import require_lines_kept, require_syntax_kept
+from deep_worker.tools.files.edits import Edit, append, apply, changed_lines
 from deep_worker.tools.files.likely import existing, writable
 from deep_worker.tools.files.nearest import explain_miss
 from deep_worker.tools.files.pdf import is_pdf
@@ -38,6 +39,10 @@ class _FileArguments(Arguments):
 
 class WriteArguments(_FileArguments):
     content: str = Field(description="The whole text")
+
+
+class AppendArguments(_FileArguments):
+    content: str = Field(min_length=1, description="The new lines")
 
 
 class EditArguments(_FileArguments):
@@ -61,7 +66,7 @@ class EditArguments(_FileArguments):
         return [first, *(edit for edit in self.edits if edit != first)]
 
 
-_Either = WriteArguments | EditArguments
+_Either = WriteArguments | EditArguments | AppendArguments
 
 
 @dataclass(slots=True)
@@ -89,18 +94,20 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
     if known and clean_text(old) != old:
         _require_lossless(arguments, old, shown)
     if isinstance(arguments, EditArguments):
-        new, count = apply(old, arguments.all_edits())
+        new, count = apply(old, arguments.all_edits(), loosely=context.small_model)
         summary, edited = f"Edited {shown}: {count} replacement{'s' * (count != 1)}.", digest(data or b"")
+    elif isinstance(arguments, AppendArguments):
+        new = append(old, clean_text(arguments.content))
+        summary, edited = (f"Created {shown}.", None) if data is None else (f"Added to {shown}.", digest(data))
     else:
         new = text.in_style_of(old, clean_text(arguments.content))
         summary, edited = f"{'Created' if data is None else 'Replaced'} {shown}.", None
     if new.count(MASK) > old.count(MASK) and mask(old) != old:
         raise ToolError(f"{shown} holds a key, which you see as {MASK}. Use edit_file on the text around it.")
-    if context.keeps_lines and not edited and set(old.splitlines()) - {"", *new.splitlines()}:
-        raise ToolError(
-            f"Nothing was written, since that would erase text that {shown} holds. To change a part, read the file "
-            "and use edit_file. To add to its end, use execute: echo 'text' >> file"
-        )
+    if context.small_model:
+        if not edited:
+            require_lines_kept(old, new, shown)
+        require_syntax_kept(old, new, shown)
     if known and data and not edited:
         require_seen(known, path, data, shown)
     stored = new.encode(errors="surrogateescape")
@@ -140,6 +147,8 @@ def _require_lossless(arguments: _Either, old: str, shown: str) -> None:
         return (edit.old_string + edit.new_string).isascii() and not may_split
 
     if isinstance(arguments, EditArguments) and all(map(is_safe, arguments.all_edits())):
+        return
+    if isinstance(arguments, AppendArguments) and arguments.content.isascii():
         return
     raise ToolError(
         f"Nothing was written: {text.not_utf8(shown)}, so this change could damage its letters. edit_file can change "
@@ -203,4 +212,15 @@ EDIT_FILE: TypedTool[EditArguments] = _tool(
     EditArguments,
     "Edit",
     "MultiEdit",
+)
+
+
+async def _judge_append(arguments: AppendArguments, context: CallContext) -> Action:
+    """It is judged as an edit, so the rules for edits allow it and bind it. Rules that name it bind it too."""
+    edit = await EDIT_FILE.action(EditArguments(file_path=arguments.file_path), context)
+    return replace(edit, parts=[replace(edit, tool=APPEND_FILE.name, asks="", aliases=(), related=())])
+
+
+APPEND_FILE: TypedTool[AppendArguments] = replace(
+    _tool("append_file", "Add lines to the end of a file.", AppendArguments), on_action=_judge_append, priority=10
 )

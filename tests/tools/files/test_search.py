@@ -127,7 +127,8 @@ async def test_context_lines_agree_with_the_real_grep(bench, monkeypatch):
         around = rng.randrange(4)
         real = subprocess.check_output(["grep", "-Hn", f"-C{around}", "hit", "a"], cwd=bench.root, text=True)
         found = await bench.text("grep", pattern="hit", context=around)
-        assert found.split("\n") == [row for row in real.splitlines() if row != "--"]
+        total = [f"[{count} lines match.]"] if (count := real.count(":hit")) > 5 else []
+        assert found.split("\n") == [row for row in real.splitlines() if row != "--"] + total
 
 
 @pytest.mark.parametrize("pattern", ["./*.txt", "*.txt", "**/*.txt"])
