@@ -153,10 +153,10 @@ class RuntimeBuilder:
                 opened[key] = await open_model(served, self._home)
             return opened[key], await model_facts(served, config)
 
-        def prompt(offered: Sequence[ToolSpec], is_small: bool) -> str:
+        def prompt(offered: Sequence[ToolSpec]) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
             return (
-                write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth), is_small) + answer_form
+                write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
             )
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]

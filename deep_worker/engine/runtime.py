@@ -24,7 +24,7 @@ class Runtime:
     tools: Mapping[str, Tool]  # by the name that goes over the wire
     turn_ending: Mapping[str, TurnEndingTool]  # by the tool's own name
     open_model: Callable[[], Awaitable[tuple[Model, ModelFacts]]]
-    write_prompt: Callable[[Sequence[ToolSpec], bool], str]  # given the tools and whether the model is small; it blocks
+    write_prompt: Callable[[Sequence[ToolSpec]], str]  # given the tools on offer; it blocks
     prompt_basis: str
     outdated: Callable[[], bool]  # its MCP servers now offer other tools
     mcp_tools: Collection[str]  # by wire name

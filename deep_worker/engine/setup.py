@@ -28,7 +28,7 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
     core, loaded = tool_loading.offered(thread, runtime, lean, simple=facts.is_small)
     if not prompt or prompt.basis != runtime.prompt_basis or not toolset or toolset.tools[: len(core)] != core:
         changes.append(
-            Prompt(await asyncio.to_thread(runtime.write_prompt, core, facts.is_small), runtime.prompt_basis)
+            Prompt(await asyncio.to_thread(runtime.write_prompt, core), runtime.prompt_basis)
         )
         changes += [Notice(f"Warning: {warning}") for warning in runtime.warnings]
     if not toolset or (toolset.tools, toolset.small_model) != (core + loaded, facts.is_small):

@@ -59,7 +59,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
             raise Halt(f"Cannot write {path}, so nothing was evicted: {error}.", "summary", failed=True) from None
 
     # A summary voids the prompt cache anyway, so the prompt can take the agent's newer memory at no cost.
-    written = await asyncio.to_thread(runtime.write_prompt, thread.conversation().tools, thread.small_model)
+    written = await asyncio.to_thread(runtime.write_prompt, thread.conversation().tools)
     prompt, stored = Prompt(written, runtime.prompt_basis), thread.latest(Prompt)
     renewed = [prompt] if stored and stored.text != prompt.text else []
     await thread.commit(*renewed, summary, before=save, also=lambda db: summaries.confirm(db, thread.id))

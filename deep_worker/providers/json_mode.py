@@ -61,8 +61,8 @@ class JsonModeModel:
         key = (self.provider, self._settings.base_url, self.name, *(tool.name for tool in conversation.tools))
         if key in _schema_refused:
             request.reply_schema = None
-        elif self._is_small and (withheld := steering.withheld_tools(conversation.messages)):
-            usable = [tool for tool in conversation.tools if tool.name not in withheld]
+        elif self._is_small and (stuck := steering.stuck_tools(conversation.messages)):
+            usable = [tool for tool in conversation.tools if tool.name not in stuck]
             request = request.with_schema(json_reply.schema(usable))
         try:
             return self._read(await ask(request), live)

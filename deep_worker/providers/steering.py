@@ -60,19 +60,11 @@ def reminder(earlier: Sequence[Message]) -> str:
     return f"\n\n{repeated}If the results show that all of the job is done, answer. If not, make the next call."
 
 
-def withheld_tools(messages: Sequence[Message]) -> set[str]:
-    """Name the tools that the reply's schema leaves out, so that the model tries another. The prompt is the same."""
-    return _stuck_tools(messages) | (set() if any(map(_shows_text, messages)) else {_EDIT.name})
+def stuck_tools(messages: Sequence[Message]) -> set[str]:
+    """Name the tools that have repeated a call or failed twice, since the last new call that worked.
 
-
-def _shows_text(message: Message) -> bool:
-    """Until it has seen a file's text, the model would make up the text to replace."""
-    results = message.results if isinstance(message, ResultsMessage) else []
-    return any(result.name in ("read_file", "grep", "execute") and not result.is_error for result in results)
-
-
-def _stuck_tools(messages: Sequence[Message]) -> set[str]:
-    """Name the tools that have repeated a call or failed twice, since the last new call that worked."""
+    The reply's schema leaves them out, so the model has to try another way. That does not change the prompt.
+    """
     seen, failed, stuck = set[tuple[str, str, str]](), set[str](), set[str]()
     turn = messages[_job_index(messages) :]
     for reply, results in pairwise(turn):

@@ -77,11 +77,6 @@ async def edited(rig, world, small, name, text, *calls):
     return path.read_bytes(), small.requests[-1].last_text
 
 
-async def test_it_is_offered_edits_only_once_it_has_seen_a_file(rig, world, small):
-    await edited(rig, world, small, "a", b"one\n")
-    assert ["edit_file" in allowed(request) for request in small.requests] == [False, True]
-
-
 @pytest.mark.parametrize(
     "text, old, new, result",
     [

@@ -38,13 +38,11 @@ def write_prompt(
     tools: Collection[Tool],
     kind: Kind | None = None,
     is_child: bool = False,
-    is_small: bool = False,
 ) -> str:
     opening, report = (_CHILD, _CHILD_REPORT) if is_child else (_LEAD, _LEAD_REPORT)
     limits = executor_for(settings).limits if any(tool.rule_kind == "command" for tool in tools) else ""
     advice = [*_ADVICE, *(tool.hint for tool in tools), limits, report.format(name=agent_name)]
     names = {tool.name for tool in tools}
-    place = "The current folder" if is_small else workspace  # a small model would copy the path into every call
     sections = [
         "\n- ".join([opening.format(name=agent_name), *filter(None, advice)]),
         *(f"# Instructions from {path}\n{text}" for path, text in sources.instructions),
@@ -53,7 +51,7 @@ def write_prompt(
         settings.system_prompt and f"# Instructions from the user\n{settings.system_prompt}",
         f"# Your role: {kind.name}\n{kind.prompt}" if kind and kind.prompt else "",
         # This differs most between threads, so it comes last, where it spoils the least of a prompt cache.
-        f"# Workspace, when this was written\n{place} ({platform.system()}, {datetime.date.today()})"
+        f"# Workspace, when this was written\n{workspace} ({platform.system()}, {datetime.date.today()})"
         + ". Use relative paths."
         + "".join(f"\nAlso open to you: {folder}" for folder in settings.add_dir)
         + (f"\n{overview(workspace, settings.env)}" if "read_file" in names else ""),

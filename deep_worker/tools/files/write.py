@@ -60,7 +60,7 @@ class EditArguments(_FileArguments):
         if not self.old_string or self.new_string is None:
             raise ToolError(
                 "Wrong arguments. Give old_string, the text to replace, and new_string, what takes its place. "
-                "To add text, repeat a line of the file in both. To create a file, use write_file."
+                "To add text at the end, use append_file. To create a file, use write_file."
             )
         first = Edit(old_string=self.old_string, new_string=self.new_string, replace_all=self.replace_all)
         return [first, *(edit for edit in self.edits if edit != first)]
