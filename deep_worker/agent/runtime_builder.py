@@ -155,9 +155,7 @@ class RuntimeBuilder:
 
         def prompt(offered: Sequence[ToolSpec]) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
-            return (
-                write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
-            )
+            return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
         basis += filter(None, [answer_form, settings.add_dir])

@@ -54,10 +54,18 @@ class Settings:
     add_dir = _many("a further folder to work in", options.folder, "DIR")
     memory_only = Option(False, "keep no history past a stop", off="--use-sqlite")
     skip_permissions = Option(False, "ask for no approval", flags=("-sp", "--skip-permissions"))
+    unattended = Option(False, "deny a call that would wait for approval, and go on", config="unattended")
+    plan = Option(False, "change nothing until you accept the agent's plan")
     confirm_shell = Option(True, "ask before each shell command", config="confirmShell")
     system_prompt = Option("", "your own instructions for the agent", options.text_or_file, "TEXT|@FILE")
     output_schema = Option("", "a JSON schema that each answer must fit", options.json_schema, "FILE")
     max_steps = Option(50, "steps per turn; 0 is no limit", whole_number(0), "N", config="maxSteps")
+
+    verify = _many("a command that must succeed before a turn completes", options.words, "COMMAND")
+    verify_tries = Option(5, "how often a failed check goes back to the model", whole_number(0), "N")
+    verify_timeout = Option(1800.0, "the time-out of each --verify command", options.seconds, "SECONDS")
+    require_tool = Option(False, "fail a turn that ends without a turn-ending tool")
+    fallback_model = _many("a model to use while the first one is out", options.words, "M", "fallbackModel")
 
     tool_mode = Option[str | None](
         None, "json, for a model with no tool calling; default: by the provider's list",

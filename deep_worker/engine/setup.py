@@ -27,9 +27,7 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
     lean = facts.is_small or (window or _SMALL_WINDOW) < _SMALL_WINDOW
     core, loaded = tool_loading.offered(thread, runtime, lean, simple=facts.is_small)
     if not prompt or prompt.basis != runtime.prompt_basis or not toolset or toolset.tools[: len(core)] != core:
-        changes.append(
-            Prompt(await asyncio.to_thread(runtime.write_prompt, core), runtime.prompt_basis)
-        )
+        changes.append(Prompt(await asyncio.to_thread(runtime.write_prompt, core), runtime.prompt_basis))
         changes += [Notice(f"Warning: {warning}") for warning in runtime.warnings]
     if not toolset or (toolset.tools, toolset.small_model) != (core + loaded, facts.is_small):
         changes.insert(bool(changes), Toolset(core + loaded, facts.is_small))
