@@ -47,7 +47,7 @@ class Wanted:
 async def read_attachments(wanted: Wanted, settings: Settings, thread_id: str, state: Path) -> list[Attachment]:
     home = settings.env.get("HOME")
     workspace = Workspace(Path(settings.workspace(thread_id)), state, user_home=Path(home) if home else None)
-    return await in_thread(lambda deadline: _read_all(wanted, settings, workspace, deadline), _SECONDS)
+    return await in_thread(lambda deadline: _read_all(wanted, settings, workspace, deadline), _SECONDS, thread_id)
 
 
 def _read_all(wanted: Wanted, settings: Settings, workspace: Workspace, deadline: Deadline) -> list[Attachment]:

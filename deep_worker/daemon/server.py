@@ -33,7 +33,7 @@ from deep_worker.net import close_clients
 
 _MODULES = (public, agents, threads, attach, removal, importing, search, schedules, dashboard)
 ROUTES = [route for module in _MODULES for route in module.routes]
-_WORKER_THREADS = 64  # made on demand; enough that slow file work in a few agents starves no other
+_WORKER_THREADS = 64  # made on demand; for short waits, since long work has threads of its own
 _CLAIM_CHECK_SECONDS = 1
 
 logger = logging.getLogger(__name__)

@@ -101,6 +101,7 @@ class _LoggedCall:
         )
         context.known_files = thread.known_files
         context.small_model = thread.small_model
+        context.owner = thread.root_id
         try:
             output = await call_tool(self._find_tool(call), call.arguments, context, self)
         except ToolError as error:

@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ TAG_VARIABLE = "DEEP_WORKER_CALL"
 _ARGUMENT = "deep-worker-call:"
 GRACE = 1.0  # seconds from TERM to KILL
 _KILL_WAIT = 3.0  # seconds to wait after KILL, which cannot end a process that is stuck in the kernel
+_pool = ThreadPoolExecutor(256, "ending")  # these threads mostly sleep, so they are not taken from the shared pool
 
 
 def tag_argument(tag: str) -> str:
@@ -29,7 +31,7 @@ def tag_argument(tag: str) -> str:
 async def end_processes(tag: str, pid: int | None = None) -> int:
     """End `pid` and every process tagged `tag` or `tag/...`, with its session and children. Returns how many."""
     # Shielded, so that a second cancellation cannot drop it while it waits for a thread.
-    return await asyncio.shield(asyncio.to_thread(_end, tag, pid)) if tag else 0
+    return await asyncio.shield(asyncio.get_running_loop().run_in_executor(_pool, _end, tag, pid)) if tag else 0
 
 
 def _end(prefix: str, pid: int | None) -> int:

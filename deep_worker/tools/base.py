@@ -67,6 +67,7 @@ class CallContext:
     known_files: KnownFiles | None = None  # None outside a thread, where a program may replace what it likes
     small_model: bool = False  # the file tools forgive such a model its slips, and keep it from ruining a file
     approved: str = ""  # the basis of the preview that the user approved; the tool must make no other change
+    owner: str = ""  # the thread that the user started, whose sub-agents all draw on one share in `pacing`
 
 
 class Tool(RuleTarget, Protocol):

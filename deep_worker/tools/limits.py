@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from deep_worker.config.paths import make_private_dir, private_opener
 from deep_worker.execution.output import excerpt
+from deep_worker.tools.pacing import current_piece, paced
 
 T = TypeVar("T")
 
@@ -38,18 +39,22 @@ class OutOfTime(Exception):
 
 
 class Deadline:
+    """A limit on the time of the thread that makes it. Time that the work gives to others does not count."""
+
     def __init__(self, seconds: float) -> None:
-        self.end = time.monotonic() + seconds
+        self._piece = current_piece()
+        self._end = time.monotonic() + seconds - (self._piece.waited if self._piece else 0)
 
     def check(self) -> None:
-        if time.monotonic() >= self.end:
+        """Call this often: it is also where long work lets others run."""
+        end = self._end
+        if piece := self._piece:
+            piece.give_way()
+            end = 0 if piece.cancelled else end + piece.waited
+        if time.monotonic() >= end:
             raise OutOfTime
 
 
-async def in_thread(work: Callable[[Deadline], T], seconds: float) -> T:
-    """Run blocking work that checks a deadline. Cancelling makes the deadline pass."""
-    deadline = Deadline(seconds)
-    try:
-        return await asyncio.to_thread(work, deadline)
-    finally:
-        deadline.end = 0
+async def in_thread(work: Callable[[Deadline], T], seconds: float, owner: str = "") -> T:
+    """Run blocking work that checks a deadline, on the share of `owner`. Cancelling makes the deadline pass."""
+    return await paced(lambda: work(Deadline(seconds)), owner)

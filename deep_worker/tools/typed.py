@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -18,6 +18,7 @@ from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import RuleKind
 from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Preview, ToolError
+from deep_worker.tools.pacing import paced
 
 _READS_SECRET = "it reads a file that usually holds secrets"
 _TELLING = ("type", "description", "enum", "properties", "items", "required")
@@ -77,7 +78,7 @@ class TypedTool(Generic[A]):
     async def action(self, arguments: A, context: CallContext) -> Action:
         with _as_tool_errors():
             if self.on_action and self.rule_kind == "path" and not self.read_only:  # judging a write looks at the disk
-                made = await asyncio.to_thread(self.on_action, arguments, context)
+                made = await paced(partial(self.on_action, arguments, context), context.owner)
             else:
                 made = self.on_action(arguments, context) if self.on_action else Action(self.name)
             action = made if isinstance(made, Action) else await made

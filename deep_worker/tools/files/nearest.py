@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from deep_worker.log.entries import clean_text
 from deep_worker.safety.secrets import MASK, mask
+from deep_worker.tools.pacing import give_way
 
 _PLAIN = str.maketrans("‘’‚‛“”„‟‐‑–—−", "''''\"\"\"\"-----", "\u00ad\u200b\u200c\u200d\u2060\ufeff")
 _MAX_SHOWN = 3000
@@ -31,6 +32,7 @@ def explain_miss(text: str, old: str) -> str:
 
 
 def _fold(text: str) -> str:
+    give_way()
     return "".join((text if text.isascii() else unicodedata.normalize("NFKD", text).translate(_PLAIN)).split())
 
 
@@ -49,6 +51,7 @@ def _similar(lines: list[str], old: str) -> range | None:
         return None
     shared, other = [0], [0]
     for line in lines[: bisect_right(list(accumulate(len(line) + 1 for line in lines)), _MAX_SEARCHED)]:
+        give_way()
         triples = _triples(line)
         common = len(triples & every)
         shared.append(shared[-1] + common)
@@ -56,6 +59,7 @@ def _similar(lines: list[str], old: str) -> range | None:
     count = min(len(wanted), len(shared) - 1)
 
     def likeness(start: int) -> float:
+        give_way()
         # Other text weighs little, since `old` may be a small part of a line.
         return min(shared[start + count] - shared[start], size) / (size + (other[start + count] - other[start]) / 10)
 

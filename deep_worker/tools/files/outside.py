@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Preview, ToolError
 from deep_worker.tools.files.likely import did_you_mean
 from deep_worker.tools.files.versions import digest
+from deep_worker.tools.pacing import paced
 from deep_worker.tools.typed import Arguments
 
 
@@ -30,8 +30,8 @@ class Reading(Arguments):
         if not real:
             return action
         # Nobody should be asked about a path that the model made up.
-        if advice := await asyncio.to_thread(
-            lambda: not os.path.exists(real) and did_you_mean(given, context, folders)
+        if advice := await paced(
+            lambda: not os.path.exists(real) and did_you_mean(given, context, folders), context.owner
         ):
             raise ToolError(f"No such file or folder: {given[:500]}, which is outside the workspace. {advice}")
         asks, file = f"it reads {real}, outside the workspace", File(context.workspace, real)

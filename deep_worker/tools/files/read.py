@@ -158,9 +158,9 @@ def as_image(data: bytes, media_type: str, shown: str) -> Output:
 
 
 async def _run(arguments: ReadArguments, context: CallContext) -> Output:
-    context = arguments.permitted(context)
+    context, seconds = arguments.permitted(context), context.settings.command_timeout
     try:
-        return await in_thread(lambda deadline: _read(arguments, context, deadline), context.settings.command_timeout)
+        return await in_thread(lambda deadline: _read(arguments, context, deadline), seconds, context.owner)
     except OutOfTime:
         raise ToolError("Reaching that offset took too long. Use execute with tail or sed.") from None
 

@@ -243,6 +243,7 @@ def _tool(
         return await in_thread(
             lambda limit: _collect(find(arguments, context, limit), settings.max_result, nothing),
             settings.command_timeout,
+            context.owner,
         )
 
     async def action(arguments: A, context: CallContext) -> Action:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 import threading
@@ -27,6 +26,7 @@ from deep_worker.tools.files.pdf import is_pdf
 from deep_worker.tools.files.read import READ_FILE, require_text
 from deep_worker.tools.files.store import load, store
 from deep_worker.tools.files.versions import digest, logged_path, require_seen
+from deep_worker.tools.pacing import paced
 from deep_worker.tools.typed import Arguments, TypedTool
 
 # Two agents that edit one file must not lose each other's change. The hash of a path selects its lock.
@@ -83,12 +83,15 @@ class _Change:
         return digest(os.fsencode(f"{before} {digest(self.new)} {self.path}"))
 
 
-def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
-    shown, known = context.workspace.show(path), context.known_files
+def _require_file(arguments: _Either, context: CallContext) -> None:
     if arguments.file_path.endswith("/"):
         raise ToolError(f"{arguments.file_path} names a folder. Give the path of a file.")
     if isinstance(arguments, EditArguments):
         existing(arguments.file_path, context, otherwise="To create a new file, use write_file.")
+
+
+def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
+    shown, known = context.workspace.show(path), context.known_files
     data = _load(path, shown, context) if isinstance(arguments, EditArguments) or path.exists() else None
     old = (data or b"").decode(errors="surrogateescape")  # bytes that are not UTF-8 survive
     if known and clean_text(old) != old:
@@ -159,14 +162,17 @@ def _require_lossless(arguments: _Either, old: str, shown: str) -> None:
 
 def _apply(arguments: _Either, context: CallContext) -> Output:
     path = writable(arguments.file_path, context)
-    with _LOCKS[hash(path) % len(_LOCKS)]:
-        try:
+    # Looking for what a wrong path or text meant gives way to other work, so it must not hold the lock.
+    _require_file(arguments, context)
+    try:
+        with _LOCKS[hash(path) % len(_LOCKS)]:
             change = _plan(arguments, path, context)
-        except text.NoMatch as miss:
-            raise ToolError(str(miss).removesuffix(miss.REMEDY) + explain_miss(miss.text, miss.old)) from None
-        if context.approved and context.approved != change.basis:
-            raise ToolError(f"Nothing was written: {change.shown} changed after the user approved. Repeat the call.")
-        store(path, change.shown, change.old, change.new, context.workspace.in_state(path))
+            if context.approved and context.approved != change.basis:
+                cause = f"{change.shown} changed after the user approved"
+                raise ToolError(f"Nothing was written: {cause}. Repeat the call.")
+            store(path, change.shown, change.old, change.new, context.workspace.in_state(path))
+    except text.NoMatch as miss:
+        raise ToolError(str(miss).removesuffix(miss.REMEDY) + explain_miss(miss.text, miss.old)) from None
     return change.output
 
 
@@ -185,15 +191,16 @@ async def _preview(arguments: _Either, context: CallContext) -> Preview:
     path = context.workspace.resolve(arguments.file_path, write=True)
 
     def preview() -> Preview:
+        _require_file(arguments, context)
         change = _plan(arguments, path, context)
         return Preview(change.output.detail["diff"], change.basis)
 
-    return await asyncio.to_thread(preview)
+    return await paced(preview, context.owner)
 
 
 def _tool(name: str, description: str, arguments: type[_Either], *aliases: str) -> TypedTool[Any]:
     async def run(given: _Either, context: CallContext) -> Output:
-        return await asyncio.to_thread(_apply, given, context)
+        return await paced(lambda: _apply(given, context), context.owner)
 
     return TypedTool(
         name, description, arguments, run, _action, _preview, rule_kind="path", aliases=aliases, brief=True

@@ -61,7 +61,7 @@ async def _run(given: Fetch, context: CallContext) -> Output:
     try:
         async with asyncio.timeout(SECONDS):
             url, raw, kind, charset = await _download(given.url.strip(), context.settings)
-        page = await in_thread(convert, SECONDS)
+        page = await in_thread(convert, SECONDS, context.owner)
     except (TimeoutError, OutOfTime):
         raise ToolError(f"Gave up on {given.url} after {SECONDS:g} s.") from None
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, net.RequestFailed) as error:
