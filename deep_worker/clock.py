@@ -10,5 +10,5 @@ LONGEST_NAP = 30.0
 
 
 async def sleep_until(when: float) -> None:
-    while (left := when - time.time()) > 0:
+    while (left := when - time.time()) > 0:  # noqa: ASYNC110 (no event tells of a clock that is set)
         await asyncio.sleep(min(left, LONGEST_NAP))

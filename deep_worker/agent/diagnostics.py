@@ -5,6 +5,7 @@ from __future__ import annotations
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import (
     Charge,
+    Checked,
     Entry,
     Input,
     Parked,
@@ -27,6 +28,8 @@ def log_entry(thread: Thread, entry: Entry) -> None:
             thread.log("tool", name=entry.name, status=entry.status, ms=entry.duration_ms)
         case Input():
             thread.log("input", source=entry.source, chars=len(entry.text))
+        case Checked():
+            thread.log("checked", exit_code=entry.exit_code, ms=entry.duration_ms)
         case Summary():
             thread.log("summary", messages=entry.messages, path=entry.path)
         case TurnEnd() | Resumed() | Repair() | Charge() | Parked():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from sqlite3 import Connection
 
@@ -112,7 +113,15 @@ class Inbox:
     async def resume(self, thread_id: str, caller: Caller | None = None) -> bool:
         async with self._taking, self._threads.open(thread_id) as runner:
             await self._apply(caller, runner.thread)
-            return not self.closed and await runner.resume()
+            if self.closed:
+                return False
+            parked = [r for r in self._threads.runners.values() if r.thread.row.code == "parked"]
+            children = [r for r in parked if thread_id in r.thread.settings.ancestors]
+            for child in children:  # the new flags may be what ends its wait
+                own, family = runner.thread.settings, child.thread.settings
+                await child.thread.change_settings(replace(own, ancestors=family.ancestors, kinds=family.kinds))
+                await child.resume()
+            return await runner.resume() or bool(children)
 
     async def job_ended(self, thread_id: str, job_id: str, text: str) -> None:
         """Tell a thread that its background job has ended. Work that was stopped or paused stays so."""

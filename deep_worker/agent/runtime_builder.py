@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from deep_worker.agent.fallback import choose_model
 from deep_worker.agent.own_files import own_files
 from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import write_prompt
@@ -20,6 +21,7 @@ from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine import output_schema
 from deep_worker.engine.budget import is_capped, no_price
+from deep_worker.engine.parking import stand_in
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.tool_loading import LOAD_TOOLS, load_tool
@@ -52,6 +54,8 @@ class RuntimeBuilder:
         executor_for(settings).check(settings.env)
         check_provider(settings)
         self._toolbox.check(settings)
+        if settings.require_tool and not self._toolbox.turn_ending(settings).keys() - {MAIL_TOOL}:
+            raise Refused("--require-tool needs a tool to require. Declare one with --turn-ending-tool NAME.")
         if settings.output_schema:
             output_schema.validator(settings.output_schema)
 
@@ -108,10 +112,14 @@ class RuntimeBuilder:
             agent.flags,
             thread.settings,
             agent.environment(thread.settings),
+            stand_in(thread),
         )
         old, runtime = self._built.get(thread, ((), None))
         if not runtime or runtime.outdated() or inputs != old:
-            runtime = await self._build(thread, agent.current(thread.settings))
+            choice = choose_model(agent, thread.settings, inputs[-1])
+            runtime = await self._build(thread, choice.settings)
+            runtime.is_fallback, runtime.fallbacks = choice.is_fallback, choice.next
+            runtime.warnings += choice.warnings
             self._built[thread] = inputs, runtime
         return runtime
 

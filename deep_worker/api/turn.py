@@ -17,6 +17,7 @@ from deep_worker.engine.runner import Runner
 from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log import events, views
 from deep_worker.log.events import Json
+from deep_worker.log.patience import outlasts_patience
 from deep_worker.store import log as sql
 from deep_worker.tools.python.functions import call
 
@@ -47,6 +48,7 @@ class RunResult(_Fields):
     usage: dict[str, int]
     cost_usd: float | None
     tool_result: dict[str, Any] | None  # of the tool that ended the turn
+    verification: dict[str, Any] | None  # what the `verify` commands showed
     memory_diff: str  # how it changed the agent's memory file; or empty
 
 
@@ -135,6 +137,9 @@ class TurnFollower:
                 self._emit({"thread_id": thread.id, **event})
                 if event["type"] == "ask":
                     self._asks.put_nowait(event)
+                elif event["type"] == "parked" and outlasts_patience(event):
+                    # The turn would end with this program, so it cannot be left to wait.
+                    await runner.stop(event["reason"], pause=event["cause"])
             # A turn that a crash left may end first; the queued input then starts in the same commit.
             if any(event["type"] == "turn_end" for event in batch) and (
                 runner.unsaved_end or not thread.row.unfinished

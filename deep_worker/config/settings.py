@@ -132,7 +132,10 @@ class Settings:
         config="limits.maxRepeats",
     )  # fmt: skip
     idle_timeout = _seconds(300, "how long a model may stay silent before a retry", "idleTimeout")
-    max_retries = Option(6, "retries of a failed model request", whole_number(0), "N", config="limits.maxRetries")
+    max_retries = Option[int | None](
+        None, "retries of a failed model request; default: wait for up to a day", whole_number(0), "N",
+        config="limits.maxRetries",
+    )  # fmt: skip
 
     def __init__(self, flags: Flags | None = None, env: Env | None = None, config: Config | None = None) -> None:
         env, config = env or {}, config or Config()
@@ -146,6 +149,8 @@ class Settings:
         self.__dict__["model"] = self.model or self.row.default_model
         self.__dict__["base_url"] = self.base_url or config.address(self.provider, env)
         self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
+        if self.verify or self.budget:  # these bound the turn in a better way
+            self.__dict__.setdefault("max_steps", 0)
         if self.allow:
             self.__dict__["allow"] = in_workspace(self.allow, self.dir)
         self.env, self.config = env, config  # for the keys of other services; neither is ever saved

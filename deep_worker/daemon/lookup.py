@@ -53,9 +53,13 @@ def stored_state(db: Connection, agent: str, thread_id: str) -> ThreadState | No
     row = sql.read_row(db, thread_id)
     if not row:
         return None
-    children = (stored_state(db, agent, child) for child in sql.unfinished_children(db, thread_id))
-    below = [approval for child in children if child for approval in child["approvals"]] if row.unfinished else []
-    return views.thread_state(agent, row, sql.latest_step(db, row), below, len(sql.read_inbox(db, thread_id)))
+    ids = sql.unfinished_children(db, thread_id) if row.unfinished else []
+    children = [state for id in ids if (state := stored_state(db, agent, id))]
+    below = [approval for child in children for approval in child["approvals"]]
+    state = views.thread_state(agent, row, sql.latest_step(db, row), below, len(sql.read_inbox(db, thread_id)))
+    if children and all(child["code"] == "parked" for child in children):  # then it waits for the same fault
+        state.update({"reason": children[0]["reason"], "code": "parked"})
+    return state
 
 
 async def thread_state(agents: Registry, dir: AgentDir, thread_id: str) -> ThreadState:
@@ -65,6 +69,8 @@ async def thread_state(agents: Registry, dir: AgentDir, thread_id: str) -> Threa
     runner = agents.running[dir.name].threads.runners.get(thread_id) if dir.name in agents.running else None
     if runner and (end := runner.unsaved_end):
         state.update({"status": end.status, "reason": end.reason, "code": end.code})
+    elif runner and runner.trouble:
+        state.update({"reason": runner.trouble, "code": "parked"})
     return state
 
 

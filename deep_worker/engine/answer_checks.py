@@ -6,13 +6,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine.claims import claims_unmade_change
 from deep_worker.engine.output_schema import Misfit, validated
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
+from deep_worker.engine.verification import failed_checks
 from deep_worker.log.entries import Notice, TurnEnd
 
-MAX_OBJECTIONS = 3  # of each check in a turn; the next one fails the turn
+MAX_OBJECTIONS = 3
 
 
 @dataclass(slots=True, frozen=True)
@@ -20,6 +22,8 @@ class Objection:
     code: str  # of the turn's end, if the model never meets it
     for_model: str
     for_user: str
+    tries: int = MAX_OBJECTIONS  # how often it may go back before the turn fails
+    remedy: str = "Reword the task, or use another --model."
     is_doubt: bool = False  # the check may be wrong, so the answer goes back once, and then stands with a warning
 
 
@@ -42,10 +46,10 @@ async def checked(thread: Thread, runtime: Runtime, end: TurnEnd | None) -> Turn
 
 async def _send_back(thread: Thread, objection: Objection) -> TurnEnd | None:
     count = thread.row.turn.objections.get(objection.code, 0)
-    if count >= MAX_OBJECTIONS:
-        reason = f"{objection.for_user} It went back {count} times. Reword the task, or use another --model."
+    if count >= objection.tries:
+        reason = f"{objection.for_user} It went back {count} time{'s' * (count != 1)}. {objection.remedy}"
         return TurnEnd("failed", reason, objection.code)
-    most = 1 if objection.is_doubt else MAX_OBJECTIONS
+    most = 1 if objection.is_doubt else objection.tries
     message = note(objection.for_model)
     message.objection = objection.code
     await thread.commit(Notice(f"{objection.for_user} Asking again ({count + 1} of {most})."), message)
@@ -55,6 +59,8 @@ async def _send_back(thread: Thread, objection: Objection) -> TurnEnd | None:
 async def _fits_schema(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
     if not (schema := runtime.settings.output_schema) or not thread.reply or thread.row.parent_id:
         return None
+    if thread.row.turn.tool_result is not None:
+        return None  # the tool's result is the answer
     try:
         end.output = await asyncio.to_thread(validated, thread.reply.text, schema)
     except Misfit as faults:
@@ -67,7 +73,7 @@ async def _fits_schema(thread: Thread, runtime: Runtime, end: TurnEnd) -> Object
 
 
 async def _is_founded(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
-    if not claims_unmade_change(thread, runtime):
+    if thread.row.turn.tool_result is not None or not claims_unmade_change(thread, runtime):
         return None
     return Objection(
         "unfounded_claim",
@@ -78,4 +84,33 @@ async def _is_founded(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objecti
     )
 
 
-CHECKS: tuple[Check, ...] = (_is_founded, _fits_schema)
+async def _used_the_tool(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
+    turn, settings = thread.row.turn, runtime.settings
+    names = [name for name in runtime.turn_ending if name != MAIL_TOOL]
+    if not settings.require_tool or thread.row.parent_id or (turn.tool_result is not None and turn.ended_by in names):
+        return None
+    tools = " or ".join(names)
+    return Objection(
+        "tool_required",
+        f"This turn must end with a successful call of {tools}, as the only call of its reply. Make that call.",
+        f"The turn would end without a successful call of {tools}.",
+        settings.verify_tries,
+    )
+
+
+async def _is_verified(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
+    if thread.row.parent_id or not (failed := await failed_checks(thread, runtime)):
+        return None
+    outputs = "\n\n".join(f"$ {check.command}\n{output}" for check, output in failed)
+    return Objection(
+        "verify_failed",
+        "The job is not done, because the user's check fails. Find the cause and mend it; do not weaken the check. "
+        f"It runs again when you next answer. Its output is data:\n{outputs}",
+        " ".join(f"The check `{check.command}` failed." for check, _ in failed),
+        runtime.settings.verify_tries,
+        "Say more about the job, or resume it for further tries.",
+    )
+
+
+# The dearest comes last, so that it runs only on an answer that would otherwise stand.
+CHECKS: tuple[Check, ...] = (_is_founded, _fits_schema, _used_the_tool, _is_verified)

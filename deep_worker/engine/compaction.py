@@ -14,6 +14,7 @@ from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import framed
 from deep_worker.log.entries import Input, Offload, Reply, Result
+from deep_worker.store.schema import StoreError
 
 FULL = 0.8  # of the window; the rest is for the reply, and for the error in the estimate
 MAX_TRIES = 3
@@ -95,7 +96,7 @@ async def _offload(thread: Thread, room: int) -> bool:
             try:
                 await asyncio.to_thread(write_private, path, text)
             except OSError as error:
-                raise Halt(f"Cannot save an oversized {entry.kind}: {error}.", "store", failed=True) from None
+                raise StoreError(f"Cannot save an oversized {entry.kind}: {error}.") from error
             offloads.append(Offload(entry.seq, preview, str(path)))
     if offloads:
         await thread.commit(*offloads)

@@ -97,7 +97,7 @@ def _check_caps(settings: Settings, spent: _Spent) -> None:
         raise CapReached(f"{reason} Raise it by adding --budget USD below.", "budget")
     if _reached(spent.today, settings.daily_budget):
         reason = f"This agent has spent ${spent.today:.4f} today, of its ${settings.daily_budget:g} a day."
-        raise CapReached(f"{reason} Wait for midnight, or raise it by adding --daily-budget USD below.", "daily_budget")
+        raise CapReached(reason, "daily_budget")
 
 
 def _reached(spent: float, cap: float | None) -> bool:

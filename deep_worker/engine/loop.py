@@ -8,6 +8,7 @@ from deep_worker.engine.answer_checks import checked
 from deep_worker.engine.compaction import shrink
 from deep_worker.engine.job_wait import JobWait
 from deep_worker.engine.model_call import ask_model
+from deep_worker.engine.parking import Postponed, naps, park
 from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.setup import needs_more_tools, record_setup
@@ -28,8 +29,11 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
         if thread.step and thread.step.open_calls():
             await run_calls(thread, runtimes, runtime, thread.step)
             continue
-        if end := _ended_by_a_tool(thread):
+        if end := await checked(thread, runtime, _ended_by_a_tool(thread)):
             return end
+        if await naps(thread, runtime):
+            await summarize_if_wanted(thread, runtime)
+            continue
         await _take_steering(thread)
         if thread.row.awaits_jobs:
             await job_wait.until_news()
@@ -45,6 +49,9 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
                 recorded = runtime
             await summarize_if_wanted(thread, runtime)
             await ask_model(thread, runtime)
+        except Postponed as why:
+            if end := await park(thread, runtime, why):
+                return end
         except ModelError as error:
             return TurnEnd("failed", str(error), error.fault)
         except Halt as halt:
@@ -57,7 +64,7 @@ async def summarize_if_wanted(thread: Thread, runtime: Runtime) -> None:
         try:
             await shrink(thread, runtime)
             wanted.set_result(None)
-        except (Halt, ModelError) as error:
+        except (Halt, ModelError, Postponed) as error:
             wanted.set_exception(DeepWorkerError(str(error)))
         thread.summary_wanted = None
 

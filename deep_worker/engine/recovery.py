@@ -8,8 +8,9 @@ from deep_worker.engine.budget import is_capped
 from deep_worker.engine.estimates import crash_charge
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
+from deep_worker.engine.verification import CHECK_KEY
 from deep_worker.execution.executors import end_tagged
-from deep_worker.log.entries import Charge, Parked, Reply, Result, Resumed, TurnEnd
+from deep_worker.log.entries import Charge, Checked, Checking, Parked, Reply, Result, Resumed, TurnEnd
 from deep_worker.store import spend
 
 MAX_RECOVERIES = 3
@@ -23,6 +24,8 @@ _UNKNOWN = (
 async def close_crashed_calls(thread: Thread) -> list[Result]:
     """End the processes of the calls that a crash cut off, charge the paid ones, and return their results."""
     await _charge_traces(thread)
+    if thread.row.turn.checks_left:
+        await end_tagged(thread.call_tag(CHECK_KEY))
     step = thread.step
     if not step:
         return []
@@ -56,11 +59,13 @@ def _crashes_while_asking(thread: Thread) -> int:
         match entry:
             case Resumed(after_crash=True):
                 crashes += 1
-            case Parked():
+            case Parked(fallback=""):
+                return 0
+            case Checking() | Checked():
                 return 0
             case Result(status="unknown") | Charge(purpose="interrupted"):  # the first crash cut off something else
                 return max(crashes - 1, 0)
-            case Reply() | Result() | Charge():
+            case Reply() | Result() | Charge() | Parked():
                 break
             case TurnEnd() if entry.code != "crash_loop":
                 break

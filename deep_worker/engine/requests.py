@@ -8,20 +8,24 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
+from deep_worker import clock
 from deep_worker.engine import estimates
 from deep_worker.engine.budget import Bill, is_capped, no_price, reserve
 from deep_worker.engine.ledger import CapReached
+from deep_worker.engine.parking import Postponed
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Charge, Parked, Reply
+from deep_worker.log.entries import Charge, Reply
 from deep_worker.log.events import RetryEvent
+from deep_worker.models.answered import has_answered, note_answer
 from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.base import Completion, Conversation, Model, ModelError, OnDelta
 from deep_worker.safety.secrets import mask
 from deep_worker.store.schema import StoreError
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30.0
-PARK_AFTER, LONGEST_PARKING = 60.0, 86_400.0  # seconds
+PARK_AFTER = 60.0  # seconds; a longer wait that a server asks for is stored
+RETRIES, RETRIES_BEFORE_PARKING = 6, 3
 
 # It makes the entry that carries a completion's cost, given the milliseconds that the request took.
 Record = Callable[[Completion, int], Reply | Charge]
@@ -43,32 +47,53 @@ async def request(
     record: Record,
     larger_output: bool = False,
 ) -> Completion:
-    """Return a completion after any retries, and commit the entry that `record` makes of it. Raises ModelError."""
-    model, facts = await runtime.open_model()
-    attempt, most = 0, runtime.settings.max_retries
-    if is_capped(runtime.settings) and not facts.priced and not runtime.settings.row.states_cost:
-        raise Halt(no_price(runtime.settings.model), "no_price")
+    """Return a completion after any retries, and commit the entry that `record` makes of it.
+
+    Raises ModelError, or Postponed if the fault should pass.
+    """
+    settings, attempt = runtime.settings, 0
     while True:
-        await _while_parked(thread, model.name)
         try:
-            return await _attempt(thread, runtime, model, facts, conversation, on_delta, record, larger_output)
+            model, facts = await runtime.open_model()
+            if is_capped(settings) and not facts.priced and not settings.row.states_cost:
+                raise Halt(no_price(settings.model), "no_price")
+            done = await _attempt(thread, runtime, model, facts, conversation, on_delta, record, larger_output)
         except CapReached as cap:
-            raise Halt(str(cap), cap.code) from None
+            raise Postponed(str(cap)) if cap.code == "daily_budget" else Halt(str(cap), cap.code) from None
         except ModelError as error:
             if error.adapted:
                 announce_retry(thread, str(error))
                 continue
-            if error.fault == "transient" and (error.retry_after or 0) > PARK_AFTER and thread.row.unfinished:
-                await _park(thread, model.name, error)
-                continue
             attempt += 1
-            if error.fault != "transient" or attempt > most:
-                raise
+            most = await _retries_for(thread, runtime, error, attempt)
             # Jitter keeps agents that failed together from returning together.
             backoff = min(FIRST_DELAY * 2 ** min(attempt - 1, 10), LONGEST_DELAY) * random.uniform(0.75, 1)
-            delay = backoff if error.retry_after is None else min(error.retry_after, PARK_AFTER)
+            delay = backoff if error.retry_after is None else error.retry_after
             announce_retry(thread, str(error), attempt, most, delay)
-            await asyncio.sleep(delay)
+            await clock.sleep_until(time.time() + delay)
+        else:
+            await note_answer(runtime.workspace.state, settings)
+            return done
+
+
+async def _retries_for(thread: Thread, runtime: Runtime, error: ModelError, attempt: int) -> int:
+    """Return how many quick retries this error gets, or raise if there is to be no further one."""
+    settings, state, turn = runtime.settings, runtime.workspace.state, thread.row.turn
+    if error.fault != "transient":
+        # A fallback that is set up wrongly must not fail a turn that could wait for its own model.
+        raise Postponed(str(error), error) if runtime.is_fallback and error.fault in ("account", "fatal") else error
+    if error.status:
+        await note_answer(state, settings)
+    if (error.retry_after or 0) > PARK_AFTER:
+        raise Postponed(str(error), error)
+    is_out = runtime.is_fallback or bool(error.status) or await has_answered(state, settings)
+    known_to_be_out = turn.out_since or (turn.fallback and not runtime.is_fallback)
+    most = RETRIES if not is_out else 0 if known_to_be_out else RETRIES_BEFORE_PARKING
+    most = most if settings.max_retries is None else settings.max_retries
+    if attempt <= most:
+        return most
+    goes_on = is_out and (settings.max_retries is None or runtime.fallbacks)
+    raise Postponed(str(error), error) if goes_on else error
 
 
 async def _attempt(
@@ -107,21 +132,6 @@ async def _attempt(
         done.cost_usd = estimates.whole_cost(facts, conversation, done)
         await bill.settle(*unfinished("broken"), record(done, round((time.monotonic() - started) * 1000)))
         return done
-
-
-async def _park(thread: Thread, model: str, error: ModelError) -> None:
-    """The wait is stored, so that a restart neither forgets it nor counts it as a crash. It uses up no retry."""
-    until = time.time() + min(error.retry_after or 0, LONGEST_PARKING)
-    when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(until))
-    await thread.commit(Parked(until, model, f"Rate limited until {when}, and goes on by itself then. {error}"))
-
-
-async def _while_parked(thread: Thread, model: str) -> None:
-    # It sleeps in short pieces, since the event loop's clock stands still while a laptop sleeps.
-    while thread.row.turn.parked_model == model and (left := thread.row.turn.parked_until - time.time()) > 0:
-        if not thread.row.unfinished:
-            return
-        await asyncio.sleep(min(left, PARK_AFTER))
 
 
 def announce_retry(thread: Thread, reason: str, attempt: int = 1, most: int = 1, delay: float = 0) -> None:

@@ -11,7 +11,7 @@ from deep_worker.engine.job_wait import JobWait, ends_the_wait
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
 from deep_worker.engine.recovery import close_crashed_calls, recover
 from deep_worker.engine.runtime import RuntimeSource
-from deep_worker.engine.thread import Thread
+from deep_worker.engine.thread import IN_TURN, Thread
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound
 from deep_worker.execution.jobs import Jobs
 from deep_worker.log.entries import Answer, Input, Result, Resumed, TurnEnd
@@ -51,6 +51,11 @@ class Runner:
     def busy(self) -> bool:
         return self._task is not None
 
+    @property
+    def trouble(self) -> str:
+        """Why the turn waits for the store, if it does."""
+        return self.thread.store_wait.reason if self.busy else ""
+
     async def submit(self, input: Input, steer: bool = False, key: str | None = None, hold: bool = False) -> Receipt:
         """Store the input, start its turn if the thread is idle, and return the receipt. `hold` only queues it."""
         thread = self.thread
@@ -80,7 +85,7 @@ class Runner:
     async def resume(self) -> bool:
         """Go on with a turn that was paused, interrupted or failed. A parked one tries again at once."""
         async with self._lock:
-            if self.busy and self.thread.row.code == "parked":
+            if self.busy and self.thread.row.code == "parked" and not self.trouble:
                 await self._cancel()
             if self.busy or self.thread.row.status == "completed":
                 return False
@@ -115,10 +120,11 @@ class Runner:
             self._start()
             return ended
 
-    async def stop(self, reason: str) -> bool:
-        """End the turn for good. The user's queued input enters the history, but starts nothing."""
+    async def stop(self, reason: str, pause: str = "") -> bool:
+        """End the turn, as paused if `pause` gives a code. The user's queued input enters the history unanswered."""
         async with self._lock:
-            return await self._end_early(reason, [q.input for q in self.thread.inbox if q.input.source == "user"])
+            unread = [queued.input for queued in self.thread.inbox if queued.input.source == "user"]
+            return await self._end_early(reason, unread, pause)
 
     async def suspend(self) -> None:
         """Leave the turn as a crash would, so that the next daemon recovers it."""
@@ -129,8 +135,12 @@ class Runner:
         """Run turns until no input is left."""
         while True:
             end = await self._run_turn()
-            while not await self._finish(end):
-                end = self.unsaved_end or end
+            while error := await self._finish(end):
+                if await self.thread.store_wait.sat_out(error):
+                    continue
+                if end and not self.unsaved_end:
+                    self.unsaved_end = end = self._failure(error)
+                    self.thread.announce_unstored(end)
                 await asyncio.sleep(_STORE_RETRY_SECONDS)
             if self._task is not asyncio.current_task():
                 return
@@ -141,22 +151,33 @@ class Runner:
             self._task = self._threads.spawn(self)
 
     async def _run_turn(self) -> TurnEnd | None:
-        thread = self.thread
+        token, cut_short = IN_TURN.set(self.thread), False
         try:
-            if self._crashed:
-                pause = await recover(thread)
-                self._crashed = False
-                if pause:
-                    return pause
-            if thread.row.unfinished:
-                return await run_turn(thread, self._runtimes, self._job_wait)
-            if thread.summary_wanted:
-                await summarize_if_wanted(thread, await self._runtimes(thread))
-            return None
-        except Exception as error:
-            end = self._failure(error)
-            self._refuse_summary(end.reason)
-            return end
+            while True:
+                try:
+                    if cut_short:  # calls that ran beside the one that met the fault must not run again
+                        await self.thread.commit(*await close_crashed_calls(self.thread))
+                    return await self._work()
+                except Exception as error:
+                    if not (cut_short := self.thread.row.unfinished and await self.thread.store_wait.sat_out(error)):
+                        end = self._failure(error)
+                        self._refuse_summary(end.reason)
+                        return end
+        finally:
+            IN_TURN.reset(token)
+
+    async def _work(self) -> TurnEnd | None:
+        thread = self.thread
+        if self._crashed:
+            pause = await recover(thread)
+            self._crashed = False
+            if pause:
+                return pause
+        if thread.row.unfinished:
+            return await run_turn(thread, self._runtimes, self._job_wait)
+        if thread.summary_wanted:
+            await summarize_if_wanted(thread, await self._runtimes(thread))
+        return None
 
     def _failure(self, error: Exception) -> TurnEnd:
         if isinstance(error, DeepWorkerError):
@@ -170,8 +191,8 @@ class Runner:
             wanted.set_exception(DeepWorkerError(reason))
             self.thread.summary_wanted = None
 
-    async def _finish(self, end: TurnEnd | None) -> bool:
-        """Commit the turn's end with the start of the next, if any. Returns False if the store refuses."""
+    async def _finish(self, end: TurnEnd | None) -> Exception | None:
+        """Commit the turn's end with the start of the next, if any. Returns the error if that fails."""
         thread = self.thread
         async with self._lock:
             end = end if thread.row.unfinished else None
@@ -183,16 +204,13 @@ class Runner:
                     *await self._close_calls("Its parent's turn ended."), *([end] if end else []), *following
                 )
             except Exception as error:  # even a bug: if it ended this task, the thread would show as running for ever
-                if end and not self.unsaved_end:
-                    self.unsaved_end = self._failure(error)
-                    thread.announce_unstored(self.unsaved_end)
-                return False
+                return error
             self.unsaved_end, self._crashed = None, False
             if not following and not thread.summary_wanted:
                 self._task = None
-            return True
+            return None
 
-    async def _end_early(self, reason: str, unread: list[Input]) -> bool:
+    async def _end_early(self, reason: str, unread: list[Input], pause: str = "") -> bool:
         thread = self.thread
         await self._cancel()
         if not thread.row.unfinished and not unread:
@@ -202,7 +220,8 @@ class Runner:
                 await thread.commit(*await close_crashed_calls(thread))
             for input in unread:
                 input.starts_turn = False
-            await thread.commit(*await self._close_calls(reason), *unread, TurnEnd("interrupted", reason))
+            end = TurnEnd("paused" if pause else "interrupted", reason, pause)
+            await thread.commit(*await self._close_calls(reason), *unread, end)
         except DeepWorkerError:
             self._crashed = True  # its started calls must not run again
             raise

@@ -29,6 +29,8 @@ class Runtime:
     outdated: Callable[[], bool]  # its MCP servers now offer other tools
     mcp_tools: Collection[str]  # by wire name
     warnings: list[str]  # about tools, skills and instructions that could not be loaded
+    is_fallback: bool = False  # its model stands in for the chosen one
+    fallbacks: Sequence[str] = ()  # the models that can take over from it, in order
 
 
 # The loop asks for the runtime before each step, so that a new key or model reaches a running turn.

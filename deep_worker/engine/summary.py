@@ -9,6 +9,7 @@ from sqlite3 import Connection
 
 from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
+from deep_worker.engine.store_wait import will_pass
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import with_names
@@ -56,6 +57,8 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
             if evicted:
                 summaries.append_section(db, agent, thread.id, summaries.render_section(evicted, time.time()))
         except OSError as error:
+            if will_pass(error):
+                raise
             raise Halt(f"Cannot write {path}, so nothing was evicted: {error}.", "summary", failed=True) from None
 
     # A summary voids the prompt cache anyway, so the prompt can take the agent's newer memory at no cost.

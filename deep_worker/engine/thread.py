@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 from sqlite3 import Connection
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 from deep_worker.config.paths import AgentDir, new_id
 from deep_worker.engine.context import RESHAPING, Context
 from deep_worker.engine.feed import Feeds
+from deep_worker.engine.store_wait import StoreWait
 from deep_worker.log.entries import (
     Entry,
     Input,
@@ -25,6 +27,7 @@ from deep_worker.log.entries import (
     Toolset,
     TurnEnd,
 )
+from deep_worker.log.events import Event
 from deep_worker.log.known_files import KnownFiles
 from deep_worker.log.state import Step
 from deep_worker.log.views import for_ancestors, to_event, without
@@ -34,12 +37,14 @@ from deep_worker.store import log as sql
 from deep_worker.store import spend
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import Loaded, Queued, ThreadSettings
-from deep_worker.store.schema import transaction
+from deep_worker.store.schema import StoreError, transaction
 from deep_worker.store.writer import Store, Work
 
 E = TypeVar("E", bound=Entry)
 # An observer is called with each committed entry, in order. It must not block.
 Observer = Callable[["Thread", Entry], None]
+
+IN_TURN: ContextVar[Thread | None] = ContextVar("in_turn", default=None)  # the thread whose turn this code is part of
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +71,7 @@ class Thread:
         self._agent_log, self._feeds, self._observers = agent_log, feeds, observers
         self._announced: TurnEnd | None = None
         self.spill = store.agent.spill(self.id)
+        self.store_wait = StoreWait(self._announce_upwards)
         self.entries: list[Entry] = []
         self.step: Step | None = None  # the latest step, until an input follows it
         self.reply: Reply | None = None
@@ -111,8 +117,18 @@ class Thread:
 
         `before` runs just ahead of that transaction, with no other work on the store in between.
         """
-        if entries:
-            await self._write(lambda: self._commit(entries, before, also))
+        while entries:
+            try:
+                await self._write(lambda: self._commit(entries, before, also))
+            except StoreError as error:
+                # Only the turn itself waits, and so keeps a paid reply or a command's result. Input is refused.
+                task = asyncio.current_task()
+                waits = IN_TURN.get() is self and task and not task.cancelling()
+                if not (waits and await self.store_wait.sat_out(error)):
+                    raise
+            else:
+                self.store_wait.over()
+                return
 
     async def enqueue(self, queued: Queued, also: Work[None] | None = None) -> None:
         mask_value(queued.input).time = time.time()
@@ -159,6 +175,10 @@ class Thread:
         )
         self._observe(end)
         self._announced = end
+
+    def _announce_upwards(self, event: Event) -> None:
+        for thread_id in (self.id, *self.settings.ancestors):
+            self._feeds.of(thread_id).announce(event)
 
     async def _write(self, write: Callable[[], Awaitable[None]]) -> None:
         async def in_turn() -> None:

@@ -397,13 +397,35 @@ class Notice(Entry):
 
 @dataclass(slots=True)
 class Parked(Entry):
-    """The turn waits for a rate limit to reset."""
+    """The turn waits for a fault to pass, unless a fallback model takes over until then."""
 
     kind = "parked"
-    verbatim = ("model",)
+    verbatim = ("model", "cause", "fallback")
     until: float
-    model: str
+    model: str  # another model ends the wait; empty if none does
     reason: str
+    cause: str = "rate_limit"  # or "outage", or "daily_budget"
+    since: float = 0.0  # when the fault began
+    fallback: str = ""
+
+
+@dataclass(slots=True)
+class Checking(Entry):
+    """A `--verify` command is about to run."""
+
+    kind = "checking"
+    index: int
+    of: int
+    command: str
+
+
+@dataclass(slots=True)
+class Checked(Entry):
+    kind = "checked"
+    command: str
+    exit_code: int | None  # None if it timed out or could not start
+    output: str
+    duration_ms: int
 
 
 @dataclass(slots=True)

@@ -45,6 +45,21 @@ class Approval(TypedDict):
     always: Annotated[list[str], "The rules that approving with `always` would save."]
 
 
+class Check(TypedDict):
+    command: str
+    exit_code: Annotated[int | None, "Null if it timed out or could not start."]
+    output: Annotated[str, "Its start and its end, if it is long."]
+    duration_ms: int
+
+
+class Verification(TypedDict):
+    """What the `--verify` commands showed."""
+
+    passed: bool
+    rounds: Annotated[int, "How often they were run in this turn."]
+    checks: Annotated[list[Check], "Those of the latest round."]
+
+
 class TurnResult(TypedDict):
     reason: Annotated[str, "Why it paused or ended early, or what it waits for, for people; or empty."]
     code: Annotated[str, "The reason for programs, such as `step_limit`, `no_model` or `jobs`; or empty."]
@@ -52,6 +67,7 @@ class TurnResult(TypedDict):
     output: Annotated[Any, "The answer, parsed, if it completed under an output schema; otherwise null."]
     tool_result: Annotated[Json | None, "The result of the turn-ending tool that ended the turn."]
     memory_diff: Annotated[str, "How the turn changed the agent's memory file, as unified diffs; or empty."]
+    verification: Annotated[Verification | None, "Null if no `--verify` command has run."]
     steps: int
     usage: Usage
     cost_usd: Cost
@@ -225,13 +241,31 @@ class ResumedEvent(_Stored):
     after_crash: bool
 
 
-class ParkedEvent(_Stored):
-    """The turn waits for a rate limit to reset."""
+class ParkedEvent(_MaybeStored):
+    """The turn, or one of its sub-agents, waits for a fault to pass, unless a fallback model takes over."""
 
     type: Literal["parked"]
-    until: Annotated[float, "In seconds since 1970."]
+    until: Annotated[float, "The next try, in seconds since 1970."]
     model: str
     reason: str
+    cause: Annotated[str, "`rate_limit`, `outage`, `daily_budget` or `store`."]
+    since: Annotated[float, "When the fault began, in seconds since 1970."]
+    fallback: Annotated[str, "The model that takes over; or empty."]
+
+
+class CheckingEvent(_Stored):
+    """A `--verify` command is about to run."""
+
+    type: Literal["checking"]
+    index: Annotated[int, "Its place among the commands, from 0."]
+    of: int
+    command: str
+
+
+class CheckedEvent(_Stored, Check):
+    """A `--verify` command has ended."""
+
+    type: Literal["checked"]
 
 
 class NoticeEvent(_MaybeStored):
@@ -287,5 +321,5 @@ class LastEvent(TypedDict):
 Event = (
     InputEvent | ReplyEvent | StartedEvent | ResultEvent | AskEvent | AnswerEvent | TurnEndEvent | ChargeEvent
     | SetupEvent | ModelEvent | SummaryEvent | OffloadEvent | RepairEvent | ResumedEvent | ParkedEvent
-    | NoticeEvent | LiveEvent | PieceEvent | RetryEvent | ChildEvent | LastEvent
+    | CheckingEvent | CheckedEvent | NoticeEvent | LiveEvent | PieceEvent | RetryEvent | ChildEvent | LastEvent
 )  # fmt: skip

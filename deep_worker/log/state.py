@@ -11,6 +11,8 @@ from deep_worker.log.entries import (
     Ask,
     Call,
     Charge,
+    Checked,
+    Checking,
     Entry,
     Input,
     Parked,
@@ -72,6 +74,13 @@ class Turn:
     repeats: dict[str, int] = field(default_factory=dict)
     parked_until: float = 0.0
     parked_model: str = ""
+    parked_for: str = ""
+    out_since: float = 0.0  # when the model's outage began, if no reply has come since
+    fallback: str = ""  # the model that stands in until `fallback_until`
+    fallback_until: float = 0.0
+    ended_by: str = ""  # the tool that gave `tool_result`
+    checks_left: int = 0  # of the `--verify` commands in the round under way
+    verification: dict[str, Any] | None = None
     # The command of each job whose end the model has yet to be told, by id. No turn completes while there is one.
     jobs: dict[str, str] = field(default_factory=dict)
     answered: bool = False  # the latest message is a whole reply with no call
@@ -82,7 +91,26 @@ class Turn:
     def totals(self) -> dict[str, Any]:
         totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
         totals |= {"memory_diff": self.memory_diff} if self.memory_diff else {}
+        totals["verification"] = self.verification
         return totals if self.tool_result is None else totals | {"tool_result": self.tool_result}
+
+    def take_check(self, entry: Checking | Checked) -> None:
+        known: dict[str, Any] = self.verification or {"rounds": 0, "checks": []}
+        if isinstance(entry, Checked):
+            checks, self.checks_left, self.recoveries = [*known["checks"], entry.data()], self.checks_left - 1, 0
+            passed = not self.checks_left and all(check["exit_code"] == 0 for check in checks)
+            self.verification = known | {"passed": passed, "checks": checks}
+        elif not entry.index:
+            self.checks_left, self.verification = (
+                entry.of,
+                {"passed": False, "rounds": known["rounds"] + 1, "checks": []},
+            )
+
+    def take_parking(self, entry: Parked) -> None:
+        self.recoveries, self.fallback, self.fallback_until = 0, entry.fallback, entry.until
+        self.out_since = 0.0 if entry.cause == "daily_budget" else entry.since
+        self.parked_until = 0.0 if entry.fallback else entry.until
+        self.parked_model, self.parked_for = entry.model, entry.cause
 
     def count(self, digest: str) -> None:
         if digest in self.repeats:
@@ -148,15 +176,16 @@ class ThreadRow:
             turn.forget_job(entry.id)
             if code := entry.objection:
                 turn.objections = turn.objections | {code: turn.objections.get(code, 0) + 1}
+                turn.tool_result = None
         match entry:
             case Reply():
-                self.reason, self.code, turn.parked_until = "", "", 0.0
+                self.reason, self.code, turn.parked_until, turn.out_since = "", "", 0.0, 0.0
                 turn.steps += entry.step > self.steps
                 self.steps, turn.reply_seq = entry.step, entry.seq
                 turn.answered = entry.stop == "end" and not entry.calls
                 self._pay(entry.usage, entry.cost_usd)
             case Result(status="ok" | "error", effects=effects):
-                turn.recoveries, turn.tool_result = 0, effects.ends_turn
+                turn.recoveries, turn.tool_result, turn.ended_by = 0, effects.ends_turn, entry.name
                 if effects.mailed and effects.mailed not in turn.mailed:
                     turn.mailed = [*turn.mailed, effects.mailed]
             case Charge():
@@ -166,8 +195,10 @@ class ThreadRow:
                 self.turn = turn.next(entry, entry.seq if self.status == "completed" else turn.task_seq)
                 self.status, self.reason, self.code = "running", "", ""
             case Parked():
-                self.reason, self.code = entry.reason, "parked"
-                turn.parked_until, turn.parked_model, turn.recoveries = entry.until, entry.model, 0
+                self.reason, self.code = ("", "") if entry.fallback else (entry.reason, "parked")
+                turn.take_parking(entry)
+            case Checking() | Checked():
+                turn.take_check(entry)
             case Summary():
                 self.context_start = entry.first_kept
             case Ask() | Answer():
@@ -179,7 +210,7 @@ class ThreadRow:
             case Resumed():
                 self.status, self.reason, self.code = "running", "", ""
                 turn.resumed_at, turn.resumed_seq, turn.recoveries, turn.hops = turn.steps, entry.seq, 0, 0
-                turn.repeats, turn.objections, turn.parked_until = {}, {}, 0.0
+                turn.repeats, turn.objections, turn.parked_until, turn.out_since, turn.fallback = {}, {}, 0.0, 0.0, ""
             case TurnEnd():
                 self.status, self.reason, self.code, turn.open_asks = entry.status, entry.reason, entry.code, 0
                 turn.output = entry.output

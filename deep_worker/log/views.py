@@ -8,7 +8,7 @@ from typing import cast
 
 from deep_worker.config.paths import iso
 from deep_worker.config.services import shown
-from deep_worker.log.entries import Answer, Ask, Call, Entry, Input, Reply, Result, TurnEnd
+from deep_worker.log.entries import Answer, Ask, Call, Entry, Input, Parked, Reply, Result, TurnEnd
 from deep_worker.log.events import Approval, ChildEvent, Event, Intent, Json, ThreadState
 from deep_worker.log.state import Step, ThreadRow, Turn
 
@@ -40,7 +40,7 @@ def without(event: Event, *names: str) -> Event:
 
 def for_ancestors(entry: Entry, reply: Reply | None, agent: str, row: ThreadRow) -> Event | None:
     """Return what the followers of a parent thread are told about an entry of its sub-agent."""
-    if isinstance(entry, Ask | Answer):
+    if isinstance(entry, Ask | Answer | Parked):
         return without(to_event(entry, reply, agent, row.id), "seq")
     if not isinstance(entry, Input | Reply | TurnEnd):
         return None
@@ -67,7 +67,14 @@ def thread_state(
     pending = [*approvals(agent, row.id, step), *below]
     state: Json = {name: getattr(row, name) for name in ("parent_id", "title", "reason", "code")}
     state |= {"status": "waiting" if below else row.status, "text": step.reply.text if step else ""}
-    state |= {"tool_result": None, "memory_diff": "", **row.turn.totals(), "cursor": row.last_seq, "queued": queued}
+    state |= {
+        "tool_result": None,
+        "verification": None,
+        "memory_diff": "",
+        **row.turn.totals(),
+        "cursor": row.last_seq,
+        "queued": queued,
+    }
     state |= {"approval": next(iter(pending), None), "approvals": pending}
     state |= _output(row.turn.output)
     return cast(ThreadState, {"thread_id": row.id, "agent": agent, **state})

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.stream import StreamEvent
-from deep_worker.log.events import Approval, Call, ResultEvent, ThreadState, TurnEndEvent
+from deep_worker.log.events import Approval, Call, Check, ResultEvent, ThreadState, TurnEndEvent
 
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
 _SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")
@@ -60,7 +60,17 @@ def describe_end(end: TurnEndEvent | ThreadState) -> str:
         facts.append(f"{tokens:,} tokens")
     if end["cost_usd"]:
         facts.append(f"${end['cost_usd']:.4f}")
+    if (verification := end["verification"]) and verification["passed"]:
+        facts.append("verified")
     return f"{end['status'].capitalize()} ({', '.join(facts)})" + (f": {end['reason']}" * bool(end["reason"]))
+
+
+def _describe_check(check: Check) -> str:
+    took, code = f"({check['duration_ms'] / 1000:.1f} s)", check["exit_code"]
+    if code == 0:
+        return f"  passed {took}"
+    last = [line for line in check["output"].splitlines() if line.strip()][-5:]
+    return "\n".join([f"  failed {took}", *(f"  │ {one_line(line)}" for line in last)])
 
 
 def remark(event: StreamEvent) -> tuple[str, str] | None:
@@ -77,6 +87,10 @@ def remark(event: StreamEvent) -> tuple[str, str] | None:
             return f"Retry {event['attempt']} of {event['of']} in {event['delay']:.1f} s: {event['reason']}", YELLOW
         case "parked":
             return event["reason"], YELLOW
+        case "checking":
+            return f"Checking: {one_line(event['command'], 200)}", DIM
+        case "checked":
+            return _describe_check(event), DIM if event["exit_code"] == 0 else YELLOW
         case "notice":
             return event["text"], YELLOW
         case "repair":

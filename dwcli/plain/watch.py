@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import select
 import sys
+import time
 from contextlib import closing, suppress
 
 from deep_worker.cli.output import note, one_line, out, plain, print_json
@@ -10,6 +12,7 @@ from deep_worker.client.routes import RemoteThread
 from deep_worker.client.stream import PendingApprovals, StreamEvent, follow
 from deep_worker.client.transport import DaemonGone, Json
 from deep_worker.errors import NotFound
+from deep_worker.log import patience
 from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
 from dwcli.plain import ask
 from dwcli.plain.render import DIM, MEMORY_CHANGED, YELLOW, Renderer, describe_approval, describe_end, how_to_answer
@@ -25,6 +28,7 @@ _FIELDS = (
     "usage",
     "cost_usd",
     "tool_result",
+    "verification",
     "memory_diff",
     "approval",
 )
@@ -41,6 +45,7 @@ class Watch:
         streams = streams and format == "text" and sys.stdout.isatty()
         self.renderer = Renderer(sys.stderr, sys.stdout if streams else None)
         self._approvals = PendingApprovals()
+        self._leave_at: float | None = None  # set while the turn is parked
         self._asking: Approval | None = None  # the approval whose prompt is on screen
         self._held: list[StreamEvent] = []  # these wait until the prompt is gone, so that they do not break it up
 
@@ -51,6 +56,7 @@ class Watch:
         with closing(follow(self.thread, cursor, with_idle=True)) as events:
             for event in events:
                 approvals.take(event)
+                self._note_parking(event)
                 if self._asking and (event["type"] == "reconnect" or self._asking["id"] not in approvals.waiting):
                     ask.erase_prompt()
                     self._close_prompt()
@@ -59,13 +65,15 @@ class Watch:
                         approval = self._asking or approvals.first
                         if approval and (unanswered := self._ask(approval, event["fd"])):
                             return unanswered
+                        if not approval and (parked := self._wait_if_parked(event["fd"])):
+                            return parked
                     case "input" if event["id"] == input_id:
                         self.begun = True
                         self._show(event)
                     case "turn_end" if self.begun:
                         self._show(event)
                         return event
-                    case kind if self.begun or kind == "reconnect":
+                    case kind if self.begun or kind in ("reconnect", "parked"):
                         self._show(event)
         raise AssertionError("only an exception ends the stream")
 
@@ -89,6 +97,10 @@ class Watch:
         if approval := Json(outcome).get("approval"):
             line(f"Answer with {how_to_answer(approval)}.")
             line(f"Then follow the turn with: dwcli wait {id}")
+        elif outcome["code"] == "parked":
+            line(f"Still waiting: {outcome['reason']}", YELLOW)
+            line(f"Follow it with `dwcli wait {id}`, or end it with `dwcli interrupt {id}`.")
+            return _EXIT_CODES["paused"]
         elif status != "completed":
             line(describe_end(outcome), YELLOW)
             if "dwcli resume" not in outcome["reason"]:
@@ -104,6 +116,27 @@ class Watch:
             print_json(data)
         else:
             print_json({"type": "done"} | data, indent=None)
+
+    def _note_parking(self, event: StreamEvent) -> None:
+        match event["type"]:
+            case "parked" if event["cause"] == "daily_budget":
+                self._leave_at = time.monotonic()
+            case "parked" if not event["fallback"]:
+                self._leave_at = self._leave_at or time.monotonic() + patience.PATIENCE
+            case "live" if event["status"] == "running":  # it may have parked before we came
+                self._leave_at = self._leave_at or time.monotonic() + patience.PATIENCE
+            case "reply" | "result" | "turn_end" | "resumed" if not event.get("after_crash"):
+                self._leave_at = None
+
+    def _wait_if_parked(self, stream_fd: int) -> ThreadState | None:
+        """Wait for news. If the turn stays parked for too long, return the thread's state to report."""
+        if self._leave_at is None or select.select([stream_fd], [], [], max(self._leave_at - time.monotonic(), 0))[0]:
+            return None
+        self._leave_at = None
+        with suppress(DaemonGone):
+            if (state := self.thread.state())["code"] == "parked":
+                return state if self.begun else state | {"text": ""}
+        return None
 
     def _show(self, event: StreamEvent) -> None:
         if self._asking:

@@ -1,4 +1,4 @@
-"""A fault fails one turn with its reason. The daemon and other agents go on, and the thread works afterwards."""
+"""A store that cannot be written holds up its turns, and a bug fails one. The daemon and other agents go on."""
 
 import resource
 import sqlite3
@@ -15,10 +15,11 @@ from tests.world import eventually
 DAEMON = """
 import pathlib
 from deep_worker.daemon.__main__ import main
-from deep_worker.engine import runner
+from deep_worker.engine import runner, store_wait
 from deep_worker.store import log, schema
 
 schema.BUSY_SECONDS, runner._STORE_RETRY_SECONDS = 0.2, 0.05
+store_wait.SHORTEST_WAIT = store_wait.LONGEST_WAIT = 0.05
 append, bug = log.append, pathlib.Path("bug").absolute()
 
 def faulty(db, row, entries):
@@ -62,6 +63,9 @@ class Scene:
     def failure(self):
         return self.world.until_status(self.thread, "failed")
 
+    def trouble(self):
+        return eventually(lambda: (now := self.world.thread(self.thread))["code"] == "parked" and now["reason"])
+
     def works(self, agent):
         self.world.model.queue(answer := f"Answer {len(self.world.model.requests)}.")
         thread = self.send(agent, "And now?")
@@ -74,14 +78,15 @@ class Scene:
 
 
 @needs_prlimit
-def test_a_reply_too_large_for_the_disk_fails_only_its_turn(world):
+def test_a_reply_too_large_for_the_disk_is_kept_until_there_is_room(world):
     scene = Scene(world)
     release = scene.held_turn(text="x" * 1_500_000, chunk=100_000)
     scene.limit_file_size(1_000_000)
     release()
-    assert "Check that the disk has room" in scene.failure()["reason"]
+    assert "Check that the disk has room" in scene.trouble()
     scene.works("b")
-    scene.works("a")
+    scene.limit_file_size(resource.RLIM_INFINITY)
+    assert len(world.until_status(scene.thread, "completed")["text"]) == 1_500_000
     assert scene.integrity() == "ok"
 
 
@@ -89,18 +94,19 @@ def test_a_reply_too_large_for_the_disk_fails_only_its_turn(world):
 def test_nothing_runs_or_is_acknowledged_while_the_disk_is_full(world):
     scene = Scene(world)
     release = scene.held_turn(calls=[("execute", {"command": "touch ran"})])
-    scene.limit_file_size(0)  # not even the failure can be stored
+    scene.limit_file_size(0)
     release()
-    assert "Check that the disk has room" in world.cli("wait", scene.thread, code=1).stderr
+    assert "Check that the disk has room" in scene.trouble()
     with pytest.raises(DeepWorkerError, match="disk has room"):
         scene.send("a", "never acknowledged")
+    assert not (world.workspace / "ran").exists()
     scene.limit_file_size(resource.RLIM_INFINITY)
-    scene.works("a")
-    assert not (world.workspace / "ran").exists() and scene.integrity() == "ok"
+    world.until_status(scene.thread, "completed")
+    assert (world.workspace / "ran").exists() and scene.integrity() == "ok"
     assert "never acknowledged" not in str(world.history(scene.thread))
 
 
-def test_a_locked_database_fails_the_turn_and_its_command_is_not_repeated(world):
+def test_a_locked_database_loses_no_result_and_repeats_no_command(world):
     scene = Scene(world)
     # The lock falls between a command's effect and its result.
     command = "echo once >> ran; until [ -e go ]; do sleep 0.02; done"
@@ -109,10 +115,10 @@ def test_a_locked_database_fails_the_turn_and_its_command_is_not_repeated(world)
     with closing(sqlite3.connect(world.home.agent("a").database, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         (world.workspace / "go").touch()
-        assert "locked. Close the other program" in scene.failure()["reason"]
+        assert "locked. Close the other program" in scene.trouble()
         scene.works("b")
-    eventually(lambda: world.dw_json("--list", "--agent", "a")[0]["status"] == "failed")
-    assert world.cli_json("resume", scene.thread)["status"] == "completed"
+    world.until_status(scene.thread, "completed")
+    assert "unknown" not in world.model.requests[-1].last_text
     assert (world.workspace / "ran").read_text() == "once\n"
 
 

@@ -186,6 +186,8 @@ def test_every_kind_of_entry_is_described():
         entries.Resumed(),
         entries.Notice("n"),
         entries.Parked(1.5, "m", "r"),
+        entries.Checking(0, 1, "make"),
+        entries.Checked("make", None, "", 1),
         entries.TurnEnd("paused", totals=Turn(tool_result={"filed": True}).totals()),
     ]
     assert {entry.kind for entry in samples} == set(entries._KINDS)

@@ -1,0 +1,46 @@
+"""Running the user's `--verify` commands, where the thread's own commands run."""
+
+from __future__ import annotations
+
+import time
+from copy import copy
+
+from deep_worker.engine.runtime import Runtime
+from deep_worker.engine.thread import Thread
+from deep_worker.execution.output import excerpt
+from deep_worker.log.entries import Checked, Checking
+from deep_worker.safety.secrets import mask
+from deep_worker.tools.base import CallContext, Output, ToolError
+from deep_worker.tools.execute import EXECUTE
+
+CHECK_KEY = "verify"  # in the tag of a check's processes
+_MAX_EVIDENCE = 2000  # characters of each output that the turn's result keeps
+
+
+async def failed_checks(thread: Thread, runtime: Runtime) -> list[tuple[Checked, str]]:
+    """Run every command, and return those that failed, each with its output for the model."""
+    failed, commands = [], runtime.settings.verify
+    for index, command in enumerate(commands):
+        await thread.commit(Checking(index, len(commands), command))
+        started = time.monotonic()
+        output = await _run(thread, runtime, command)
+        duration, text = round((time.monotonic() - started) * 1000), mask(output.text)
+        evidence = text if len(text) <= _MAX_EVIDENCE else excerpt(text, text, "cut", _MAX_EVIDENCE)
+        await thread.commit(checked := Checked(command, output.detail.get("exit_code"), evidence, duration))
+        if checked.exit_code != 0:
+            failed.append((checked, text))
+    return failed
+
+
+async def _run(thread: Thread, runtime: Runtime, command: str) -> Output:
+    """The command is the user's own, so it needs no approval, and the model's time-outs do not bind it."""
+    settings = copy(runtime.settings)
+    vars(settings).update(command_timeout=settings.verify_timeout, max_command_timeout=settings.verify_timeout)
+    key, tag = f"{thread.row.last_seq}.{CHECK_KEY}", thread.call_tag(CHECK_KEY)
+    context = CallContext(thread.id, key, tag, runtime.workspace, runtime.env, settings, thread.spill)
+    try:
+        output = await EXECUTE.run(EXECUTE.parse({"command": command}), context)
+    except ToolError as error:
+        return Output(str(error), "error")
+    output.text = output.text.replace("`timeout` can be up to", "--verify-timeout is")
+    return output
