@@ -73,6 +73,7 @@ class World:
             "DEEP_WORKER_MODEL": "fake-model",
             "DEEP_WORKER_SEMANTIC_MODEL": "off",
             "DEEP_WORKER_LOCAL_SERVERS": "none",
+            "DEEP_WORKER_AUTO_RESTART": "off",  # a daemon that a test kills stays down
             "OPENAI_COMPATIBLE_BASE_URL": f"{model.url}/v1",
             "ANTHROPIC_BASE_URL": model.url,
             "OPENROUTER_BASE_URL": f"{model.url}/v1",
