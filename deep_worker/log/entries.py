@@ -324,7 +324,8 @@ class Toolset(Entry):
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"tools": [ToolSpec(**tool) for tool in data["tools"]]})
+        data["tools"] = [ToolSpec(**tool) for tool in data["tools"]]
+        return cls(**data)
 
 
 @dataclass(slots=True)

@@ -22,7 +22,7 @@ class ChatStatus:
         self.opened = opened.copy()
         self.live = False  # the client is connected, and has had all stored events
         self.attached = False  # it has been live once; `opened` already counts the events before that
-        self.busy = self.rate_limited = False
+        self.busy = self.parked = False
         self.since = time.monotonic()
         self.approvals = PendingApprovals()
         self.unsent: list[str] = []  # messages typed here that the agent has not yet taken
@@ -67,5 +67,5 @@ class ChatStatus:
         if self.approvals.first:
             return "waiting for you", "bold yellow"
         if self.busy:
-            return ("rate-limited", "yellow") if self.rate_limited else ("working", "magenta")
+            return ("parked", "yellow") if self.parked else ("working", "magenta")
         return "ready", "green"

@@ -38,7 +38,8 @@ class View:
     def take(self, event: StreamEvent) -> None:
         state, opened = self.state, self.state.opened
         state.approvals.take(event)
-        state.rate_limited = event["type"] == "parked" or (state.rate_limited and event["type"] in ("live", "notice"))
+        if event["type"] not in ("live", "notice"):
+            state.parked = event["type"] == "parked" and not event["fallback"]
         if said := remark(event):
             self.say(said[0], "yellow" if said[1] == YELLOW else "dim")
         match event["type"]:

@@ -59,7 +59,8 @@ def test_many_messages_at_once_pass_the_daily_budget_by_one_call_at_most(world, 
     model.respond = lambda request: Say(CHATTER, hold=sent)
     threads = [send(world, "a") for _ in range(20)]
     sent.set()
-    ends = [world.until_status(thread, "completed", "paused")["status"] for thread in threads]
+    eventually(lambda: all(s["status"] == "completed" or s["code"] == "parked" for s in map(world.thread, threads)))
+    ends = [world.thread(thread)["status"] for thread in threads]
     assert (ends.count("completed"), len(model.requests)) == (3, 3) and total(world)["cost_usd"] < 1 + 0.41
 
 
@@ -174,4 +175,4 @@ def test_cleaning_an_agent_does_not_lift_its_daily_budget(world, model):
     world.cli("run", "--agent", "a", "go")
     world.dw("a", "--restart", "--clean", "--daily-budget", 0.3)
     assert world.cli_json("list") == []
-    assert world.cli_json("run", "--agent", "a", "go", code=3)["code"] == "daily_budget"
+    assert "at midnight" in world.cli_json("run", "--agent", "a", "go", code=3)["reason"]

@@ -48,7 +48,7 @@ def test_a_spent_budget_holds_after_a_crash_until_it_is_raised(world, model):
 
 def test_a_removed_thread_still_counts_against_the_daily_budget(world, model):
     world.cli("rm", spend_a_dollar(world)["thread_id"])
-    assert world.cli_json("run", "--agent", "capped", "go", code=3)["code"] == "daily_budget"
+    assert "at midnight" in world.cli_json("run", "--agent", "capped", "go", code=3)["reason"]
     assert len(model.requests) == 15
 
 

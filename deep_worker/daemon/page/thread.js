@@ -135,7 +135,7 @@ export function thread(agent, id, query) {
     const others = now.queued - queued.length;
     const stopped = agentNamed(agent)?.state === "stopped";
     const todo = transcript?.todos.find((each) => each.status === "in_progress");
-    const doing = now.code === "parked" ? "Rate limited" : (todo?.content ?? "Working");
+    const doing = now.code === "parked" ? "Waiting to go on" : (todo?.content ?? "Working");
     patch(
       status,
       now.status === "running" && h("p.working.muted", h("i.spinner"), oneLine(doing)),

@@ -136,6 +136,10 @@ function remark(event) {
       return `Retry ${event.attempt} of ${event.of} in ${event.delay.toFixed(1)} s: ${event.reason}`;
     case "parked":
       return event.reason;
+    case "checking":
+      return `Checking: ${event.command}`;
+    case "checked":
+      return event.exit_code === 0 ? "The check passed." : `The check failed: ${event.output.slice(-300)}`;
     case "notice":
       return event.text;
     case "repair":

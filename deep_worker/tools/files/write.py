@@ -96,6 +96,7 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
     old = (data or b"").decode(errors="surrogateescape")  # bytes that are not UTF-8 survive
     if known and clean_text(old) != old:
         _require_lossless(arguments, old, shown)
+    edited: str | None  # the version that it changes in part
     if isinstance(arguments, EditArguments):
         new, count = apply(old, arguments.all_edits(), loosely=context.small_model)
         summary, edited = f"Edited {shown}: {count} replacement{'s' * (count != 1)}.", digest(data or b"")
@@ -224,7 +225,7 @@ EDIT_FILE: TypedTool[EditArguments] = _tool(
 
 async def _judge_append(arguments: AppendArguments, context: CallContext) -> Action:
     """It is judged as an edit, so the rules for edits allow it and bind it. Rules that name it bind it too."""
-    edit = await EDIT_FILE.action(EditArguments(file_path=arguments.file_path), context)
+    edit = await EDIT_FILE.action(EditArguments(file_path=arguments.file_path, edits=[]), context)
     return replace(edit, parts=[replace(edit, tool=APPEND_FILE.name, asks="", aliases=(), related=())])
 
 
