@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import breadth, chart, length, report, speed
+from benchmarks import breadth, chart, fairness, length, report, speed
 from benchmarks.bench import QUICK, Bench, Row, Sizes
 from benchmarks.contenders import FLOOR, HERE, OURS, PEERS, install_peers
 from benchmarks.processes import Broken
@@ -23,6 +23,7 @@ ROWS = {
     "commands": breadth.commands,
     "idle": breadth.idle,
     "crowd": breadth.crowd,
+    "fair": fairness.fair,
     "open": length.opening,
     "memory": length.memory,
     "prefix": length.prefix,

@@ -25,9 +25,10 @@ class Sizes(NamedTuple):
     idle: int = 1000  # agents
     crowd: int = 200
     repeats: int = 5
+    loaded: float = 4  # seconds for which turns are timed beside each kind of load
 
 
-QUICK = Sizes(20, 60, 10, 300, 600, 20_000, 2000, 100, 50, 50, 20, 1)
+QUICK = Sizes(20, 60, 10, 300, 600, 20_000, 2000, 100, 50, 50, 20, 1, 0.5)
 
 
 class Row(NamedTuple):

@@ -111,11 +111,11 @@ class DeepWorker(Contender):
         require(done.returncode == 0, f"{program} {args[0]} failed: {done.stderr[-1500:]}")
         return done.stdout
 
-    def prepare(self, name, plan, context_limit=NO_SUMMARIES):
+    def prepare(self, name, plan, context_limit=NO_SUMMARIES, flags=()):
         """Plan the conversation, and start its agent unless it runs."""
         url = self.bench.server.plan(name, plan)
-        flags = ["--provider", "anthropic", "--base-url", url, "--max-steps", 0, "--context-limit", context_limit]
-        self.command("deep-worker", name, *flags)
+        usual = ["--provider", "anthropic", "--base-url", url, "--max-steps", 0, "--context-limit", context_limit]
+        self.command("deep-worker", name, *usual, *flags)
 
     def prepare_quickly(self, name, plan):
         """The same request to a running daemon, without a process for each of many agents."""

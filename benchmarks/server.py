@@ -5,6 +5,7 @@ between a request's arrival and its reply, which no figure counts.
 """
 
 import json
+import re
 import socket
 import threading
 import time
@@ -15,6 +16,7 @@ from multiprocessing.managers import BaseManager
 from benchmarks.corpus import file_name
 
 WORD = "token "
+_PART = "Do part"
 _STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _ABSENT = b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
 
@@ -33,6 +35,17 @@ class Plan:
 
 
 @dataclass
+class Script:
+    """Every turn is the same: one reply for each list of calls, then one that ends it.
+
+    With `helpers`, the turn only starts that many sub-agents, and each of those follows the script.
+    """
+
+    replies: list[list[tuple[str, dict]]]
+    helpers: int = 0
+
+
+@dataclass
 class Record:
     """Times are `time.monotonic()`, which all processes share. Requests for summaries are only counted."""
 
@@ -41,6 +54,7 @@ class Record:
     sizes: list[int] = field(default_factory=list)
     extends: list[bool] = field(default_factory=list)
     summaries: int = 0
+    failed: bool = False  # a call of a `Script` got an error
 
     def overheads(self):
         """Milliseconds from the end of each reply to the last byte of the next request."""
@@ -58,7 +72,7 @@ class _Conversation:
         if b'"tools"' not in body:
             record.summaries += 1
             self.previous = None
-            connection.sendall(b"".join(_reply(f"s{record.summaries}", len(body), 200, None)))
+            connection.sendall(b"".join(_reply(f"s{record.summaries}", len(body), 200, [])))
             return
         number = len(record.arrived)
         record.sizes.append(len(body))
@@ -66,8 +80,9 @@ class _Conversation:
         if plan.compare:
             self._compare(json.loads(body))
         turn, step = divmod(number, plan.steps + 1)
-        path = file_name((turn * plan.steps + step) % plan.files) if step < plan.steps else None
-        *pieces, last = _reply(number, len(body), 1 if number else plan.deltas, path)
+        path = file_name((turn * plan.steps + step) % plan.files)
+        calls = [("read_file", {"file_path": path})] if step < plan.steps else []
+        *pieces, last = _reply(number, len(body), 1 if number else plan.deltas, calls)
         if number in plan.hold:
             self.gate.acquire()
         if plan.latency:
@@ -89,12 +104,29 @@ class _Conversation:
         self.previous = parts
 
 
+class _Scripted:
+    def __init__(self, script):
+        self.script, self.record = script, Record()
+
+    def answer(self, connection, body, arrived):
+        script, record = self.script, self.record
+        messages = json.loads(body)["messages"]
+        replies = script.replies
+        if script.helpers and _PART not in json.dumps(messages[0]):
+            replies = [[("task", {"description": f"{_PART} {number}"}) for number in range(script.helpers)]]
+        step = sum(message["role"] == "assistant" for message in messages)
+        record.arrived.append(arrived)
+        record.failed |= bool(re.search(rb'"is_error": ?true', body))
+        calls = replies[step] if step < len(replies) else []
+        connection.sendall(b"".join(_reply(step, len(body), 1, calls)))
+
+
 def _event(kind, **fields):
     data = f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-def _reply(number, request_bytes, deltas, path):
+def _reply(number, request_bytes, deltas, calls):
     """One HTTP chunk for each event, as the real service sends them."""
     usage = {"input_tokens": request_bytes // 4, "output_tokens": 1}
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "claude-opus-5-6"}
@@ -105,15 +137,15 @@ def _reply(number, request_bytes, deltas, path):
         *[_event("content_block_delta", index=0, delta={"type": "text_delta", "text": WORD})] * deltas,
         _event("content_block_stop", index=0),
     ]
-    if path:
-        call = {"type": "tool_use", "id": f"toolu_{number:024}", "name": "read_file", "input": {}}
-        arguments = {"type": "input_json_delta", "partial_json": json.dumps({"file_path": path})}
+    for index, (name, given) in enumerate(calls, 1):
+        call = {"type": "tool_use", "id": f"toolu_{number:022}{index:02}", "name": name, "input": {}}
+        arguments = {"type": "input_json_delta", "partial_json": json.dumps(given)}
         events += [
-            _event("content_block_start", index=1, content_block=call),
-            _event("content_block_delta", index=1, delta=arguments),
-            _event("content_block_stop", index=1),
+            _event("content_block_start", index=index, content_block=call),
+            _event("content_block_delta", index=index, delta=arguments),
+            _event("content_block_stop", index=index),
         ]
-    end = {"stop_reason": "tool_use" if path else "end_turn", "stop_sequence": None}
+    end = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
     events.append(_event("message_delta", delta=end, usage={"output_tokens": deltas + 20}))
     return [*events, _event("message_stop") + b"0\r\n\r\n"]
 
@@ -126,7 +158,7 @@ class Server:
 
     def plan(self, name, plan):
         """Begin a conversation afresh, and return its base URL."""
-        self._conversations[name] = _Conversation(plan)
+        self._conversations[name] = _Scripted(plan) if isinstance(plan, Script) else _Conversation(plan)
         return f"http://127.0.0.1:{self._listener.getsockname()[1]}/{name}"
 
     def count(self, name):
