@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 HEADERS = {"user-agent": f"deep-worker/{__version__}", "accept-encoding": "gzip"}
 
-_clients: dict[asyncio.AbstractEventLoop, dict[str | None, asyncio.Future[Client]]] = {}
+_clients: dict[asyncio.AbstractEventLoop, dict[tuple[str | None, bool], asyncio.Future[Client]]] = {}
 
 
 class RequestFailed(Exception):
@@ -48,15 +48,17 @@ class Answer:
 class Client:
     """httpx over aiohttp's connection pool. httpx's own pool searches every connection for each request."""
 
-    def __init__(self, proxy: str | None) -> None:
+    def __init__(self, proxy: str | None, plain: bool) -> None:
         from http.cookiejar import CookieJar, DefaultCookiePolicy
 
         import httpx
         from httpx_aiohttp import AiohttpTransport
 
         limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+        # Loading the root certificates is slow. A client for `plain` HTTP has none, so it trusts no server's.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else tls_context()
         self._http = httpx.AsyncClient(
-            transport=AiohttpTransport(tls_context(), limits=limits, proxy=httpx.Proxy(proxy) if proxy else None),
+            transport=AiohttpTransport(tls, limits=limits, proxy=httpx.Proxy(proxy) if proxy else None),
             trust_env=False,
             headers=HEADERS,
             timeout=httpx.Timeout(None, connect=15),  # each caller sets its own deadline for the rest
@@ -94,16 +96,17 @@ class Client:
 
 
 async def client_for(url: str | None, env: Env) -> Client:
-    """Return the shared client for the proxy that `env` names for `url`. Raises Refused for an unusable proxy."""
+    """Return the shared client for `url`, with the proxy that `env` names. Raises Refused for an unusable proxy."""
     loop, proxy = asyncio.get_running_loop(), proxy_for(url, env)
     if loop not in _clients:
         for ended in [other for other in list(_clients) if other.is_closed()]:
             _clients.pop(ended, None)
     clients = _clients.setdefault(loop, {})
-    if proxy not in clients or (clients[proxy].done() and clients[proxy].exception()):
-        clients[proxy] = loop.run_in_executor(None, Client, proxy)  # the imports would stall the event loop
+    key = proxy, not proxy and (url or "").startswith("http://")
+    if key not in clients or (clients[key].done() and clients[key].exception()):
+        clients[key] = loop.run_in_executor(None, Client, *key)  # the imports would stall the event loop
     # The shield keeps one agent's interrupt from cancelling the client that the others wait for.
-    return await asyncio.shield(clients[proxy])
+    return await asyncio.shield(clients[key])
 
 
 async def close_clients() -> None:

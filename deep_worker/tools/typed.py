@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -55,10 +55,7 @@ class TypedTool(Generic[A]):
 
     @cached_property
     def spec(self) -> ToolSpec:
-        schema = _compact(self.arguments.model_json_schema())
-        if self.brief:
-            schema = _brief(schema, schema.get("$defs", {}))
-        return ToolSpec(self.name.replace(".", "__"), self.description, schema)
+        return ToolSpec(self.name.replace(".", "__"), self.description, _schema(self.arguments, self.brief))
 
     def parse(self, arguments: dict[str, Any]) -> A:
         fields = {field.alias or name: field for name, field in self.arguments.model_fields.items()}
@@ -126,6 +123,12 @@ def _as_tool_errors() -> Iterator[None]:
     except OSError as error:
         where = f": {str(error.filename)[:500]}" if error.filename else ""
         raise ToolError(f"{error.strerror or error}{where}") from None
+
+
+@lru_cache(maxsize=256)  # some tools are made anew for each thread, and a schema takes a millisecond
+def _schema(arguments: type[Arguments], brief: bool) -> dict[str, Any]:
+    schema = _compact(arguments.model_json_schema())
+    return _brief(schema, schema.get("$defs", {})) if brief else schema
 
 
 def _brief(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
