@@ -17,6 +17,7 @@ TAG_VARIABLE = "DEEP_WORKER_CALL"
 _ARGUMENT = "deep-worker-call:"
 GRACE = 1.0  # seconds from TERM to KILL
 _KILL_WAIT = 3.0  # seconds to wait after KILL, which cannot end a process that is stuck in the kernel
+_BEAT = 0.1  # the most seconds between two looks at the processes
 _pool = ThreadPoolExecutor(256, "ending")  # these threads mostly sleep, so they are not taken from the shared pool
 
 
@@ -43,9 +44,9 @@ def _end(prefix: str, pid: int | None) -> int:
     if pid:
         with suppress(psutil.Error):
             started.add(psutil.Process(pid))
-    start = time.monotonic()
+    start = due = time.monotonic()
     while True:
-        found, sessions = _find(prefix, seen | started, sessions, spared)
+        found, sessions = _find(_TABLE.since(due), prefix, seen | started, sessions, spared)
         waited = time.monotonic() - start
         if not found or waited > GRACE + _KILL_WAIT:
             return len(seen)
@@ -58,7 +59,10 @@ def _end(prefix: str, pid: int | None) -> int:
                     process.terminate()
                     process.send_signal(signal.SIGCONT)
         seen.update(found)
-        time.sleep(min(0.005 + waited / 2, 0.1))
+        now = time.monotonic()
+        # All calls that wait look again on the same beat, so that one scan serves them.
+        due = min(now + 0.005 + waited, now - now % _BEAT + _BEAT)
+        time.sleep(due - now)
 
 
 class _Row(NamedTuple):
@@ -74,10 +78,10 @@ class _Table:
     def __init__(self) -> None:
         self._lock, self._began, self._rows = threading.Lock(), 0.0, dict[int, _Row]()
 
-    def now(self) -> dict[int, _Row]:
-        asked = time.monotonic()
+    def since(self, moment: float) -> dict[int, _Row]:
+        """Return a scan that began after this moment."""
         with self._lock:
-            if self._began <= asked:
+            if self._began <= moment:
                 self._began = time.monotonic()
                 self._rows = {pid: row for pid in psutil.pids() if (row := _row(pid))}
             return self._rows
@@ -107,10 +111,10 @@ def _tags(process: psutil.Process) -> list[str]:
 
 
 def _find(
-    prefix: str, seen: set[psutil.Process], sessions: set[int], spared: set[int]
+    rows: dict[int, _Row], prefix: str, seen: set[psutil.Process], sessions: set[int], spared: set[int]
 ) -> tuple[list[psutil.Process], set[int]]:
     """Return the live processes of this tag and their sessions. `seen` and `sessions` come from earlier scans."""
-    table = {pid: row for pid, row in _TABLE.now().items() if pid not in spared}
+    table = {pid: row for pid, row in rows.items() if pid not in spared}
     ours = {
         pid
         for pid, row in table.items()
