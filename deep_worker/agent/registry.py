@@ -32,6 +32,7 @@ class Registry:
         self.environments = environments
         self.home, self.config, self.feeds = home, ConfigFile(home), Feeds()
         self.running: dict[str, Agent] = {}
+        self.schedule_trouble: dict[str, str] = {}  # why an agent's due runs cannot start; the disk may not take it
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def dirs(self, name: str | None = None) -> list[AgentDir]:
@@ -134,7 +135,7 @@ def _problem(agent: Agent) -> str | None:
     if agent.name != DEFAULT_AGENT:
         return agent.settings.current().model_problem(agent.name)
     for schedule in schedules.load(agent.dir):
-        settings = agent.settings.current(sql.ThreadSettings(environment=schedule.environment))
+        settings = agent.settings.current(schedule.overrides())
         if schedule.next and (problem := settings.model_problem(agent.name)):
             return f"Schedule {schedule.id}: {problem.partition('. ')[0]}. Remove the schedule, and add it again."
     with reading(agent.dir) as db:

@@ -166,6 +166,7 @@ class ScheduleAdded(ScheduleId):
     kind: Literal["every", "cron", "at"]
     when: str
     timezone: str
+    flags: Json
     created: Time
     next_run: Time | None
     last_run: Json | None

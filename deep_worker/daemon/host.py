@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from deep_worker import clock
 from deep_worker.agent import launch
 from deep_worker.agent.agent import STOPPED, Agent
 from deep_worker.agent.environments import Environments, saved_part
@@ -19,6 +21,9 @@ from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
+from deep_worker.store.schema import StoreError
+
+_WAKE_RETRY_SECONDS = 10.0
 
 
 class Host:
@@ -26,6 +31,7 @@ class Host:
         self.home, self.agents = home, Registry(home, environments)
         self.scheduler = Scheduler(self.agents)
         self.closing = False
+        self._waking: set[asyncio.Task[None]] = set()
 
     async def start(
         self, name: str, caller: Caller, restart: bool = False, clean: bool = False, in_passing: bool = False
@@ -74,7 +80,22 @@ class Host:
     async def wake(self, agent: Agent) -> None:
         if agent.dir.schedules.exists():
             self.scheduler.look_soon(agent.name)
-        await agent.wake()
+        try:
+            await agent.wake()
+        except StoreError:
+            self._waking.add(task := asyncio.create_task(self._wake_later(agent)))
+            task.add_done_callback(self._waking.discard)
+            raise
+
+    async def _wake_later(self, agent: Agent) -> None:
+        """Take up the agent's unfinished turns and queued mail once its store can be used again."""
+        while not agent.stopped:
+            await clock.sleep_until(time.time() + _WAKE_RETRY_SECONDS)
+            async with self.agents.lock(agent.name):
+                with suppress(DeepWorkerError):
+                    if not agent.stopped:
+                        await agent.wake()
+                        return
 
     async def stop(self, name: str) -> answers.AgentStopped:
         dir = self.agents.find(name)

@@ -6,21 +6,21 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from sqlite3 import Connection
 
+from deep_worker import clock
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir, new_id
 from deep_worker.daemon import schedule_times
 from deep_worker.errors import Conflict, DeepWorkerError
+from deep_worker.log.state import ThreadRow
 from deep_worker.store import log as sql
 from deep_worker.store import schedules as stored
-from deep_worker.store import spend
 from deep_worker.store.schedules import Run, Schedule
 
 MAX_SCHEDULES = 200  # of one agent
-_LONGEST_SLEEP = 30.0  # timers stand still while the machine sleeps, and do not follow a clock that is set
+_RETRY_SECONDS = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +28,14 @@ logger = logging.getLogger(__name__)
 class Scheduler:
     """Schedules live in files alone. In memory there is one timer for each running agent that has something due."""
 
-    def __init__(self, agents: Registry, clock: Callable[[], float] = time.time) -> None:
-        self.clock = clock
+    def __init__(self, agents: Registry) -> None:
         self._agents = agents
         self._editing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[str, asyncio.Task[None]] = {}
         self._looking: set[asyncio.Task[None]] = set()
+
+    def clock(self) -> float:
+        return time.time()
 
     async def add(self, dir: AgentDir, schedule: Schedule) -> Schedule:
         """Adding an id again changes nothing, so a client may repeat a request that got no answer."""
@@ -43,7 +45,10 @@ class Scheduler:
                 return known
             if len(schedules) >= MAX_SCHEDULES:
                 raise Conflict(f"Agent {dir.name} has {MAX_SCHEDULES} schedules. Remove one with: dwcli schedule rm ID")
-            await asyncio.to_thread(stored.save, dir, [*schedules, schedule])
+            try:
+                await asyncio.to_thread(stored.save, dir, [*schedules, schedule])
+            except OSError as error:
+                raise DeepWorkerError(f"The schedule was not added. {_unsaved(dir, error)}") from None
         self.look_soon(dir.name)
         return schedule
 
@@ -64,14 +69,22 @@ class Scheduler:
             agent = self._agents.running.get(name)
             if not agent or agent.stopped:
                 return
+            wait: float | None = _RETRY_SECONDS
             try:
                 wait = await self._start_due(agent)
-            except (DeepWorkerError, OSError) as error:
-                logger.error("The schedules of %s: %s", name, error)
-                wait = _LONGEST_SLEEP
-            if wait is not None:
-                loop = asyncio.get_running_loop()
-                self._timers[name] = loop.call_later(min(wait, _LONGEST_SLEEP), self.look_soon, name)
+                self._agents.schedule_trouble.pop(name, None)
+            except (DeepWorkerError, OSError) as error:  # the file is as it was, so what is due stays due
+                trouble = str(error) if isinstance(error, DeepWorkerError) else _unsaved(agent.dir, error)
+                if self._agents.schedule_trouble.get(name) != trouble:
+                    logger.error("The schedules of %s: %s", name, trouble)
+                self._agents.schedule_trouble[name] = trouble
+            finally:
+                if wait is not None:
+                    self._timers[name] = asyncio.create_task(self._look_at(name, time.time() + wait))
+
+    async def _look_at(self, name: str, when: float) -> None:
+        await clock.sleep_until(when)
+        self.look_soon(name)
 
     async def _start_due(self, agent: Agent) -> float | None:
         """Start the runs that are due, and return the seconds until the next look, if one is needed."""
@@ -83,7 +96,7 @@ class Scheduler:
                 await asyncio.to_thread(stored.save, agent.dir, schedules)
                 await self._hand_over(agent, schedule, schedules)
         waits = [schedule.next - self.clock() for schedule in schedules if schedule.next is not None]
-        waits += [_LONGEST_SLEEP for schedule in schedules if schedule.last and not schedule.last.handed_over]
+        waits += [_RETRY_SECONDS for schedule in schedules if schedule.last and not schedule.last.handed_over]
         return min(waits, default=None)
 
     async def _advance(self, agent: Agent, schedule: Schedule, due: float, now: float) -> None:
@@ -101,7 +114,7 @@ class Scheduler:
         if not (run := schedule.last) or run.handed_over:
             return
         try:
-            await agent.inbox.start_scheduled(run.thread_id, schedule.task, overrides_of(schedule))
+            await agent.inbox.start_scheduled(run.thread_id, schedule.task, schedule.overrides())
         except DeepWorkerError as error:
             schedule.problem = str(error)
         else:
@@ -111,25 +124,24 @@ class Scheduler:
             await asyncio.to_thread(stored.save, agent.dir, schedules)
 
 
-def overrides_of(schedule: Schedule) -> sql.ThreadSettings:
-    """Only the schedules of the default agent have a folder and an environment of their own."""
-    return sql.ThreadSettings({"dir": schedule.dir} if schedule.dir else {}, schedule.environment)
+def _unsaved(dir: AgentDir, error: OSError) -> str:
+    return (
+        f"Cannot write {dir.schedules}: {error.strerror}. Check that the disk has room and that the folder is writable."
+    )
 
 
 async def _blocked_by(agent: Agent, thread_id: str) -> str | None:
     """Say why no run may follow this one yet: it is unfinished, or the next would pause for the same cause."""
 
-    def read(db: Connection) -> tuple[str, str, sql.ThreadSettings, float]:
-        row = sql.read_row(db, thread_id)
-        status = "running" if row and (row.unfinished or sql.read_inbox(db, thread_id)) else row and row.status
-        return status or "", row.code if row else "", sql.read_settings(db, thread_id), spend.of_today(db)
+    def read(db: Connection) -> tuple[ThreadRow | None, bool, sql.ThreadSettings]:
+        return sql.read_row(db, thread_id), bool(sql.read_inbox(db, thread_id)), sql.read_settings(db, thread_id)
 
-    status, code, overrides, spent = await agent.store.run(read)
+    row, queued, overrides = await agent.store.run(read)
+    if not row:
+        return None
+    if row.unfinished or queued:
+        return f"The last run has not ended. {row.reason if row.unfinished else ''}".rstrip()
     settings = agent.settings.current(overrides)
-    if status == "running":
-        return "The last run has not ended."
-    if code == "daily_budget" and settings.daily_budget and round(spent, 9) >= settings.daily_budget:
-        return "Today's budget is spent."
-    if code != "no_model" or not (problem := settings.model_problem(agent.name, thread_id)):
+    if row.code != "no_model" or not (problem := settings.model_problem(agent.name, thread_id)):
         return None
     return problem + " For later runs, remove the schedule and add it again." * bool(overrides.environment)

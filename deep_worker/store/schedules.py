@@ -8,12 +8,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from deep_worker.config.paths import AgentDir, iso, write_private
+from deep_worker.config.settings import OPTIONS, Flags
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.store import log as sql
 from deep_worker.store.reader import check_prefix, collect
 from deep_worker.store.schema import reading
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(slots=True)
@@ -32,11 +33,15 @@ class Schedule:
     timezone: str
     created: float
     next: float | None  # None when it is never due again
-    dir: str = ""  # `dir` and `environment` are for the default agent, where each thread has its own
+    dir: str = ""  # `dir`, `environment` and `flags` go on top of the agent's, as a thread's own do
     environment: dict[str, str] = field(default_factory=dict)
     last: Run | None = None
     skipped: int = 0  # how many due times were skipped since the last run
     problem: str = ""  # why the latest due time started nothing
+    flags: Flags = field(default_factory=dict)
+
+    def overrides(self) -> sql.ThreadSettings:
+        return sql.ThreadSettings(self.flags | ({"dir": self.dir} if self.dir else {}), self.environment)
 
 
 def load(agent: AgentDir) -> list[Schedule]:
@@ -46,12 +51,13 @@ def load(agent: AgentDir) -> list[Schedule]:
                 f"{agent.schedules} is empty. Restore it from a backup, or move it away and add the schedules again."
             )
         data = json.loads(raw)
-        if data["version"] > VERSION:
+        # To pass over an unknown flag could be to run without a check or a limit.
+        if data["version"] > VERSION or any(item.get("flags", {}).keys() - OPTIONS for item in data["schedules"]):
             raise DeepWorkerError(f"{agent.schedules} is from a newer deep-worker. Upgrade deep-worker to use it.")
         return [Schedule(**item | {"last": item["last"] and Run(**item["last"])}) for item in data["schedules"]]
     except FileNotFoundError:
         return []
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise DeepWorkerError(
             f"Cannot read {agent.schedules} ({error!r}). Correct it, or move it away and add the schedules again."
         ) from None
@@ -88,6 +94,7 @@ def describe(agent: AgentDir, schedule: Schedule) -> dict[str, Any]:
         "id": schedule.id,
         "agent": agent.name,
         **{name: getattr(schedule, name) for name in ("task", "kind", "when", "timezone", "skipped", "problem")},
+        "flags": schedule.flags,
         "created": iso(schedule.created),
         "next_run": schedule.next and iso(schedule.next),
         "last_run": schedule.last and _outcome(agent, schedule.last),

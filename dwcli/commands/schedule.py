@@ -5,13 +5,14 @@ from __future__ import annotations
 from argparse import Namespace
 from datetime import datetime
 
-from deep_worker.cli.flags import Parser, caller
+from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import counted, note, notes, one_line, print_listing, print_result, print_table
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import ScheduleId
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone, Json
 from deep_worker.config.paths import Home, check_agent_name
+from deep_worker.config.settings import describe
 from deep_worker.errors import Refused
 from deep_worker.store import schedules as stored
 from dwcli.stdin import read_stdin
@@ -27,6 +28,7 @@ def schedule_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--cron", metavar="EXPR", help="five fields, such as '30 9 * * mon-fri'")
     parser.add_argument("--at", metavar="TIME", help="once: 17:30, '2027-03-01 09:00' or +20m")
     parser.add_argument("--timezone", metavar="ZONE", help="for --cron and --at; default: this machine's")
+    add_launch_flags(parser)
     args = parser.parse(argv)
     given = [name for name in (*_KINDS, "timezone") if getattr(args, name) is not None]
     if args.action == "add":
@@ -34,8 +36,8 @@ def schedule_command(parser: Parser, argv: list[str]) -> int:
         if args.agent is None or len(kinds) != 1 or not args.words:
             parser.error("`schedule add` takes --agent, one of --every, --cron and --at, and a task")
         return _add(args, kinds[0])
-    if given:
-        parser.error(f"--{given[0]} goes with `schedule add`")
+    if stray := [*(f"--{name}" for name in given), *describe(launch_flags(args))]:
+        parser.error(f"{stray[0].split()[0]} goes with `schedule add`")
     if len(args.words) != (args.action == "rm"):
         parser.error("`schedule rm` takes one id" if args.action == "rm" else "`schedule list` takes only flags")
     return _remove(args.words[0], args.format) if args.action == "rm" else _list(args.agent, args.format)
@@ -45,7 +47,8 @@ def _add(args: Namespace, kind: str) -> int:
     name = check_agent_name(args.agent)
     task = read_stdin() if args.words == ["-"] else " ".join(args.words)
     zone = args.timezone or ("UTC" if kind == "every" else _local_zone())
-    added = Json(RemoteAgent(connect(), name).add_schedule(caller(), task, kind, getattr(args, kind), zone))
+    shell = caller(launch_flags(args))
+    added = Json(RemoteAgent(connect(), name).add_schedule(shell, task, kind, getattr(args, kind), zone))
     notes(added.pop("notes"))
     text = f"Schedule {added['id']} of {added['agent']}: {_when(added)}. Next run: {_local(added['next_run'])}"
     return print_result(args.format, added | {"active": True}, text)
@@ -79,6 +82,8 @@ def _print(rows: list[Json]) -> None:
         table.append([row["id"], row["agent"], _when(row), _local(row["next_run"]), *last, one_line(row["task"], 60)])
     print_table(["ID", "AGENT", "WHEN", "NEXT RUN", "LAST RUN", "THREAD", "TASK"], table)
     for row in rows:
+        if row["flags"]:
+            note(f"{row['id']} runs with: {one_line(' '.join(describe(row['flags'])), 300)}")
         if row["last_run"] and row["last_run"]["status"] in ("paused", "failed"):
             note(f"{row['id']}: the last run {row['last_run']['status']}. {one_line(row['last_run']['reason'], 300)}")
         if row["problem"]:

@@ -1,21 +1,29 @@
 """Schedules: the real host and store on a clock that the test sets, then the commands against a daemon."""
 
 import asyncio
+import errno
 import json
 import os
+import sqlite3
 import threading
+import time
+from contextlib import closing
 from unittest import mock
 
 import pytest
 
+from deep_worker import clock
 from deep_worker.agent.environments import Environments
 from deep_worker.agent.settings import Caller
+from deep_worker.agent.tools.mail import Mail
 from deep_worker.config.paths import iso, new_id
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.recovery import recover
+from deep_worker.engine import store_wait
 from deep_worker.net import close_clients
 from deep_worker.store import schedules as stored
+from deep_worker.store import schema
 from deep_worker.store.reader import list_threads
 from tests.fakes.model_server import Say
 from tests.world import eventually
@@ -51,9 +59,13 @@ class Clocked:
         """Set the clock, and return how many runs there have been."""
         self.now = START + seconds
         await self.host.scheduler.look("a")
-        while settle and any(agent.threads.runners for agent in self.host.agents.running.values()):
+        while settle and any(runner.thread.row.code != "parked" for runner in self.runners):
             await asyncio.sleep(0.01)
         return len(list_threads([self.dir])[0])
+
+    @property
+    def runners(self):
+        return [runner for agent in self.host.agents.running.values() for runner in agent.threads.runners.values()]
 
     @property
     def shown(self):
@@ -139,10 +151,11 @@ async def test_runs_count_against_the_budget_and_do_not_pile_up_behind_it(clocke
     await clocked.start()
     await clocked.add("every", "1s")
     assert [await clocked.reach(second) for second in range(1, 6)] == [1, 2, 3, 3, 3]
-    assert len(model.requests) == 2 and "budget is spent" in clocked.shown["problem"]
-    assert clocked.shown["last_run"]["status"] == "paused"
+    assert len(model.requests) == 2 and "goes on at midnight" in clocked.shown["problem"]
     world.write_config(prices={"fake-model": {"input": 1, "output": 1}}, dailyBudget=10)
-    assert await clocked.reach(6) == 4 and len(model.requests) == 3
+    await clocked.host.agents.running["a"].inbox.resume(clocked.shown["last_run"]["thread_id"])
+    await clocked.reach(5)
+    assert await clocked.reach(6) == 4 and len(model.requests) == 4
 
 
 async def test_runs_do_not_pile_up_for_want_of_a_key(clocked):
@@ -163,6 +176,69 @@ async def test_a_run_that_cannot_be_stored_waits_for_the_store(clocked):
     assert await clocked.reach(HOUR + 30) == 1 and clocked.shown["problem"] == ""
 
 
+async def test_a_one_off_run_outlasts_a_full_disk_and_starts_by_itself(clocked, model, monkeypatch):
+    await clocked.start()
+    monkeypatch.setattr(clock, "LONGEST_NAP", 0.01)
+    await clocked.add("at", "+1h")
+    with mock.patch.object(stored, "write_private", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+        assert await clocked.reach(HOUR) == 0
+    assert "No space left" in clocked.host.agents.schedule_trouble["a"]
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 31)
+    await asyncio.to_thread(eventually, lambda: model.requests and not clocked.host.agents.schedule_trouble)
+    assert await clocked.reach(9 * HOUR) == 1
+
+
+async def test_mail_waits_for_a_locked_receiver_and_arrives_once(clocked, world, model, monkeypatch):
+    monkeypatch.setattr(schema, "BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(store_wait, "SHORTEST_WAIT", 0.01)
+    await clocked.start()
+    await clocked.host.start("b", Caller(str(world.workspace), world.env, {}))
+    sender, receiver = clocked.host.agents.running.values()
+    await receiver.inbox.pick_thread("main", None)
+    model.queue(Say(calls=[("send_message_to_agent", {"agent": "b", "message": "a letter"})]))
+    with closing(sqlite3.connect(receiver.dir.database)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await sender.inbox.send("new", "write")
+        [runner] = clocked.runners
+        await asyncio.to_thread(eventually, lambda: "locked" in runner.trouble)
+    await clocked.reach(0)
+    assert runner.thread.row.status == "completed"
+    assert len(model.requests) == 2 and "a letter" in model.requests[1].last_text
+
+
+async def test_mail_that_a_new_daemon_cannot_read_yet_is_taken_up_later(clocked, model, monkeypatch):
+    monkeypatch.setattr("deep_worker.daemon.host._WAKE_RETRY_SECONDS", 0.01)
+    await clocked.start()
+    await clocked.host.suspend_all()
+    await clocked.host.agents.deliver(Mail("key", "b", "", "a", "", "a letter", 1))
+    monkeypatch.setattr(schema, "BUSY_SECONDS", 0.01)
+    with closing(sqlite3.connect(clocked.dir.database)) as other:
+        other.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
+        await clocked.boot()
+        assert not clocked.runners
+    await asyncio.to_thread(eventually, lambda: model.requests)
+    assert "a letter" in model.requests[0].last_text
+
+
+def test_a_run_has_the_flags_of_its_schedule_on_top_of_the_agents(world, model):
+    world.write_config(prices={"fake-model": {"input": 1, "output": 1}})
+    world.dw("a", "--allow", "execute(touch one)")
+    model.queue(Say(calls=[("execute", {"command": f"touch {name}"}) for name in ("one", "two")]))
+    flags = ["--allow", "execute(touch two)", "--unattended", "--budget", "$2", "--verify", "test -e two"]
+    flags += ["--verify-tries", "2", "--fallback-model", "fake-model"]
+    added = world.cli_json("schedule", "add", "--agent", "a", "--at", "+1s", *flags, "go")
+    assert added["flags"] == {
+        "allow": ["execute(touch two)"], "unattended": True, "budget": 2, "verify": ["test -e two"],
+        "verify_tries": 2, "fallback_model": ["fake-model"],
+    }  # fmt: skip
+    eventually(lambda: len(model.requests) == 2)
+    assert (world.workspace / "one").exists() and (world.workspace / "two").exists()
+    assert "--verify 'test -e two'" in world.cli("schedule", "list").stderr
+    model.queue(Say(calls=[("execute", {"command": "touch two"})]))
+    assert world.cli_json("run", "--agent", "a", "another thread asks", code=3)["status"] == "waiting"
+
+
 def test_adding_a_schedule_shows_its_next_run_in_the_callers_time_zone(world):
     world.dw("a")
     added = world.cli("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "go", env={"TZ": "Europe/Paris"})
@@ -176,6 +252,8 @@ def test_a_wrong_schedule_command_names_its_mistake(world):
         ("add --agent a --every 1h --at 9:00 go", 2, "one of --every"),
         ("add --agent a --at 9:00 --timezone Mars go", 2, "no time zone"),
         ("add --agent nobody --every 1h go", 1, "No agent is named"),
+        ("add --agent a --every 1h --budget 1 go", 2, "price of fake-model is unknown"),
+        ("list --unattended", 2, "--unattended goes with"),
         ("rm", 2, "one id"),
         ("rm zzzz", 1, "No schedule starts with"),
     ]:
@@ -223,7 +301,8 @@ def test_a_damaged_or_newer_file_is_named_and_left(world):
     world.dw("a")
     world.dw("--stop", "a")
     path = world.home.agent("a").schedules
-    for content, cause in [("{", "Cannot read"), (json.dumps({"version": 2}), "newer deep-worker")]:
+    newer = [{"version": stored.VERSION + 1}, {"version": stored.VERSION, "schedules": [{"flags": {"unheard_of": 1}}]}]
+    for content, cause in [("{", "Cannot read"), *((json.dumps(data), "newer deep-worker") for data in newer)]:
         path.write_text(content)
         assert cause in world.cli("schedule", "list", code=1).stderr
         assert cause in world.cli("schedule", "add", "--agent", "a", "--every", "1h", "go", code=1).stderr

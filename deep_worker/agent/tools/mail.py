@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from pydantic import Field
 
@@ -25,6 +25,8 @@ from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.typed import Arguments, TypedTool
 
 MAX_MESSAGE_CHARS = 200_000
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -66,12 +68,18 @@ def mail_tools(name: str, threads: Threads, mailer: Mailer, tools: Collection[To
         key, text = f"mail:{name}:{context.thread_id}:{context.key}", arguments.message
         return Mail(key, name, context.thread_id, to, turn.reply_to.get(to, ""), text, turn.hops + 1)
 
+    async def patiently(context: CallContext, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Sit out a full disk or a locked database at the receiver's, as the turn would at its own."""
+        while True:
+            try:
+                return await attempt()
+            except DeepWorkerError as error:
+                if not await threads.runners[context.thread_id].thread.store_wait.sat_out(error):
+                    raise ToolError(f"Not sent. {error}") from None
+
     async def action(arguments: MailArguments, context: CallContext) -> Action:
         mail = compose(arguments, context)
-        try:
-            receiver = await mailer.receiver_settings(mail)
-        except DeepWorkerError as error:
-            raise ToolError(f"Not sent. {error}") from None
+        receiver = await patiently(context, lambda: mailer.receiver_settings(mail))
         return mail_action(mail.receiver, receiver, context.settings, tools)
 
     async def send(arguments: MailArguments, context: CallContext) -> Output:
@@ -80,11 +88,8 @@ def mail_tools(name: str, threads: Threads, mailer: Mailer, tools: Collection[To
             reason = f"A chain of {most} messages between agents reached its limit (--max-hops)."
             pause = Pause(reason=f"{reason} The next, to {mail.receiver}, was not sent.", code="hop_limit")
             return Output(f"Not sent. {reason}", "error", effects=Effects(pause=pause))
-        try:
-            # A mail that is stored must also wake its thread, even if this call is cancelled.
-            receipt = await asyncio.shield(mailer.deliver(mail))
-        except DeepWorkerError as error:
-            raise ToolError(f"Not sent. {error}") from None
+        # A mail that is stored must also wake its thread, even if this call is cancelled.
+        receipt = await patiently(context, lambda: asyncio.shield(mailer.deliver(mail)))
         said = {"success": True, "status": "queued" if receipt["queued"] else "delivered", "agent": mail.receiver}
         if receipt["queued"]:
             said["arrives"] = "when the agent is started" if receipt.get("stopped") else "when its thread is idle"

@@ -16,7 +16,6 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.lookup import THREAD_ID
 from deep_worker.daemon.routes.bodies import FromCaller
-from deep_worker.daemon.scheduler import overrides_of
 from deep_worker.errors import Refused
 from deep_worker.log.events import Json
 from deep_worker.safety.secrets import learn, mask_value
@@ -50,9 +49,11 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
     started = name not in host.agents.running
     agent = await host.ensure(name, caller)
     learn(host.agents.config.current(), caller.env)
-    schedule = Schedule(body.id, mask_value(body.task), body.kind, when, zone, now, due)
-    if name == DEFAULT_AGENT:
-        schedule.dir, schedule.environment = caller.folder, await agent.settings.keep(caller, ThreadSettings())
+    own = await agent.settings.for_thread(caller, ThreadSettings(), is_new=True)
+    if caller.flags:  # a mistake is refused now, and not at night
+        await agent.builder.check(agent.settings.current(own))
+    schedule = Schedule(body.id, mask_value(body.task), body.kind, when, zone, now, due, flags=dict(own.flags))
+    schedule.dir, schedule.environment = schedule.flags.pop("dir", None) or "", own.environment
     schedule = await host.scheduler.add(agent.dir, schedule)
     notes = [f"Agent {name} was stopped, and is now running."] if started and name != DEFAULT_AGENT else []
     described = await asyncio.to_thread(stored.describe, agent.dir, schedule)
@@ -61,12 +62,17 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
 
 def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
     """Say what would surprise someone who now walks away."""
-    settings = agent.settings.current(overrides_of(schedule))
+    settings = agent.settings.current(schedule.overrides())
     cautions = [problem] if (problem := settings.model_problem(agent.name)) else []
     if agent.dir.memory_only:
         cautions.append("The agent is memory-only, so this schedule ends when it stops.")
-    if settings.confirm_shell and not (settings.sandbox or settings.skip_permissions or settings.allow):
-        cautions.append("A run that needs a command waits for your approval. --allow or --sandbox avoids that.")
+    if settings.plan:
+        cautions.append("With --plan, each run waits until you accept its plan.")
+    elif settings.confirm_shell and not (settings.sandbox or settings.skip_permissions or settings.unattended):
+        cautions.append(
+            "A run waits for your approval of a command that no rule allows, and later runs are skipped meanwhile. "
+            "--unattended or --sandbox avoids that."
+        )
     if schedule.kind != "at" and not settings.daily_budget:
         cautions.append(f"Nothing caps the total spend. Set a cap: deep-worker {agent.name} --restart --daily-budget 5")
     return cautions
