@@ -30,6 +30,7 @@ from deep_worker.search.indexer import Indexer
 from deep_worker.store import log as sql
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.schema import reading
+from deep_worker.store.seals import Damaged
 from deep_worker.store.writer import Store
 from deep_worker.tools.base import Tool
 
@@ -67,15 +68,17 @@ class Agent:
     async def wake(self) -> None:
         """Go on with the turns, the queued input and the jobs that a crash or a stop left."""
         for thread_id in await asyncio.to_thread(self._threads_with_work, waiting=True):
-            async with self.threads.open(thread_id) as runner:
-                await runner.wake()
+            with suppress(Damaged):  # opening has failed that thread, and the others go on
+                async with self.threads.open(thread_id) as runner:
+                    await runner.wake()
         await self.jobs.recover()
 
     async def end_leftover_turns(self) -> None:
         """End the turns that are still unfinished although the agent was stopped on purpose."""
         for thread_id in await asyncio.to_thread(self._threads_with_work, waiting=False):
-            async with self.threads.open(thread_id) as runner:
-                await runner.stop(STOPPED)
+            with suppress(Damaged):
+                async with self.threads.open(thread_id) as runner:
+                    await runner.stop(STOPPED)
         await self.release()
 
     async def stop(self, reason: str) -> list[str]:

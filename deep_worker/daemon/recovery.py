@@ -27,7 +27,7 @@ async def recover(host: Host) -> None:
     # All are in place before any works, as the first thing that one does may be to mail another.
     for dir in await asyncio.to_thread(host.agents.dirs):
         with _logging_failure(dir):
-            await _bring_back(host.agents, dir)
+            await bring_back(host.agents, dir)
     for agent in list(host.agents.running.values()):
         with _logging_failure(agent.dir):
             await host.wake(agent)
@@ -44,7 +44,7 @@ async def resume_configured(agents: Registry) -> list[str]:
     return resumed
 
 
-async def _bring_back(agents: Registry, dir: AgentDir) -> None:
+async def bring_back(agents: Registry, dir: AgentDir) -> None:
     saved = None if dir.memory_only else metadata.load(dir)
     if saved and saved.running:
         agent = agents.running[dir.name] = agents.make(dir, saved.flags, saved.environment)
@@ -68,3 +68,5 @@ def _logging_failure(dir: AgentDir) -> Iterator[None]:
         yield
     except DeepWorkerError as error:
         logger.error("Agent %s: %s", dir.name, error)
+    except Exception:
+        logger.exception("Agent %s cannot be taken up", dir.name)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from sqlite3 import Connection
 
+from deep_worker.engine.damage import fail_damaged
 from deep_worker.engine.feed import Feeds
 from deep_worker.engine.runner import Runner
 from deep_worker.engine.runtime import RuntimeSource
@@ -16,6 +17,7 @@ from deep_worker.log.state import Step
 from deep_worker.store import log as sql
 from deep_worker.store import summaries
 from deep_worker.store.agent_log import AgentLog
+from deep_worker.store.seals import Damaged
 from deep_worker.store.writer import Store
 from deep_worker.tools.base import CallContext
 
@@ -60,8 +62,9 @@ class Threads:
 
     async def stop_children(self, parent_id: str, reason: str) -> None:
         async def stop(child_id: str) -> None:
-            async with self.open(child_id) as runner:
-                await runner.stop(reason)
+            with suppress(Damaged):  # opening has failed it
+                async with self.open(child_id) as runner:
+                    await runner.stop(reason)
 
         await asyncio.gather(*map(stop, await self._store.run(lambda db: sql.unfinished_children(db, parent_id))))
 
@@ -80,9 +83,16 @@ class Threads:
             summaries.settle(db, self._store.agent, thread_id)
             return sql.load(db, thread_id)
 
+        def make(loaded: sql.Loaded) -> Thread:
+            return Thread(loaded, self._store, self._log, self._feeds, self._observers)
+
         async with self._opening:
             if thread_id not in self.runners:
-                thread = Thread(await self._store.run(load), self._store, self._log, self._feeds, self._observers)
+                try:
+                    thread = make(await self._store.run(load))
+                except Damaged as damage:
+                    await fail_damaged(self._store, thread_id, damage, make)
+                    raise
                 self.runners[thread_id] = Runner(thread, self._runtimes, self, self._jobs)
             return self.runners[thread_id]
 

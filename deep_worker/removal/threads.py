@@ -1,9 +1,10 @@
 """This module removes threads and prunes summary files. The daemon and the offline commands run this same code."""
 
+import os
 import shutil
-from collections import defaultdict
+from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection, Error
 from typing import Any, NamedTuple
@@ -13,13 +14,26 @@ from deep_worker.config.paths import AgentDir, iso, sync_dir
 from deep_worker.errors import Conflict, NotFound
 from deep_worker.removal import sections
 from deep_worker.search import index
-from deep_worker.store import summaries
-from deep_worker.store.schema import explain, open_for_writing, reading, transaction
+from deep_worker.store import log as sql
+from deep_worker.store import summaries, tombstones
+from deep_worker.store.schema import BUSY_SECONDS, explain, open_for_writing, reading, transaction
+from deep_worker.store.seals import Damaged
 
-# This finds every table with a thread id, so none is forgotten. Spending is kept, and `index.forget` clears the index.
+Steps = Iterator[None]
+
+_BATCH_ENTRIES, _BATCH_BYTES, _BATCH_PAGES = 100, 200_000, 64
+
+# This finds every table with a thread id, so none is forgotten. Spending is kept, and the log goes in batches.
 _TABLES = """
     SELECT t.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c
-    WHERE t.type = 'table' AND c.name = 'thread_id' AND t.name != 'spend' AND t.sql NOT LIKE 'CREATE VIRTUAL%'
+    WHERE t.type = 'table' AND c.name = 'thread_id' AND t.name NOT IN ('spend', 'entries', 'vectors')
+    AND t.sql NOT LIKE 'CREATE VIRTUAL%'
+"""
+_OLD = "SELECT id FROM threads WHERE updated < ? ORDER BY updated, id"
+_SIZE = "SELECT coalesce(sum(length(CAST(data AS BLOB))), 0) FROM entries WHERE thread_id = ?"
+_ENTRIES = """
+    SELECT id, coalesce(length(CAST(data AS BLOB)), 0), thread_id, kind, seq, time, data
+    FROM entries WHERE thread_id = ? ORDER BY seq LIMIT ?
 """
 
 
@@ -54,96 +68,144 @@ class _Thread(NamedTuple):
     id: str
     parent_id: str | None
     title: str
-    status: str
-    updated: float
+    updated: float | None  # None if its record is damaged
 
 
 class Removal:
-    """This makes one pass over one agent. Meanwhile nothing else may write to it or open a thread not in `open_ids`."""
+    """This makes one pass over one agent, in short steps.
+
+    During a step nothing else may write to the agent or open a thread not in `open_ids`. Between steps anything may
+    happen, so each step reads afresh, and the daemon calls `use` before it goes on.
+    """
 
     def __init__(self, db: Connection, agent: AgentDir, report: Report, open_ids: Collection[str] = ()) -> None:
-        self._db, self._agent, self._report = db, agent, report
-        rows = db.execute("SELECT id, parent_id, title, status, updated FROM threads ORDER BY updated, id")
-        self._threads = {row[0]: _Thread(*row) for row in rows}
-        self._children: defaultdict[str | None, list[str]] = defaultdict(list)
-        for thread in self._threads.values():
-            self._children[thread.parent_id].append(thread.id)
-        self._busy = (
-            dict.fromkeys(open_ids, "is in use")
-            | {id: "has queued input" for (id,) in db.execute("SELECT thread_id FROM inbox")}
-            | {t.id: f"is {t.status}" for t in self._threads.values() if t.status in ("running", "waiting")}
-        )
-        self._tables = [name for (name,) in db.execute(_TABLES)]
+        self._agent, self._report = agent, report
         self._gone: set[str] = set()
+        self._erased = False
+        self.use(db, open_ids)
+
+    def use(self, db: Connection, open_ids: Collection[str]) -> None:
+        self._db, self._open_ids = db, open_ids
 
     def remove(self, thread_id: str) -> None:
-        if thread_id not in self._threads:
-            raise NotFound(f"Thread {thread_id} has no messages, or is gone already. See the threads with: dwcli list")
-        if busy := self._busy_relative(thread_id):
-            raise Conflict(
-                f"Thread {thread_id} was not removed: {self._why(thread_id, busy)}. "
-                f"Let it finish, or end its turn with: dwcli interrupt {busy}"
-            )
-        self._erase(self._family(thread_id))
-        self._shrink_database()
+        deque(self.removing(thread_id), 0)
 
     def prune(self, cutoff: float) -> None:
-        for thread in self._threads.values():
-            if thread.updated >= cutoff or thread.id in self._gone:
-                continue
-            family = self._family(thread.id)
-            if busy := self._busy_relative(thread.id):
-                self._report.threads.append(self._thread(thread.id, "kept", 0, self._why(thread.id, busy)))
-            elif recent := next((id for id in family if self._threads[id].updated >= cutoff), None):
-                self._report.threads.append(self._thread(thread.id, "kept", 0, f"its child {recent} is newer"))
-            else:
+        deque(self.pruning(cutoff), 0)
+
+    def removing(self, thread_id: str) -> Steps:
+        if not (thread := self._read(thread_id)):
+            raise NotFound(f"Thread {thread_id} has no messages, or is gone already. See the threads with: dwcli list")
+        family = self._family(thread)
+        if busy := self._busy_relative(family):
+            raise Conflict(
+                f"Thread {thread_id} was not removed: {busy[1]}. "
+                f"Let it finish, or end its turn with: dwcli interrupt {busy[0]}"
+            )
+        yield from self._erase(family)
+        yield from self._shrink_database()
+
+    def pruning(self, cutoff: float) -> Steps:
+        for (id,) in self._db.execute(_OLD, (cutoff,)).fetchall():
+            yield
+            if id not in self._gone and (thread := self._read(id)):
                 with self._reporting_os_errors():
-                    self._erase(family)
-        for path in self._leftovers(cutoff):
+                    yield from self._prune_family(self._family(thread), cutoff)
+        yield from self._delete_entries({})
+        for path in [*self._agent.summaries.glob("*.md.tmp"), *sorted(self._agent.spill("any").parent.glob("*"))]:
+            yield
             with self._reporting_os_errors():
-                self._report.files.append(self._delete(path))
+                if self._is_leftover(path, cutoff):
+                    self._report.files.append(self._delete(path))
         for path in summary_files(self._agent):
+            yield
             if path.stem not in self._gone:
                 with self._reporting_os_errors():
                     self._prune_summary(path, cutoff)
-        self._shrink_database()
+        yield from self._shrink_database()
 
-    def _family(self, thread_id: str) -> list[str]:
+    def _prune_family(self, family: list[_Thread], cutoff: float) -> Steps:
+        thread = family[0]
+        if damaged := next((member for member in family if member.updated is None), None):
+            self._report.problems.append(str(Damaged(damaged.id, "its record")))  # so its age is unknown
+        elif (thread.updated or 0) >= cutoff:
+            return
+        elif busy := self._busy_relative(family):
+            self._report.threads.append(self._line(thread, "kept", busy[1]))
+        elif recent := next((member for member in family if (member.updated or 0) >= cutoff), None):
+            self._report.threads.append(self._line(thread, "kept", f"its child {recent.id} is newer"))
+        else:
+            yield from self._erase(family)
+
+    def _read(self, thread_id: str) -> _Thread | None:
+        try:
+            row = sql.read_row(self._db, thread_id)
+        except Damaged:
+            return _Thread(thread_id, None, "(damaged)", None)
+        return _Thread(row.id, row.parent_id, row.title, row.updated) if row else None
+
+    def _family(self, thread: _Thread) -> list[_Thread]:
         """Return the thread and all of its descendants."""
-        family = [thread_id]
-        for id in family:
-            family += [child for child in self._children[id] if child not in self._gone and child != thread_id]
+        family = [thread]
+        for member in family:
+            query = "SELECT id FROM threads WHERE parent_id = ? ORDER BY updated, id"
+            children = self._db.execute(query, (member.id,)).fetchall() if member.updated is not None else []
+            family += filter(None, (self._read(id) for (id,) in children if id not in self._gone and id != thread.id))
         return family
 
-    def _busy_relative(self, thread_id: str) -> str | None:
-        """Return the thread, a descendant or its parent, if busy. A busy parent may be about to read the answer."""
-        relatives = [*self._family(thread_id), self._threads[thread_id].parent_id]
-        return next((id for id in relatives if id in self._busy), None)
+    def _busy_relative(self, family: list[_Thread]) -> tuple[str, str] | None:
+        """Name the thread, a descendant or its parent, if busy. A busy parent may be about to read the answer."""
+        thread, *descendants = family
+        relatives = {thread.id: "it"} | {child.id: f"its child {child.id}" for child in descendants}
+        relatives |= {thread.parent_id: f"its parent {thread.parent_id}"} if thread.parent_id else {}
+        for id, who in relatives.items():
+            if why := why_busy(self._db, id, self._open_ids):
+                return id, f"{who} {why}"
+        return None
 
-    def _why(self, thread_id: str, busy: str) -> str:
-        relation = "parent" if busy == self._threads[thread_id].parent_id else "child"
-        return f"{'it' if busy == thread_id else f'its {relation} {busy}'} {self._busy[busy]}"
-
-    def _erase(self, family: list[str]) -> None:
-        size = "SELECT coalesce(sum(length(CAST(data AS BLOB))), 0) FROM entries WHERE thread_id = ?"
-        threads = [self._thread(id, "removed", self._db.execute(size, (id,)).fetchone()[0]) for id in family]
+    def _erase(self, family: list[_Thread]) -> Steps:
+        lines = {thread.id: self._line(thread, "removed") for thread in family}
         if self._report.dry_run:
-            files = self._delete_files(family)
+            files = self._delete_files(list(lines))
+            for id, line in lines.items():
+                line["bytes"] = self._db.execute(_SIZE, (id,)).fetchone()[0]
         else:
-            for id in family:
+            for id in lines:
                 summaries.settle(self._db, self._agent, id)
             # The rows go first, so that no file is deleted if the database is damaged. The commit comes last, so
             # that after a crash the thread is still there to be removed again.
             with transaction(self._db):
-                for id in family:
-                    index.forget(self._db, id)
-                    for table in self._tables:
+                tables = self._db.execute(_TABLES).fetchall()
+                for id in lines:
+                    tombstones.add(self._db, id)
+                    for (table,) in tables:
                         self._db.execute(f'DELETE FROM "{table}" WHERE thread_id = ?', (id,))
                     self._db.execute("DELETE FROM threads WHERE id = ?", (id,))
-                files = self._delete_files(family)
-        self._gone.update(family)
-        self._report.threads += threads
+                files = self._delete_files(list(lines))
+        self._gone.update(lines)
+        self._report.threads += lines.values()
         self._report.files += files
+        yield from self._delete_entries(lines)
+
+    def _delete_entries(self, lines: dict[str, dict[str, Any]]) -> Steps:
+        """Delete the logs of removed threads, a few entries at a time, and add their sizes to the report's lines."""
+        while not self._report.dry_run and (id := next(iter(tombstones.ids(self._db)), None)):
+            size, self._erased = 0, True
+            with transaction(self._db):
+                with closing(self._db.execute(_ENTRIES, (id, _BATCH_ENTRIES))) as found:
+                    batch = []
+                    while size < _BATCH_BYTES and (row := found.fetchone()):
+                        batch.append(row)
+                        size += row[1]
+                for entry_id, _, *stored in sorted(batch):
+                    index.forget(self._db, entry_id, stored)
+                    self._db.execute("DELETE FROM vectors WHERE thread_id = ? AND entry_id = ?", (id, entry_id))
+                    self._db.execute("DELETE FROM entries WHERE id = ?", (entry_id,))
+                if size < _BATCH_BYTES and len(batch) < _BATCH_ENTRIES:
+                    tombstones.drop(self._db, id)
+            if id in lines:
+                lines[id]["bytes"] += size
+            yield
 
     def _delete_files(self, family: list[str]) -> list[dict[str, Any]]:
         files = []
@@ -155,15 +217,14 @@ class Removal:
             files += [self._delete(p) for p in (sections.temporary(summary), self._agent.spill(id)) if p.exists()]
         return files
 
-    def _leftovers(self, cutoff: float) -> list[Path]:
-        """Return the temporary files that a crash left, and old spill folders that belong to no thread."""
-        stale = [p for p in self._agent.summaries.glob("*.md.tmp") if p.name.removesuffix(".md.tmp") not in self._gone]
-        orphans = [
-            path
-            for path in self._agent.spill("any").parent.glob("*")
-            if path.name not in self._threads and path.name not in self._busy and path.lstat().st_mtime < cutoff
-        ]
-        return sorted(stale + orphans)
+    def _is_leftover(self, path: Path, cutoff: float) -> bool:
+        """Tell whether it is a temporary file that a crash left, or an old spill folder that belongs to no thread."""
+        id = path.name.removesuffix(".md.tmp")
+        if id in self._gone or not os.path.lexists(path):
+            return False
+        if id != path.name:
+            return True
+        return not self._read(id) and not why_busy(self._db, id, self._open_ids) and path.lstat().st_mtime < cutoff
 
     def _prune_summary(self, path: Path, cutoff: float) -> None:
         if not self._report.dry_run:
@@ -193,11 +254,24 @@ class Removal:
             sync_dir(path.parent)
         return self._file(path, "deleted", size)
 
-    def _shrink_database(self) -> None:
-        if not self._report.dry_run and (self._gone or self._db.execute("PRAGMA freelist_count").fetchone()[0]):
-            index.compact(self._db)
+    def _shrink_database(self) -> Steps:
+        if self._report.dry_run or not (self._erased or self._free_pages()):
+            return
+        more = index.compact(self._db, begin=True)
+        while more:
+            yield
+            more = index.compact(self._db, begin=False)
+        for _ in range(0, self._free_pages(), _BATCH_PAGES):
+            yield
             # This runs as a script, because `execute` would stop the vacuum after the first page.
-            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+            self._db.executescript(f"PRAGMA incremental_vacuum({_BATCH_PAGES})")
+        try:  # waiting for a long reader, such as a backup, would hold up every commit
+            self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+
+    def _free_pages(self) -> int:
+        return int(self._db.execute("PRAGMA freelist_count").fetchone()[0])
 
     @contextmanager
     def _reporting_os_errors(self) -> Iterator[None]:
@@ -209,21 +283,31 @@ class Removal:
                 f"Agent {self._agent.name}: {error}. Check permissions and free space, then run the command again."
             )
 
-    def _thread(self, id: str, fate: str, size: int, reason: str = "") -> dict[str, Any]:
-        thread = self._threads[id]
+    def _line(self, thread: _Thread, fate: str, reason: str = "") -> dict[str, Any]:
         return {
             "agent": self._agent.name,
-            "thread_id": id,
+            "thread_id": thread.id,
             "title": thread.title,
-            "updated": iso(thread.updated),
+            "updated": iso(thread.updated or 0),
             "fate": fate,
             "reason": reason,
-            "bytes": size,
+            "bytes": 0,
         }
 
     def _file(self, path: Path, fate: str, size: int) -> dict[str, Any]:
         where = {"agent": self._agent.name, "path": str(path)}
         return where | {"fate": fate, "sections": 0, "sections_kept": 0, "bytes": size}
+
+
+def why_busy(db: Connection, thread_id: str, open_ids: Collection[str]) -> str:
+    """Say why a thread's files must stay for now, or return an empty string."""
+    with suppress(Damaged):  # then it cannot run, and must stay removable
+        if (row := sql.read_row(db, thread_id)) and row.unfinished:
+            return f"is {row.status}"
+        queued = db.execute("SELECT 1 FROM inbox WHERE thread_id = ?", (thread_id,)).fetchone()
+        if queued and not (row and row.code == "damaged"):
+            return "has queued input"
+    return "is in use" if thread_id in open_ids else ""
 
 
 def summary_files(agent: AgentDir) -> list[Path]:

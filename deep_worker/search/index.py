@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from sqlite3 import Connection
 from typing import Any
 
-from deep_worker.log.entries import Input, Reply, Result, parse_entry
+from deep_worker.log.entries import Entry, Input, Reply, Result, parse_entry
+from deep_worker.store import log as sql
+from deep_worker.store import seals
 from deep_worker.store.schema import transaction
 from deep_worker.store.writer import Store
 
@@ -17,6 +19,7 @@ HISTORY_TOOL = "history_memory"
 MAX_INDEXED_CHARS = 1_000_000  # per message
 _BATCH_ENTRIES = 500
 _BATCH_CHARS = 200_000
+_MERGE_PAGES = 64
 
 # Scripts without spaces between words: Thai, Lao, Burmese, Khmer, Japanese, Chinese, and Korean for its particles.
 UNSPACED = re.compile(
@@ -27,7 +30,6 @@ GAP = "\x1f"  # this separates words for the tokenizer, and is removed again bef
 _COLOUR = re.compile(r"\x1b\[[0-?]*[@-~]")  # the end of a terminal colour code would otherwise join the next word
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
 _UNINDEXED = "FROM entries WHERE id > (SELECT last_id FROM search_progress)"
-_MESSAGES = "kind IN ('input', 'reply', 'result')"
 
 
 def spaced(text: str) -> str:
@@ -42,9 +44,14 @@ def indexed_text(kind: str, data: str) -> str:
     Deleting a row from the index takes its exact text, so any change here needs a migration that empties the index.
     """
     try:
-        entry = parse_entry(kind, 0, 0, json.loads(data))
-    except (ValueError, TypeError, KeyError):
+        fields = json.loads(data)
+        fields.pop(seals.KEY, None)
+        return _text_of(parse_entry(kind, 0, 0, fields))
+    except seals.FAULTS:
         return ""  # one damaged entry must not block searching, nor the removal of its thread
+
+
+def _text_of(entry: Entry) -> str:
     # Searches of the history are left out, or each would find the ones before it.
     pieces = []
     if isinstance(entry, Reply):
@@ -74,7 +81,7 @@ def catch_up(db: Connection, limit: int) -> bool:
             for last_id, kind, data in rows:
                 if text := indexed_text(kind, data):
                     db.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", (last_id, text))
-                size += len(data)
+                size += len(str(data))
                 if size >= _BATCH_CHARS:
                     break
         db.execute("UPDATE search_progress SET last_id = max(last_id, ?)", (last_id,))
@@ -91,17 +98,29 @@ async def index_behind(store: Store) -> None:
         pass
 
 
-def forget(db: Connection, thread_id: str) -> None:
-    """Take a thread out of the index. Call this just before deleting its entries, in the same transaction."""
-    rows = db.execute(
-        f"SELECT id, kind, data FROM entries WHERE thread_id = ? AND {_MESSAGES}"
-        " AND EXISTS (SELECT 1 FROM search_docsize AS indexed WHERE indexed.id = entries.id) ORDER BY seq",
-        (thread_id,),
-    )
-    for id, kind, data in rows:
-        db.execute("INSERT INTO search (search, rowid, text) VALUES ('delete', ?, ?)", (id, indexed_text(kind, data)))
+def forget(db: Connection, entry_id: int, stored: Sequence[Any]) -> None:
+    """Take an entry out of the index. Call this just before deleting it, in the same transaction."""
+    if not db.execute("SELECT 1 FROM search_docsize WHERE id = ?", (entry_id,)).fetchone():
+        return
+    try:
+        text = _text_of(sql.to_entry(stored))
+    except (seals.Damaged, *seals.FAULTS):  # its indexed text is unknown, and any other would corrupt the index
+        start_over(db)
+    else:
+        db.execute("INSERT INTO search (search, rowid, text) VALUES ('delete', ?, ?)", (entry_id, text))
 
 
-def compact(db: Connection) -> None:
-    """Rewrite the index. Until then the words of forgotten threads, though never found, stay in the file."""
-    db.execute("INSERT INTO search (search) VALUES ('optimize')")
+def start_over(db: Connection) -> None:
+    """Empty the index. The next search or the next idle moment fills it again."""
+    db.execute("INSERT INTO search (search) VALUES ('delete-all')")
+    db.execute("UPDATE search_progress SET last_id = 0")
+
+
+def compact(db: Connection, begin: bool) -> bool:
+    """Rewrite a few pages of the index, and return whether more remain.
+
+    Until then the words of forgotten entries, though never found, stay in the file.
+    """
+    before = db.total_changes
+    db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (-_MERGE_PAGES if begin else _MERGE_PAGES,))
+    return db.total_changes - before > 1

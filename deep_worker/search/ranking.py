@@ -12,10 +12,12 @@ from dataclasses import dataclass
 
 from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import Refused
+from deep_worker.log.entries import clean_text
 from deep_worker.search import vectors
 from deep_worker.search.index import GAP, UNSPACED, index_behind, indexed_text, spaced
 from deep_worker.store import log as sql
 from deep_worker.store.schema import TOKENIZER, reading
+from deep_worker.store.seals import Damaged
 from deep_worker.store.writer import Store
 
 MAX_QUERY_CHARS = 2000
@@ -141,15 +143,26 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
                     " JOIN threads ON threads.id = thread_id WHERE entries.id = ?",
                     (id,),
                 ):
-                    reply = sql.reply_before(db, thread_id, seq)
-                    step = (reply.step if reply else 0) + (kind == "input")
+                    found, title = (id in complete, id in near), clean_text(str(title))
+                    try:
+                        sql.to_entry((thread_id, kind, seq, time, data))
+                    except Damaged as damage:
+                        hits.append(Hit(agent.name, thread_id, title, "tool", 0, iso(0), str(damage), *found))
+                        continue
+                    step = _step_at(db, thread_id, seq) + (kind == "input")
                     if id in near and id not in exact:
                         snippet = _passage(vectors.embedded_text(kind, data), near[id], width)
                     else:
                         snippet = _snippet(_marked(scratch, indexed_text(kind, data), expression), width)
-                    found = id in complete, id in near
                     hits.append(Hit(agent.name, thread_id, title, _ROLES[kind], step, iso(time), snippet, *found))
         return hits
+
+
+def _step_at(db: sqlite3.Connection, thread_id: str, seq: int) -> int:
+    try:
+        return reply.step if (reply := sql.reply_before(db, thread_id, seq)) else 0
+    except Damaged:
+        return 0
 
 
 def _marked(scratch: sqlite3.Connection, text: str, expression: str) -> str:

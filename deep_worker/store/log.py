@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, cast
 
 from deep_worker.config.settings import Flags
 from deep_worker.log.entries import Entry, Input, Reply, Usage, as_dict, parse_entry
 from deep_worker.log.events import Receipt
 from deep_worker.log.state import Step, ThreadRow, Turn
+from deep_worker.store.seals import FAULTS, Damaged, naming, seal, unseal
 
 _COLUMNS = ThreadRow.__slots__
 _SAVE_ROW = f"INSERT OR REPLACE INTO threads ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
-_ENTRIES = "SELECT kind, seq, time, data FROM entries WHERE thread_id = ?"
+_ENTRIES = "SELECT thread_id, kind, seq, time, data FROM entries WHERE thread_id = ?"
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -46,43 +48,51 @@ class Loaded:
 
 def load(db: Connection, thread_id: str) -> Loaded:
     row = read_row(db, thread_id) or ThreadRow(thread_id)
-    setup = db.execute(
-        "SELECT kind, max(seq), time, data FROM entries INDEXED BY setup_by_thread"
-        " WHERE thread_id = ? AND kind IN ('prompt', 'toolset', 'model') AND seq < ? GROUP BY kind ORDER BY 2",
-        (thread_id, row.context_start),
-    )
-    entries = [*map(_entry, setup), *read_entries(db, thread_id, after=row.context_start - 1)]
+    with naming(thread_id, "its log"):
+        setup = db.execute(
+            "SELECT thread_id, kind, max(seq), time, data FROM entries INDEXED BY setup_by_thread"
+            " WHERE thread_id = ? AND kind IN ('prompt', 'toolset', 'model') AND seq < ? GROUP BY kind ORDER BY 3",
+            (thread_id, row.context_start),
+        ).fetchall()
+        recent = list(read_entries(db, thread_id, after=row.context_start - 1))
+        if len(recent) != row.last_seq - row.context_start + 1:  # a missing `started` would let its call run again
+            raise Damaged(thread_id, "a part of its log")
+    entries = [*map(to_entry, setup), *recent]
     return Loaded(row, entries, read_inbox(db, thread_id), read_settings(db, thread_id))
 
 
 def append(db: Connection, row: ThreadRow, entries: Sequence[Entry]) -> None:
     """Add entries that are already numbered, and save `row`, which must already count them."""
+    places = [(row.id, entry.kind, entry.seq, entry.time) for entry in entries]
     db.executemany(
-        "INSERT INTO entries (thread_id, seq, kind, time, data) VALUES (?, ?, ?, ?, ?)",
-        [(row.id, entry.seq, entry.kind, entry.time, dumps(entry.data())) for entry in entries],
+        "INSERT INTO entries (thread_id, kind, seq, time, data) VALUES (?, ?, ?, ?, ?)",
+        [(*place, seal(dumps(entry.data()), *place)) for place, entry in zip(places, entries, strict=True)],
     )
-    turn = as_dict(row.turn) | {"usage": as_dict(row.turn.usage)}
-    db.execute(_SAVE_ROW, as_dict(row) | {"turn": dumps(turn)})
+    values = as_dict(row)
+    turn = as_dict(values.pop("turn")) | {"usage": as_dict(row.turn.usage)}
+    db.execute(_SAVE_ROW, values | {"turn": seal(dumps(turn), *values.values())})
 
 
 def read_row(db: Connection, thread_id: str) -> ThreadRow | None:
-    found = db.execute(f"SELECT {', '.join(_COLUMNS)} FROM threads WHERE id = ?", (thread_id,)).fetchone()
-    if not found:
-        return None
-    values = dict(zip(_COLUMNS, found, strict=True))
-    turn = json.loads(values["turn"])
-    values["turn"] = Turn(**turn | {"usage": Usage(**turn["usage"])})
-    return ThreadRow(**values)
+    with naming(thread_id, "its record"):
+        found = db.execute(f"SELECT {', '.join(_COLUMNS)} FROM threads WHERE id = ?", (thread_id,)).fetchone()
+        if not found:
+            return None
+        values = dict(zip(_COLUMNS, found, strict=True))
+        turn = unseal(values.pop("turn"), *values.values())
+        return ThreadRow(**values, turn=Turn(**turn | {"usage": Usage(**turn["usage"])}))
 
 
 def read_entries(db: Connection, thread_id: str, after: int = 0, limit: int = -1) -> Iterator[Entry]:
-    return map(_entry, db.execute(f"{_ENTRIES} AND seq > ? ORDER BY seq LIMIT ?", (thread_id, after, limit)))
+    with naming(thread_id, "its log"):
+        found = db.execute(f"{_ENTRIES} AND seq > ? ORDER BY seq LIMIT ?", (thread_id, after, limit))
+        yield from map(to_entry, found)
 
 
 def reply_before(db: Connection, thread_id: str, seq: int) -> Reply | None:
     """Return the latest reply at or before `seq`."""
     found = db.execute(f"{_ENTRIES} AND seq <= ? AND kind = 'reply' ORDER BY seq DESC LIMIT 1", (thread_id, seq))
-    return next((entry for entry in map(_entry, found) if isinstance(entry, Reply)), None)
+    return next((entry for entry in map(to_entry, found) if isinstance(entry, Reply)), None)
 
 
 def latest_step(db: Connection, row: ThreadRow) -> Step | None:
@@ -102,10 +112,8 @@ def last_step(entries: Iterable[Entry]) -> Step | None:
 
 
 def enqueue(db: Connection, thread_id: str, queued: Queued) -> None:
-    db.execute(
-        "INSERT INTO inbox (thread_id, steer, data) VALUES (?, ?, ?)",
-        (thread_id, queued.steer, dumps(queued.input.data() | {"time": queued.input.time})),
-    )
+    data = seal(dumps(queued.input.data() | {"time": queued.input.time}), thread_id, queued.steer)
+    db.execute("INSERT INTO inbox (thread_id, steer, data) VALUES (?, ?, ?)", (thread_id, queued.steer, data))
 
 
 def dequeue(db: Connection, thread_id: str, input_id: str) -> None:
@@ -113,31 +121,42 @@ def dequeue(db: Connection, thread_id: str, input_id: str) -> None:
 
 
 def read_inbox(db: Connection, thread_id: str) -> list[Queued]:
-    rows = db.execute("SELECT data, steer FROM inbox WHERE thread_id = ? ORDER BY id", (thread_id,))
-    return [Queued(Input.parse(json.loads(data)), bool(steer)) for data, steer in rows]
+    with naming(thread_id, "its queue"):
+        rows = db.execute("SELECT steer, data FROM inbox WHERE thread_id = ? ORDER BY id", (thread_id,))
+        return [to_queued(thread_id, steer, data) for steer, data in rows]
+
+
+def to_queued(thread_id: str, steer: int, data: str) -> Queued:
+    return Queued(Input.parse(unseal(data, thread_id, steer)), bool(steer))
 
 
 def read_settings(db: Connection, thread_id: str) -> ThreadSettings:
     query = "SELECT flags, environment, ancestors, kinds FROM thread_settings WHERE thread_id = ?"
-    found = db.execute(query, (thread_id,)).fetchone()
-    return ThreadSettings(*map(json.loads, found or ()))
+    with naming(thread_id, "its settings"):
+        if not (found := db.execute(query, (thread_id,)).fetchone()):
+            return ThreadSettings()
+        flags, *others = found
+        return ThreadSettings(unseal(flags, thread_id, *others), *map(json.loads, others))
 
 
 def save_settings(db: Connection, thread_id: str, settings: ThreadSettings) -> None:
+    # `json.dumps` escapes to ASCII, which is needed because a path may hold bytes that are not valid UTF-8.
+    flags, *others = map(json.dumps, as_dict(settings).values())
     db.execute(
         "INSERT OR REPLACE INTO thread_settings VALUES (?, ?, ?, ?, ?)",
-        # `json.dumps` escapes to ASCII, which is needed because a path may hold bytes that are not valid UTF-8.
-        (thread_id, *map(json.dumps, as_dict(settings).values())),
+        (thread_id, seal(flags, thread_id, *others), *others),
     )
 
 
 def read_receipt(db: Connection, key: str) -> Receipt | None:
-    found = db.execute("SELECT answer FROM receipts WHERE key = ?", (key,)).fetchone()
-    return json.loads(found[0]) if found else None
+    if not (found := db.execute("SELECT thread_id, answer FROM receipts WHERE key = ?", (key,)).fetchone()):
+        return None
+    with naming(found[0], "the receipt of a message"):
+        return cast(Receipt, unseal(found[1]))
 
 
 def save_receipt(db: Connection, key: str, answer: dict[str, Any]) -> None:
-    db.execute("INSERT INTO receipts VALUES (?, ?, ?)", (key, answer["thread_id"], dumps(answer)))
+    db.execute("INSERT INTO receipts VALUES (?, ?, ?)", (key, answer["thread_id"], seal(dumps(answer))))
 
 
 def main_thread(db: Connection, folder: str, fresh_id: str) -> str:
@@ -161,7 +180,25 @@ def latest_thread(db: Connection, folder: str = "") -> str | None:
         "SELECT id, flags FROM threads LEFT JOIN thread_settings ON thread_id = id"
         " WHERE parent_id IS NULL ORDER BY updated DESC"
     )
-    return next((id for id, flags in rows if not folder or json.loads(flags or "{}").get("dir") == folder), None)
+    return next((id for id, flags in rows if not folder or folder_in(flags) == folder), None)
+
+
+def folder_in(flags: object) -> str | None:
+    """Return the folder that a thread's stored flags name, even if the rest of them is damaged."""
+    with suppress(*FAULTS):
+        return str(json.JSONDecoder().raw_decode(str(flags).partition('"dir": ')[2])[0])
+    return None
+
+
+def is_readable(db: Connection, thread_id: str) -> bool:
+    """Tell whether a thread's record, settings, queue and latest step can be read, as a view of many threads needs."""
+    try:
+        if row := read_row(db, thread_id):
+            latest_step(db, row)
+        read_settings(db, thread_id), read_inbox(db, thread_id)
+    except Damaged:
+        return False
+    return True
 
 
 def threads_with_work(db: Connection) -> list[str]:
@@ -171,12 +208,13 @@ def threads_with_work(db: Connection) -> list[str]:
 
 def unfinished_children(db: Connection, parent_id: str) -> list[str]:
     query = "SELECT id FROM threads WHERE parent_id = ? AND status IN ('running', 'waiting') ORDER BY created, id"
-    return [id for (id,) in db.execute(query, (parent_id,))]
+    return [id for (id,) in db.execute(query, (parent_id,)).fetchall() if is_readable(db, id)]
 
 
 def threads_left_waiting(db: Connection) -> set[str]:
     """Return the threads that only wait for the user. Stopping the agent does not interrupt them."""
-    return only_waiting(db.execute("SELECT parent_id, id, status FROM threads WHERE status IN ('running', 'waiting')"))
+    rows = db.execute("SELECT parent_id, id, status FROM threads WHERE status IN ('running', 'waiting')")
+    return {id for id in only_waiting(rows) if is_readable(db, id)}
 
 
 def only_waiting(threads: Iterable[tuple[str | None, str, str]]) -> set[str]:
@@ -196,9 +234,12 @@ def only_waiting(threads: Iterable[tuple[str | None, str, str]]) -> set[str]:
 
 def threads_paused_for(db: Connection, code: str) -> list[str]:
     query = "SELECT id FROM threads WHERE status = 'paused' AND code = ? AND parent_id IS NULL"
-    return [id for (id,) in db.execute(query, (code,))]
+    return [id for (id,) in db.execute(query, (code,)).fetchall() if is_readable(db, id)]
 
 
-def _entry(found: tuple[str, int, float, str]) -> Entry:
-    kind, seq, time, data = found
-    return parse_entry(kind, seq, time, json.loads(data))
+def to_entry(found: Sequence[Any]) -> Entry:
+    thread_id, kind, seq, time, data = found
+    try:
+        return parse_entry(kind, seq, time, unseal(data, thread_id, kind, seq, time))
+    except FAULTS as error:
+        raise Damaged(thread_id, f"entry {seq!a}") from error

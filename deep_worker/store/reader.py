@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.store.schema import reading
+from deep_worker.store.seals import FAULTS, Damaged, is_sealed
 
 T = TypeVar("T")
 MIN_PREFIX = 4
-_LISTED = ("thread_id", "agent", "parent_id", "title", "status", "reason", "created", "updated", "steps", "messages")
+_STATUSES = ("running", "waiting", "completed", "paused", "interrupted", "failed")
 
 
 def collect(agents: Iterable[AgentDir], read: Callable[[AgentDir], Iterable[T]]) -> tuple[list[T], list[str]]:
@@ -33,15 +34,34 @@ def _select(agent: AgentDir, query: str, *parameters: str) -> list[Any]:
 
 
 def list_threads(agents: Iterable[AgentDir]) -> tuple[list[dict[str, Any]], list[str]]:
-    """Return the threads, newest first with sub-agents under their parents, and an error per unreadable database."""
-    query = "SELECT id, ?, parent_id, title, status, reason, created, updated, steps, messages FROM threads"
-    found, problems = collect(agents, lambda agent: _select(agent, query, agent.name))
-    rows = [dict(zip(_LISTED, values, strict=True)) for values in found]
+    """Return the threads, newest first with sub-agents under their parents, and an error for all that is unreadable."""
+    damage: list[str] = []
+
+    def read(agent: AgentDir) -> list[dict[str, Any]]:
+        return [_listed(agent, stored, damage) for stored in _select(agent, "SELECT * FROM threads")]
+
+    rows, problems = collect(agents, read)
     under: dict[str | None, list[dict[str, Any]]] = {}
     for row in sorted(rows, key=itemgetter("updated", "created", "thread_id"), reverse=True):
         row["created"], row["updated"] = iso(row["created"]), iso(row["updated"])
         under.setdefault(row["parent_id"], []).append(row)
-    return _depth_first(under, None), problems
+    return _depth_first(under, None), problems + damage
+
+
+def _listed(agent: AgentDir, stored: Sequence[Any], damage: list[str]) -> dict[str, Any]:
+    """Return a thread's line. One whose record is damaged is listed as failed, and named in `damage`."""
+    id, parent_id, title, status, reason, _, created, updated, steps, messages, *_, turn = stored
+    try:
+        if not is_sealed(turn, *stored[:-1]):  # format 1
+            (id + title + reason).encode(), iso(created), iso(updated), _STATUSES.index(status)
+    except (*FAULTS, OSError):
+        damage.append(reason := str(Damaged(id, "its record")))
+        id, parent_id, title, status = ascii(str(id))[1:-1], None, "(damaged)", "failed"
+        created = updated = steps = messages = 0
+    return {
+        "thread_id": id, "agent": agent.name, "parent_id": parent_id, "title": title, "status": status,
+        "reason": reason, "created": created, "updated": updated, "steps": steps, "messages": messages,
+    }  # fmt: skip
 
 
 def _depth_first(under: dict[str | None, list[dict[str, Any]]], parent_id: str | None) -> list[dict[str, Any]]:

@@ -117,7 +117,7 @@ def explain(agent: AgentDir, error: sqlite3.Error | OSError) -> StoreError:
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         remedy = "Close the other program that has it open"
     elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        remedy = "It is damaged and was left as it is. Restore it from a backup, or move it away"
+        remedy = "It is damaged and was left as it is. Restore it from a backup, or run: deep-worker --doctor --repair"
     else:
         remedy = "Check that the disk has room and that the file is writable"
     return StoreError(f"Cannot use {agent.database}: {error}. {remedy}.")
@@ -169,6 +169,11 @@ def _migrate(db: sqlite3.Connection, version: int) -> None:
         db.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT;")
 
 
+def any_text(stored: bytes) -> str:
+    """Let damaged text through to its checksum. By default it would fail the whole query, and so other threads."""
+    return stored.decode("utf-8", "surrogateescape")
+
+
 class _Writer(sqlite3.Connection):
     """This connection holds the agent's file lock until it closes, so only one process writes to an agent at a time."""
 
@@ -192,6 +197,7 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
             _create(agent)
         db = sqlite3.connect(agent.database, timeout=BUSY_SECONDS, isolation_level=None, factory=_Writer)
         undo.callback(db.close)
+        db.text_factory = any_text
         # On macOS, a plain fsync leaves a commit in the drive's cache. Other systems ignore these.
         db.executescript("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
         version = _version(db, agent)
@@ -213,6 +219,7 @@ def reading(agent: AgentDir) -> Iterator[sqlite3.Connection]:
         if _exists(agent):
             uri = f"{agent.database.as_uri()}?mode=ro"
             with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
+                db.text_factory = any_text
                 db.execute("BEGIN")
                 if _version(db, agent):
                     yield db

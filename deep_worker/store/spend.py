@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from deep_worker.config.paths import new_id
-from deep_worker.log.entries import Charge, Entry, Reply, Usage, as_dict, clean_text
+from deep_worker.log.entries import Charge, Entry, Reply, Usage, as_dict, clean_text, clean_value
 
 FIGURES = (
     "calls", "unpriced_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd"
@@ -88,4 +88,4 @@ def rows(db: Connection, since_day: str = "") -> list[dict[str, Any]]:
         FROM spend LEFT JOIN threads ON id = thread_id WHERE day >= ?
     """
     names = ("thread_id", "day", "title", *FIGURES)
-    return [dict(zip(names, row, strict=True)) for row in db.execute(query, (since_day,))]
+    return [dict(zip(names, map(clean_value, row), strict=True)) for row in db.execute(query, (since_day,))]

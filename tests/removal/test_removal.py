@@ -12,7 +12,7 @@ import pytest
 from deep_worker.cli.removal import parse_cutoff
 from deep_worker.config.paths import Home, iso, write_private
 from deep_worker.errors import Conflict, Refused
-from deep_worker.log.entries import Input, TurnEnd
+from deep_worker.log.entries import Ask, Input, TurnEnd
 from deep_worker.log.state import ThreadRow
 from deep_worker.removal import sections
 from deep_worker.removal.threads import Removal, Report, connected
@@ -31,9 +31,9 @@ def sql(agent, script):
         db.executescript(script)
 
 
-def add_thread(agent, id, at, parent=None, finished=True, text="hello"):
+def add_thread(agent, id, at, parent=None, finished=True, text="hello", more=()):
     row = ThreadRow(id, parent)
-    entries = [Input(id="i", text=text), *([TurnEnd(status="completed")] if finished else [])]
+    entries = [Input(id="i", text=text), *([TurnEnd(status="completed")] if finished else []), *more]
     for seq, entry in enumerate(entries, 1):
         entry.seq, entry.time = seq, at
         row.add(entry)
@@ -167,14 +167,13 @@ def test_all_of_a_thread_goes_and_the_database_shrinks(agent, tmp_path):
 
 
 def test_busy_threads_and_their_relatives_stay(agent):
-    for id in ("idle", "open", "queued", "waiting", "parent", "elder"):
+    for id in ("idle", "open", "queued", "parent", "elder"):
         add_thread(agent, id, 10)
+    add_thread(agent, "waiting", 10, finished=False, more=[Ask("ask", 0)])
     add_thread(agent, "running", 10, "parent", finished=False)
     add_thread(agent, "helper", 10, "waiting")
     add_thread(agent, "young", 500, "elder")
-    sql(
-        agent, "INSERT INTO inbox VALUES (1, 'queued', 0, '{}'); UPDATE threads SET status='waiting' WHERE id='waiting'"
-    )
+    sql(agent, "INSERT INTO inbox VALUES (1, 'queued', 0, '{}')")
     for id in ("orphan", "recent"):
         write_private(agent.spill(id) / "out", "long")
     os.utime(agent.spill("orphan"), (1, 1))

@@ -97,13 +97,17 @@ async def test_a_forgotten_thread_leaves_no_word_behind(store):
     await add(store, "a", Input("i", "shared, and not indexed yet"))
 
     def remove(db):
-        search.forget(db, "a")
+        for id, *stored in db.execute("SELECT id, thread_id, kind, seq, time, data FROM entries WHERE thread_id = 'a'"):
+            search.forget(db, id, stored)
         db.execute("DELETE FROM entries WHERE thread_id = 'a'")
-        search.compact(db)
+
+    def compact(db):
+        search.compact(db, begin=True)
         db.execute("INSERT INTO search (search) VALUES ('integrity-check')")
         return b"".join(block for (block,) in db.execute("SELECT block FROM search_data"))
 
-    index = await store.write(remove)
+    await store.write(remove)
+    index = await store.run(compact)
     assert b"share" in index and b"xylophon" not in index
     assert await threads(store, "shared") == ["b"]
 
