@@ -59,7 +59,11 @@ def main() -> int:
 
     import asyncio
 
+    gc.disable()
     from deep_worker.daemon.server import serve
+
+    gc.freeze()  # modules are never garbage, so no collection looks at them: not now, in a turn, or at the exit
+    gc.enable()
 
     shell = _drop_environment()
     # A service's variables are the user's own settings. A shell that merely started the daemon gives agents nothing.
@@ -97,6 +101,8 @@ def _prepare_process(home: Home, logs_to_file: bool) -> None:
     from deep_worker.execution.processes import TAG_VARIABLE
     from deep_worker.safety.secrets import mask
 
+    # httpx would import its own command line, with rich and pygments. It does without if that import fails.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     os.environ.pop(TAG_VARIABLE, None)
     os.chdir("/")
     gc.set_threshold(20_000)  # at the usual 700, collecting takes a fifth of the time of the large imports
