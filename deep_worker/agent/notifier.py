@@ -23,7 +23,7 @@ from deep_worker.store.agent_log import AgentLog
 TIMEOUT_SECONDS = 30
 MAX_WAITING = 1000
 _CLOSING_SECONDS = 3
-_FIELDS = ("status", "reason", "code", "text", "output", "memory_diff", "steps", "cost_usd")
+_FIELDS = ("status", "reason", "code", "text", "output", "memory_diff", "denied", "steps", "cost_usd")
 
 
 class Notifier:

@@ -13,9 +13,10 @@ from weakref import WeakKeyDictionary
 from deep_worker.agent.fallback import choose_model
 from deep_worker.agent.own_files import own_files
 from deep_worker.agent.prompt.sources import PromptSources, gather
-from deep_worker.agent.prompt.system_prompt import write_prompt
+from deep_worker.agent.prompt.system_prompt import modes, write_prompt
 from deep_worker.agent.settings import AgentSettings
 from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
+from deep_worker.agent.tools.plan import needs_plan_tool
 from deep_worker.agent.workspaces import create_workspace
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
@@ -137,6 +138,8 @@ class RuntimeBuilder:
         sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings)
         served = hub.tools if hub else None
         tools = self._toolbox.tools(settings, depth, {name: k.description for name, k in sources.kinds.items()}, hub)
+        if needs_plan_tool(thread, settings):
+            tools[self._toolbox.plan_tool.name] = self._toolbox.plan_tool
         tools[LOAD_TOOLS] = load_tool(lambda: tools)
         if not depth:  # config.json may have changed since the settings were checked
             check_rules(settings, tools.values())
@@ -166,7 +169,7 @@ class RuntimeBuilder:
             return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
-        basis += filter(None, [answer_form, settings.add_dir])
+        basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth))])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         return Runtime(

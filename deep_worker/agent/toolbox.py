@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from deep_worker.agent.tools.ask_user import ask_user_tool
 from deep_worker.agent.tools.history import history_tool
 from deep_worker.agent.tools.mail import Mailer, mail_tools
+from deep_worker.agent.tools.plan import plan_tool
 from deep_worker.agent.tools.task import MAX_DEPTH, task_tool
 from deep_worker.config.file import Env
 from deep_worker.config.settings import ENVIRONMENT_ID, Settings
@@ -57,6 +58,7 @@ class Toolbox:
         self._servers: dict[Hub, Sequence[ServerConfig]] = {}
         self._started: list[tuple[object, Hub]] = []
         self._connecting = asyncio.Lock()
+        self.plan_tool = plan_tool(threads)
 
     def tools(
         self, settings: Settings, depth: int = 0, kinds: Mapping[str, str] = {}, hub: Hub | None = None

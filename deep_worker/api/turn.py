@@ -49,6 +49,7 @@ class RunResult(_Fields):
     cost_usd: float | None
     tool_result: dict[str, Any] | None  # of the tool that ended the turn
     verification: dict[str, Any] | None  # what the `verify` commands showed
+    denied: list[dict[str, Any]]  # the calls that were denied, if it was `unattended`
     memory_diff: str  # how it changed the agent's memory file; or empty
 
 

@@ -97,10 +97,16 @@ class OpenedThread(TypedDict):
     model: str | None
     problem: Annotated[str | None, "Why the model cannot be called."]
     skip_permissions: bool
+    plan: bool
     sandbox: bool
     window: Annotated[int | None, "The model's context window, in tokens."]
     context_tokens: int
     cost_usd: float | None
+
+
+class Permissions(TypedDict):
+    modes: list[str]
+    rules: Annotated[list[tuple[str, str, str]], "The verdict, the rule and where it comes from."]
 
 
 class ThreadResources(TypedDict):

@@ -39,10 +39,11 @@ class FilesBody(TypedDict):
 
 
 class VerdictBody(TypedDict, total=False):
-    """`approve`, with `always` or a reason in `text`, settles an approval. `answer` settles a question."""
+    """`approve`, with `always`, `similar` or a reason in `text`, settles an approval. `answer` settles a question."""
 
     approve: bool
     always: bool
+    similar: bool
     text: str
     answer: str
 
@@ -136,6 +137,9 @@ class RemoteAgent(NamedTuple):
 
     def resources(self, caller: CallerBody, thread: str) -> answers.ThreadResources:
         return self.client.post(self._path("resources"), {**caller, "thread": thread})
+
+    def permissions(self, caller: CallerBody, thread: str, change: str = "", rule: str = "") -> answers.Permissions:
+        return self.client.post(self._path("permissions"), {**caller, "thread": thread, "change": change, "rule": rule})
 
     def turn_ending(self) -> answers.TurnEndingSpecs:
         return self.client.get(self._path("turn-ending"))

@@ -19,6 +19,7 @@ from deep_worker.errors import Refused
 # Flags hold only the settings that the user chose. The value None means "drop the saved value".
 Flags = dict[str, Any]
 ENVIRONMENT_ID = "DEEP_WORKER_ENVIRONMENT"  # names an environment that the daemon holds
+PLAN_TOOL = "propose_plan"  # its approval ends --plan
 LOST = "DEEP_WORKER_LOST"  # marks an environment of which only the saved part is left
 
 

@@ -26,12 +26,23 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
 from deep_worker.daemon.recovery import recover
-from deep_worker.daemon.routes import agents, attach, dashboard, importing, public, removal, schedules, search, threads
+from deep_worker.daemon.routes import (
+    agents,
+    attach,
+    dashboard,
+    importing,
+    permissions,
+    public,
+    removal,
+    schedules,
+    search,
+    threads,
+)
 from deep_worker.errors import DeepWorkerError
 from deep_worker.local.serving import stop_runtimes
 from deep_worker.net import close_clients
 
-_MODULES = (public, agents, threads, attach, removal, importing, search, schedules, dashboard)
+_MODULES = (public, agents, threads, attach, permissions, removal, importing, search, schedules, dashboard)
 ROUTES = [route for module in _MODULES for route in module.routes]
 _WORKER_THREADS = 64  # made on demand; for short waits, since long work has threads of its own
 _CLAIM_CHECK_SECONDS = 1

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 
 from deep_worker.config.paths import new_id
+from deep_worker.config.settings import PLAN_TOOL
+from deep_worker.engine import unattended
 from deep_worker.engine.hooks import ToolCall
 from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Answer, Ask
 from deep_worker.log.state import Step
-from deep_worker.safety.policy import Decision, decide
+from deep_worker.safety import planning
+from deep_worker.safety.policy import Action, Decision, decide
 from deep_worker.tools.base import Output
 
 _QUICK_CHARS = 500  # a longer command is parsed off the event loop
@@ -19,7 +23,22 @@ _CHANGED = ", and the file changed after you were last asked"
 
 async def judge(call: ToolCall) -> Decision:
     """Apply the permission rules to a call."""
-    action, settings = await call.tool.action(call.arguments, call.context), call.context.settings
+    return await _decide(await call.tool.action(call.arguments, call.context), call)
+
+
+async def _judge_for_model(call: ToolCall) -> tuple[Action, Decision]:
+    """Apply plan mode too, which binds the model but not a program's own calls."""
+    in_plan_mode = call.context.settings.plan
+    if in_plan_mode and (refusal := planning.tool_refusal(call.tool, call.tool.read_only)):
+        return Action(call.tool.name), Decision("deny", refusal)
+    action = await call.tool.action(call.arguments, call.context)
+    if in_plan_mode and (refusal := planning.command_refusal(action)):
+        return action, Decision("deny", refusal)
+    return action, await _decide(action, call)
+
+
+async def _decide(action: Action, call: ToolCall) -> Decision:
+    settings = call.context.settings
     if len(action.subject) > _QUICK_CHARS:
         return await asyncio.to_thread(decide, action, settings)
     return decide(action, settings)
@@ -30,31 +49,41 @@ async def seek_permission(
 ) -> Output | None:
     """Return None once the call may run, or the refusal of a rule or of the user."""
 
-    async def judge_now() -> Decision:
+    async def judge_now() -> tuple[Decision, Output | None]:
         if step.asks:  # the step has waited, maybe for hours, and the rules may have changed since
             call.context.settings = (await runtimes(thread)).settings
-        return await judge(call)
+        action, decision = await _judge_for_model(call)
+        given, why = step.calls[index], decision.reason
+        if not call.context.settings.unattended:
+            return decision, Output(why, "denied") if decision.verdict == "deny" else None
+        if decision.verdict == "deny":
+            return decision, unattended.denied(why, thread.id, given, action.subject, why)
+        if decision.verdict == "ask" and index not in step.asks:  # an approval that was given still counts
+            return decision, unattended.instead_of_asking(thread.id, given, action, decision)
+        return decision, None
 
     ask = step.asks.get(index)
     if ask and ask.question:
         return None  # the tool itself is waiting for its answer
     if not ask:
-        decision = await judge_now()
-        if decision.verdict != "ask":
-            return _refusal(decision)
+        decision, refusal = await judge_now()
+        if refusal or decision.verdict == "allow":
+            return refusal
         preview = await call.tool.preview(call.arguments, call.context)
         ask = Ask(new_id(), index, decision.reason, preview.text, always=list(decision.always), basis=preview.basis)
+        ask.similar = list(decision.similar)
         await thread.commit(ask)
     while (answer := await wait_for_answer(thread, step, ask)).approved:
-        if refusal := _refusal(await judge_now()):
+        if refusal := (await judge_now())[1]:
             return refusal
         preview = await call.tool.preview(call.arguments, call.context)
         if preview.basis == ask.basis:
             call.context.approved = ask.basis
             return None
         reason = ask.reason.removesuffix(_CHANGED) + _CHANGED
-        await thread.commit(ask := Ask(new_id(), index, reason, preview.text, always=ask.always, basis=preview.basis))
-    return declined("The user denied this call", answer)
+        await thread.commit(ask := replace(ask, id=new_id(), reason=reason, preview=preview.text, basis=preview.basis))
+    is_plan = call.tool.name == PLAN_TOOL
+    return declined("The user did not accept the plan" if is_plan else "The user denied this call", answer)
 
 
 async def wait_for_answer(thread: Thread, step: Step, ask: Ask) -> Answer:
@@ -64,7 +93,3 @@ async def wait_for_answer(thread: Thread, step: Step, ask: Ask) -> Answer:
 
 def declined(what: str, answer: Answer) -> Output:
     return Output(what + (f": {answer.text}" if answer.text else "."), "denied")
-
-
-def _refusal(decision: Decision) -> Output | None:
-    return Output(decision.reason, "denied") if decision.verdict == "deny" else None

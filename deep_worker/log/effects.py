@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self, TypedDict
 
+from deep_worker.log.events import Denial
+
 
 class Pause(TypedDict):
     reason: str
@@ -54,6 +56,7 @@ class Effects:
     awaits: dict[str, str] | None = None  # the id and command of a job that holds the turn until its end is told
     stopped_job: str | None = None  # the id of a job that holds it no longer
     memory_diff: str | None = None  # how the agent's memory file changed
+    denied: list[Denial] | None = None  # in an unattended turn: this call, or those of its sub-agent
 
     def data(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

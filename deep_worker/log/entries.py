@@ -289,6 +289,7 @@ class Ask(Entry):
     question: bool = False  # it wants an answer in words, not an approval
     always: list[str] = field(default_factory=list)  # the rules that "always allow this" would save
     basis: str = ""  # a digest of the change behind the preview: the approval covers only that
+    similar: list[str] = field(default_factory=list)  # wider rules that could be saved instead of `always`
 
 
 @dataclass(slots=True)

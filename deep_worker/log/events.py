@@ -43,6 +43,17 @@ class Approval(TypedDict):
     preview: Annotated[str, "The diff that an edit would make."]
     question: Annotated[bool, "It wants an `answer` in words."]
     always: Annotated[list[str], "The rules that approving with `always` would save."]
+    similar: Annotated[list[str], "The wider rules that approving with `similar` would save; or empty."]
+
+
+class Denial(TypedDict):
+    """A call that was denied in an unattended turn."""
+
+    thread_id: Annotated[str, "The thread that made it, which may be a sub-agent's."]
+    tool: str
+    subject: Annotated[str, "Its command, path, URL or arguments, cut to 300 characters."]
+    reason: str
+    allow: Annotated[list[str], "The rules that would let it run, if there are any."]
 
 
 class Check(TypedDict):
@@ -67,6 +78,7 @@ class TurnResult(TypedDict):
     output: Annotated[Any, "The answer, parsed, if it completed under an output schema; otherwise null."]
     tool_result: Annotated[Json | None, "The result of the turn-ending tool that ended the turn."]
     memory_diff: Annotated[str, "How the turn changed the agent's memory file, as unified diffs; or empty."]
+    denied: Annotated[list[Denial], "With `--unattended`: the first 30 different calls that were denied."]
     verification: Annotated[Verification | None, "Null if no `--verify` command has run."]
     steps: int
     usage: Usage

@@ -25,12 +25,13 @@ from deep_worker.log.entries import (
     Usage,
     as_dict,
 )
-from deep_worker.log.events import Status
+from deep_worker.log.events import Denial, Status
 
 TASK_TOOL = "task"
 AWAITS_JOBS = "jobs"  # the `code` of a running turn that only waits for background jobs
 
 _TITLE_CHARS = 80
+_MAX_DENIED = 30
 _LONGEST_CYCLE = 12  # calls; the loop guard misses a longer one
 _INTERRUPTED = "This call was interrupted while it ran, and may have had part of its effect."
 _NOT_RUN = "This call was not run, because the turn ended first."
@@ -85,13 +86,14 @@ class Turn:
     jobs: dict[str, str] = field(default_factory=dict)
     answered: bool = False  # the latest message is a whole reply with no call
     memory_diff: str = ""  # its changes to the agent's memory file, and those of its sub-agents
+    denied: list[Denial] = field(default_factory=list)  # its sub-agents' too
     objections: dict[str, int] = field(default_factory=dict)  # how often each check has sent the answer back
     output: str = ""  # see `TurnEnd`
 
     def totals(self) -> dict[str, Any]:
         totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
         totals |= {"memory_diff": self.memory_diff} if self.memory_diff else {}
-        totals["verification"] = self.verification
+        totals |= {"verification": self.verification, "denied": self.denied}
         return totals if self.tool_result is None else totals | {"tool_result": self.tool_result}
 
     def take_check(self, entry: Checking | Checked) -> None:
@@ -158,7 +160,7 @@ class ThreadRow:
         child = SubAgent(
             thread_id=self.id, status=self.status, steps=turn.steps, usage=as_dict(turn.usage), cost_usd=turn.cost_usd
         )
-        return Effects(child=child, memory_diff=turn.memory_diff or None)
+        return Effects(child=child, memory_diff=turn.memory_diff or None, denied=turn.denied or None)
 
     def copy(self) -> ThreadRow:
         row = ThreadRow(**as_dict(self))
@@ -229,6 +231,7 @@ class ThreadRow:
             self._pay(Usage(**child["usage"]), child["cost_usd"])
         turn.jobs = turn.jobs | (effects.awaits or {})
         turn.forget_job(effects.stopped_job)
+        turn.denied = [*turn.denied, *(new for new in effects.denied or () if new not in turn.denied)][:_MAX_DENIED]
         if effects.memory_diff:
             turn.memory_diff += effects.memory_diff.removesuffix("\n") + "\n"
 

@@ -100,4 +100,5 @@ def _approval(ask: Ask, call: Call, agent: str, thread_id: str) -> Approval:
         preview=ask.preview,
         question=ask.question,
         always=ask.always,
+        similar=ask.similar,
     )

@@ -22,6 +22,8 @@ from deep_worker.safety.rules import (
 from deep_worker.safety.shell import rules as command_rules
 from deep_worker.safety.shell.blocked import blocked_reason
 from deep_worker.safety.shell.parser import Command, Script, parse
+from deep_worker.safety.shell.reading import Reading
+from deep_worker.safety.similar import command_pattern, host_pattern
 
 MAX_ALWAYS = 20
 
@@ -40,6 +42,8 @@ class Action:
     rule_kind: RuleKind | None = None  # this and `aliases` are the tool's; `TypedTool` fills them in
     aliases: tuple[str, ...] = ()
     parts: Sequence[Action] = ()  # what it does in other tools' terms, such as a fetch; each must be permitted too
+    reading: Reading = field(default_factory=Reading)  # how much of a command only reads
+    insists: bool = False  # only the user can allow it: no rule does, and neither does -sp
 
     def limits(self, texts: Sequence[str]) -> list[Rule]:
         """Return those of these deny or ask rules that apply to the tool."""
@@ -54,6 +58,7 @@ class Decision:
     verdict: Literal["allow", "ask", "deny"]
     reason: str = ""
     always: tuple[str, ...] = ()  # the allow rules that an answer of "always" would add
+    similar: tuple[str, ...] = ()  # wider ones that could be added instead, if there are any
 
 
 def decide(action: Action, settings: Settings) -> Decision:
@@ -64,8 +69,11 @@ def decide(action: Action, settings: Settings) -> Decision:
     if not (asks := [decision for decision in decisions if decision.verdict == "ask"]):
         return decisions[0]
     always = tuple(dict.fromkeys(rule for ask in asks for rule in ask.always))
-    coverable = all(ask.always for ask in asks) and len(always) <= MAX_ALWAYS
-    return Decision("ask", ", and ".join(dict.fromkeys(ask.reason for ask in asks)), always if coverable else ())
+    similar = tuple(dict.fromkeys(rule for ask in asks for rule in ask.similar or ask.always))
+    reason = ", and ".join(dict.fromkeys(ask.reason for ask in asks))
+    if not all(ask.always for ask in asks) or len(always) > MAX_ALWAYS:
+        return Decision("ask", reason)
+    return Decision("ask", reason, always, () if similar == always else similar)
 
 
 def _decide_one(action: Action, settings: Settings) -> Decision:
@@ -76,6 +84,8 @@ def _decide_one(action: Action, settings: Settings) -> Decision:
     deny, ask = action.limits(settings.deny), action.limits(settings.ask)
     if rule := _first_match(deny, action, script):
         return Decision("deny", f"The user's rule {rule.text} denies this call. Do not try to get round it.")
+    if action.insists:
+        return Decision("ask", action.asks)
     doubt = _why_uncheckable(deny, script)
     allow = rules_for(settings.allow, action.tool, action.aliases)
     if settings.skip_permissions:
@@ -92,7 +102,7 @@ def _decide_one(action: Action, settings: Settings) -> Decision:
         return Decision("allow")
     if script and allow and (unclear := script.problems or script.dynamic):
         return Decision("ask", f"{action.asks}, and no rule can cover it: {unclear[0]}")
-    return Decision("ask", action.asks, _always(allow, action, script))
+    return Decision("ask", action.asks, _always(allow, action, script), _always(allow, action, script, wide=True))
 
 
 def denied_outright(tool: str, settings: Settings, aliases: Sequence[str] = ()) -> bool:
@@ -133,12 +143,15 @@ def _granted(rules: Sequence[Rule], action: Action, script: Script | None) -> bo
     if not action.escapes and any(not rule.pattern for rule in rules):
         return True
     if script:
-        return bool(rules) and not (script.problems or script.dynamic or _uncovered(rules, script))
+        unclear = script.problems or script.dynamic
+        return bool(rules or action.reading.parts) and not (unclear or _uncovered(rules, action, script))
     return any(rule.pattern and _matches(rule.pattern, action, False) for rule in rules)
 
 
-def _uncovered(rules: Sequence[Rule], script: Script) -> list[Command]:
-    parts = (part for part in script.commands if not command_rules.needs_no_rule(part))
+def _uncovered(rules: Sequence[Rule], action: Action, script: Script) -> list[Command]:
+    parts = (
+        part for part in script.commands if not (part in action.reading.parts or command_rules.needs_no_rule(part))
+    )
     return [part for part in parts if not any(command_rules.covers(rule.pattern, part) for rule in rules)]
 
 
@@ -147,14 +160,17 @@ def _rule_for(action: Action) -> str:
     return f"{action.tool}({pattern})" if pattern else action.tool
 
 
-def _always(allow: Sequence[Rule], action: Action, script: Script | None) -> tuple[str, ...]:
-    """Return the narrowest rules that allow this call, if there are any."""
+def _always(allow: Sequence[Rule], action: Action, script: Script | None, wide: bool = False) -> tuple[str, ...]:
+    """Return the narrowest rules that allow this call, if there are any. `wide` ones allow similar calls too."""
     if script:
-        parts = _uncovered(allow, script)
+        parts = _uncovered(allow, action, script)
         # A rule for `python <<EOF` would allow every Python program.
         if any(redirect.operator in ("<<", "<<<") for part in parts for redirect in part.redirects):
             return ()
-        texts = tuple(dict.fromkeys(f"{action.tool}({command_rules.pattern_for(part)})" for part in parts))
+        pattern_for = command_pattern if wide else command_rules.pattern_for
+        texts = tuple(dict.fromkeys(f"{action.tool}({pattern_for(part)})" for part in parts))
+    elif wide and action.rule_kind == "url" and (host := host_pattern(action.subject)):
+        texts = (f"{action.tool}({host})",)
     else:
         texts = (_rule_for(action),)
     if len(texts) > MAX_ALWAYS or "*" in action.tool or "?" in action.tool or (action.subject and not action.rule_kind):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
@@ -20,6 +22,7 @@ from deep_worker.execution.processes import TAG_VARIABLE, tag_argument
 from deep_worker.execution.unattended import advice, unattended
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import mask_bytes
+from deep_worker.safety.shell.reading import Reading, reading
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.limits import fit, spill
 from deep_worker.tools.typed import Arguments, TypedTool
@@ -37,6 +40,7 @@ _DRAIN = "exec 3<&0; command -p cat <&3 &"
 class ExecuteArguments(Arguments):
     command: str = Field(min_length=1)
     timeout: float | None = Field(None, gt=0, description="Seconds")
+    _env: Mapping[str, str] | None = PrivateAttr(None)  # the one in which it was judged only to read
 
 
 class _Stream:
@@ -103,13 +107,19 @@ class _Stream:
         return excerpt(head, tail, f"cut from {self.size:,} bytes; {where}", self.limit)
 
 
-def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
+async def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
     if "\0" in arguments.command:
         raise ToolError("A command cannot hold a NUL character.")
     if context.small_model and _EDITOR.match(arguments.command):
         raise ToolError("Not run: an editor needs a terminal. Use read_file, then edit_file or append_file.")
-    asks = context.settings.confirm_shell and not executor_for(context.settings).confined
-    return Action("execute", arguments.command, "it runs a shell command" if asks else "")
+    settings, reads = context.settings, Reading()
+    asks = settings.confirm_shell and not executor_for(settings).confined
+    if any(getattr(arguments, name, False) for name in ("background", "server", "stdin")):
+        reads = Reading(doubt="it starts a job")
+    elif settings.plan or (asks and not settings.skip_permissions):
+        reads = await asyncio.to_thread(reading, arguments.command, context.workspace, context.env, settings)
+    arguments._env = reads.env
+    return Action("execute", arguments.command, "it runs a shell command" if asks else "", reading=reads)
 
 
 async def prepare(command: str, context: CallContext) -> Launch:
@@ -132,7 +142,7 @@ async def _end(starting: asyncio.Task[asyncio.subprocess.Process], executor: Exe
 async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
     settings, executor = context.settings, executor_for(context.settings)
     seconds = min(arguments.timeout or settings.command_timeout, settings.max_command_timeout)
-    launch = await prepare(arguments.command, context)
+    launch = await prepare(arguments.command, replace(context, env=arguments._env) if arguments._env else context)
     code: int | None = None
     with ExitStack() as readers, ExitStack() as writers:
         writers.callback(launch.close)

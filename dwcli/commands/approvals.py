@@ -27,7 +27,10 @@ def _print(pending: list[Approval]) -> None:
 
 def approve_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--always", action="store_true", help="and save a rule, so that this agent asks no more")
-    return _settle(parser, argv, "Approved", lambda args: {"approve": True, "always": args.always})
+    parser.add_argument("--similar", action="store_true", help="and save a wider rule, such as execute(pytest *)")
+    return _settle(
+        parser, argv, "Approved", lambda args: {"approve": True, "always": args.always, "similar": args.similar}
+    )
 
 
 def deny_command(parser: Parser, argv: list[str]) -> int:

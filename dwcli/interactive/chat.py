@@ -153,7 +153,10 @@ class TerminalChat:
                     with self._changing() as current:
                         if self._detached or current is not view:
                             return
+                        was_planning = self.opened["plan"]
                         view.take(event)
+                        if was_planning and not self.opened["plan"]:  # or the next message would start it again
+                            self.caller["flags"].pop("plan", None)
         except Exception as error:  # raised again in the main thread
             if self._view is view and not self._detached:
                 self._failure = error

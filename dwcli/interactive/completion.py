@@ -18,6 +18,7 @@ from deep_worker.errors import DeepWorkerError
 from deep_worker.store.reader import list_threads
 from dwcli.commands.config import PLAIN_KEYS
 from dwcli.interactive.slash.base import SlashContext
+from dwcli.interactive.slash.permissions import CHANGES
 from dwcli.interactive.slash.stored import FORMATS
 from dwcli.interactive.slash.table import COMMANDS
 
@@ -81,6 +82,10 @@ def _choices(before: list[str]) -> dict[str, str]:
             return keys | PLAIN_KEYS | urls
         case ["/model"] | ["/config", "set", "provider"]:
             return dict.fromkeys(PROVIDERS, "provider")
+        case ["/permissions"]:
+            return CHANGES
+        case ["/plan"]:
+            return {"off": ""}
         case ["/export"]:
             return FORMATS
         case ["/list"] | ["/steps"]:

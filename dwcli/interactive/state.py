@@ -51,6 +51,7 @@ class ChatStatus:
             (5, one_line(opened["model"] or "no model", 40), "dim"),
             (3, context, "yellow" if window and used > 0.8 * window else "dim"),
             (4, f"${cost:.{2 if cost >= 1 else 4}f}" if cost else "", "dim"),
+            (1, "plan mode" if opened["plan"] else "", "yellow"),
             (1, "no approvals" if opened["skip_permissions"] else "", "yellow"),
             (7, f"thread {opened['thread_id']}", "dim"),
             (6, "/help", "dim"),

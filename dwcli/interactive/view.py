@@ -9,13 +9,14 @@ from rich.text import Text
 from deep_worker.cli.output import one_line
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.stream import StreamEvent
+from deep_worker.config.settings import PLAN_TOOL
 from deep_worker.log.events import Approval, ChildEvent, Intent, ResultEvent
 from dwcli.interactive import cards
 from dwcli.interactive.markdown import MarkdownStream
 from dwcli.interactive.paint import Painter, styled
 from dwcli.interactive.state import ChatStatus
 from dwcli.plain.ask import choices
-from dwcli.plain.render import YELLOW, describe_call, describe_end, remark
+from dwcli.plain.render import YELLOW, describe_call, describe_denied, describe_end, remark
 from dwcli.plain.watch import describe_attachments
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -71,12 +72,16 @@ class View:
             case "result":
                 state.add_cost(event["detail"].get("child", {}).get("cost_usd"))
                 self._result(event)
+                if state.attached and (event["name"], event["status"]) == (PLAN_TOOL, "ok"):
+                    opened["plan"] = False
             case "child":
                 self._child(event)
             case "turn_end":
                 self.end_reply()
                 state.busy, self._calls, self._children, self._todo = False, {}, {}, ""
                 self.done += cards.memory_change(event["memory_diff"])
+                if denied := describe_denied(event["denied"]):
+                    self.say(f"\n{denied}", "yellow")
                 self.say("\n" + describe_end(event), _END_STYLES.get(event["status"], "yellow"))
             case "resumed":
                 state.begin_work()

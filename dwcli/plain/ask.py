@@ -9,12 +9,14 @@ import termios
 
 from deep_worker.cli.output import one_line
 from deep_worker.client.routes import VerdictBody
+from deep_worker.config.settings import PLAN_TOOL
 from deep_worker.log.events import Approval
 from dwcli.plain.render import options_of
 
 
 def _prompt(approval: Approval) -> None:
-    verdicts = f"Approve? [y / {'a(lways) / ' * bool(approval['always'])}n REASON] "
+    saving = "a(lways) / " * bool(approval["always"]) + "s(imilar) / " * bool(approval["similar"])
+    verdicts = f"Approve? [y / {saving}n REASON] "
     answer = "Your answer (a number, or your own words): " if options_of(approval) else "Your answer: "
     print(answer if approval["question"] else verdicts, end="", file=sys.stderr, flush=True)
 
@@ -23,7 +25,11 @@ def choices(approval: Approval) -> dict[str, str]:
     """Map each answer that can be typed to its meaning. A question also takes any other text."""
     if approval["question"]:
         return {str(number): one_line(option, 200) for number, option in enumerate(options_of(approval), 1)}
+    if approval["tool"] == PLAN_TOOL:
+        return {"y": "Yes, carry out this plan", "n ": "No, keep planning (say what to change)"}
     always = {"a": "Always: save the rule above with the agent"} if approval["always"] else {}
+    if approval["similar"]:
+        always["s"] = f"Similar calls too: always allow {one_line(', '.join(approval['similar']), 200)}"
     return {"y": "Yes, this once", **always, "n ": "No (add a reason if you like)"}
 
 
@@ -36,6 +42,8 @@ def parse_answer(approval: Approval, line: str) -> VerdictBody | None:
         return {"approve": True}
     if word.lower() in ("a", "always") and not reason and approval["always"]:
         return {"approve": True, "always": True}
+    if word.lower() in ("s", "similar") and not reason and approval["similar"]:
+        return {"approve": True, "similar": True}
     if word.lower().rstrip(",:.") in ("n", "no"):
         return {"approve": False, "text": reason.strip()}
     return None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from typing import Any, TextIO
 
 from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.stream import StreamEvent
-from deep_worker.log.events import Approval, Call, Check, ResultEvent, ThreadState, TurnEndEvent
+from deep_worker.log.events import Approval, Call, Check, Denial, ResultEvent, ThreadState, TurnEndEvent
 
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
 _SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")
@@ -43,7 +44,20 @@ def describe_approval(approval: Approval) -> str:
         lines.append(approval["preview"].rstrip("\n"))
     if approval["always"]:
         lines.append(f"Always would allow: {', '.join(approval['always'])}")
+    if approval["similar"]:
+        lines.append(f"Similar would allow: {', '.join(approval['similar'])}")
     return plain("\n".join(lines), reveal=True).replace("\n", "\n  ")
+
+
+def describe_denied(denied: list[Denial]) -> str:
+    """List what an unattended turn was denied, and the flags that would allow it."""
+    lines = [
+        f"  {one_line(each['tool'])} {one_line(each['subject'], 120)} ({one_line(each['reason'], 120)})"
+        for each in denied
+    ]
+    if rules := dict.fromkeys(rule for each in denied for rule in each["allow"]):
+        lines.append(plain(f"To allow: {' '.join(f'--allow {shlex.quote(rule)}' for rule in rules)}", reveal=True))
+    return "\n".join(["Denied in this unattended turn:", *lines]) if denied else ""
 
 
 def how_to_answer(approval: Approval) -> str:

@@ -15,7 +15,16 @@ from deep_worker.errors import NotFound
 from deep_worker.log import patience
 from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
 from dwcli.plain import ask
-from dwcli.plain.render import DIM, MEMORY_CHANGED, YELLOW, Renderer, describe_approval, describe_end, how_to_answer
+from dwcli.plain.render import (
+    DIM,
+    MEMORY_CHANGED,
+    YELLOW,
+    Renderer,
+    describe_approval,
+    describe_denied,
+    describe_end,
+    how_to_answer,
+)
 
 _EXIT_CODES = {"completed": 0, "running": 0, "waiting": 3, "paused": 3, "interrupted": 130}
 _FIELDS = (
@@ -30,6 +39,7 @@ _FIELDS = (
     "tool_result",
     "verification",
     "memory_diff",
+    "denied",
     "approval",
 )
 
@@ -94,6 +104,8 @@ class Watch:
         if self.format == "text" and (diff := outcome["memory_diff"]):
             line(MEMORY_CHANGED, YELLOW)
             line(plain(diff.rstrip("\n"), reveal=True))
+        if self.format == "text" and (denied := describe_denied(outcome["denied"])):
+            line(denied, YELLOW)
         if approval := Json(outcome).get("approval"):
             line(f"Answer with {how_to_answer(approval)}.")
             line(f"Then follow the turn with: dwcli wait {id}")

@@ -5,11 +5,14 @@ from __future__ import annotations
 from pydantic import Field
 
 from deep_worker.config.paths import new_id
+from deep_worker.engine import unattended
 from deep_worker.engine.approvals import declined, wait_for_answer
 from deep_worker.engine.threads import Threads
 from deep_worker.log.entries import Ask
 from deep_worker.tools.base import CallContext, Output, Tool
 from deep_worker.tools.typed import Arguments, TypedTool
+
+_NOBODY = "Nobody is here to answer. Make the safest reasonable choice, go on, and name that choice in your report."
 
 
 class Question(Arguments):
@@ -29,6 +32,8 @@ def ask_user_tool(threads: Threads) -> Tool:
         await thread.wait_until(lambda: step.open_calls()[0] == index)  # one question at a time
         ask = step.asks.get(index)
         if not ask or not ask.question:
+            if context.settings.unattended:
+                return unattended.denied(_NOBODY, thread.id, step.calls[index], arguments.question, "it asks you")
             await thread.commit(ask := Ask(new_id(), index, question=True))
         answer = await wait_for_answer(thread, step, ask)
         return (

@@ -7,7 +7,7 @@ import { refresh } from "./state.js";
 import { argumentList, diffLines, diffView, exact, plain } from "./text.js";
 
 const IN_THE_DIFF = ["content", "old_string", "new_string"];
-const WISHES = { execute: "run a command", edit_file: "edit a file", write_file: "write a file" };
+const WISHES = { execute: "run a command", edit_file: "edit a file", write_file: "write a file", propose_plan: "carry out a plan" };
 const SETTLE_MS = 600;
 
 /** A card is built once and new ones go last, so a refresh neither wipes a reason nor swaps what is being read. */
@@ -81,23 +81,25 @@ function questionBody(approval, settle) {
   ];
 }
 
-function approvalBody({ arguments: given, reason: why, preview, always }, settle) {
+function approvalBody({ arguments: given, reason: why, preview, always, similar }, settle) {
   const deny = () => settle({ approve: false, text: reason.value.trim() });
   const reason = textBox("Reason to deny", () => reason.value.trim() && deny());
   const agreeing = [
     ...(always.length ? [button("button", "Always", () => settle({ approve: true, always: true }))] : []),
+    ...(similar.length ? [button("button", "Similar too", () => settle({ approve: true, similar: true }))] : []),
     button("button.primary", "Approve", () => settle({ approve: true })),
   ];
   // "Yes, but not in /etc" is no approval.
   reason.oninput = () => agreeing.forEach((each) => (each.disabled = Boolean(reason.value.trim())));
   const inDiff = ([name]) => (preview && IN_THE_DIFF.includes(name) ? "folded" : "shown");
   const { shown = [], folded } = Object.groupBy(Object.entries(given), inDiff);
-  const rules = always.map((rule) => [" ", h("code", exact(rule))]);
+  const rules = (list) => list.map((rule) => [" ", h("code", exact(rule))]);
   return [
     h(".exact", shown.length > 0 && argumentList(shown), preview && diffView(diffLines(preview))),
     // A long diff is cut short, and none shows line endings.
     folded && fold(".note", "The text as the model gave it", () => h(".exact", argumentList(folded))),
     h("footer", reason, button("button", "Deny", deny), agreeing),
-    h("p.muted.small", why && ["Asked because ", exact(why), ". "], always.length > 0 && ["Always would allow", rules]),
+    h("p.muted.small", why && ["Asked because ", exact(why), ". "], always.length > 0 && ["Always would allow", rules(always)]),
+    similar.length > 0 && h("p.muted.small", "Similar too would allow", rules(similar)),
   ];
 }

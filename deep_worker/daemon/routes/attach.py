@@ -28,21 +28,21 @@ routes = Routes()
 
 @routes.post("/internal/agents/{name}/open", Audience.SOCKET)
 async def open_thread(host: Host, request: Request, body: Open) -> answers.OpenedThread:
-    return await _describe(*await _target(host, request, body))
+    return await _describe(*await target(host, request, body))
 
 
 @routes.post("/internal/agents/{name}/configure", Audience.SOCKET)
 async def configure(host: Host, request: Request, body: Open) -> answers.OpenedThread:
-    agent, thread_id, caller = await _target(host, request, body)
+    agent, thread_id, caller = await target(host, request, body)
     await agent.inbox.configure(thread_id, caller)
     return await _describe(agent, thread_id, caller)
 
 
 @routes.post("/internal/agents/{name}/main", Audience.SOCKET)
 async def make_main(host: Host, request: Request, body: Open) -> answers.OpenedThread:
-    agent, thread_id, caller = await _target(host, request, body)
+    agent, thread_id, caller = await target(host, request, body)
     await agent.inbox.configure(thread_id, caller)
-    if not (await _overrides(agent, thread_id, caller)).ancestors:  # a sub-agent may be watched, but gets no mail
+    if not (await overrides_for(agent, thread_id, caller)).ancestors:  # a sub-agent may be watched, but gets no mail
         await agent.inbox.make_main(thread_id, caller)
     return await _describe(agent, thread_id, caller)
 
@@ -50,8 +50,8 @@ async def make_main(host: Host, request: Request, body: Open) -> answers.OpenedT
 @routes.post("/internal/agents/{name}/resources", Audience.SOCKET)
 async def resources(host: Host, request: Request, body: Open) -> answers.ThreadResources:
     """List the skills, MCP servers and background jobs of a thread."""
-    agent, thread_id, caller = await _target(host, request, body)
-    settings = agent.settings.current(await _overrides(agent, thread_id, caller))
+    agent, thread_id, caller = await target(host, request, body)
+    settings = agent.settings.current(await overrides_for(agent, thread_id, caller))
     sources, hub = await agent.builder.sources(settings, Path(settings.dir)), await agent.toolbox.hub(settings)
     return {
         "skills": [{"name": s.name, "description": s.description, "path": str(s.path)} for s in sources.skills],
@@ -61,12 +61,12 @@ async def resources(host: Host, request: Request, body: Open) -> answers.ThreadR
     }
 
 
-async def _target(host: Host, request: Request, body: Open) -> tuple[Agent, str, Caller]:
+async def target(host: Host, request: Request, body: Open) -> tuple[Agent, str, Caller]:
     agent = await host.ensure(request.path_params["name"], caller := body.caller())
     return agent, await agent.inbox.pick_thread(await body.which(host.agents, agent.name), caller), caller
 
 
-async def _overrides(agent: Agent, thread_id: str, caller: Caller) -> sql.ThreadSettings:
+async def overrides_for(agent: Agent, thread_id: str, caller: Caller) -> sql.ThreadSettings:
     stored, row = await lookup.read(
         agent.dir, lambda db: (sql.read_settings(db, thread_id), sql.read_row(db, thread_id))
     )
@@ -74,7 +74,7 @@ async def _overrides(agent: Agent, thread_id: str, caller: Caller) -> sql.Thread
 
 
 async def _describe(agent: Agent, thread_id: str, caller: Caller) -> answers.OpenedThread:
-    overrides = await _overrides(agent, thread_id, caller)
+    overrides = await overrides_for(agent, thread_id, caller)
     settings = agent.settings.current(overrides)
     window = settings.context_limit
     if not window and not settings.model_problem():
@@ -98,6 +98,7 @@ async def _describe(agent: Agent, thread_id: str, caller: Caller) -> answers.Ope
         "model": settings.model,
         "problem": settings.model_problem(agent.name, thread_id),
         "skip_permissions": settings.skip_permissions,
+        "plan": settings.plan,
         "sandbox": settings.sandbox,
         "window": window,
         "context_tokens": tokens,

@@ -42,6 +42,7 @@ class Verdict(Body):
     text: str = Field("", description="With `approve: false`: the reason, which the model gets.")
     answer: str | None = None
     always: bool = Field(False, description="With `approve: true`: also save the `always` rules for its workspace.")
+    similar: bool = Field(False, description="As `always`, but save the `similar` rules, if it has any.")
 
 
 @routes.get("/v1/health", Audience.PROGRAMS)
@@ -148,8 +149,9 @@ async def settle_approval(host: Host, request: Request, body: Verdict) -> Settle
     if not (agent := host.agents.running.get(name)):
         raise Conflict(f"Agent {name} is stopped. Start it with `deep-worker {name}`, then answer again.")
     approved = body.approve is not False
-    rules = approval["always"] if body.always and approved else []
-    if body.always and not rules:
+    saves = body.always or body.similar
+    rules = ((body.similar and approval["similar"]) or approval["always"]) if saves and approved else []
+    if saves and not rules:
         raise Refused(f"No rule can stand for this call. Approve it once with: dwcli approve {id}")
     async with agent.threads.open(thread_id) as runner:
         if rules:  # they are saved first, so that the very next call has them

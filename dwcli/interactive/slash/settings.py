@@ -67,7 +67,7 @@ def effort(chat: SlashContext, text: str) -> None:
 def config(chat: SlashContext, text: str) -> None:
     match text.split(None, 2):
         case [action, key, *value] if action.lower() == "set":
-            _set(chat, spelling(key), _unquoted("".join(value)))
+            _set(chat, spelling(key), unquoted("".join(value)))
         case given if text.lower() in ("", "show"):
             subcommand(chat, "config", [word.lower() for word in given])
         case _:
@@ -91,7 +91,7 @@ def _set(chat: SlashContext, key: str, text: str) -> None:
     return chat.switch(agent_of(chat).open(chat.caller, chat.thread.id))
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     """The rest of the line is the value, so quotes are needless. People type them from habit."""
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 

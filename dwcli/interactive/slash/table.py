@@ -11,7 +11,7 @@ from rich.text import Text
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config.providers import EFFORTS
 from deep_worker.errors import Refused
-from dwcli.interactive.slash import reports, settings, stored, threads
+from dwcli.interactive.slash import permissions, reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
 
 _KEYS = """Enter sends. During a turn, the agent gets your message before its next step.
@@ -76,6 +76,15 @@ COMMANDS = {
         settings.effort, "LEVEL", "set how much the model reasons",
         f"LEVEL is {', '.join(EFFORTS)} or default. It holds for this thread.\n"
         "A model that lacks the level gets its nearest one.",
+    ),
+    "/plan": SlashCommand(
+        permissions.plan, "[off]", "change nothing until you accept a plan",
+        "The agent reads, then proposes a plan. Accepting it ends plan mode for this thread.",
+    ),
+    "/permissions": SlashCommand(
+        permissions.permissions, "[CHANGE RULE]", "show or change the rules",
+        "CHANGE is allow, ask, deny or remove, as in: /permissions allow execute(pytest *)\n"
+        "The rule is saved with the agent. An allow rule holds only in this workspace.",
     ),
     "/config": SlashCommand(
         settings.config, "[show | set KEY [VALUE]]", "show or change config.json",
