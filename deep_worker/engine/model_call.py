@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from deep_worker.engine.compaction import compact_if_needed
+from deep_worker.engine.look_first import looked_first
 from deep_worker.engine.recovery import charge_untraced_call
 from deep_worker.engine.repair import Repairs
 from deep_worker.engine.requests import Halt, announce_retry, request
@@ -28,8 +29,10 @@ async def ask_model(thread: Thread, runtime: Runtime) -> None:
     def record(done: Completion, duration: int) -> Reply | Charge:
         if flaw := _flaw(done, larger_output, as_text):
             return Charge(flaw, model, done.usage, done.cost_usd)
-        step = thread.row.steps + 1
-        return Reply(step, _parts(done), provider, model, done.stop, done.usage, done.cost_usd, duration)
+        step, parts = thread.row.steps + 1, _parts(done)
+        if thread.small_model:
+            parts = looked_first(parts, thread, runtime)
+        return Reply(step, parts, provider, model, done.stop, done.usage, done.cost_usd, duration)
 
     await charge_untraced_call(thread, runtime)
     await compact_if_needed(thread, runtime)

@@ -16,14 +16,13 @@ _MAX_JOB = 600  # characters; a longer message would cost too much to repeat at 
 
 # Each row has a job, the thought, the tool and its arguments.
 _EXAMPLES = (
-    ("Copy a.log to b.log.", "One shell command does this: cp.", "execute", {"command": "cp a.log b.log"}),
+    ("Copy the logs to old.", "One shell command does this: cp.", "execute", {"command": "cp *.log old/"}),
     ("Where is the retry delay set?", "I do not know the file, so I search.", "grep", {"pattern": "retry"}),
-    ("Correct the title in a.html.", "I must see the file before I change it.", "read_file", {"file_path": "a.html"}),
     ("The build fails. Repair a.c.", "I must see the file before I change it.", "read_file", {"file_path": "a.c"}),
     ("Set size to 9 in a.yml.", "I must see the file before I change it.", "read_file", {"file_path": "a.yml"}),
     ("Which of the manuals names the warranty?", "I search all files.", "grep", {"pattern": "warranty"}),
     ("Put the line 'done' in a.md.", "I add to its end.", "append_file", {"file_path": "a.md", "content": "done"}),
-    ("How much space does img take?", "One shell command tells me: du.", "execute", {"command": "du -sh img"}),
+    ("How long is a.log?", "One shell command tells me: wc.", "execute", {"command": "wc -l a.log"}),
 )
 _EDIT = Call("", "edit_file", {"file_path": "a.yml", "old_string": "size: 4", "new_string": "size: 9"})
 _EDIT_EXAMPLE = "\n# Example of an edit\nread_file gave:\n1\tname: box\n2\tsize: 4\n"

@@ -127,3 +127,19 @@ async def test_it_is_told_at_once_that_an_editor_cannot_run(rig, small):
     await rig.start()
     await rig.turn("go")
     assert "an editor needs a terminal" in small.requests[1].last_text
+
+
+@pytest.mark.parametrize(
+    "blind",
+    [
+        call("edit_file", file_path="a.txt", old_string="one", new_string="two"),
+        call("execute", command="sed -i s/one/two/ a.txt"),
+    ],
+)
+async def test_a_change_to_a_file_that_it_has_not_seen_becomes_a_read(rig, world, small, blind):
+    (path := world.workspace / "a.txt").write_text("one\n")
+    small.queue(blind, blind, ANSWER)
+    await rig.start()
+    await rig.turn("go")
+    assert '"read_file"' in small.requests[1].messages[1]["text"] and "1\tone" in small.requests[1].last_text
+    assert path.read_text() == "two\n"

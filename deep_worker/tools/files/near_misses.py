@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -25,16 +24,21 @@ def looks_like_glob(pattern: str) -> bool:
 def near_misses(pattern: regex.Pattern[str], search: Callable[[regex.Pattern[str]], Iterator[Match]]) -> list[str]:
     """Return the few lines that match in another case, or else hold the most words of the pattern."""
     any_case = regex.compile(pattern.pattern, pattern.flags | regex.IGNORECASE)
-    if found := [match.row for match in islice(search(any_case), _MAX_SHOWN)]:
-        return ["Near misses, in another case:", *found]
+    if found := [match.row for match in islice(search(any_case), _MAX_WEIGHED)]:
+        return _listed("in another case", found)
     if not (words := _words(pattern.pattern)):
         return []
     each = [regex.compile(word, regex.IGNORECASE) for word in words]
     candidates = islice(search(regex.compile("|".join(words), regex.IGNORECASE)), _MAX_WEIGHED)
     weighed = ((sum(bool(w.search(m.line, timeout=MATCH_SECONDS)) for w in each), m.row) for m in candidates)
-    best = heapq.nlargest(_MAX_SHOWN, weighed, key=lambda pair: pair[0])
+    best = sorted(weighed, key=lambda pair: -pair[0])
     found = [row for count, row in best if 2 * count >= len(words)]
-    return ["Near misses, with some of its words:", *found] if found else []
+    return _listed("with some of its words", found) if found else []
+
+
+def _listed(how: str, rows: list[str]) -> list[str]:
+    total = f"[{'At least ' * (len(rows) == _MAX_WEIGHED)}{len(rows)} such lines in all.]"
+    return [f"Near misses, {how}:", *rows[:_MAX_SHOWN], *[total] * (len(rows) > _MAX_SHOWN)]
 
 
 def _words(pattern: str) -> list[str]:
