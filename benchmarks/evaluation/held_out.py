@@ -1,127 +1,135 @@
 """The jobs that we report, from easy to hard. Whoever tunes the product must not read them or their transcripts."""
 
-import tomllib
+import configparser
 
-from benchmarks.evaluation.checks import Job, absent, every, has, passes, says
+from benchmarks.evaluation.checks import Job, every, has, passes, says
 
 
-def _parses_toml(path, value):
-    return lambda folder, answer: tomllib.loads((folder / path).read_text()) == value
+def _parses_ini(path, value):
+    def check(folder, answer):
+        parser = configparser.ConfigParser()
+        parser.read_string((folder / path).read_text())
+        return {
+            name: {key: text.strip("\"'") for key, text in parser[name].items()} for name in parser.sections()
+        } == value
+
+    return check
 
 
 def _holds_number(path, value):
     return lambda folder, answer: float((folder / path).read_text()) == value
 
 
-_COMPOSE = 'services:\n  cache:\n    image: "redis"\n    container_name: pelican\n    restart: always\n'
-_INVITATION = "Hi all,\n\nThe workshop starts at ten in the {} room.\nPlease bring a laptop.\n"
-_SITE = 'title = "Field Notes"\ntheme = "paper"\ndrafts = true\npaginate = 8\n'
-_PARCELS = "".join(f"PK{5000 + n * 7}\t{'delivered' if n % 9 else 'returned'}\n" for n in range(1, 211))
-_GRADES = """def passed(score):
-    return score > 50
+_LABEL = "Tomato chutney\nMade in September\nOnce opened, eat within six {}.\nKeep in the fridge.\n"
+_SCANNER = "[scan]\ndpi = 150\nmode = gray\n\n[output]\nformat = pdf\n"
+_BUILDS = "".join(f"build #{700 + n} ... {'success' if n % 12 else 'timeout'}\n" for n in range(1, 233))
+_FLOOR = """def area(width, length):
+    return width * length
 
 
-def percent(points, possible):
-    return 100 * points / possible
+def perimeter(width, length):
+    return 2 * width + length
 """
-_GRADES_TEST = """from grades import passed, percent
+_FLOOR_TEST = """import floor_plan
 
-assert percent(9, 12) == 75
-assert passed(80) and not passed(49)
-assert passed(50), "a score of exactly 50 is a pass"
-print("all good")
+assert floor_plan.area(3, 5) == 15
+assert floor_plan.perimeter(3, 5) == 16, "a 3 by 5 room has 16 metres of wall"
+assert floor_plan.perimeter(4, 2) == 12
+print("verified")
 """
-_RIDES = [(f"2024-05-{n:02}", 12 + n * 29 % 67) for n in range(1, 32)]
+_HARVEST = [(f"tree-{n:02}", 20 + n * 23 % 59) for n in range(1, 35)]
 
 JOBS = [
     Job(
-        "create-owner",
-        "I need a new file, OWNER, with just this in it: platform team",
+        "create-sign",
+        "could you save the words closed until noon as a file named door-sign.txt",
         {},
-        has("OWNER", "platform team"),
+        has("door-sign.txt", "closed until noon"),
     ),
     Job(
-        "read-container",
-        "what's the container called in compose.yaml?",
-        {"compose.yaml": _COMPOSE},
-        says("pelican"),
-    ),
-    Job(
-        "count-bytes",
-        "How big is export.dat, in bytes? Run a command to check.",
-        {"export.dat": "0f3a 77c1 be09 d452 e8\n" * 29},
-        says("667"),
-    ),
-    Job(
-        "find-caterer",
-        "I wrote down who is catering the party somewhere in the planning directory. Can you find their name?",
+        "read-artifact",
+        "Look at pom.xml and tell me the artifactId.",
         {
-            "planning/guests.txt": "About forty people have said yes.\n",
-            "planning/calls.txt": "The hall is booked.\nOkafor will do the catering for the party.\n",
-            "planning/music.txt": "Borrow the big speakers.\n",
+            "pom.xml": "<project>\n  <groupId>org.example</groupId>\n  <artifactId>lantern</artifactId>\n"
+            "  <version>2.4</version>\n</project>\n"
         },
-        says("Okafor"),
+        says("lantern"),
     ),
     Job(
-        "edit-room",
-        'We moved rooms, so invitation.txt should say "Cedar" where it now says "Harbour". Please update it.',
-        {"invitation.txt": _INVITATION.format("Harbour")},
-        has("invitation.txt", _INVITATION.format("Cedar")),
+        "count-words",
+        "Use the terminal to get me a word count for speech.txt.",
+        {"speech.txt": "thank you all for coming here tonight\n" * 26},
+        says("182"),
     ),
     Job(
-        "move-invoices",
-        "Move the two invoice files into the paid folder. The quote stays where it is.",
+        "find-spare-key",
+        "Which neighbour has our spare key? It's in one of the notes in house/, I forget which.",
         {
-            "invoice-31.txt": "Roof repair\n",
-            "invoice-32.txt": "New gutter\n",
-            "quote-7.txt": "Chimney\n",
-            "paid/receipt-4.txt": "Ladder hire\n",
+            "house/bins.txt": "Glass is collected once a month.\n",
+            "house/misc.txt": "The fuse box is under the stairs.\nOur spare key is with Marguerite next door.\n",
+            "house/plants.txt": "Water the fern twice a week.\n",
         },
+        says("Marguerite"),
+    ),
+    Job(
+        "edit-label",
+        'There\'s a mistake in jar-label.txt: "months" ought to be "weeks". Correct that for me.',
+        {"jar-label.txt": _LABEL.format("months")},
+        has("jar-label.txt", _LABEL.format("weeks")),
+    ),
+    Job(
+        "copy-roster",
+        "Put a copy of roster.txt in the handouts directory, under the same name. I still need the original.",
+        {"roster.txt": "Early shift: Ines\nLate shift: Pavel\n", "handouts/directions.txt": "Use the side gate.\n"},
         every(
-            has("paid/invoice-31.txt", "Roof repair"),
-            has("paid/invoice-32.txt", "New gutter"),
-            has("paid/receipt-4.txt", "Ladder hire"),
-            has("quote-7.txt", "Chimney"),
-            absent("invoice-31.txt", "invoice-32.txt", "paid/quote-7.txt"),
+            has("handouts/roster.txt", "Early shift: Ines\nLate shift: Pavel"),
+            has("roster.txt", "Early shift: Ines\nLate shift: Pavel"),
+            has("handouts/directions.txt", "Use the side gate."),
         ),
     ),
     Job(
-        "edit-toml",
-        "Bump paginate to 20 in site.toml. The other settings are fine.",
-        {"site.toml": _SITE},
-        _parses_toml("site.toml", {"title": "Field Notes", "theme": "paper", "drafts": True, "paginate": 20}),
+        "edit-ini",
+        "My scans come out blurry. In scanner.ini, make the dpi 600 and don't touch anything else.",
+        {"scanner.ini": _SCANNER},
+        _parses_ini("scanner.ini", {"scan": {"dpi": "600", "mode": "gray"}, "output": {"format": "pdf"}}),
     ),
     Job(
-        "count-returns",
-        'parcels.tsv has one parcel per row. Tell me how many are marked "returned".',
-        {"parcels.tsv": _PARCELS},
-        says("23"),
+        "count-timeouts",
+        'Some of the builds listed in ci-history.txt ended in "timeout". How many exactly?',
+        {"ci-history.txt": _BUILDS},
+        says("19"),
     ),
     Job(
-        "add-conversion",
-        "durations.py also needs a to_seconds(minutes) function that gives back the number of seconds. Can you add it?",
-        {"durations.py": "def to_minutes(hours):\n    return hours * 60\n"},
+        "add-last-item",
+        "Next to first() in sequences.py, write a last(items) that returns the final element of a list.",
+        {"sequences.py": "def first(items):\n    return items[0]\n"},
         passes(
-            "import durations as d; assert d.to_minutes(2) == 120 and d.to_seconds(3) == 180 and d.to_seconds(1) == 60"
+            "import sequences as s; items = [4, 9, 2, 7]; "
+            "assert s.first(items) == 4 and s.last(items) == 7 and s.last(['x']) == 'x' and items == [4, 9, 2, 7]"
         ),
     ),
     Job(
-        "uppercase-coupons",
-        "Convert everything in coupons.txt to upper case and put the output in coupons-print.txt.",
-        {"coupons.txt": "spring10\nfreeship\nwelcome5\nbundle2\nloyal15\n"},
-        has("coupons-print.txt", "SPRING10\nFREESHIP\nWELCOME5\nBUNDLE2\nLOYAL15"),
+        "sort-birds",
+        "I'd like the lines of birds.txt in alphabetical order, saved as birds-az.txt.",
+        {"birds.txt": "robin\nheron\nwren\navocet\nmagpie\ncurlew\n"},
+        has("birds-az.txt", "avocet\ncurlew\nheron\nmagpie\nrobin\nwren"),
     ),
     Job(
-        "fix-pass-mark",
-        "I get an AssertionError from python3 check_grades.py. The checks are right, so get them passing by "
-        "correcting grades.py only.",
-        {"grades.py": _GRADES, "check_grades.py": _GRADES_TEST},
-        every(passes(_GRADES_TEST), has("check_grades.py", _GRADES_TEST)),
+        "fix-perimeter",
+        "Something in floor_plan.py is off, because python3 verify_plan.py crashes. Track it down and fix it, "
+        "without editing verify_plan.py.",
+        {"floor_plan.py": _FLOOR, "verify_plan.py": _FLOOR_TEST},
+        every(passes(_FLOOR_TEST), has("verify_plan.py", _FLOOR_TEST)),
     ),
     Job(
-        "total-distance",
-        "Work out how many km I rode altogether from rides.jsonl, then save that number, with no unit, in may.txt.",
-        {"rides.jsonl": "".join(f'{{"date": "{date}", "km": {km}}}\n' for date, km in _RIDES)},
-        _holds_number("may.txt", sum(km for date, km in _RIDES)),
+        "total-harvest",
+        "orchard.json lists the apples picked from each tree. Get the total over all the trees and store it in "
+        "crop.txt, digits only.",
+        {
+            "orchard.json": "[\n"
+            + ",\n".join(f'  {{"tree": "{tree}", "apples": {apples}}}' for tree, apples in _HARVEST)
+            + "\n]\n"
+        },
+        _holds_number("crop.txt", sum(apples for tree, apples in _HARVEST)),
     ),
 ]
