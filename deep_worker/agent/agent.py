@@ -52,11 +52,13 @@ class Agent:
     ) -> None:
         self.name, self.dir, self.settings = dir.name, dir, agent_settings(dir, flags, saved, config, environments)
         self.store, self.log = Store(dir), AgentLog(dir.log)
-        self._notifier = Notifier(config.home, self.log, self._last_known_settings)
+        self.notifier = Notifier(self.store, self.log, self.settings, self._last_known_settings)
         self._indexer = Indexer(self.store, self.log, lambda: not self.threads.runners)
-        observers = (log_entry, self._notifier.observe, self._index)
+        observers = (log_entry, self.notifier.observe, self._index)
         self.jobs: Jobs = Jobs(dir, lambda *end: self.inbox.job_ended(*end))
-        self.threads: Threads = Threads(self.store, self.log, feeds, self._runtime, observers, self.jobs)
+        self.threads: Threads = Threads(
+            self.store, self.log, feeds, self._runtime, observers, self.jobs, [self.notifier.record]
+        )
         self.toolbox = Toolbox(self.store, self.log, self.threads, self.jobs, mailer, tools, turn_ending)
         self.builder = RuntimeBuilder(self.settings, self.toolbox, self.log)
         self.inbox: Inbox = Inbox(self.settings, self.store, self.threads, self.builder)
@@ -66,7 +68,8 @@ class Agent:
         return self.inbox.closed
 
     async def wake(self) -> None:
-        """Go on with the turns, the queued input and the jobs that a crash or a stop left."""
+        """Go on with the notifications, the turns, the queued input and the jobs that a crash or a stop left."""
+        await self.notifier.recover()
         for thread_id in await asyncio.to_thread(self._threads_with_work, waiting=True):
             with suppress(Damaged):  # opening has failed that thread, and the others go on
                 async with self.threads.open(thread_id) as runner:
@@ -109,13 +112,13 @@ class Agent:
 
     async def release(self) -> None:
         """Close its files, unless they are in use. They open again on demand."""
+        await self.notifier.close()
         await self._indexer.close()
         await self.log.flush()
         await self.store.close()
 
     async def _close(self, end_jobs: bool) -> None:
         await self.jobs.close(stop=end_jobs)
-        await self._notifier.close()
         await self.toolbox.close()
         await self.release()
 

@@ -43,6 +43,8 @@ from deep_worker.store.writer import Store, Work
 E = TypeVar("E", bound=Entry)
 # An observer is called with each committed entry, in order. It must not block.
 Observer = Callable[["Thread", Entry], None]
+# A recorder is called with each entry before its commit, and may return work for the same transaction.
+Recorder = Callable[["Thread", Entry], Work[None] | None]
 
 IN_TURN: ContextVar[Thread | None] = ContextVar("in_turn", default=None)  # the thread whose turn this code is part of
 
@@ -64,11 +66,18 @@ class Thread:
     """Memory changes only after a commit, so it never runs ahead of the disk."""
 
     def __init__(
-        self, loaded: Loaded, store: Store, agent_log: AgentLog, feeds: Feeds, observers: Sequence[Observer]
+        self,
+        loaded: Loaded,
+        store: Store,
+        agent_log: AgentLog,
+        feeds: Feeds,
+        observers: Sequence[Observer],
+        recorders: Sequence[Recorder],
     ) -> None:
         self.id, self.row, self.inbox, self.settings = loaded.row.id, loaded.row, loaded.inbox, loaded.settings
         self.store, self.feed = store, feeds.of(self.id)
         self._agent_log, self._feeds, self._observers = agent_log, feeds, observers
+        self._recorders = recorders
         self._announced: TurnEnd | None = None
         self.spill = store.agent.spill(self.id)
         self.store_wait = StoreWait(self._announce_upwards)
@@ -196,6 +205,7 @@ class Thread:
                 entry.totals = row.turn.totals()
             row.add(mask_value(entry))
         taken = [queued for queued in self.inbox if any(queued.input is entry for entry in entries)]
+        records = [record(self, e) for e in entries if e is not self._announced for record in self._recorders]
 
         def work(db: Connection) -> None:
             if before:
@@ -205,8 +215,8 @@ class Thread:
                 spend.record(db, self.root_id, entries)
                 for queued in taken:
                     sql.dequeue(db, self.id, queued.input.id)
-                if also:
-                    also(db)
+                for more in filter(None, (*records, also)):
+                    more(db)
 
         await self.store.run(work)
         self.row = row

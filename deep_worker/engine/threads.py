@@ -11,7 +11,7 @@ from deep_worker.engine.damage import fail_damaged
 from deep_worker.engine.feed import Feeds
 from deep_worker.engine.runner import Runner
 from deep_worker.engine.runtime import RuntimeSource
-from deep_worker.engine.thread import Observer, Thread
+from deep_worker.engine.thread import Observer, Recorder, Thread
 from deep_worker.execution.jobs import Jobs
 from deep_worker.log.state import Step
 from deep_worker.store import log as sql
@@ -31,10 +31,11 @@ class Threads:
         runtimes: RuntimeSource,
         observers: Sequence[Observer],
         jobs: Jobs,
+        recorders: Sequence[Recorder],
     ) -> None:
         self.runners: dict[str, Runner] = {}
         self._store, self._log, self._feeds, self._runtimes, self._observers = store, log, feeds, runtimes, observers
-        self._jobs = jobs
+        self._jobs, self._recorders = jobs, recorders
         self._opening = asyncio.Lock()
 
     @asynccontextmanager
@@ -84,7 +85,7 @@ class Threads:
             return sql.load(db, thread_id)
 
         def make(loaded: sql.Loaded) -> Thread:
-            return Thread(loaded, self._store, self._log, self._feeds, self._observers)
+            return Thread(loaded, self._store, self._log, self._feeds, self._observers, self._recorders)
 
         async with self._opening:
             if thread_id not in self.runners:

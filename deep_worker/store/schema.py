@@ -102,8 +102,18 @@ MIGRATIONS = [
     CREATE TABLE vector_progress (model TEXT NOT NULL, entry_id INTEGER NOT NULL, start INTEGER NOT NULL);
     INSERT INTO vector_progress VALUES ('', 0, 0);
     """,
-    # The tables stay. Entries and turns have new fields, which an older release must refuse rather than misread.
-    "SELECT 1",
+    # Entries and turns also have new fields, which an older release must refuse rather than misread.
+    """
+    -- The entries that `--notify` has yet to tell of, each with its failed tries and the next one's time.
+    CREATE TABLE notifications (
+        id INTEGER PRIMARY KEY,
+        thread_id TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        tries INTEGER NOT NULL DEFAULT 0,
+        due REAL NOT NULL DEFAULT 0,
+        UNIQUE (thread_id, seq)
+    )
+    """,
 ]
 VERSION = len(MIGRATIONS)
 

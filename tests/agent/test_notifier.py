@@ -1,6 +1,11 @@
+import asyncio
 import json
+import random
+import sqlite3
+from contextlib import closing
 
 from deep_worker.agent import notifier
+from deep_worker.store import notifications, schema
 from tests.fakes.model_server import Fail, Say
 from tests.world import alive, eventually
 
@@ -48,7 +53,7 @@ async def test_a_command_that_fails_or_hangs_holds_nothing_up(rig, world, model,
         world.write_config(notifyCommand=command)
         model.queue(Say("more than a pipe holds " * 5000, chunk=50_000))
         assert (await rig.turn("go")).status == "completed"
-    await rig.agent.stop("done")
+        await rig.agent.release()
     errors = [line["error"] for line in map(json.loads, rig.dir.log.read_text().splitlines()) if "error" in line]
     assert "exited with 7" in errors[0] and "ended after 0.5 s" in errors[1]
     eventually(lambda: not alive(int(pid.read_text())))
@@ -64,3 +69,99 @@ async def test_a_config_that_breaks_in_mid_turn_is_told(rig, world, model):
     await rig.turn("go")
     await rig.agent.stop("done")
     assert "config.json" in told(world.root / "told", 1)[0]["reason"]
+
+
+def stored(dir):
+    with schema.reading(dir) as db:
+        return notifications.waiting(db)
+
+
+async def until(condition):
+    await asyncio.to_thread(eventually, condition)
+
+
+def test_a_notification_outlasts_a_kill_and_keeps_its_id(world):
+    path = world.root / "told"
+    world.dw("a", "--notify", f"cat >> {path}; [ $(wc -l < {path}) -gt 1 ] || while kill -0 $PPID; do sleep 0.1; done")
+    world.cli("run", "--agent", "a", "go")
+    told(path, 1)
+    world.kill_daemon()
+    world.client.ensure_daemon()
+    first, repeat = told(path, 2)
+    assert first == repeat and first["id"].startswith(first["thread_id"]) and first["verification"] is None
+    eventually(lambda: not stored(world.home.agent("a")))
+
+
+async def test_an_end_is_not_stored_without_its_notification(rig, world, monkeypatch):
+    def refuse(db, **_):
+        raise sqlite3.OperationalError("refused")
+
+    add, path = notifications.add, world.root / "told"
+    monkeypatch.setattr(notifications, "add", refuse)
+    agent = await rig.start(notify=f"cat >> {path}")
+    id = (await agent.inbox.send("new", "go"))["thread_id"]
+    [failure] = await asyncio.to_thread(told, path, 1)
+    assert failure["code"] == "store" and all(entry.kind != "turn_end" for entry in rig.entries(id))
+    monkeypatch.setattr(notifications, "add", add)
+
+
+async def test_failures_and_restarts_lose_nothing_and_first_tries_keep_their_order(rig, world, monkeypatch):
+    monkeypatch.setattr(notifier, "FIRST_WAIT", 0.01)
+    chance, path, tries = random.Random(15), world.root / "told", world.root / "tries"
+    refused = "|".join(str(n) for n in range(1, 16) if chance.random() < 0.5)
+    command = f"""line=$(cat); printf '%s\\n' "$line" >> {tries}
+        case $(($(wc -l < {tries}))) in {refused}) exit 1;; esac; printf '%s\\n' "$line" >> {path}"""
+    await rig.start(notify=command)
+    threads = []
+    for _ in range(8):
+        threads.append((await rig.turn("go")).id)
+        if chance.random() < 0.4:
+            await (await rig.start()).wake()
+    await until(lambda: not stored(rig.dir))
+    assert sorted(event["thread_id"] for event in told(path, 8)) == sorted(threads)
+    assert list(dict.fromkeys(event["thread_id"] for event in told(tries, 9))) == threads
+
+
+async def test_a_late_try_tells_an_approval_as_it_was(rig, world, model, monkeypatch):
+    monkeypatch.setattr(notifier, "FIRST_WAIT", 0.01)
+    path, gate = world.root / "told", world.root / "gate"
+    agent = await rig.start(notify=f"cat >> {path}; test -e {gate}", skip_permissions=False)
+    id = (await rig.turn("an earlier turn")).id
+    model.queue(TOUCH)
+    await agent.inbox.send(id, "go")
+
+    def asks():
+        return [event for event in told(path, 1) if event["approval"]]
+
+    await until(asks)
+    await agent.threads.runners[id].answer(asks()[0]["approval"]["id"], True)
+    await rig.idle(id)
+    seen = len(asks())
+    await until(lambda: len(asks()) > seen + 1)
+    gate.touch()
+    assert asks()[-1] == asks()[0] and (asks()[0]["status"], asks()[0]["steps"]) == ("waiting", 1)
+
+
+async def test_the_tries_and_the_store_are_bounded(rig, world, monkeypatch):
+    monkeypatch.setattr(notifier, "MAX_WAITING", 2)
+    monkeypatch.setattr(notifier, "MAX_TRIES", 2)
+    monkeypatch.setattr(notifier, "FIRST_WAIT", 600)
+    await rig.start(notify="exit 1")
+    threads = [(await rig.turn("go")).id for _ in range(4)]
+    await rig.agent.release()
+    assert [(one.thread_id, one.tries) for one in stored(rig.dir)] == [(id, 1) for id in threads[2:]]
+    with closing(sqlite3.connect(rig.dir.database)) as db, db:
+        db.execute("UPDATE notifications SET due = 1")
+    await (await rig.start()).wake()
+    await rig.agent.release()
+    assert not stored(rig.dir) and rig.dir.log.read_text().count("dropped after 2 tries") == 2
+
+
+async def test_a_removed_thread_is_not_told(rig, world, monkeypatch):
+    monkeypatch.setattr(notifier, "FIRST_WAIT", 600)
+    await rig.start(notify="exit 1")
+    id = (await rig.turn("a private matter")).id
+    await rig.agent.stop("done")
+    assert stored(rig.dir)
+    await asyncio.to_thread(world.cli, "rm", id)
+    assert not stored(rig.dir) and b"private matter" not in rig.dir.database.read_bytes()
