@@ -41,6 +41,8 @@ COMMANDS = {
     "summarize": Subcommand("turns", "ID", "move a thread's older messages out of the model's context"),
     "rm": Subcommand("threads", "ID", "remove a thread"),
     "prune": Subcommand("threads", "DATE", "remove what is older than a date, or an age such as 30d"),
+    "storage": Subcommand("storage", "", "show what takes the room in the state folder"),
+    "backup": Subcommand("storage", "PATH", "copy the state folder, also while agents work"),
     "agents": Subcommand("agents", "", "show who is working, who is waiting, and the spend"),
     "schedule": Subcommand("schedule", "add TASK | list | rm ID", "have an agent start work by itself"),
     "web": Subcommand("web", "", "open the dashboard in a browser"),
@@ -69,6 +71,7 @@ _EXAMPLES = {
     "fork": "dwcli fork 3f2a --at 4",
     "export": "dwcli export 3f2a --as html > thread.html",
     "prune": "dwcli prune 30d --dry-run",
+    "backup": "dwcli backup ~/backups/agents-$(date +%F)",
     "schedule": 'dwcli schedule add --agent triage --every 30m "Label the new issues"\n'
     'dwcli schedule add --agent digest --cron "30 9 * * mon-fri" "Sum up the commits since the last digest"',
     "models": "dwcli models --provider openrouter coder",

@@ -89,6 +89,7 @@ class Environments:
     ) -> None:
         self._whole: dict[str, Env] = {}
         self._keys: dict[str, str] = {}  # by fingerprint
+        self._recent: set[str] = set()  # kept since the last forgetting, so perhaps not yet saved with their owner
         self._saving, self._unsaved = asyncio.Lock(), False
         self._persist, self._fallback = persist, {**identity(os.environ), **(fallback or {})}
         for id, env in (kept or {}).items():
@@ -96,9 +97,21 @@ class Environments:
 
     async def keep(self, env: Env) -> None:
         """Hold a captured environment. It is safe from a crash once this returns."""
+        self._recent.add(env[ENVIRONMENT_ID])
         if env[ENVIRONMENT_ID] not in self._whole:
             self._add(env[ENVIRONMENT_ID], env)
             self._unsaved = True
+        await self._save()
+
+    async def forget_all_but(self, used: set[str]) -> None:
+        """Drop the environments that nothing uses. A key that `offer` gave back stays, under its fingerprint."""
+        for id in self._whole.keys() - used - self._recent - self._keys.keys():
+            del self._whole[id]
+            self._unsaved = True
+        self._recent = set()
+        await self._save()
+
+    async def _save(self) -> None:
         async with self._saving:  # a second caller waits until the first one's is saved too
             if self._persist and self._unsaved:
                 self._unsaved = False

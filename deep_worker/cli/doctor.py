@@ -1,4 +1,4 @@
-"""`--doctor` reports what is wrong with this installation, and how to fix it. It changes nothing."""
+"""`--doctor` reports what is wrong with this installation, and how to fix it. Only `--repair` changes anything."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from deep_worker.cli.service import for_this_system, interpreter, key_warnings
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import PROTOCOL, Client
+from deep_worker.config import retention
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import AgentDir, Home, try_lock
 from deep_worker.config.providers import PROVIDERS
@@ -24,9 +26,10 @@ from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
 from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
+from deep_worker.removal.repair import repair as repair_agent
 from deep_worker.safety import secrets
 from deep_worker.store import metadata, schedules
-from deep_worker.store.schema import reading
+from deep_worker.store.checking import examine
 
 Level = Literal["ok", "warning", "problem"]
 Findings = Iterator[tuple[Level, str]]
@@ -34,11 +37,12 @@ Findings = Iterator[tuple[Level, str]]
 _LOW_DISK_BYTES = 200_000_000
 
 
-def doctor(home: Home, format: str) -> int:
+def doctor(home: Home, format: str, repair: bool = False) -> int:
     checks: dict[str, Callable[[Home], Findings]] = {
         "state": _state, "config": _config, "keys": _keys, "daemon": _daemon, "service": _service,
         "agents": _agents, "sandbox": _sandbox,
     }  # fmt: skip
+    checks = {"repair": _repair, **checks} if repair else checks
     findings: list[dict[str, str]] = []
     for name, check in checks.items():
         try:
@@ -49,6 +53,23 @@ def doctor(home: Home, format: str) -> int:
                 findings.append({"check": name, "level": "problem", "text": secrets.mask(str(error))})
     print_result(format, findings, "\n".join(map("{level:8}{check:9}{text}".format_map, findings)))
     return 1 if any(finding["level"] == "problem" for finding in findings) else 0
+
+
+def _repair(home: Home) -> Findings:
+    client, needed = Client(home), False
+    for agent in home.agents():
+        try:
+            if (done := client.run_offline(partial(repair_agent, agent))) is None:
+                done = client.post("/internal/repair", {"agent": agent.name})["done"]
+        except DeepWorkerError as error:
+            needed = True
+            yield "problem", f"{agent.name} was not repaired: {error}"
+            continue
+        needed = needed or bool(done)
+        for line in done:
+            yield "warning", f"{agent.name}: {line}"
+    if not needed:
+        yield "ok", "No database needs a repair."
 
 
 def _state(home: Home) -> Findings:
@@ -74,6 +95,8 @@ def _config(home: Home) -> Findings:
     config = Config.load(home)
     secrets.learn(config, os.environ)
     Settings({}, os.environ, config)
+    for key in retention.KEYS:
+        retention.limit(config, key)
     yield "ok", f"{home.config} {'is valid' if home.config.exists() else 'does not exist; the defaults hold'}."
     yield from _private(home.config, "600")
 
@@ -174,10 +197,10 @@ def _agents(home: Home) -> Findings:
 
 
 def _faults(agent: AgentDir) -> Iterator[str]:
-    with reading(agent) as db:
-        verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
-    if verdict != "ok":
-        yield f"{agent.database} is damaged ({' '.join(verdict.split())}). Restore it from a backup, or move it away."
+    found = examine(agent)
+    if found.file:
+        yield f"{agent.database} is damaged ({found.file}). Save what can be read with: deep-worker --doctor --repair"
+    yield from found.threads.values()
     schedules.load(agent)
     if saved := metadata.load(agent):
         settings = Settings(saved.flags)

@@ -28,14 +28,14 @@ _ACCEPTS = {
     "list_summaries": {"--agent"},
     "rm": {"--agent", "--dry-run"},
     "remove_before": {"--agent", "--dry-run", "--force"},
-    "doctor": set(),
+    "doctor": {"--repair"},
     "install_service": set(),
     "version": set(),
 }
 _USAGE = """deep-worker NAME [launch flags] [--restart] [--clean]
        deep-worker NAME --import-claude ID_OR_PATH | --import-wdagent PATH [--import-only]
        deep-worker [NAME | --serve] --port N | --no-port
-       deep-worker --stop NAME | --shutdown | --status | --serve | --install-service | --doctor | --version
+       deep-worker --stop NAME | --shutdown | --status | --serve | --install-service | --doctor [--repair] | --version
        deep-worker --list [--with-counts] [--agent A] | --history [ID] [--agent A] | --list-summaries [--agent A]
        deep-worker -rm ID [--dry-run] | --remove-before DATE [--agent A] [--dry-run] [--force]"""
 _EXAMPLES = """deep-worker my_agent                        start an agent in this folder
@@ -76,6 +76,7 @@ def make_parser() -> Parser:
     )
     add_action("--doctor", action="store_true", help="check config, keys, daemon, service, databases, sandbox")
     add_action("--version", action="store_true", help="show the version")
+    parser.add_argument("--repair", action="store_true", help="with --doctor: save the rest of a damaged database")
     parser.add_argument("--with-counts", action="store_true", help="with --list: count messages too")
     parser.add_argument("--agent", metavar="A", help="when listing, showing or removing: this agent only")
     parser.add_argument("--dry-run", action="store_true", help="when removing: show what would go, and change nothing")
@@ -92,6 +93,8 @@ def _run(argv: list[str]) -> int:
     action = next((action for action in _ACCEPTS if getattr(args, action, False) is not False), "start")
     port_flag = "--no-port" if args.no_port else args.port is not None and "--port"
     if action in ("start", "stop") and args.name is None and not (action == "start" and port_flag):
+        if args.repair:
+            parser.error("--repair goes with --doctor")
         lone = "--dry-run" * args.dry_run or "--force" * args.force
         parser.error(f"{lone} goes with -rm or --remove-before" if lone else f"Name the agent to {action}")
     if action == "start" and len(argv) == 1 and args.name and os.isatty(0):
@@ -109,6 +112,7 @@ def _run(argv: list[str]) -> int:
         "--agent": args.agent is not None and "--agent",
         "--with-counts": args.with_counts and "--with-counts",
         "--dry-run": args.dry_run and "--dry-run",
+        "--repair": args.repair and "--repair",
         "--force": args.force and "--force",
         "launch flags": flags and ", ".join(describe(flags)),
     }
@@ -146,7 +150,7 @@ def _perform(action: str, args: Namespace, flags: Flags, home: Home) -> int:
         case "doctor":
             from deep_worker.cli.doctor import doctor
 
-            return doctor(home, args.format)
+            return doctor(home, args.format, args.repair)
         case "install_service":
             from deep_worker.cli.service import install
 

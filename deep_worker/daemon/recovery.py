@@ -26,10 +26,10 @@ async def recover(host: Host) -> None:
         learn(host.agents.config.current(), {})
     # All are in place before any works, as the first thing that one does may be to mail another.
     for dir in await asyncio.to_thread(host.agents.dirs):
-        with _logging_failure(dir):
-            await bring_back(host.agents, dir)
+        with logging_failure(dir):
+            await _bring_back(host.agents, dir)
     for agent in list(host.agents.running.values()):
-        with _logging_failure(agent.dir):
+        with logging_failure(agent.dir):
             await host.wake(agent)
 
 
@@ -37,14 +37,14 @@ async def resume_configured(agents: Registry) -> list[str]:
     """Go on with the turns that lacked a key or a model and now have it. Returns their threads."""
     resumed = []
     for agent in list(agents.running.values()):
-        with _logging_failure(agent.dir):
+        with logging_failure(agent.dir):
             for id, overrides in await asyncio.to_thread(_lacking_a_model, agent.dir):
                 if not agent.settings.current(overrides).model_problem() and await agent.inbox.resume(id):
                     resumed.append(id)
     return resumed
 
 
-async def bring_back(agents: Registry, dir: AgentDir) -> None:
+async def _bring_back(agents: Registry, dir: AgentDir) -> None:
     saved = None if dir.memory_only else metadata.load(dir)
     if saved and saved.running:
         agent = agents.running[dir.name] = agents.make(dir, saved.flags, saved.environment)
@@ -62,7 +62,7 @@ def _lacking_a_model(dir: AgentDir) -> list[tuple[str, sql.ThreadSettings]]:
 
 
 @contextmanager
-def _logging_failure(dir: AgentDir) -> Iterator[None]:
+def logging_failure(dir: AgentDir) -> Iterator[None]:
     """Log an agent's trouble rather than raise it, since it must not keep the others down."""
     try:
         yield

@@ -18,6 +18,7 @@ from deep_worker.log.state import ThreadRow
 from deep_worker.store import log as sql
 from deep_worker.store import schedules as stored
 from deep_worker.store.schedules import Run, Schedule
+from deep_worker.store.seals import Damaged
 
 MAX_SCHEDULES = 200  # of one agent
 _RETRY_SECONDS = 30.0
@@ -136,7 +137,10 @@ async def _blocked_by(agent: Agent, thread_id: str) -> str | None:
     def read(db: Connection) -> tuple[ThreadRow | None, bool, sql.ThreadSettings]:
         return sql.read_row(db, thread_id), bool(sql.read_inbox(db, thread_id)), sql.read_settings(db, thread_id)
 
-    row, queued, overrides = await agent.store.run(read)
+    try:
+        row, queued, overrides = await agent.store.run(read)
+    except Damaged:  # it cannot go on unless it is open already, and must not hold back later runs
+        return "The last run has not ended." if thread_id in agent.threads.runners else None
     if not row:
         return None
     if row.unfinished or queued:

@@ -23,6 +23,7 @@ from deep_worker.config.paths import Home
 from deep_worker.daemon import standby
 from deep_worker.daemon.claim import Claim
 from deep_worker.daemon.host import Host
+from deep_worker.daemon.housekeeping import keep_house
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
 from deep_worker.daemon.recovery import recover
@@ -71,12 +72,14 @@ async def serve(claim: Claim, listener: socket.socket, fallback: Env) -> bool:
     await server.startup([listener])
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())
 
+    chores = asyncio.create_task(keep_house(host.agents), name="housekeeping")
     watch = asyncio.create_task(_hold(claim, server, kept))
     watch.add_done_callback(lambda _: reason.put_nowait(signal.SIGINT))
 
     # Ctrl-C and --shutdown are on purpose. After a reboot or a service restart, the work goes on.
     on_purpose = await reason.get() == signal.SIGINT
     watch.cancel()
+    chores.cancel()
     if on_purpose:
         standby.dismiss(home)
     try:

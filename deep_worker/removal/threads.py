@@ -149,7 +149,7 @@ class Removal:
         family = [thread]
         for member in family:
             query = "SELECT id FROM threads WHERE parent_id = ? ORDER BY updated, id"
-            children = self._db.execute(query, (member.id,)).fetchall() if member.updated is not None else []
+            children = self._db.execute(query, (member.id,)).fetchall() if str(member.id).isascii() else []
             family += filter(None, (self._read(id) for (id,) in children if id not in self._gone and id != thread.id))
         return family
 

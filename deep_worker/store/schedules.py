@@ -10,9 +10,11 @@ from typing import Any
 from deep_worker.config.paths import AgentDir, iso, write_private
 from deep_worker.config.settings import OPTIONS, Flags
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
+from deep_worker.log.state import ThreadRow
 from deep_worker.store import log as sql
 from deep_worker.store.reader import check_prefix, collect
 from deep_worker.store.schema import reading
+from deep_worker.store.seals import Damaged
 
 VERSION = 2
 
@@ -103,7 +105,10 @@ def describe(agent: AgentDir, schedule: Schedule) -> dict[str, Any]:
 
 def _outcome(agent: AgentDir, run: Run) -> dict[str, Any]:
     with reading(agent) as db:
-        row = sql.read_row(db, run.thread_id)
+        try:
+            row = sql.read_row(db, run.thread_id)
+        except Damaged as damage:
+            row = ThreadRow(run.thread_id, status="failed", reason=str(damage), code="damaged")
         if not row:
             status = "removed" if run.handed_over else "starting"
         else:

@@ -15,7 +15,7 @@ from deep_worker.cli.output import note, out, print_json, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
-from deep_worker.config import options
+from deep_worker.config import options, retention
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.paths import Home, make_private_dir, private_opener
 from deep_worker.config.providers import PROVIDERS
@@ -58,6 +58,9 @@ def _show(home: Home, format: str) -> int:
     for key, option in _SETTINGS.items():
         if key not in values and option.default not in (None, ()):
             out(f"{key} = {_text(option.default)} (default)")
+    for key, (_, default) in retention.KEYS.items():
+        if key not in values:
+            out(f"{key} = {default} (default)")
     return 0
 
 
@@ -101,7 +104,7 @@ def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
 def spelling(typed: str) -> str:
     """Return the key as config.json spells it, whatever letter case was typed."""
     key, services = typed.strip().lower(), (*PROVIDERS, *SERVICES)
-    for known in (*_SETTINGS, *_TOP_LEVEL_KEYS):
+    for known in (*_SETTINGS, *retention.KEYS, *_TOP_LEVEL_KEYS):
         if key == known.lower():
             return known
     if key.startswith("prices.") and (model := typed.strip().partition(".")[2]):
@@ -112,11 +115,12 @@ def spelling(typed: str) -> str:
             if match[1] not in services and (hint := did_you_mean(match[1], services)):
                 raise Refused(f"There is no service {match[1][:20]!r}. {hint}")
             return f"{section}.{match[1]}"
-    listed = ", ".join([*_SETTINGS, *_TOP_LEVEL_KEYS, *(f"{section}.SERVICE" for section in _SECTIONS), "prices.MODEL"])
+    names = [*_SETTINGS, *retention.KEYS, *_TOP_LEVEL_KEYS]
+    listed = ", ".join([*names, *(f"{section}.SERVICE" for section in _SECTIONS), "prices.MODEL"])
     # The user may have typed a secret after an equals sign, or in place of the name. It must not be echoed.
     name = re.split("[=:]", typed)[0]
     shown = repr(name) if re.fullmatch(r"[A-Za-z._-]{0,30}", name) else "That"
-    hint = did_you_mean(name, [*_SETTINGS, *_TOP_LEVEL_KEYS]) or f"The settings: {listed}."
+    hint = did_you_mean(name, names) or f"The settings: {listed}."
     raise Refused(f"{shown} is not a setting. {hint}")
 
 
@@ -138,6 +142,9 @@ def _parse(key: str, text: str) -> Any:
     if key in _SETTINGS:
         listed = _SETTINGS[key].repeat and text.lstrip().startswith("[")
         return parse_value(_SETTINGS[key], json.loads(text) if listed else text)
+    if key in retention.KEYS:
+        retention.KEYS[key][0](text)
+        return " ".join(text.split())
     if key.startswith("prices."):
         if text.lstrip().startswith("{"):  # as config.json has it
             if not options.are_prices(given := json.loads(text)):
@@ -158,6 +165,8 @@ def _variable(key: str) -> str:
     """Return the environment variable that overrides this key, if there is one."""
     if key in _SETTINGS:
         return _SETTINGS[key].env
+    if key in retention.KEYS:
+        return ""
     service = key.rpartition(".")[2].removesuffix("ApiKey")
     return variable(service, "BASE_URL" if key.startswith("baseUrls.") else "API_KEY")
 
