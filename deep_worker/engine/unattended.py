@@ -27,7 +27,7 @@ def instead_of_asking(thread_id: str, call: Call, action: Action, decision: Deci
         text = "Nobody is here to accept a plan. Give the whole plan as your final answer."
     else:
         text = f"Not run: it needs approval ({decision.reason}), and nobody is here to give it."
-        text += f" It would not if it plainly only read, but {action.reading.doubt}." * bool(action.reading.doubt)
+        text += f" It does not count as only reading, since {action.reading.doubt}." * bool(action.reading.doubt)
         text += f" {_GO_ON}"
     rules = decision.similar or decision.always
     return denied(text, thread_id, call, action.subject, decision.reason, rules)
