@@ -19,7 +19,7 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 # What a model would do with the examples' tasks.
 CALLS = {
     "How many bolts are left?": ("stock", {"part": "bolt"}),
-    "Is the tree clean?": ("execute", {"command": "git status"}),
+    "Get the latest commits.": ("execute", {"command": "git fetch"}),
     "File a report on the outage.": ("file_report", {"title": "Outage", "body": "The disk was full."}),
 }
 

@@ -12,7 +12,7 @@ from dwcli.interactive.view import View
 
 OPENED = {
     "agent": "scout", "thread_id": "t", "model": "m", "window": 1000, "context_tokens": 100, "cost_usd": 1.0,
-    "skip_permissions": False,
+    "skip_permissions": False, "plan": False,
 }  # fmt: skip
 LIVE = {"type": "live", "status": "running", "approvals": []}
 DOCUMENT = """# Title
@@ -103,7 +103,7 @@ def test_text_from_models_and_tools_is_inert():
             reply({"name": evil, "arguments": {"command": evil}}),
             result(f"{evil}\n{evil}", diff=f"+{evil}"),
             {"type": "notice", "text": evil},
-            ask | {"preview": evil, "question": False, "always": [evil]},
+            ask | {"preview": evil, "question": False, "always": [evil], "similar": [evil]},
         ],
         columns=200,
     )
@@ -148,6 +148,6 @@ def test_the_history_file_stays_small(tmp_path):
 
 def test_the_end_of_a_turn_shows_its_change_to_memory():
     view = View(Painter(lambda: 60), OPENED)
-    end = {"type": "turn_end", "status": "completed", "reason": "", "steps": 1, "cost_usd": 0}
+    end = {"type": "turn_end", "status": "completed", "reason": "", "steps": 1, "cost_usd": 0, "denied": []}
     view.take(end | {"usage": {"input_tokens": 0, "output_tokens": 0}, "memory_diff": "+Use tabs.\x1b[2K\n"})
     assert "    +Use tabs.\\x1b[2K" in [row.plain for row in view.finished()]

@@ -26,7 +26,7 @@ def test_a_change_by_a_sub_agent_is_in_the_json_the_state_and_the_notification(w
 
 
 def test_an_interrupted_sub_agent_still_shows_its_change_and_its_usage(world, model):
-    model.queue(TASK, remember(world), Say(calls=[("execute", {"command": "true"})]))
+    model.queue(TASK, remember(world), Say(calls=[("execute", {"command": "sleep 0"})]))
     asked = world.cli_json("run", "go", code=3)
     world.cli("interrupt", asked["thread_id"])
     state = world.thread(asked["thread_id"])

@@ -126,9 +126,9 @@ def test_claude_codes_deny_and_ask_rules_bind_and_its_allow_rules_do_not(world, 
     put(world.workspace, {".git/HEAD": "", ".claude/settings.json": shared, "lib/.claude/settings.local.json": local})
     put(world.user_home, {".claude/settings.json": rules(deny=["Read(/d)"])})
     denied = [*map(read, "abd"), write("gen/x"), execute("npm run test -- x")]
-    asked, said = play(world, model, [*denied, read("c"), execute("true")], cwd=lib)
+    asked, said = play(world, model, [*denied, read("c"), execute("sleep 0")], cwd=lib)
     assert all("denies this call" in text for text in said[:5])
-    assert asked == [{"file_path": "c"}, {"command": "true"}]
+    assert asked == [{"file_path": "c"}, {"command": "sleep 0"}]
 
 
 def test_an_edit_to_claude_codes_settings_reaches_a_running_turn(world, model):
@@ -172,9 +172,9 @@ def test_mail_sees_the_rules_of_claude_code(world, model):
 
 def test_always_holds_for_one_workspace(world, model):
     put(world.root, {"other/x": ""})
-    assert play(world, model, [execute("true")], verdict={"approve": True, "always": True})[0]
-    assert not play(world, model, [execute("true")])[0]
-    assert play(world, model, [execute("true")], cwd=world.root / "other")[0]
+    assert play(world, model, [execute("sleep 0")], verdict={"approve": True, "always": True})[0]
+    assert not play(world, model, [execute("sleep 0")])[0]
+    assert play(world, model, [execute("sleep 0")], cwd=world.root / "other")[0]
 
 
 def test_a_blocked_command_piped_into_a_shell_is_denied(world, model):
