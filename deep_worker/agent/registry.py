@@ -5,24 +5,26 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from deep_worker.agent import fitness
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.environments import Environments
 from deep_worker.agent.inbox import agent_is_stopped
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.client.answers import AgentStatus
 from deep_worker.config.file import ConfigFile, Env
-from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, unknown_agent
-from deep_worker.config.settings import LOST, Flags, Settings
+from deep_worker.config.paths import AgentDir, Home, unknown_agent
+from deep_worker.config.settings import Flags, Settings
 from deep_worker.engine.feed import Feeds
 from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log.events import Receipt
 from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.store import log as sql
-from deep_worker.store import metadata, schedules
+from deep_worker.store import metadata, standing
 from deep_worker.store.schema import reading
+from deep_worker.store.standing import Unfinished
 
 
 class Registry:
@@ -33,6 +35,7 @@ class Registry:
         self.home, self.config, self.feeds = home, ConfigFile(home), Feeds()
         self.running: dict[str, Agent] = {}
         self.schedule_trouble: dict[str, str] = {}  # why an agent's due runs cannot start; the disk may not take it
+        self.unwoken: dict[str, str] = {}  # why an agent has not taken up its unfinished work yet
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def dirs(self, name: str | None = None) -> list[AgentDir]:
@@ -79,28 +82,24 @@ class Registry:
                 await (agent.release() if agent.stopped else agent.store.close())
 
     def status(self, dir: AgentDir) -> AgentStatus:
-        agent = self.running.get(dir.name)
-        rows = [runner.thread.row for runner in list(agent.threads.runners.values())] if agent else []
-        held_up = sql.only_waiting((row.parent_id, row.id, row.status) for row in rows if row.unfinished)
-        working = sum(row.status == "running" and row.id not in held_up for row in rows)
-        waiting = sum(row.status == "waiting" for row in rows)
-        status = AgentStatus(
-            name=dir.name,
-            state="stopped" if not agent else "waiting" if waiting else "working" if working else "idle",
-            working=working,
-            waiting=waiting,
-            memory_only=dir.memory_only,
-            dir=None,
-            provider=None,
-            model=None,
-        )
+        """Say how an agent stands. It reads files, so call it off the event loop."""
+        agent, settings, problem = self.running.get(dir.name), None, ""
         try:
             settings = self.load(dir).settings.current()
-            status.update({"dir": settings.dir, "provider": settings.provider, "model": settings.model})
-            if agent and (problem := _problem(agent)):
-                status["problem"] = problem
+            if agent:
+                problem = self.unwoken.get(dir.name) or self.schedule_trouble.get(dir.name) or fitness.obstacle(agent)
         except DeepWorkerError as error:
-            status["problem"] = str(error)
+            problem = str(error)
+        if agent:
+            threads = _unfinished(agent, self.unwoken.get(dir.name, ""))
+            unsaved = next((thread.reason for thread in threads if thread.status == "failed"), "")
+            status = standing.describe(dir, threads, True, problem or unsaved)
+        else:
+            status = standing.describe_stopped(dir)
+            if problem:
+                status["problem"] = problem
+        if settings:
+            status.update({"dir": settings.dir, "provider": settings.provider, "model": settings.model})
         return status
 
     async def statuses(self) -> list[AgentStatus]:
@@ -130,17 +129,18 @@ class Registry:
             raise NotFound(f"No agent is named {mail.receiver!r}. The agents are: {known}.") from None
 
 
-def _problem(agent: Agent) -> str | None:
-    """Say why a running agent cannot work. For `default`, that depends on each thread's own environment."""
-    if agent.name != DEFAULT_AGENT:
-        return agent.settings.current().model_problem(agent.name)
-    for schedule in schedules.load(agent.dir):
-        settings = agent.settings.current(schedule.overrides())
-        if schedule.next and (problem := settings.model_problem(agent.name)):
-            return f"Schedule {schedule.id}: {problem.partition('. ')[0]}. Remove the schedule, and add it again."
-    with reading(agent.dir) as db:
-        for id in sql.threads_paused_for(db, "no_model"):
-            settings = agent.settings.current(sql.read_settings(db, id))
-            if LOST in settings.env and (problem := settings.model_problem(agent.name, id)):
-                return f"Thread {id}: {problem}"
-    return None
+def _unfinished(agent: Agent, unwoken: str) -> list[Unfinished]:
+    """Return the turns under way, with what the store could not be told, and those that are yet to be taken up."""
+    found: dict[str, Unfinished] = {}
+    if unwoken:
+        with suppress(DeepWorkerError):
+            found = {t.id: t._replace(code="parked", reason=unwoken) for t in standing.read_unfinished(agent.dir)}
+    for runner in list(agent.threads.runners.values()):
+        if (row := runner.thread.row).unfinished:
+            thread = Unfinished(row.id, row.parent_id, row.status, row.code, row.reason)
+            if end := runner.unsaved_end:
+                thread = thread._replace(status=end.status, code=end.code, reason=end.reason)
+            elif trouble := runner.trouble:
+                thread = thread._replace(code="parked", reason=trouble)
+            found[row.id] = thread
+    return list(found.values())

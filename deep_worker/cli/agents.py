@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from deep_worker.cli.flags import caller
 from deep_worker.cli.output import note, notes, out, print_json, print_result, print_table
+from deep_worker.cli.states import trouble
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.cli.threads import agents_named
 from deep_worker.client import keeper
@@ -20,7 +21,7 @@ from deep_worker.config.file import Config
 from deep_worker.config.paths import AgentDir, Home, check_agent_name
 from deep_worker.config.settings import Flags, Settings
 from deep_worker.errors import Conflict, DeepWorkerError
-from deep_worker.store import metadata
+from deep_worker.store import metadata, standing
 
 if TYPE_CHECKING:
     from deep_worker.client.answers import AgentStarted, AgentStatus, AgentStopped
@@ -152,7 +153,7 @@ def status(home: Home, format: str) -> int:
         print_table(["AGENT", "STATE", "MODEL", "FOLDER"], rows)
     for agent in agents:
         if "problem" in agent:
-            out(f"Agent {agent['name']} needs you. {agent['problem']}")
+            out(trouble(agent))
     return 0
 
 
@@ -162,10 +163,7 @@ def model_name(agent: Mapping[str, Any]) -> str:
 
 def describe_stopped(home: Home, agent: AgentDir) -> AgentStatus:
     """Describe an agent from its saved settings, as the daemon would."""
-    shown: AgentStatus = {
-        "name": agent.name, "state": "stopped", "working": 0, "waiting": 0,
-        "memory_only": False, "dir": None, "provider": None, "model": None,
-    }  # fmt: skip
+    shown = standing.describe_stopped(agent)
     try:
         if saved := metadata.load(agent):
             settings = Settings(saved.flags, saved.environment, Config.load(home))

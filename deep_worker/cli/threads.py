@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from deep_worker.cli.output import notes, one_line, print_listing, print_result, print_table
+from deep_worker.cli.states import add_states, agent_states, in_words
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import AgentDir, Home, unknown_agent
 from deep_worker.errors import NotFound
@@ -28,7 +29,8 @@ def agents_named(home: Home, name: str | None) -> list[AgentDir]:
 
 
 def show_list(home: Home, agent: str | None, with_counts: bool, format: str) -> int:
-    rows, problems = reader.list_threads(agents_named(home, agent))
+    rows, problems = reader.list_threads(agents := agents_named(home, agent))
+    add_states(rows, agent_states(home, agents) if any(row["status"] == "running" for row in rows) else [])
     rows = [{key: value for key, value in row.items() if with_counts or key != "messages"} for row in rows]
     return print_listing(format, rows, _print_threads, _NO_THREADS, problems)
 
@@ -39,9 +41,11 @@ def _print_threads(rows: list[dict[str, Any]]) -> None:
     table = []
     for row in rows:
         depth = depths[row["thread_id"]] = depths[row["parent_id"]] + 1
-        cells = [row["thread_id"], row["agent"], row["status"], _when(row["updated"])[:-3]]
+        cells = [row["thread_id"], row["agent"], in_words(row["state"]), _when(row["updated"])[:-3]]
         table.append([*cells, *(row[count] for count in counts), "└ " * depth + one_line(row["title"], 60)])
     print_table(["THREAD", "AGENT", "STATUS", "UPDATED (UTC)", *map(str.upper, counts), "TITLE"], table)
+    parked = [row for row in rows if row["state"] == "parked" and not row["parent_id"]]
+    notes(f"{row['thread_id']} is parked. {one_line(row['reason'], 300)}" for row in parked)
 
 
 def show_history(home: Home, prefix: str | None, agent: str | None, format: str) -> int:

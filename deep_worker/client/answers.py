@@ -19,11 +19,22 @@ class Health(TypedDict):
     port_problem: Annotated[str | None, "Why the saved port is not open."]
 
 
+class TurnState(TypedDict):
+    thread_id: str
+    state: Literal["running", "waiting", "parked", "cut_short", "failed"]
+    reason: str
+
+
+AgentState = Literal["idle", "working", "waiting", "parked", "blocked", "stopped"]
+
+
 class AgentStatus(TypedDict):
     name: str
-    state: Literal["idle", "working", "waiting", "stopped"]
-    working: Annotated[int, "How many of its threads run, less parents whose sub-agents all wait."]
+    state: AgentState
+    working: Annotated[int, "How many of its threads run or are parked, less parents of a sub-agent that waits."]
     waiting: Annotated[int, "How many wait for an approval or an answer."]
+    parked: Annotated[int, "How many of the `working` ones wait for a fault to pass."]
+    turns: Annotated[list[TurnState], "Its unfinished turns."]
     memory_only: bool
     dir: str | None
     provider: str | None

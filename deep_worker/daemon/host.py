@@ -21,7 +21,6 @@ from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
-from deep_worker.store.schema import StoreError
 
 _WAKE_RETRY_SECONDS = 10.0
 
@@ -47,7 +46,7 @@ class Host:
                     raise Conflict(f"Agent {name} is running. Stop it before --clean, or add --restart.")
                 await agents.environments.offer(caller.env, old.settings.current().env)
                 launch.refuse_different(old.settings, caller)
-                return self.report(old.dir, "running", launch.unused_key(old.settings.current(), caller))
+                return await self.report(old.dir, "running", launch.unused_key(old.settings.current(), caller))
             plan = await asyncio.to_thread(self.plan, name, caller, restart)
             saved = plan.earlier if in_passing and ENVIRONMENT_ID in plan.earlier else None
             if not saved:
@@ -65,7 +64,7 @@ class Host:
             notes, warnings = await agent.builder.prepare()
             await self.wake(agent)
             await agent.log.flush()
-            report = self.report(agent.dir, "restarted" if old else "started", notes)
+            report = await self.report(agent.dir, "restarted" if old else "started", notes)
             warnings = [*launch.cautions(agent.settings, caller), *warnings]
             return {**report, "dropped": plan.dropped, "warnings": warnings, "interrupted": interrupted}
 
@@ -81,8 +80,8 @@ class Host:
         if agent.dir.schedules.exists():
             self.scheduler.look_soon(agent.name)
         try:
-            await agent.wake()
-        except StoreError:
+            await self._take_up_work(agent)
+        except DeepWorkerError:
             self._waking.add(task := asyncio.create_task(self._wake_later(agent)))
             task.add_done_callback(self._waking.discard)
             raise
@@ -94,8 +93,16 @@ class Host:
             async with self.agents.lock(agent.name):
                 with suppress(DeepWorkerError):
                     if not agent.stopped:
-                        await agent.wake()
+                        await self._take_up_work(agent)
                         return
+
+    async def _take_up_work(self, agent: Agent) -> None:
+        try:
+            await agent.wake()
+        except DeepWorkerError as error:
+            self.agents.unwoken[agent.name] = str(error)
+            raise
+        self.agents.unwoken.pop(agent.name, None)
 
     async def stop(self, name: str) -> answers.AgentStopped:
         dir = self.agents.find(name)
@@ -140,8 +147,8 @@ class Host:
             raise unknown_agent(name, [dir.name for dir in self.agents.dirs()])
         return launch.plan(self.home.agent(name), caller, saved, restart, self.agents.config.current())
 
-    def report(self, dir: AgentDir, outcome: str, notes: Sequence[str] = ()) -> answers.AgentStarted:
-        status = self.agents.status(dir)
+    async def report(self, dir: AgentDir, outcome: str, notes: Sequence[str] = ()) -> answers.AgentStarted:
+        status = await asyncio.to_thread(self.agents.status, dir)
         return {
             "agent": status,
             "outcome": outcome,
@@ -160,6 +167,7 @@ class Host:
         try:
             interrupted = await agent.stop(reason)
             del self.agents.running[agent.name]
+            self.agents.schedule_trouble.pop(agent.name, None)
         finally:
             await agent.end_processes()
         if agent.dir.memory_only:

@@ -61,6 +61,10 @@ class Store:
         self._timer: asyncio.TimerHandle | None = None
         self._closing: asyncio.Task[None] | None = None
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._users)
+
     async def write(self, work: Work[T]) -> T:
         """Run `work` as one durable transaction."""
 

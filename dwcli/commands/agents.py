@@ -5,6 +5,7 @@ from __future__ import annotations
 from deep_worker.cli.agents import describe_stopped, model_name
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, one_line, out, print_listing, print_table
+from deep_worker.cli.states import add_states, in_words, trouble
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client, DaemonGone, Json
@@ -31,6 +32,7 @@ def _gather(home: Home) -> tuple[list[Json], list[str]]:
     except DaemonGone:
         statuses, approvals = [describe_stopped(home, dir) for dir in dirs], []
     threads, problems = list_threads(dirs)
+    add_states(threads, statuses)
     unfinished = [row for row in threads if row["status"] in _UNFINISHED and not row["parent_id"]]
     ever, today = ({row["agent"]: row for row in report(dirs, days)["agents"]} for days in (0, 1))
     agents = [Json(status) for status in statuses]
@@ -40,7 +42,7 @@ def _gather(home: Home) -> tuple[list[Json], list[str]]:
         agent["cost_usd"] = ever.get(name, {}).get("cost_usd", 0.0)
         agent["unpriced_calls"] = ever.get(name, {}).get("unpriced_calls", 0)
         agent["threads"] = [
-            {key: row[key] for key in ("thread_id", "title", "status", "reason")}
+            {key: row[key] for key in ("thread_id", "title", "status", "state", "reason")}
             for row in unfinished
             if row["agent"] == name
         ]
@@ -59,6 +61,9 @@ def _print(agents: list[Json]) -> None:
         rows.append([agent["name"], agent["state"], f"${agent['cost_today_usd']:.4f}", in_all, model_name(agent)])
     print_table(["AGENT", "STATE", "TODAY", "IN ALL", "MODEL"], rows)
     for agent in agents:
+        if "problem" in agent:
+            out(trouble(agent))
+    for agent in agents:
         if lines := _activity(agent):
             out("\n  ".join([f"\n{agent['name']}:", *lines]))
     if any(agent["approvals"] for agent in agents):
@@ -76,10 +81,9 @@ def _activity(agent: Json) -> list[str]:
             what = f"waits for approval: {describe_call(approval | {'name': approval['tool']})}"
         lines.append(f"{approval['id']}  {what}")
     for thread in agent["threads"][:_MOST_THREADS]:
-        # With its agent stopped, a turn that a crash cut short is stored as running, but nothing runs.
-        status = "cut short" if agent["state"] == "stopped" and thread["status"] != "paused" else thread["status"]
-        reason = f" ({one_line(thread['reason'], 200)})" if thread["status"] == "paused" else ""
-        lines.append(f"{thread['thread_id']}  {status}: {one_line(thread['title'], 50)}{reason}")
+        state = in_words(thread["state"])
+        reason = f" ({one_line(thread['reason'], 200)})" if state in ("paused", "parked", "failed") else ""
+        lines.append(f"{thread['thread_id']}  {state}: {one_line(thread['title'], 50)}{reason}")
     if (more := len(agent["threads"]) - _MOST_THREADS) > 0:
         lines.append(f"and {more} more; see: dwcli list --agent {agent['name']}")
     return lines

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import counted, note, notes, one_line, print_listing, print_result, print_table
+from deep_worker.cli.states import add_states, agent_states, in_words, trouble
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import ScheduleId
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
-from deep_worker.client.transport import Client, DaemonGone, Json
+from deep_worker.client.transport import Client, Json
 from deep_worker.config.paths import Home, check_agent_name
 from deep_worker.config.settings import describe
 from deep_worker.errors import Refused
@@ -65,31 +68,37 @@ def _local_zone() -> str:
 
 def _list(agent: str | None, format: str) -> int:
     home = Home()
-    found, problems = stored.report(agents_named(home, agent))
-    try:
-        running = {row["name"] for row in RemoteDaemon(Client(home)).agents() if row["state"] != "stopped"}
-    except DaemonGone:
-        running = set()
-    rows = [row | {"active": row["agent"] in running} for row in found]
+    rows, problems = stored.report(agents := agents_named(home, agent))
+    statuses = agent_states(home, agents) if rows else []
+    add_states([row["last_run"] for row in rows if row["last_run"]], statuses)
+    for row in rows:
+        row |= _of_agent(next((status for status in statuses if status["name"] == row["agent"]), {}))
     if_empty = "No schedules. Add one with: dwcli schedule add --agent A --every 1h TASK"
     return print_listing(format, rows, _print, if_empty, problems)
+
+
+def _of_agent(status: Mapping[str, Any]) -> Json:
+    state = status.get("state", "stopped")
+    return {"active": state != "stopped", "agent_state": state, "agent_problem": status.get("problem", "")}
 
 
 def _print(rows: list[Json]) -> None:
     table = []
     for row in rows:
-        last = [row["last_run"]["status"], row["last_run"]["thread_id"]] if row["last_run"] else ["-", "-"]
+        last = [in_words(run["state"]), run["thread_id"]] if (run := row["last_run"]) else ["-", "-"]
         table.append([row["id"], row["agent"], _when(row), _local(row["next_run"]), *last, one_line(row["task"], 60)])
     print_table(["ID", "AGENT", "WHEN", "NEXT RUN", "LAST RUN", "THREAD", "TASK"], table)
     for row in rows:
         if row["flags"]:
             note(f"{row['id']} runs with: {one_line(' '.join(describe(row['flags'])), 300)}")
-        if row["last_run"] and row["last_run"]["status"] in ("paused", "failed"):
-            note(f"{row['id']}: the last run {row['last_run']['status']}. {one_line(row['last_run']['reason'], 300)}")
+        if (run := row["last_run"]) and run["state"] in ("paused", "parked", "failed"):
+            note(f"{row['id']}: the last run {run['state']}. {one_line(run['reason'], 300)}")
         if row["problem"]:
             note(f"{row['id']}: {counted(row['skipped'], 'due time')} skipped. {one_line(row['problem'], 300)}")
     for name in sorted({row["agent"] for row in rows if row["next_run"] and not row["active"]}):
         note(f"Agent {name} is not running, so its schedules wait. Start it with: deep-worker {name}")
+    for name, row in {row["agent"]: row for row in rows if row["agent_problem"]}.items():
+        note(trouble({"name": name, "state": row["agent_state"], "problem": row["agent_problem"]}))
 
 
 def _remove(prefix: str, format: str) -> int:

@@ -13,7 +13,7 @@ import { oneLine } from "./text.js";
 
 const DAYS = 14;
 const CARDS = 2;
-const ORDER = ["waiting", "working", "idle", "stopped"];
+const ORDER = ["waiting", "blocked", "parked", "working", "idle", "stopped"];
 
 const more = (href, label) => h("a.more", { href }, label);
 
@@ -61,7 +61,7 @@ export function overview() {
 
 function tiles(usage, today, next) {
   const asking = [...new Set(state.approvals.map((approval) => approval.agent))];
-  const working = state.agents.filter((agent) => agent.working).map((agent) => agent.name);
+  const working = state.agents.filter((agent) => agent.working > agent.parked).map((agent) => agent.name);
   const calling = { href: "#/inbox", "data-status": asking.length ? "waiting" : null };
   return h(
     ".tiles",
@@ -88,7 +88,7 @@ function agentRow(agent, active, today) {
     h(
       "span.stack",
       h("span.clip", h("strong", agent.name), h("span.muted.small.model", agent.model ?? "no model")),
-      h("span.muted.small.clip", doing ?? resting),
+      h("span.muted.small.clip", agent.state === "parked" ? resting : (doing ?? resting)),
     ),
     badge(agent.state),
     h("span.number", cost(...today.filter((row) => row.agent === agent.name))),

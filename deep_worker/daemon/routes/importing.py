@@ -39,7 +39,7 @@ async def import_thread(host: Host, request: Request, body: Import) -> answers.I
     name, caller = request.path_params["name"], body.caller()
     learn(host.agents.config.current(), caller.env)
     row, entries = await asyncio.to_thread(_read, body.file, body.title)
-    report = host.report(host.home.agent(name), "imported")
+    report = await host.report(host.home.agent(name), "imported")
     if not body.import_only:
         report = await host.start(name, caller, body.restart, body.clean)
     async with host.agents.locked(host.home.agent(name), with_settings=False) as agent:
@@ -57,7 +57,7 @@ async def import_thread(host: Host, request: Request, body: Import) -> answers.I
         await agent.store.write(lambda db: _store(db, row, entries, overrides, agent.settings.folder(caller)))
     return {
         **report,
-        "agent": host.agents.status(dir),
+        "agent": await asyncio.to_thread(host.agents.status, dir),
         "thread_id": row.id,
         "messages": row.messages,
         "steps": row.steps,

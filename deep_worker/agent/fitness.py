@@ -1,0 +1,98 @@
+"""Why a running agent cannot work, found without waiting for a turn to fail."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from contextlib import closing
+from sqlite3 import Connection
+
+from deep_worker.agent.agent import Agent
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
+from deep_worker.config.settings import LOST, Settings
+from deep_worker.store import log as sql
+from deep_worker.store import schedules, spend
+from deep_worker.store.schema import explain, reading
+
+_LEAST_FREE_BYTES = 100_000  # a commit writes several pages
+_LOCK_WAIT_SECONDS = 0.2
+
+
+def obstacle(agent: Agent) -> str:
+    """Return the cause and its remedy, or nothing. Raises what is wrong with the agent's files."""
+    settings = agent.settings.current()
+    problem = _of_disk(agent.dir)
+    if agent.name != DEFAULT_AGENT:  # whose threads each have a folder and an environment of their own
+        problem = problem or _of_workspace(settings) or settings.model_problem(agent.name) or ""
+    problem = problem or _of_schedules(agent)
+    if problem or not agent.dir.database.exists():
+        return problem
+    with reading(agent.dir) as db:
+        db.execute("SELECT 1 FROM threads LIMIT 1").fetchone()
+        problem = _of_budget(db, agent.name, settings) or (
+            _of_threads(db, agent) if agent.name == DEFAULT_AGENT else ""
+        )
+    return problem or _of_lock(agent)
+
+
+def _of_disk(dir: AgentDir) -> str:
+    try:
+        disk = os.statvfs(dir.path)
+    except OSError as error:
+        return f"Cannot use {dir.path}: {error.strerror}. Restore it, or run: deep-worker {dir.name} --restart"
+    free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize  # root may use the reserve
+    if disk.f_blocks and free < _LEAST_FREE_BYTES:
+        return f"The disk that holds {dir.path} is full. Make room."
+    unwritable = (path for path in (dir.path, dir.database) if path.exists() and not os.access(path, os.W_OK))
+    return next((f"{path} is not writable. Correct its permissions." for path in unwritable), "")
+
+
+def _of_workspace(settings: Settings) -> str:
+    if os.path.isdir(settings.dir):
+        return ""
+    return f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir."
+
+
+def _of_schedules(agent: Agent) -> str:
+    for schedule in schedules.load(agent.dir):
+        if schedule.last and not schedule.last.handed_over and schedule.problem:
+            return f"Schedule {schedule.id}: {schedule.problem}"
+        if schedule.next:
+            settings = agent.settings.current(schedule.overrides())
+            if problem := _of_workspace(settings) or settings.model_problem(agent.name):
+                return f"Schedule {schedule.id}: {problem.partition('. ')[0]}. Remove the schedule, and add it again."
+    return ""
+
+
+def _of_budget(db: Connection, name: str, settings: Settings) -> str:
+    if not settings.daily_budget or round(spend.of_today(db), 9) < settings.daily_budget:
+        return ""
+    return (
+        f"Today's budget of ${settings.daily_budget:g} is spent. It lifts at midnight, "
+        f"or now with: deep-worker {name} --restart --daily-budget USD"
+    )
+
+
+def _of_threads(db: Connection, agent: Agent) -> str:
+    """Name a thread whose key was lost, or the latest thread if it never had one."""
+    paused = sql.threads_paused_for(db, "no_model")
+    latest = paused and sql.latest_thread(db)
+    for id in paused:
+        settings = agent.settings.current(sql.read_settings(db, id))
+        if (id == latest or LOST in settings.env) and (problem := settings.model_problem(agent.name, id)):
+            return f"Thread {id}: {problem}"
+    return ""
+
+
+def _of_lock(agent: Agent) -> str:
+    """Try the write lock and give it back. While the agent's own connection is at work, that one finds out."""
+    if agent.store.busy:
+        return ""
+    try:
+        uri = f"{agent.dir.database.as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)) as db:
+            # The last connection to close moves the WAL into the file, which must be as durable as a commit.
+            db.executescript("PRAGMA synchronous = FULL; PRAGMA checkpoint_fullfsync = ON; BEGIN IMMEDIATE; ROLLBACK")
+    except sqlite3.Error as error:
+        return "" if agent.store.busy else str(explain(agent.dir, error))
+    return ""
