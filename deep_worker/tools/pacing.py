@@ -22,6 +22,7 @@ AT_ONCE = 8  # pieces of one conversation that hold a thread; the others wait wi
 _FREE = 0.003  # seconds of CPU within which work is short, and never waits
 _SLICE = 0.001  # seconds of CPU
 _LONGEST_SLICE = 0.01  # on the clock, since work that waits for a disk uses no CPU
+_IN_A_ROW = 10  # slices before the next piece of the same conversation, since a change of thread costs time
 _STUCK = 0.05  # a slice that has lasted this long holds nobody up any more
 _SHORTEST_REST = 0.00002  # lets a thread that waits for the interpreter take it
 _LONGEST_REST = 0.004  # so that long work goes on in a process that is always busy
@@ -40,6 +41,7 @@ class Piece:
         self.owner = owner
         self.cancelled = False
         self.waited = 0.0  # seconds given to others
+        self.slices = 0
         self.called = threading.Event()
         self._long = False
         self._began = self._cpu = self._due = 0.0
@@ -99,7 +101,8 @@ class _Line:
                 self._pieces.add(piece)
                 self._served.setdefault(piece.owner, min(self._served.values(), default=0))
             piece.called.clear()
-            self._waiting.append(piece)
+            self._waiting.insert(0 if piece.slices % _IN_A_ROW else len(self._waiting), piece)
+            piece.slices += 1
             if self._running in (piece, None):
                 self._call_next()
         while not piece.called.wait(_STUCK) and not piece.cancelled:

@@ -70,7 +70,7 @@ async def test_a_conversation_gets_its_share_however_many_pieces_another_has(mon
     await in_thread(lambda d: work(d, "one", 50), 60, "one")
     shares = Counter("".join(name[0] for name in slices).strip("m"))
     await cancel(many)
-    assert shares["o"] == 50 and shares["m"] <= 51
+    assert shares["o"] == 50 and shares["m"] <= 55  # equal turns for each piece would give it 400
     assert len(threads) <= pacing.AT_ONCE + 1
 
 
