@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, sync_dir
+from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, sync_dir, sync_file
 from deep_worker.errors import Conflict, DeepWorkerError
 
 BUSY_SECONDS = 5
@@ -196,6 +196,13 @@ class _Writer(sqlite3.Connection):
             self.lock = None
 
 
+def _sync_wal(agent: AgentDir) -> None:
+    """A crash can leave a commit written but not synced. SQLite shows it, so a repeated input would be acknowledged."""
+    with suppress(FileNotFoundError), open(f"{agent.database}-wal", "rb") as wal:
+        if not agent.memory_only:
+            sync_file(wal.fileno())
+
+
 def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
     make_private_dir(agent.path)
     lock = agent.try_lock()
@@ -205,6 +212,7 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
         undo.callback(os.close, lock)
         if not _exists(agent):
             _create(agent)
+        _sync_wal(agent)
         db = sqlite3.connect(agent.database, timeout=BUSY_SECONDS, isolation_level=None, factory=_Writer)
         undo.callback(db.close)
         db.text_factory = any_text
