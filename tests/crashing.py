@@ -1,9 +1,11 @@
 """The real daemon, made to SIGKILL itself at a commit: `python tests/crashing.py before|after PATTERN [N]`.
 
 A commit is named by what it writes, such as `lead:result:task` or `reviewer:queued:agent:lead`. The daemon dies at
-the Nth commit whose name matches the pattern.
+the Nth commit whose name matches the pattern. With chaos/disk.c preloaded it can also die `during` that commit: when
+it is written, but not yet synced.
 """
 
+import ctypes
 import os
 import re
 import signal
@@ -53,6 +55,8 @@ def arm(when, pattern, left):
         due = any(re.search(pattern, name) for name in names) and (left := left - 1) <= 0
         if due and when == "before":
             os.kill(os.getpid(), signal.SIGKILL)
+        if due and when == "during":
+            ctypes.CDLL(None).die_at_next_sync()
         result = write()
         if due:
             os.kill(os.getpid(), signal.SIGKILL)

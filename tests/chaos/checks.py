@@ -1,26 +1,18 @@
 """The promises that hold whatever the work was."""
 
-import psutil
+from bisect import bisect
 
 from deep_worker.log.entries import Reply, Resumed, TurnEnd
 
 
-def strays(world, nursery):
-    """The processes that carry this run's temporary HOME, other than the daemon and its parent."""
-    return [
-        process
-        for process in psutil.process_iter(["environ", "cmdline"])
-        if (process.info["environ"] or {}).get("HOME") == str(world.user_home)
-        and process.pid not in (nursery.process.pid, nursery.daemon.pid)
-    ]
-
-
 def check(record, figures):
     world, ends = record.world, record.entries(TurnEnd)
+    recoveries = [entry.time for entry in record.entries(Resumed) if entry.after_crash]
     figures["threads"] = len(record.threads)
     figures["steps"] = len(record.entries(Reply))
     figures["model requests"] = len(world.model.requests)
-    figures["turns recovered"] = sum(entry.after_crash for entry in record.entries(Resumed))
+    figures["turns recovered"] = len(recoveries)
+    figures["daemons that recovered a turn"] = len({bisect(record.births, time) for time in recoveries})
     figures["pauses for a crash loop"] = sum(end.code == "crash_loop" for end in ends)
     for request in world.model.refused:
         yield f"the model refused {request}"
@@ -36,9 +28,9 @@ def check(record, figures):
             yield f"thread {row.id} of {agent.name} is left {row.status}"
         if [entry.seq for entry in entries] != list(range(1, row.last_seq + 1)):
             yield f"the log of thread {row.id} has a gap"
-    for agent, arguments, statuses in record.calls():
-        if len(statuses) != 1:
-            yield f"a call of {agent} has the results {statuses}: {arguments}"
+    for call in record.calls():
+        if len(call.results) != 1:
+            yield f"a call of {call.agent} has the results {call.statuses}: {call.arguments}"
     if record.queued:
         yield f"{record.queued} inputs are left in a queue"
     if "Traceback" in world.home.daemon_log.read_text():

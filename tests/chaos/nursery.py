@@ -1,41 +1,49 @@
-"""Daemons forked from a process that has done the slow imports, so that a restart is cheap."""
+"""Daemons forked from a process that has done the slow imports, so that a restart is cheap.
 
-import gc
-import importlib
+It also adopts their orphans, so every process of a world is among its descendants.
+"""
+
+import ctypes
 import json
 import os
-import pkgutil
 import select
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from deep_worker.client.presence import folder_is_held
+from tests.world import eventually
+
 ROOT = Path(__file__).parents[2]
-_IMPORTED_LATE = ["anthropic", "httpx", "httpcore", "h11", "anyio._backends._asyncio", "genai_prices.data"]
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Nursery:
     """Has one daemon at a time."""
 
-    def __init__(self, world):
+    def __init__(self, world, env):
+        self._home = world.home
         world.home.run.mkdir(parents=True)
         with open(world.home.daemon_log, "ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "tests.chaos.nursery"],
-                env=world.environment({"PYTHONPATH": str(ROOT)}),
+                env=world.environment(env | {"PYTHONPATH": str(ROOT)}),
                 cwd=ROOT,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
+                start_new_session=True,  # it must outlast Ctrl-C, or the orphans could not be found
             )
         self.daemon = None
 
     def start(self, doom=None):
         """`doom` has the arguments of `crashing.arm`."""
+        eventually(lambda: not folder_is_held(self._home))  # a child that was just forked shares the last one's lock
         self.process.stdin.write(json.dumps(doom).encode() + b"\n")
         self.daemon = psutil.Process(int(self.process.stdout.readline()))
         self.process.stdin.write(b"\n")
@@ -50,25 +58,41 @@ class Nursery:
     def exit_code(self):
         return int(self.process.stdout.readline())
 
+    def processes(self, recursive=True):
+        """The command line of each live process that a daemon started, parents first."""
+        found = {}
+        for process in psutil.Process(self.process.pid).children(recursive):
+            with suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    found[process] = " ".join(process.cmdline())
+        return found
+
+    def kill_all(self):
+        """Returns their command lines."""
+        killed, empty_looks = {}, 0
+        while empty_looks < 2:  # one look can miss a process that is forked while its parent ends
+            found = self.processes()
+            for process in found:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            killed, empty_looks = found | killed, 0 if found else empty_looks + 1
+            time.sleep(0.005 if found else 0)
+        return list(killed.values())
+
     def close(self):
-        if self.daemon:
-            self.kill()
+        self.kill_all()
         self.process.communicate()
 
 
 def _serve():
-    import deep_worker
     from tests import crashing
+    from tests.chaos.warm import warm_up
 
-    ours = [module.name for module in pkgutil.walk_packages(deep_worker.__path__, "deep_worker.")]
-    for name in [*_IMPORTED_LATE, *(name for name in ours if "mcp" not in name and "__main__" not in name)]:
-        with suppress(ImportError):  # an extra that is not installed
-            importlib.import_module(name)
-    gc.freeze()
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    warm_up()
     while line := sys.stdin.readline():
         if not (pid := os.fork()):
             os.setsid()
-            os.environ["DAEMON_PID"] = str(os.getpid())  # recovered agents hand it on to their commands
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(2, 1)
             if doom := json.loads(line):
@@ -76,7 +100,12 @@ def _serve():
             sys.exit(crashing.main())
         print(pid, flush=True)
         sys.stdin.readline()  # the pid stays taken until the other side has hold of it
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+        while (ended := os.wait())[0] != pid:
+            pass
+        print(os.waitstatus_to_exitcode(ended[1]), flush=True)
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 if __name__ == "__main__":

@@ -1,15 +1,36 @@
-"""What the agents' databases hold after a run."""
+"""What the agents' databases hold after a round."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from deep_worker.log.entries import Input, Reply, Result
 from deep_worker.store import log
 from deep_worker.store.schema import reading
 
 
+class Made(NamedTuple):
+    """A call that the model made."""
+
+    agent: str
+    tool: str
+    arguments: dict
+    results: list
+
+    @property
+    def statuses(self):
+        return [result.status for result in self.results]
+
+
+class Cut(NamedTuple):
+    """A power cut, and the command lines of the processes that it ended."""
+
+    time: float
+    processes: list
+
+
 class Record:
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, world, births, cuts):
+        self.world, self.births, self.cuts = world, births, cuts  # `births` has the time of each daemon's start
         self.threads = []  # (agent, row, entries)
         self.queued = 0
         self.integrity = {}
@@ -33,14 +54,18 @@ class Record:
         )
 
     def calls(self, tool=None):
-        """Each call's agent, its arguments, and the statuses of its results."""
         found = []
         for agent, _, entries in self.threads:
             step = []
             for entry in entries:
                 if isinstance(entry, Reply):
-                    step = [(agent.name, call, []) for call in entry.calls]
+                    step = [Made(agent.name, call.name, call.arguments, []) for call in entry.calls]
                     found += step
                 elif isinstance(entry, Result):
-                    step[entry.index][2].append(entry.status)
-        return [(agent, call.arguments, statuses) for agent, call, statuses in found if tool in (None, call.name)]
+                    step[entry.index].results.append(entry)
+        return [call for call in found if tool in (None, call.tool)]
+
+    def ledger(self, name):
+        """How often each line is in a file of the workspace. It stands for the outside world, so no cut touches it."""
+        path = self.world.workspace / name
+        return Counter(path.read_text().splitlines() if path.exists() else [])

@@ -1,55 +1,21 @@
-"""What the agents do between kills, and what must be true of it afterwards.
-
-To add a kind of work, subclass `Workload` and list it in `WORKLOADS`.
-"""
+"""Work that the engine does by itself: input, summaries, sub-agents, mail and schedules."""
 
 import json
 import re
-import time
-from collections import Counter
 from itertools import pairwise
 
 from deep_worker.config.paths import new_id
 from deep_worker.log.entries import Input, Reply, Result, Summary, TurnEnd
 from deep_worker.store import schedules
 from deep_worker.store.summaries import render_message
-
-AGENTS = {
-    "ann": {"provider": "openai-compatible", "model": "fake-model"},
-    "bob": {"provider": "anthropic", "model": "claude-opus-5-6"},
-}
-
-
-class Workload:
-    points = ()  # patterns for the commits that it causes; see crashing.py
-    tool = None  # what the model calls for it
-    weight = 0  # how often, against the other tools
-
-    def __init__(self, world, random):
-        self.world, self.random = world, random
-
-    def drive(self, winding_down):
-        """Act as the user. Called again and again while a daemon lives; it may die in any request."""
-
-    def arguments(self, token, random):
-        """For one call of `tool`. No other call has this token."""
-        raise NotImplementedError
-
-    def check(self, record, figures):
-        """Add to the figures, and yield each broken promise."""
-        raise NotImplementedError
-
-
-def once(what, times, statuses):
-    """An effect happens at most once, and exactly once if the model was told so."""
-    if times > 1 or (times == 0 and "ok" in statuses):
-        yield f"{what} {times} times; its call ended as {statuses}"
+from tests.chaos.workloads.base import AGENTS, Workload, once
 
 
 class Messages(Workload):
     """Input from a user. One that gets no answer is sent again under its key, as a careful client would."""
 
     points = (":input:user", ":queued:user", ":main:", ":prompt:", ":toolset:", ":model:", ":reply:", ":turn_end:")
+    proof = ("inputs acknowledged", "inputs sent again for want of an answer")
 
     def __init__(self, world, random):
         super().__init__(world, random)
@@ -73,7 +39,7 @@ class Messages(Workload):
     def _choose(self):
         """The next message, unless the agents have enough to do."""
         client, agent = self.world.client, self.random.choice(list(AGENTS))
-        if sum(described["working"] for described in client.get("/v1/agents")) >= 4:
+        if sum(described["working"] for described in client.get("/v1/agents")) >= 3:
             return False
         thread = "new" if self.random.random() < 0.2 else "main"
         if thread == "main" and agent in self.mains and client.get(f"/v1/threads/{self.mains[agent]}")["queued"] > 1:
@@ -90,35 +56,12 @@ class Messages(Workload):
                 yield f"acknowledged input {text} is stored {stored[agent, text]} times"
 
 
-class Commands(Workload):
-    """Each appends its token to a ledger. One that outlives its daemon stays, until the next daemon ends it."""
-
-    points = (":started:", ":result:execute", ":resumed:")
-    tool, weight = "execute", 4
-
-    def arguments(self, token, random):
-        pause = random.choice([0, 0.02, 0.1])
-        return {
-            "command": f"echo {token} >> ledger; sleep {pause}; kill -0 $DAEMON_PID 2>&- || sleep 900; echo {token}"
-        }
-
-    def check(self, record, figures):
-        ledger = self.world.workspace / "ledger"
-        ran, calls = Counter(ledger.read_text().split() if ledger.exists() else []), record.calls(self.tool)
-        figures["commands run"] = ran.total()
-        figures["commands cut off, and reported as unknown"] = sum("unknown" in statuses for *_, statuses in calls)
-        for _, arguments, statuses in calls:
-            token = arguments["command"].split()[1]
-            yield from once(f"command {token} ran", ran.pop(token, 0), statuses)
-        for token in ran:
-            yield f"command {token} ran, but no thread holds its call"
-
-
 class Summaries(Workload):
     """Long results fill the small window."""
 
     points = (":summary:", ":charge:", ":offload:", ":result:read_file")
     tool, weight = "read_file", 3
+    proof = ("summaries",)
     _LINES = 200
 
     def __init__(self, world, random):
@@ -145,6 +88,7 @@ class Summaries(Workload):
 class Delegation(Workload):
     points = (":settings:", ":input:parent", ":reply:child", ":turn_end:child", ":result:task")
     tool, weight = "task", 1
+    proof = ("sub-agents",)
 
     def arguments(self, token, random):
         return {"description": token}
@@ -152,14 +96,15 @@ class Delegation(Workload):
     def check(self, record, figures):
         given = record.inputs("parent")
         figures["sub-agents"] = given.total()
-        for agent, arguments, statuses in record.calls(self.tool):
-            token = arguments["description"]
-            yield from once(f"sub-agent {token} was started", given[agent, token], statuses)
+        for call in record.calls(self.tool):
+            token = call.arguments["description"]
+            yield from once(f"sub-agent {token} was started", given[call.agent, token], call.statuses)
 
 
 class Mail(Workload):
     points = (":input:agent:", ":queued:agent:", ":result:send_message_to_agent")
     tool, weight = "send_message_to_agent", 1
+    proof = ("letters delivered",)
 
     def arguments(self, token, random):
         return {"agent": random.choice(list(AGENTS)), "message": token}
@@ -167,23 +112,24 @@ class Mail(Workload):
     def check(self, record, figures):
         received = record.inputs("agent:")
         figures["letters delivered"] = received.total()
-        for _, arguments, statuses in record.calls(self.tool):
-            times = received.pop((arguments["agent"], arguments["message"]), 0)
-            yield from once(f"letter {json.dumps(arguments)} arrived", times, statuses)
+        for call in record.calls(self.tool):
+            times = received.pop((call.arguments["agent"], call.arguments["message"]), 0)
+            yield from once(f"letter {json.dumps(call.arguments)} arrived", times, call.statuses)
         for _, text in received:
             yield f"letter {text} arrived, but no thread holds its call"
 
 
 class Schedules(Workload):
-    """Many that are due once, each with a task of its own, and one that is due every second."""
+    """Many that are due once, each with a task of its own, and one that is due every two seconds."""
 
     points = (":schedules:",)
-    _MOST_WAITING = 2
+    proof = ("schedules that were due once", "runs of the schedule that repeats")
+    _MOST_WAITING = 1
 
     def __init__(self, world, random):
         super().__init__(world, random)
         self.added, self.waiting, self.ticking = [], {}, None
-        self.pending = self._schedule("ann", "every", "1s", "tick")
+        self.pending = self._schedule("bob", "every", "2s", "tick")
 
     def drive(self, winding_down):
         client = self.world.client
@@ -199,10 +145,9 @@ class Schedules(Workload):
                 self.waiting[body["id"]] = agent
             self.pending = None
         self._remove_spent(winding_down)
-        deadline = time.monotonic() + 30
-        while winding_down and self.waiting and time.monotonic() < deadline:
-            time.sleep(0.1)
-            self._remove_spent(winding_down)
+
+    def busy(self):
+        return bool(self.waiting)
 
     def _schedule(self, agent, kind, when, task):
         caller = {"cwd": str(self.world.workspace), "env": self.world.env, "flags": {}}
@@ -219,7 +164,7 @@ class Schedules(Workload):
     def check(self, record, figures):
         given = record.inputs("user")
         figures["schedules that were due once"] = len(self.added)
-        figures["runs of the schedule that repeats"] = given["ann", "tick"]
+        figures["runs of the schedule that repeats"] = given["bob", "tick"]
         for agent, task in self.added:
             if given[agent, task] != 1:
                 yield f"schedule {task} ran {given[agent, task]} times"
@@ -231,6 +176,3 @@ class Schedules(Workload):
         for (_, ended, earlier), (began, _, later) in pairwise(runs):
             if began < ended:
                 yield f"run {later} of a schedule began before {earlier} had ended"
-
-
-WORKLOADS = [Messages, Commands, Summaries, Delegation, Mail, Schedules]
