@@ -33,7 +33,7 @@ class News:
 
     def payload(self, settings: Settings) -> Json:
         root_id, approval = next(iter(self.overrides.ancestors), self.thread_id), self.state.get("approval")
-        payload = {
+        payload: Json = {
             "id": self.id,
             "event": ("question" if approval["question"] else "approval") if approval else self.state["status"],
             "time": iso(self.time),
@@ -44,7 +44,7 @@ class News:
             **{name: self.state[name] for name in _FIELDS},
             "approval": approval,
         }
-        return mask_value(payload)
+        return dict(mask_value(payload))
 
 
 def of_unstored(thread: Thread, end: TurnEnd) -> News:
