@@ -52,7 +52,7 @@ async def permissions(host: Host, request: Request, body: Change) -> answers.Per
             rule = options.rule(body.rule)
         except ValueError as error:
             raise Refused(f"{error}.") from None
-        added = {body.change: [for_workspace(rule, folder) if body.change == "allow" else rule]}
+        added: Flags = {body.change: [for_workspace(rule, folder) if body.change == "allow" else rule]}
         tried = agent.settings.current(replace(overrides, flags=overlay(overrides.flags, added)))
         await asyncio.to_thread(agent.toolbox.check, tried)
         await host.change_flags(agent.dir, added, overlay)

@@ -44,12 +44,12 @@ _HARMLESS = re.compile(
 _DIFF_PROGRAM = re.compile(r"diff\.(external|.+\.(command|textconv))|log\.diffmerges")
 _SUMMARIES = "stat? shortstat numstat name-only name-status summary "
 _DIFF = _SUMMARIES + "patch color? no-color no-ext-diff no-textconv unified? word-diff? ignore-all-space "
-_LOG = _DIFF + "oneline graph decorate? no-decorate all abbrev-commit reverse no-merges merges first-parent no-patch "
+_LOG = _DIFF + "oneline graph decorate? no-decorate abbrev-commit reverse no-merges merges first-parent no-patch "
 _LOG += "format? pretty? date= max-count= skip= since= until= after= before= author= grep="
 _SUBCOMMANDS = {
     "status": Syntax("bs", long="short branch porcelain? untracked-files? ignored?", permutes=True),
     "diff": Syntax("bpw", long=_DIFF + "cached staged check exit-code quiet", permutes=True),
-    "log": Syntax("ipw", "n", _LOG, counts=True, permutes=True),
+    "log": Syntax("ipw", "n", _LOG + " all", counts=True, permutes=True),
     "show": Syntax("psw", "n", _LOG, counts=True, permutes=True),
     "blame": Syntax("esw", "L", permutes=True),
     "branch": Syntax("arv", long="all remotes verbose show-current no-color"),

@@ -45,7 +45,7 @@ class Reach(NamedTuple):
 
 
 _SEARCH = "count files-with-matches fixed-strings ignore-case invert-match line-number no-filename only-matching quiet "
-_SEARCH += "with-filename word-regexp color? regexp= max-count= context= after-context= before-context= "
+_SEARCH += "with-filename word-regexp regexp= max-count= after-context= before-context= "
 _FILE_READERS = {
     "cat": Syntax("AbEensTtv"),
     "head": Syntax("qv", "cn", "lines= bytes=", counts=True),
@@ -58,9 +58,11 @@ _FILE_READERS = {
 }
 _LS = Syntax("1AaCcdFghilmnopRrSstu", long="all almost-all color? group-directories-first human-readable")
 _GREP = Syntax(
-    "acEFGHhIiLlnoPqrsvwx", "ABCem", _SEARCH + "extended-regexp recursive include= exclude-dir=", permutes=True
+    "acEFGHhIiLlnoPqrsvwx", "ABCem", _SEARCH + "color? extended-regexp recursive include= exclude-dir=", permutes=True
 )
-_RG = Syntax("cFHiIlNnoqSsvwx", "ABCegmt", _SEARCH + "files glob= hidden no-heading smart-case type=", permutes=True)
+_RG = Syntax(
+    "cFHiIlNnoqSsvwx", "ABCegmt", _SEARCH + "color= files glob= hidden no-heading smart-case type=", permutes=True
+)
 _FIND_FLAGS = frozenset({"-print", "-print0", "-prune", "-empty", "-not", "-o", "-or", "-a", "-and", "!", "(", ")"})
 _FIND_VALUED = re.compile(r"-(i?name|i?path|type|maxdepth|mindepth|size|mtime|mmin)")
 _LINES = r"(\d+|\$)(,(\d+|\$))?p"

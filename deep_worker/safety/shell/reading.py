@@ -146,6 +146,8 @@ def _names_no_file(part: Command, workspace: Workspace, env: Mapping[str, str]) 
         program, *arguments = _words(part)
         if program == "cd":
             return arguments == [str(workspace.root)]
+        if program == "echo" and part.place.concurrent:  # a rule for `psql` must not run whatever is piped into it
+            return False
         if all(word.literal for word in part.words) and not reach_of(program, arguments).paths:
             return program in _BUILT_IN or bool(_find_program(program, workspace, env))
     return False

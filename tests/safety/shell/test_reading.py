@@ -9,6 +9,7 @@ import pytest
 from deep_worker.config.settings import Settings
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action, decide
+from deep_worker.safety.shell.readers import reach_of
 from deep_worker.safety.shell.reading import reading
 
 
@@ -84,7 +85,8 @@ ASKS = [
     "git branch new", "git diff --output=a", "git diff --ext-diff", "git -c core.pager=x log", "git st", "git log -p",
     "git show HEAD^", "git show HEAD:.env", "git show blob", "git diff blob..blob", "git diff README ../outside",
     "git -C inner diff ../.env a", "git blame .env", "git status -v", "git -C .. status", "git log --format --output=a",
-    "git show --stat -U1 HEAD^", "git log --graph --patch", "git config -l", "cat /*", "cd src && cat ../.env",
+    "git show --stat -U1 HEAD^", "git log --graph --patch", "git config -l",
+    "git show --all --stat", "grep -r --context 3 S", "cat /*", "cd src && cat ../.env",
 ]  # fmt: skip
 
 
@@ -96,6 +98,11 @@ def test_what_only_reads_runs_unasked_and_gives_the_usual_answer(linked):
 
 def test_anything_else_asks(linked):
     assert linked.unasked(ASKS) == []
+
+
+def test_the_value_of_an_option_is_not_taken_for_the_pattern():
+    assert reach_of("rg", ["--color", "never", "S"]).paths == ["."]
+    assert reach_of("grep", ["--color", "never", "S"]).paths == ["S"]
 
 
 def test_no_mix_of_words_that_runs_unasked_shows_a_secret_or_changes_a_file(linked):
@@ -138,6 +145,7 @@ def test_the_file_rules_bind_it(linked, verdict):
 def test_beside_an_allowed_command_only_what_names_no_file_is_free(linked):
     free = ["pytest -q 2>&1 | tail -20", f"cd {linked.root} && pytest | grep -c FAIL || true"]
     others = ["pytest; cat README", "cd src && pytest", "pytest | tail > a", "pytest | sort -o a", "pytest | sh"]
+    others += ["echo code | pytest"]
     assert linked.unasked(free + others, allow=["execute(pytest *)"]) == free
     asked = linked.decide(free[0])
     assert (asked.always, asked.similar) == (("execute(pytest -q)",), ("execute(pytest *)",))
