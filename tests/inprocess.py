@@ -2,7 +2,7 @@
 
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.environments import Environments, capture, saved_part
-from deep_worker.config.file import ConfigFile
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.engine.feed import Feeds
 from deep_worker.net import close_clients
 from deep_worker.store import log

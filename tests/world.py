@@ -14,7 +14,7 @@ from unittest import mock
 
 import psutil
 
-from deep_worker.client import keeper
+from deep_worker.client import keeper, presence
 from deep_worker.client.transport import Client, at_socket
 from deep_worker.config.paths import Home
 from deep_worker.config.services import SERVICES
@@ -44,12 +44,12 @@ class _Client(Client):
         super().__init__(world.home)
         self._world = world
 
-    def ensure_daemon(self):
+    def start_daemon(self, *flags):
         """Start the daemon with the world's environment, never with that of whoever runs the tests."""
         forks = self._world.forks
         run = partial(forking.run_forking_daemons, forks.address) if forks else subprocess.run
         with mock.patch.dict(os.environ, self._world.env, clear=True), mock.patch("subprocess.run", run):
-            super().ensure_daemon()
+            super().start_daemon(*flags)
 
 
 class World:
@@ -196,6 +196,7 @@ class World:
         for daemon in self._daemons:
             daemon.kill()
             daemon.wait()
+        presence.dismiss(self.home)
         if self.client.running():
             self.client.shutdown()
         keeper.dismiss(self.home)

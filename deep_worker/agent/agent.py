@@ -14,7 +14,8 @@ from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import agent_settings
 from deep_worker.agent.toolbox import Toolbox
 from deep_worker.agent.tools.mail import Mailer
-from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.file import Env
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Flags, Settings, overlay
 from deep_worker.config.turn_ending import TurnEndingTool

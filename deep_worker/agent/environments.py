@@ -21,6 +21,7 @@ from deep_worker.safety import secrets
 
 _IDENTITY = ("HOME", "USER", "LOGNAME", "SHELL", "LANG")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+INHERITED = "inherited"  # the id under which the keys of a replaced daemon of 0.1.0 are kept
 _SALT = os.urandom(16).hex()  # an id is a hash of the variables, and must not help to guess them
 
 
@@ -127,6 +128,8 @@ class Environments:
         """Return the whole environment for its saved part, or what is left of it if it was lost."""
         whole = self._whole.get(saved.get(ENVIRONMENT_ID, ""))
         env = dict(whole) if whole else {**self._fallback, **with_unknown_keys(saved), LOST: "1"}
+        if saved and ENVIRONMENT_ID not in saved:
+            env |= _keys_for(saved, self._whole.get(INHERITED, {}))
         for name in [name.removeprefix(binding.PREFIX) for name in saved if name.startswith(binding.PREFIX)]:
             if (bound := binding_of(name, saved)) and bound.fingerprint in self._keys:
                 env[name] = self._keys[bound.fingerprint]
@@ -148,6 +151,29 @@ def with_unknown_keys(saved: Env) -> dict[str, str]:
         if ENVIRONMENT_ID in saved or not saved
         else {k: v for one in unknown for k, v in one.items()} | dict(saved)
     )
+
+
+def inherited_keys(daemon_env: Env, config: Config) -> dict[str, str]:
+    """Return the keys in the environment of a daemon of 0.1.0, each with its address, unless `config.json` has one."""
+    kept: dict[str, str] = {}
+    for service in (*PROVIDERS, *SERVICES):
+        name, url = variable(service, "API_KEY"), variable(service, "BASE_URL")
+        address = config.address(service, daemon_env)
+        in_file = config.api_key(service, {}) and same_address(address, config.address(service, {}))
+        if (key := daemon_env.get(name, "").strip()) and not in_file:
+            kept |= {name: key, url: without_login(daemon_env.get(url))}
+            kept |= Binding(fingerprint(key), without_login(address)).variable(name)
+    return kept
+
+
+def _keys_for(saved: Env, inherited: Env) -> dict[str, str]:
+    """Return the inherited keys that came with the same address variable as this saved environment has."""
+    keys: dict[str, str] = {}
+    for service in (*PROVIDERS, *SERVICES):
+        name, url = variable(service, "API_KEY"), variable(service, "BASE_URL")
+        if name in inherited and same_address(saved.get(url), inherited[url]):
+            keys |= {each: inherited[each] for each in (name, binding.PREFIX + name)}
+    return keys
 
 
 def identity(env: Env) -> dict[str, str]:

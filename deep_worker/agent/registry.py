@@ -14,7 +14,8 @@ from deep_worker.agent.environments import Environments
 from deep_worker.agent.inbox import agent_is_stopped
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.client.answers import AgentStatus
-from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.file import Env
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import AgentDir, Home, unknown_agent
 from deep_worker.config.settings import Flags, Settings
 from deep_worker.engine.feed import Feeds

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from deep_worker.agent.environments import Environments, capture, rebound, saved_part
 from deep_worker.config.binding import PREFIX
-from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.file import Env
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import ENVIRONMENT_ID, Flags, Settings, overlay, resolve_script_path, switch_provider
 from deep_worker.errors import Refused

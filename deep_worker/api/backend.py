@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from deep_worker.config.file import ConfigFile, Env
+from deep_worker.config.file import Env
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, new_id
 from deep_worker.config.settings import Settings
 from deep_worker.engine.approvals import judge

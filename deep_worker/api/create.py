@@ -21,7 +21,7 @@ from deep_worker.api.backend import Backend
 from deep_worker.api.cli_agent import CliAgent
 from deep_worker.api.mail import ProgramMailer
 from deep_worker.api.turn import Approve, AskUser, Callbacks
-from deep_worker.config.file import ConfigFile
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home
 from deep_worker.config.settings import ENVIRONMENT_ID, OPTIONS, Flags, parse_value, split_model
 from deep_worker.config.turn_ending import TurnEndingTool

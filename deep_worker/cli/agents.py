@@ -14,10 +14,11 @@ from deep_worker.cli.states import trouble
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.cli.threads import agents_named
 from deep_worker.client import keeper
-from deep_worker.client.presence import DaemonUnreachable, find_daemon, folder_is_held
+from deep_worker.client.presence import DaemonUnreachable, dismiss, find_daemon, folder_is_held
+from deep_worker.client.revival import crash_loop
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, DaemonGone
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force, config_warning
 from deep_worker.config.paths import AgentDir, Home, check_agent_name
 from deep_worker.config.settings import Flags, Settings
 from deep_worker.errors import Conflict, DeepWorkerError
@@ -78,6 +79,7 @@ def _refuse_if_in_a_program(agent: AgentDir) -> None:
 def shutdown(home: Home, format: str) -> int:
     client = Client(home)
     stopped: AgentStopped = {"was_running": True, "interrupted": []}
+    dismiss(home)  # a daemon that has just crashed must not return
     if _answers(client):
         stopped["interrupted"] = client.shutdown()["interrupted"]
     else:
@@ -133,6 +135,7 @@ def _mark_all_stopped(home: Home) -> list[str]:
 def status(home: Home, format: str) -> int:
     remote = RemoteDaemon(Client(home))
     try:
+        remote.client.replace_older()
         health, agents = remote.health(), remote.agents()
         daemon = {key: value for key, value in health.items() if key in ("pid", "version", "socket", "port")}
         if problem := health["port_problem"]:
@@ -141,13 +144,14 @@ def status(home: Home, format: str) -> int:
         remote.client.refuse_unreachable()
         daemon, agents = None, [describe_stopped(home, agent) for agent in home.agents()]
     if format == "json":
-        return print_json({"daemon": daemon, "agents": agents})
+        warnings = [text for text in (crash_loop(home), config_warning(home)) if text]
+        return print_json({"daemon": daemon, "agents": agents} | ({"warnings": warnings} if warnings else {}))
     if daemon:
         out(f"The daemon is running: pid {daemon['pid']}, version {daemon['version']}, at {daemon['socket']}")
         if daemon["port"]:
             out(f"It also listens on http://127.0.0.1:{daemon['port']}")
     else:
-        out("No daemon is running.")
+        out(f"No daemon is running. {crash_loop(home) or ''}".strip())
     if agents:
         rows = [[a["name"], a["state"], model_name(a), a["dir"] or "-"] for a in agents]
         print_table(["AGENT", "STATE", "MODEL", "FOLDER"], rows)
@@ -166,7 +170,7 @@ def describe_stopped(home: Home, agent: AgentDir) -> AgentStatus:
     shown = standing.describe_stopped(agent)
     try:
         if saved := metadata.load(agent):
-            settings = Settings(saved.flags, saved.environment, Config.load(home))
+            settings = Settings(saved.flags, saved.environment, config_in_force(home))
             shown |= {"dir": settings.dir, "provider": settings.provider, "model": settings.model}
     except DeepWorkerError as error:  # one damaged file must not hide the other agents
         note(f"Warning: {error}")

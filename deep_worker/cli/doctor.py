@@ -15,11 +15,15 @@ from deep_worker import __version__
 from deep_worker.cli.output import counted, print_result
 from deep_worker.cli.service import for_this_system, interpreter, key_warnings
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.client.presence import service_runs
+from deep_worker.client.revival import crash_loop
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import PROTOCOL, Client
+from deep_worker.client.upgrade import is_older
 from deep_worker.config import retention
 from deep_worker.config.file import Config, variable
-from deep_worker.config.paths import AgentDir, Home, try_lock
+from deep_worker.config.in_force import config_in_force, config_warning
+from deep_worker.config.paths import AgentDir, Home
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES, ready
 from deep_worker.config.settings import Settings
@@ -92,6 +96,9 @@ def _private(path: Path, mode: str) -> Findings:
 
 
 def _config(home: Home) -> Findings:
+    if warning := config_warning(home):
+        yield "problem", warning
+        return
     config = Config.load(home)
     secrets.learn(config, os.environ)
     Settings({}, os.environ, config)
@@ -102,7 +109,7 @@ def _config(home: Home) -> Findings:
 
 
 def _keys(home: Home) -> Findings:
-    config = Config.load(home)
+    secrets.learn(config := config_in_force(home), os.environ)
     settings = Settings({}, os.environ, config)
     if settings.row.extra and not find_spec(settings.row.extra):
         yield "problem", f"The {settings.provider} extra is not installed. Run: {how_to_install(settings.provider)}"
@@ -136,14 +143,17 @@ def _daemon(home: Home) -> Findings:
     if not client.running():
         client.refuse_unreachable()
         lost = [agent.name for agent in home.agents() if _was_running(agent)]
-        if lost:
+        if problem := crash_loop(home):
+            yield "problem", problem
+        elif lost:
             yield "warning", f"It went down with {', '.join(lost)} running. Bring it back with: deep-worker {lost[0]}"
         else:
             yield "ok", "Not running. It starts on demand."
         return
     health = RemoteDaemon(client).health()
     if (health["version"], health["protocol"]) != (__version__, PROTOCOL):
-        yield "problem", f"It is version {health['version']}, not {__version__}. Run: deep-worker --shutdown"
+        remedy = "Replace it with: deep-worker --status" if is_older(health, PROTOCOL) else "Upgrade this installation."
+        yield "problem", f"It is version {health['version']}, not {__version__}. {remedy}"
     else:
         yield "ok", f"Running as process {health['pid']}."
 
@@ -153,27 +163,19 @@ def _service(home: Home) -> Findings:
     if service is None:
         return
     if not service.path.exists():
-        yield "ok", "Not installed. To have the daemon return after a crash or reboot: deep-worker --install-service"
+        yield "ok", "Not installed. To have the daemon return after a reboot: deep-worker --install-service"
         return
     python, remedy = interpreter(service), "Run: deep-worker --install-service"
     if not shutil.which(python):
         yield "problem", f"{service.path} names {python}, which is gone. {remedy}"
     elif Path(python).parent.resolve() != Path(sys.executable).parent.resolve():
         yield "warning", f"{service.path} runs another installation, {python}. {remedy}"
-    elif _held(home.run / "service.lock"):
+    elif service_runs(home):
         yield "ok", f"Installed as {service.path}, and running."
     else:
         yield "warning", f"Installed as {service.path}, but not running. Once it is enabled, run: {service.start}"
     for warning in key_warnings(home):
         yield "warning", warning
-
-
-def _held(path: Path) -> bool:
-    if not path.exists():
-        return False
-    if (lock := try_lock(path)) is not None:
-        os.close(lock)
-    return lock is None
 
 
 def _was_running(agent: AgentDir) -> bool:

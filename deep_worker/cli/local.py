@@ -6,7 +6,7 @@ import os
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.settings import Flags, Settings, merge
@@ -20,7 +20,7 @@ def add_yes(parser: Parser) -> None:
 def prepare_local(home: Home, flags: Flags, yes: bool, agent: str | None = None) -> Flags:
     """Set up the model that `agent` would use with these flags, if it needs that. Return the flags to send."""
     try:
-        settings = Settings(merge(_saved_flags(home, agent), flags), os.environ, Config.load(home))
+        settings = Settings(merge(_saved_flags(home, agent), flags), os.environ, config_in_force(home))
     except DeepWorkerError:
         return flags  # the daemon reports these, and knows more about them
     if not settings.row.managed:

@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from deep_worker.config.in_force import config_warning
+from deep_worker.config.paths import Home
 from deep_worker.errors import DeepWorkerError
 
 # This matches control characters except tab and newline, marks that reorder a line, and lone surrogates.
@@ -124,6 +126,8 @@ def guarded(program: str, command: Callable[[], int]) -> int:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # garbage collection at exit would take a tenth of a quick command's time
     try:
+        if warning := config_warning(Home()):
+            note(f"Warning: {warning}")
         return command()
     except KeyboardInterrupt:
         return 130

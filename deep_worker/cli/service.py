@@ -14,7 +14,8 @@ from pathlib import Path
 from xml.parsers.expat import ExpatError
 
 from deep_worker.cli.output import notes, out, plain, print_json
-from deep_worker.config.file import Config, variable
+from deep_worker.config.file import variable
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home, write_private
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
@@ -167,7 +168,7 @@ def interpreter(service: Service) -> str:
 def key_warnings(home: Home) -> Iterator[str]:
     """Warn of each key that the daemon would lack under the service, which does not get a shell's environment."""
     try:
-        config = Config.load(home)
+        config = config_in_force(home)
         default = Settings({}, os.environ, config).key_service
         saved = filter(None, map(metadata.load, home.agents()))
         for_agents = {Settings(each.flags, each.environment, config).key_service for each in saved}

@@ -33,6 +33,14 @@ def save(home: Home, environments: dict[str, Env]) -> None:
         _ask(home, environments)
 
 
+def is_there(home: Home) -> bool:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_TIMEOUT_SECONDS)
+        at_socket(home.keeper_socket, connection.connect)
+        return True
+    return False
+
+
 def dismiss(home: Home) -> None:
     """End the keeper, if one runs, and with it every key that it holds."""
     with suppress(OSError, ValueError):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deep_worker.config.paths import Home
+from deep_worker.config.paths import Home, try_lock
 from deep_worker.errors import DeepWorkerError
 
 if TYPE_CHECKING:
@@ -44,6 +44,37 @@ def folder_is_held(home: Home) -> bool:
     if probe is not None:
         os.close(probe)
     return probe is None
+
+
+def dismiss(home: Home) -> None:
+    """Tell the watcher, and a service that stands by, that the daemon's end is wanted."""
+    with suppress(OSError):  # a full disk must not prevent a shutdown
+        _dismissal(home).touch(0o600)
+
+
+def is_dismissed(home: Home) -> bool:
+    return _dismissal(home).exists()
+
+
+def forget_dismissal(home: Home) -> None:
+    _dismissal(home).unlink(missing_ok=True)
+
+
+def _dismissal(home: Home) -> Path:
+    return home.run / "shut-down"
+
+
+def service_lock(home: Home) -> Path:
+    """The service's process holds this lock, whether it is the daemon or stands by."""
+    return home.run / "service.lock"
+
+
+def service_runs(home: Home) -> bool:
+    if not service_lock(home).exists():
+        return False
+    if (lock := try_lock(service_lock(home))) is not None:
+        os.close(lock)
+    return lock is None
 
 
 def find_daemon(home: Home) -> Process | None:

@@ -11,7 +11,9 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from deep_worker.client.presence import DaemonUnreachable, find_daemon, folder_is_held
+from deep_worker import __version__
+from deep_worker.client import upgrade
+from deep_worker.client.presence import DaemonUnreachable, dismiss, find_daemon, folder_is_held
 from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
 from deep_worker.errors import CapabilityError, Conflict, DeepWorkerError, NotFound, Refused
 
@@ -19,13 +21,14 @@ if TYPE_CHECKING:
     from io import BufferedReader
     from pathlib import Path
 
-    from deep_worker.client.answers import DaemonStopped
+    from deep_worker.client.answers import DaemonStopped, Health
 
 PROTOCOL = 2
 PROTOCOL_HEADER = "x-deep-worker-protocol"
 _MAX_SOCKET_PATH = 100  # sun_path holds 104 bytes on macOS and 108 on Linux
 _LOCK_WAIT_SECONDS = 60
 _SOCKET_WAIT_SECONDS = 10  # a daemon with no socket is starting, stopping, or about to bind it again
+_ANY_VERSION = ("/v1/health", "/internal/shutdown")  # these leave an older daemon as it is
 _ERRORS = {error.http_status: error for error in (NotFound, Refused, Conflict, CapabilityError)}
 
 Json = dict[str, Any]
@@ -50,6 +53,7 @@ def at_socket(path: Path, use: Callable[[str], None]) -> None:
 class Client:
     def __init__(self, home: Home) -> None:
         self.home = home
+        self._version_checked = False
 
     def running(self) -> bool:
         """Return whether a daemon runs, without starting one. Raise DaemonUnreachable if it cannot listen."""
@@ -60,18 +64,22 @@ class Client:
         return True
 
     def ensure_daemon(self) -> None:
-        """Start a detached daemon unless one runs. It inherits this process's environment."""
+        """Start a daemon unless one runs."""
         if self.running():
             return
         if not self.home.lock.exists() and self.home.agents():  # `.run/` was deleted
             self.refuse_unreachable()
+        self.start_daemon()
+
+    def start_daemon(self, *flags: str) -> None:
+        """Start a detached daemon. It inherits this process's environment."""
         import subprocess
 
         make_private_dir(self.home.run)
         with open(self.home.daemon_log, "ab", opener=private_opener) as log:
             # This returns once a daemon listens: ours, or one that won the race for the lock.
             started = subprocess.run(
-                [sys.executable, "-I", "-m", "deep_worker.daemon", "--detach"],
+                [sys.executable, "-I", "-m", "deep_worker.daemon", "--detach", *flags],
                 env=os.environ | {"DEEP_WORKER_HOME": str(self.home.root)},
                 cwd="/",
                 stdin=subprocess.DEVNULL,
@@ -83,6 +91,24 @@ class Client:
             last = self.home.daemon_log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise DeepWorkerError(f"The daemon did not start: {last} (more in {self.home.daemon_log})")
 
+    def health(self) -> Health:
+        health: Health = self.get("/v1/health")
+        return health
+
+    def replace_older(self) -> None:
+        """If the daemon is of an older version, start one of ours in its place. The first request does this."""
+        if self._version_checked:
+            return
+        health, self._version_checked = self.health(), True
+        if not upgrade.is_older(health, PROTOCOL):
+            return
+        if obstacle := upgrade.obstacle(self.home, health["pid"]):
+            if self.health()["pid"] == health["pid"]:  # or else another command has just replaced it
+                print(f"Warning: The daemon stays at version {health['version']}. {obstacle}", file=sys.stderr)
+            return
+        self.start_daemon("--replace")
+        print(f"Replaced the daemon of version {health['version']} with {__version__}.", file=sys.stderr)
+
     def refuse_unreachable(self) -> None:
         """Call this before taking a missing socket to mean that no daemon runs."""
         if (process := find_daemon(self.home)) and not self.running():
@@ -90,6 +116,7 @@ class Client:
 
     def shutdown(self) -> DaemonStopped:
         """Stop the daemon, whatever its version, and return once it has released the state folder."""
+        dismiss(self.home)  # first, so that it stays down even if it dies as it stops
         stopped: DaemonStopped = self.post("/internal/shutdown")
         deadline = time.monotonic() + 30
         while not self._is_released():
@@ -143,6 +170,8 @@ class Client:
 
     def _send(self, method: str, path: str, body: Json | None) -> BufferedReader:
         """Send a request and read the answer's headers. This avoids http.client, which is slow to import."""
+        if path not in _ANY_VERSION:
+            self.replace_older()
         content = b"" if body is None else json.dumps(body).encode()
         request = (
             f"{method} {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n{PROTOCOL_HEADER}: {PROTOCOL}\r\n"

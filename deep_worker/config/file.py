@@ -42,8 +42,7 @@ class Config:
         except (OSError, ValueError, RecursionError) as error:
             raise Refused(f"Cannot read {home.config}: {error}. Correct it, or move it away.") from None
         raise Refused(
-            f"{home.config} {damage}, so any budget and deny rules in it are lost. "
-            "Restore it from a backup, or delete it to go on with the defaults."
+            f"{home.config} {damage}. Restore it from a backup, or delete it to go on with no budget and no deny rules."
         )
 
     def save(self, home: Home) -> None:
@@ -112,23 +111,3 @@ class Config:
         if not isinstance(section, dict):
             raise Refused(f'config.json: {name} must be an object, as in "{name}": {{}}.')
         return section
-
-
-class ConfigFile:
-    """This class gives a long-running process the current content of the file."""
-
-    def __init__(self, home: Home) -> None:
-        self.home = home
-        self._stamp: tuple[int, int, int] | None = None
-        self._config = Config()
-
-    def current(self) -> Config:
-        """Return the content. The same object is returned until the file changes."""
-        try:
-            stat = self.home.config.stat()
-            stamp = stat.st_mtime_ns, stat.st_size, stat.st_ino
-        except OSError:
-            stamp = None
-        if stamp != self._stamp or (stamp is None and self.home.config.is_symlink()):
-            self._config, self._stamp = Config.load(self.home), stamp
-        return self._config

@@ -60,14 +60,15 @@ def _check_spelling(data: dict[str, Any]) -> None:
         if isinstance(data.get(section), dict):
             keys += [(f"{section}.{key}", key) for key in data[section]]
     for path, key in keys:
-        meant = _meant(key, in_permissions=path != key and path.startswith("permissions."))
-        if meant and (meant != path or "." in key):
-            section, dot, name = meant.partition(".")
-            right = f'"{name}" inside "{section}"' if dot else f'"{meant}" at the top level'
+        setting = meant(key, in_permissions=path != key and path.startswith("permissions."))
+        if setting and (setting != path or "." in key):
+            section, dot, name = setting.partition(".")
+            right = f'"{name}" inside "{section}"' if dot else f'"{setting}" at the top level'
             raise ValueError(f'"{path}" is no setting, so it would bind nothing; the setting is {right}')
 
 
-def _meant(key: str, in_permissions: bool) -> str | None:
+def meant(key: str, in_permissions: bool) -> str | None:
+    """Return the budget or rule setting that a key is, or was meant to be."""
     word = re.sub(r"[^a-z]", "", key.lower())
     for name in _RULES if in_permissions else ():
         if _one_slip_apart(word, name):

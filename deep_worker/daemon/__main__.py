@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import logging
 import os
 import re
 import resource
+import signal
 import stat
 import sys
 import time
 from pathlib import Path
 
-from deep_worker.client.presence import DaemonUnreachable
+from deep_worker.client import presence, revival
 from deep_worker.client.transport import Client
-from deep_worker.config.paths import Home, private_opener
-from deep_worker.daemon import standby
+from deep_worker.config.paths import Home
+from deep_worker.daemon import log_file, standby
 from deep_worker.daemon.claim import Claim
 
 _LOCK_WAIT_SECONDS = 60  # another daemon may be starting or stopping, or a removal may be under way
-_MAX_LOG_BYTES = 5_000_000
 # The user's identity and locale, certificates, and what the download of the embedding model needs.
 _OWN_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|SHELL|PATH|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+|SSL_CERT_\w+|HF_\w+|(?i:\w+_proxy)"
@@ -29,13 +30,18 @@ _OWN_VARIABLES = re.compile(
 
 def main() -> int:
     detach, as_service = "--detach" in sys.argv[1:], "--standby" in sys.argv[1:]
+    restarts = next((int(word.partition("=")[2]) for word in sys.argv[1:] if word.startswith("--restarts=")), 0)
     home = Home()
+    if "--replace" in sys.argv[1:]:
+        from deep_worker.daemon.succession import end_older
+
+        end_older(home)
     claim = standby.take_over(home) if as_service else None
     if as_service and not claim:
         return 0
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while not (claim := claim or Claim.take(home)):
-        if Client(home).running():
+        if _is_served(home, after_crash=bool(restarts)):
             if not detach:
                 print(
                     "A daemon already serves this state folder. Stop it with: deep-worker --shutdown",
@@ -45,7 +51,11 @@ def main() -> int:
         if time.monotonic() > deadline:
             sys.exit(f"Another process holds {home.lock} but does not answer. End it, then try again.")
         time.sleep(0.02)
-    standby.forget_dismissal(home)
+    if restarts and presence.is_dismissed(home):  # --shutdown came between the crash and now
+        return 0
+    if not restarts:
+        presence.forget_dismissal(home)
+    revival.forget_crash_loop(home)
     _make_private(home)
 
     # Listening comes before the slow imports, so clients can connect at once and wait in the backlog.
@@ -53,9 +63,12 @@ def main() -> int:
     if detach and os.fork():
         os._exit(0)
     if as_service:
-        with open(home.daemon_log, "ab", opener=private_opener) as log:  # where error messages send the user
-            os.dup2(log.fileno(), 2)
-    _prepare_process(home, logs_to_file=detach or as_service)
+        log_file.attach(home)  # where error messages send the user
+    # A service has its manager to restart it, and `--serve` has whoever ran it.
+    watcher = _watch(restarts) if detach and _wants_restarts() else None
+    _prepare_process()
+    if restarts:
+        logging.getLogger("deep_worker").warning("The daemon crashed. This is restart %d in a row.", restarts)
 
     import asyncio
 
@@ -67,9 +80,32 @@ def main() -> int:
 
     shell = _drop_environment()
     # A service's variables are the user's own settings. A shell that merely started the daemon gives agents nothing.
-    on_purpose = asyncio.run(serve(claim, listener, shell if as_service else {}))
+    on_purpose = asyncio.run(serve(claim, listener, shell if as_service else {}, watcher, detach or as_service))
     # A service manager restarts on this code, unless it sent the signal itself.
     return os.EX_TEMPFAIL if as_service and not on_purpose else 0
+
+
+def _is_served(home: Home, after_crash: bool) -> bool:
+    return revival.answers(Client(home)) if after_crash else Client(home).running()
+
+
+def _wants_restarts() -> bool:
+    return os.environ.get("DEEP_WORKER_AUTO_RESTART", "").strip().lower() not in ("off", "false", "no", "0")
+
+
+def _watch(restarts: int) -> revival.Watcher:
+    """Have a crash noticed from now on. A signal that ends the daemon before it serves is no crash."""
+    watcher = revival.Watcher({k: v for k, v in os.environ.items() if _OWN_VARIABLES.fullmatch(k)}, restarts)
+
+    def end(number: int, frame: object) -> None:
+        watcher.release()
+        os._exit(0)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, end)
+    with contextlib.suppress(OSError):  # the server tries again
+        watcher.ensure()
+    return watcher
 
 
 def _make_private(home: Home) -> None:
@@ -95,9 +131,7 @@ def _drop_environment() -> dict[str, str]:
     return shell
 
 
-def _prepare_process(home: Home, logs_to_file: bool) -> None:
-    import logging
-
+def _prepare_process() -> None:
     from deep_worker.execution.processes import TAG_VARIABLE
     from deep_worker.safety.secrets import mask
 
@@ -106,8 +140,6 @@ def _prepare_process(home: Home, logs_to_file: bool) -> None:
     os.environ.pop(TAG_VARIABLE, None)
     os.chdir("/")
     gc.set_threshold(20_000)  # at the usual 700, collecting takes a fifth of the time of the large imports
-    if logs_to_file and home.daemon_log.exists() and home.daemon_log.stat().st_size > _MAX_LOG_BYTES:
-        os.truncate(home.daemon_log, 0)
 
     class Masking(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -125,7 +157,7 @@ def _prepare_process(home: Home, logs_to_file: bool) -> None:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except DaemonUnreachable as error:
+    except presence.DaemonUnreachable as error:
         sys.exit(str(error))
     except OSError as error:
         sys.exit(f"{error}. Check that the state folder is writable, or set DEEP_WORKER_HOME.")

@@ -9,6 +9,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import uvicorn
 from starlette.applications import Starlette
@@ -17,10 +18,12 @@ from starlette.exceptions import HTTPException
 
 from deep_worker import __version__
 from deep_worker.agent.environments import Environments
-from deep_worker.client import keeper
+from deep_worker.client import keeper, presence
+from deep_worker.client.revival import Watcher
 from deep_worker.config.file import Env
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home
-from deep_worker.daemon import standby
+from deep_worker.daemon import log_file
 from deep_worker.daemon.claim import Claim
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.housekeeping import keep_house
@@ -39,7 +42,7 @@ from deep_worker.daemon.routes import (
     search,
     threads,
 )
-from deep_worker.errors import DeepWorkerError
+from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.local.serving import stop_runtimes
 from deep_worker.net import close_clients
 
@@ -47,11 +50,14 @@ _MODULES = (public, agents, threads, attach, permissions, removal, importing, se
 ROUTES = [route for module in _MODULES for route in module.routes]
 _WORKER_THREADS = 64  # made on demand; for short waits, since long work has threads of its own
 _CLAIM_CHECK_SECONDS = 1
+_HELPER_CHECK_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
 
-async def serve(claim: Claim, listener: socket.socket, fallback: Env) -> bool:
+async def serve(
+    claim: Claim, listener: socket.socket, fallback: Env, watcher: Watcher | None, logs_to_file: bool
+) -> bool:
     """Serve until told to stop. Returns True if that was on purpose."""
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(_WORKER_THREADS))
@@ -60,6 +66,9 @@ async def serve(claim: Claim, listener: socket.socket, fallback: Env) -> bool:
     reason: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, reason.put_nowait, number)
+        if watcher:  # this runs even while the loop is stuck, so the SIGKILL that follows a SIGTERM is no crash
+            signal.signal(number, lambda *_: watcher.release())
+            signal.siginterrupt(number, False)
 
     state = State({"host": host, "exit": lambda: reason.put_nowait(signal.SIGINT)})
     apps = {audience: _app(audience, state) for audience in Audience}
@@ -73,15 +82,19 @@ async def serve(claim: Claim, listener: socket.socket, fallback: Env) -> bool:
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())
 
     chores = asyncio.create_task(keep_house(host.agents), name="housekeeping")
-    watch = asyncio.create_task(_hold(claim, server, kept))
+    watch = asyncio.create_task(_hold(claim, server, kept, host.agents.config, logs_to_file))
+    helpers = asyncio.create_task(_keep_helpers(claim, kept, watcher))
     watch.add_done_callback(lambda _: reason.put_nowait(signal.SIGINT))
 
     # Ctrl-C and --shutdown are on purpose. After a reboot or a service restart, the work goes on.
     on_purpose = await reason.get() == signal.SIGINT
     watch.cancel()
     chores.cancel()
-    if on_purpose:
-        standby.dismiss(home)
+    helpers.cancel()
+    if watcher:
+        watcher.release()
+    if on_purpose and claim.has_folder():
+        presence.dismiss(home)
     try:
         await (host.stop_all() if on_purpose else host.suspend_all())
     except DeepWorkerError as error:
@@ -116,8 +129,9 @@ class _Kept:
                 logger.error("The environments cannot be kept past a crash: %s", error)
 
 
-async def _hold(claim: Claim, server: uvicorn.Server, kept: _Kept) -> None:
+async def _hold(claim: Claim, server: uvicorn.Server, kept: _Kept, config: ConfigFile, logs_to_file: bool) -> None:
     """Stay within reach if `.run/` or the socket is deleted. Return if the state folder itself is gone."""
+    warning = None
     while True:
         await asyncio.sleep(_CLAIM_CHECK_SECONDS)
         try:
@@ -133,6 +147,26 @@ async def _hold(claim: Claim, server: uvicorn.Server, kept: _Kept) -> None:
                 server.servers += earlier  # `startup` forgets them, and `shutdown` must close them all
         except OSError as error:
             logger.error("The socket cannot be bound again: %s", error)
+        with suppress(OSError):
+            if logs_to_file and log_file.needs_care(claim.home):
+                await asyncio.to_thread(log_file.tend, claim.home)
+        with suppress(Refused, OSError):
+            config.current()  # an edit becomes the last good one even while no agent works
+        if config.warning != warning and (warning := config.warning):
+            logger.warning("%s", warning)
+
+
+async def _keep_helpers(claim: Claim, kept: _Kept, watcher: Watcher | None) -> None:
+    """Start the watcher or the keeper again if it was killed, since the next crash needs both."""
+    while True:
+        await asyncio.sleep(_HELPER_CHECK_SECONDS)
+        try:
+            if watcher:
+                watcher.ensure()
+            if kept.environments and not await asyncio.to_thread(keeper.is_there, claim.home) and claim.has_socket():
+                await asyncio.to_thread(kept.save)
+        except OSError as error:
+            logger.error("The daemon would not return after a crash: %s", error)
 
 
 def _app(audience: Audience, state: State) -> Starlette:

@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from deep_worker.config.file import Config, Env
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.settings import Settings
@@ -39,7 +40,7 @@ class ClaudeCodeChatModel:
     def __init__(self, model: str | None = None, *, settings: Settings | None = None) -> None:
         find_cli()
         flags = {"provider": "claude-code", "model": model}
-        settings = settings or Settings(flags, os.environ, Config.load(Home()))
+        settings = settings or Settings(flags, os.environ, config_in_force(Home()))
         self.provider, self.name = settings.provider, settings.model or ""
         self._api = _anthropic(settings.env, settings.config, self.name, settings.base_url)
         self._settings, self._idle_timeout = settings, settings.idle_timeout

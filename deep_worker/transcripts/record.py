@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import AgentDir, Home, iso
 from deep_worker.errors import NotFound
 from deep_worker.log.entries import Call, Entry, Input, Reply, Result
@@ -58,7 +58,7 @@ class Record:
 
 def load(agent: AgentDir, thread_id: str) -> Record:
     """Read a thread for export, masking API keys throughout. No export reads the database in any other way."""
-    learn(Config.load(Home()), os.environ)
+    learn(config_in_force(Home()), os.environ)
     with reading(agent) as db:
         row = sql.read_row(db, thread_id)
         if not row:

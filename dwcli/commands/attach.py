@@ -12,7 +12,7 @@ from deep_worker.cli.suggest import SUBCOMMANDS, did_you_mean
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon
 from deep_worker.client.transport import Client
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name, unknown_agent
 from deep_worker.config.settings import Flags, Settings, switch_provider
 from deep_worker.errors import NotFound, Refused
@@ -34,7 +34,7 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
     named = _named_agent(client, args.words) if args.words else None
     running = {} if named else _running_agents(client)
     if not running and named in (None, DEFAULT_AGENT):
-        settings = Settings(flags, os.environ, Config.load(client.home))
+        settings = Settings(flags, os.environ, config_in_force(client.home))
         problem = settings.model_problem()
         if problem and not terminal and not named:
             return _show_demo(problem)

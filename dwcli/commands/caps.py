@@ -6,14 +6,15 @@ import os
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, print_json, print_table
-from deep_worker.config.file import Config, variable
+from deep_worker.config.file import variable
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home
 from deep_worker.config.services import SERVICES, ready
 
 
 def caps_command(parser: Parser, argv: list[str]) -> int:
     args = parser.parse(argv)
-    usable = ready(Config.load(Home()), os.environ)
+    usable = ready(config_in_force(Home()), os.environ)
     rows = [
         {
             "name": capability,

@@ -17,6 +17,7 @@ from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
 from deep_worker.config import options, retention
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
+from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, make_private_dir, private_opener
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
@@ -79,6 +80,7 @@ def _editing(home: Home) -> Iterator[Config]:
         config = Config.load(home)
         yield config
         config.save(home)
+        ConfigFile(home).current()  # it is now the last good one
 
 
 def _tell_daemon(home: Home) -> list[str]:

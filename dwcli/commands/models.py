@@ -6,7 +6,7 @@ import os
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, print_listing, print_table
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.settings import Settings
@@ -22,7 +22,7 @@ def models_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--provider", type=str.lower, choices=listed, metavar="P", help=", ".join(listed))
     args = parser.parse(argv)
     home, query = Home(), " ".join(args.words)
-    settings = Settings({"provider": args.provider} if args.provider else {}, os.environ, Config.load(home))
+    settings = Settings({"provider": args.provider} if args.provider else {}, os.environ, config_in_force(home))
     provider = settings.provider
     if provider not in listed:
         raise Refused(f"{provider} has no list of models. Pass --provider with one of {', '.join(listed)}.")

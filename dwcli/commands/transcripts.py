@@ -13,7 +13,7 @@ from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import counted, note, notes, one_line, out, plain, print_json, print_result
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.routes import RemoteThread, connect
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import AgentDir, Home, private_opener
 from deep_worker.config.settings import Settings, merge
 from deep_worker.errors import Refused
@@ -93,7 +93,7 @@ def _write_folder(path: Path, agent: AgentDir, thread_id: str) -> list[str]:
     saved = metadata.load(agent)
     with reading(agent) as db:
         own = read_settings(db, thread_id)
-    settings = Settings(merge(saved.flags if saved else {}, own.flags), {}, Config.load(Home()))
+    settings = Settings(merge(saved.flags if saved else {}, own.flags), {}, config_in_force(Home()))
     workspace = Path(settings.workspace(thread_id)) if settings.dir else None
     path.mkdir(mode=0o700)
     try:

@@ -17,6 +17,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from deep_worker.cli.output import counted, plain
 from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home, make_private_dir, private_opener
 from deep_worker.errors import Refused
 from deep_worker.log.events import Approval
@@ -160,6 +161,6 @@ class Editor:
 
 def _masked(text: str) -> str:
     with suppress(Refused):  # config.json is damaged, and the turn will say so
-        secrets.learn(Config.load(Home()), {})
+        secrets.learn(config_in_force(Home()), {})
     secrets.learn(Config(), os.environ)
     return secrets.mask(text)

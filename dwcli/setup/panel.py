@@ -16,7 +16,7 @@ from deep_worker.cli.agents import model_name
 from deep_worker.cli.output import one_line
 from deep_worker.client.transport import Json
 from deep_worker.config import services
-from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home
 
 
@@ -27,7 +27,7 @@ def print_panel(home: Home, opened: Json) -> None:
         "Workspace": _short(opened["dir"]),
         "Agent": f"{opened['agent']} · thread {opened['thread_id']}",
         "Model": model_name(opened),
-        "Ready": ", ".join(services.ready(Config.load(home), os.environ)) or "no capabilities",
+        "Ready": ", ".join(services.ready(config_in_force(home), os.environ)) or "no capabilities",
         "Config": _short(home.config),
     }
     grid = Table.grid(padding=(0, 2))

@@ -59,7 +59,7 @@ async def test_a_command_that_fails_or_hangs_holds_nothing_up(rig, world, model,
     eventually(lambda: not alive(int(pid.read_text())))
 
 
-async def test_a_config_that_breaks_in_mid_turn_is_told(rig, world, model):
+async def test_a_config_that_breaks_in_mid_turn_still_notifies(rig, world, model):
     def break_it(request):
         world.home.config.write_text("{")
         return TOUCH
@@ -68,7 +68,7 @@ async def test_a_config_that_breaks_in_mid_turn_is_told(rig, world, model):
     model.queue(break_it)
     await rig.turn("go")
     await rig.agent.stop("done")
-    assert "config.json" in told(world.root / "told", 1)[0]["reason"]
+    assert "config.json" not in str(told(world.root / "told", 1)[0])
 
 
 def stored(dir):

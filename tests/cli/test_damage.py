@@ -26,8 +26,7 @@ def test_the_fault_of_a_config_is_named(world, text, cause):
     assert cause in world.cli("config", "show", code=2).stderr
 
 
-def test_nothing_runs_once_the_config_is_emptied(world, model):
-    world.write_config(permissions={"deny": ["execute"]})
+def test_nothing_runs_on_an_emptied_config_with_no_good_one_known(world, model):
     world.dw("a")
     world.home.config.write_text("")
     assert "Restore it from a backup" in world.cli("run", "--agent", "a", "go", code=1).stderr
