@@ -17,7 +17,7 @@ from deep_worker.search import index
 from deep_worker.store import checking
 from deep_worker.store import log as sql
 from deep_worker.store.backup import copy_database, copy_file
-from deep_worker.store.mending import mend
+from deep_worker.store.mending import is_thread, mend, return_settings
 from deep_worker.store.salvage import salvage
 from deep_worker.store.schema import explain, open_for_writing, reading, transaction
 
@@ -63,11 +63,13 @@ def mend_threads(
         for id in ids:
             if id in open_ids:
                 done.append(f"Thread {id} is in use and was left. Let it finish, or run: dwcli interrupt {id}")
-            elif isinstance(id, str) and id.isascii() and id.isalnum():
+            elif is_thread(db, id):
                 done.append(f"Thread {id} was repaired. {mend(db, id, no_settings)}")
             else:  # the id itself is what was damaged
-                for table, column in (("threads", "id"), ("entries", "thread_id"), ("inbox", "thread_id")):
+                return_settings(db, id)
+                for table, column in checking.PLACES.items():
                     db.execute(f"DELETE FROM {table} WHERE CAST({column} AS BLOB) = ?", (_raw(id),))
+                done.append(f"Rows under the damaged id {id!a} were cleared.")
         index.start_over(db)
     return done
 

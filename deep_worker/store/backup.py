@@ -22,7 +22,6 @@ from deep_worker.store.schema import reading
 
 _SECRET_NAME = re.compile(r"(key|keys|token|secret|password|authorization)$|^(env|headers)$", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
-_MCP_FILES = ("mcp.json", ".mcp.json")  # their commands, addresses and headers may all hold keys
 # Jobs belong to live processes, and an MCP server may log its keys. The rest is scratch, or is copied otherwise.
 _NOT_COPIED = ("jobs", "mcp", "damaged", "rebuilt", "cleaned", "trash", "summaries")
 _CHUNK_BYTES = 1 << 20
@@ -150,13 +149,23 @@ def _summary_sizes(agent: AgentDir) -> dict[Path, int]:
     return sizes
 
 
+def _may_hold_keys(path: Path) -> bool:
+    """A copy of the config has old keys, and an MCP server may take one in its command, address or headers."""
+    if path.name.startswith("config.json."):
+        return True
+    if path.suffix != ".json" or not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return b'"mcpServers"' in file.read(_CHUNK_BYTES)
+
+
 def _copy_tree(source: Path, target: Path, report: Backup, skipped: Collection[str] = ()) -> None:
     """Links stay links, and sockets and pipes are left out. A file that vanishes meanwhile is no fault."""
     for path in source.iterdir():
         if path.name in skipped:
             continue
         try:
-            if not report.with_keys and (path.name in _MCP_FILES or path.name.startswith("config.json.")):
+            if not report.with_keys and _may_hold_keys(path):
                 report.left_out.append(str(path))
             elif path.is_symlink():
                 (target / path.name).symlink_to(os.readlink(path))

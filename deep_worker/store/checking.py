@@ -12,7 +12,8 @@ from deep_worker.store import tombstones
 from deep_worker.store.schema import StoreError, reading
 from deep_worker.store.seals import FAULTS, Damaged, is_corrupt, unseal
 
-_THREAD_IDS = "SELECT id FROM threads UNION SELECT thread_id FROM entries UNION SELECT thread_id FROM inbox"
+PLACES = {"threads": "id", "entries": "thread_id", "inbox": "thread_id", "thread_settings": "thread_id"}
+_THREAD_IDS = " UNION ".join(f"SELECT {column} FROM {table}" for table, column in PLACES.items())
 
 
 class Findings(NamedTuple):

@@ -79,7 +79,7 @@ def read_row(db: Connection, thread_id: str) -> ThreadRow | None:
         if not found:
             return None
         values = dict(zip(_COLUMNS, found, strict=True))
-        turn = unseal(values.pop("turn"), *values.values())
+        turn: Any = unseal(values.pop("turn"), *values.values())
         return ThreadRow(**values, turn=Turn(**turn | {"usage": Usage(**turn["usage"])}))
 
 

@@ -18,7 +18,7 @@ from deep_worker.config.paths import new_id
 from deep_worker.log.entries import Answer, Ask, Entry, Input, Notice, Repair, Reply, Result, Started, TurnEnd
 from deep_worker.log.state import Step, ThreadRow
 from deep_worker.store import log as sql
-from deep_worker.store.seals import FAULTS, Damaged
+from deep_worker.store.seals import FAULTS, Damaged, is_sealed
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ _UNKNOWN = (
 )
 _LOST = "An entry was lost here, because its stored form was damaged."
 _LOST_MESSAGE = f"{_LOST} If it held calls, they may have run. Check the present state before you repeat anything."
+_MOST_LOST = 100_000  # entries of one thread
 _LOOKAHEAD = 1000  # entries; more than one step has
 
 
@@ -75,6 +76,23 @@ def mend(db: Connection, thread_id: str, settings_lost: bool = False) -> str:
     return report
 
 
+def is_thread(db: Connection, id: object) -> bool:
+    """Tell a thread from an id that damage has made up, under which nothing can be read."""
+    if not isinstance(id, str) or not id.isascii():
+        return False
+    return bool(_or_none(lambda: sql.read_row(db, id)) or any(_read_log(db, id, 0)) or _read_queue(db, id)[0])
+
+
+def return_settings(db: Connection, wrong_id: object) -> None:
+    """Give settings that are stored under a damaged id back to the thread that their checksum fits."""
+    lacking = db.execute("SELECT id FROM threads EXCEPT SELECT thread_id FROM thread_settings").fetchall()
+    for stored_id, flags, *others in db.execute("SELECT * FROM thread_settings").fetchall():
+        for (id,) in lacking if stored_id == wrong_id else ():
+            with suppress(*FAULTS):
+                if is_sealed(flags, id, *others):
+                    db.execute("INSERT INTO thread_settings VALUES (?, ?, ?, ?, ?)", (id, flags, *others))
+
+
 def _or_none(read: Callable[[], T]) -> T | None:
     try:
         return read()
@@ -89,7 +107,9 @@ def _read_log(db: Connection, thread_id: str, last_seq: int) -> list[Entry | Non
         with suppress(Damaged):
             entry = sql.to_entry(stored)
             found[entry.seq] = entry
-    return [found.get(seq) for seq in range(1, max([last_seq, *found]) + 1)]
+    # In format 1 a damaged number has no checksum to give it away.
+    last = max(seq for seq in (0, last_seq, *found) if isinstance(seq, int) and seq <= len(found) + _MOST_LOST)
+    return [found.get(seq) for seq in range(1, last + 1)]
 
 
 def _read_queue(db: Connection, thread_id: str) -> tuple[list[sql.Queued], int]:

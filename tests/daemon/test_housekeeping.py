@@ -96,6 +96,7 @@ def test_a_backup_of_a_working_daemon_opens_without_keys_and_repeats_nothing(wor
     world.cli("config", "set", "Retention", "90 days")
     world.dw("a", "-sp")
     write_private(world.state / "a" / "AGENTS.md", f"The key is {key}.")
+    write_private(world.state / "servers.json", '{"mcpServers": {"x": {"env": {"TOKEN": "made-up"}}}}')
     model.queue(Say(calls=[("execute", {"command": "seq 20000"})]))
     model.queue(Say(calls=[("execute", {"command": "echo once >> ran; sleep 60"})]))
     thread = world.detach("go", "--agent", "a")
@@ -104,7 +105,7 @@ def test_a_backup_of_a_working_daemon_opens_without_keys_and_repeats_nothing(wor
     room = world.cli_json("storage")
     assert room["agents"][0]["spill"] == room["threads"][0]["files"] > 100_000 and room["threads"][0]["log"]
     assert room["limits"] == {"retention": "90 days", "spillLimit": "1GB"} and thread in world.cli("storage").stdout
-    world.cli("backup", copy)
+    assert "servers.json" in world.cli("backup", copy).stderr and not (copy / "servers.json").exists()
     assert "exists already" in world.cli("backup", copy, code=2).stderr
     assert "inside the state folder" in world.cli("backup", world.state / "b", code=2).stderr
     assert not any(path.stat().st_mode & 0o077 for path in [copy, *copy.rglob("*")])

@@ -107,6 +107,15 @@ def test_a_missing_entry_is_damage(agent):
     assert "lost 1 of its 13 entries" in repair(agent)[-1]
 
 
+def test_settings_under_a_damaged_id_go_back_to_their_thread(agent):
+    with closing(open_for_writing(agent)) as db:
+        add(db, "t")
+        db.execute("UPDATE thread_settings SET thread_id = 'u'")
+    repair(agent)
+    with reading(agent) as db:
+        assert log.read_settings(db, "t").flags == {"deny": ["fetch_url"]} and not log.read_row(db, "u")
+
+
 @pytest.mark.parametrize("hit", ["header", "entries", "threads", "entries_by_thread", "end"])
 def test_a_damaged_page_costs_only_what_it_held(agent, hit):
     with closing(open_for_writing(agent)) as db:
