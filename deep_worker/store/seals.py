@@ -76,7 +76,7 @@ def unseal(text: str, *columns: object) -> dict[str, Any]:
     return data
 
 
-def _checksum(head: str, columns: tuple[object, ...]) -> str:
+def _checksum(head: str, columns: tuple[Any, ...]) -> str:
     # SQLite gives a whole number back as an int or a float, by the type of its column.
-    plain = [(value + 0.0).hex() if isinstance(value, int | float) else value or "" for value in columns]
-    return f"{crc32(head.encode(), crc32(chr(0).join(plain).encode())):08x}"  # type: ignore[arg-type]
+    plain = [value if isinstance(value, str) else "" if value is None else (value + 0.0).hex() for value in columns]
+    return f"{crc32((chr(0).join(plain) + head).encode()):08x}"

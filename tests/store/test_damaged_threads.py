@@ -1,5 +1,6 @@
 """Changed bytes fail only their own thread, are found, and are repaired without a call running again."""
 
+import asyncio
 import random
 import sqlite3
 from contextlib import closing
@@ -138,6 +139,20 @@ def test_a_damaged_page_costs_only_what_it_held(agent, hit):
         whole = [id for id, entries in logs.items() if log.load(db, id).entries[: len(entries)] == entries]
         assert all(log.read_row(db, id).code == "repaired" for id in logs.keys() - whole)
     assert len(whole) >= 25 if hit in ("entries", "end") else len(whole) == 30
+
+
+@pytest.mark.parametrize("place", [("entries", "data"), ("threads", "turn"), ("thread_settings", "flags")])
+async def test_recovery_tells_of_a_damaged_thread_once_and_goes_on_with_the_next(rig, world, place):
+    with closing(open_for_writing(rig.dir)) as db:
+        add(db, "bad"), add(db, "good")
+        flip(db, random.Random(2), *place, "bad")
+    told = world.root / "told"
+    agent = await rig.start(notify=f"cat >> {told}")
+    await agent.wake()
+    with pytest.raises(Damaged, match="Thread bad "):
+        await agent.inbox.send("bad", "go on")
+    await asyncio.to_thread(eventually, lambda: told.exists() and '"good"' in told.read_text())
+    assert told.read_text().count("Thread bad is damaged") == 1
 
 
 def test_a_daemon_fails_one_thread_by_name_and_repairs_it_while_it_runs(world, model):
