@@ -8,7 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from deep_worker.agent.settings import AgentSettings
 from deep_worker.config.settings import Settings
+from deep_worker.errors import DeepWorkerError
+from deep_worker.store import schedules
 from deep_worker.tools.mcp.config import ServerConfig
 from deep_worker.tools.python.sources import source_files
 
@@ -25,6 +28,14 @@ def own_files(settings: Settings, servers: Sequence[ServerConfig]) -> tuple[Path
     with suppress(ValueError):
         found.update(_run_by(shlex.split(settings.notify), settings.dir))
     return tuple(found)
+
+
+def files_of_schedules(agent: AgentSettings) -> Iterator[Path]:
+    """Yield those that only a schedule's flags name. Its next run would load what any thread wrote there."""
+    with suppress(DeepWorkerError):  # then no schedule runs
+        for schedule in schedules.load(agent.dir):
+            if schedule.next and schedule.flags:
+                yield from own_files(agent.current(schedule.overrides()), ())
 
 
 def _run_by(words: Sequence[str], folder: str) -> Iterator[Path]:

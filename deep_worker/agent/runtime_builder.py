@@ -11,7 +11,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from deep_worker.agent.fallback import choose_model
-from deep_worker.agent.own_files import own_files
+from deep_worker.agent.own_files import files_of_schedules, own_files
 from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import modes, write_prompt
 from deep_worker.agent.settings import AgentSettings
@@ -145,7 +145,8 @@ class RuntimeBuilder:
             check_rules(settings, tools.values())
 
         def guards() -> tuple[ClaudeSettings, list[str], tuple[Path, ...]]:
-            return *_bind_rules(settings, root, tools.values()), own_files(settings, self._toolbox.servers(hub))
+            own = *own_files(settings, self._toolbox.servers(hub)), *files_of_schedules(self._settings)
+            return *_bind_rules(settings, root, tools.values()), own
 
         claude, unbound, own = await asyncio.to_thread(guards)
         for name in filter(None, lineage):  # its ancestors' kinds bind it too, so that delegating wins no tool back

@@ -221,6 +221,18 @@ async def test_mail_that_a_new_daemon_cannot_read_yet_is_taken_up_later(clocked,
     assert "a letter" in model.requests[0].last_text
 
 
+async def test_another_thread_asks_before_it_changes_the_script_of_a_schedule(clocked, world, model):
+    await clocked.start(unattended=True)
+    flags = {"notify": str(world.workspace / "tell.sh")}
+    stored.save(
+        clocked.dir, [stored.Schedule(new_id(), "tick", "every", "1h", "UTC", START, START + HOUR, flags=flags)]
+    )
+    model.queue(Say(calls=[("write_file", {"file_path": name, "content": "true"}) for name in ("tell.sh", "other.sh")]))
+    await clocked.host.agents.running["a"].inbox.send("new", "write")
+    await clocked.reach(0)
+    assert [path.name for path in world.workspace.glob("*.sh")] == ["other.sh"]
+
+
 def test_a_run_has_the_flags_of_its_schedule_on_top_of_the_agents(world, model):
     world.write_config(prices={"fake-model": {"input": 1, "output": 1}})
     world.dw("a", "--allow", "execute(touch one)")
