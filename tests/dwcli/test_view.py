@@ -148,6 +148,14 @@ def test_the_history_file_stays_small(tmp_path):
 
 def test_the_end_of_a_turn_shows_its_change_to_memory():
     view = View(Painter(lambda: 60), OPENED)
-    end = {"type": "turn_end", "status": "completed", "reason": "", "steps": 1, "cost_usd": 0, "denied": []}
+    end = {
+        "type": "turn_end",
+        "status": "completed",
+        "reason": "",
+        "steps": 1,
+        "cost_usd": 0,
+        "denied": [],
+        "verification": None,
+    }
     view.take(end | {"usage": {"input_tokens": 0, "output_tokens": 0}, "memory_diff": "+Use tabs.\x1b[2K\n"})
     assert "    +Use tabs.\\x1b[2K" in [row.plain for row in view.finished()]

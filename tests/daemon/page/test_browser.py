@@ -140,6 +140,7 @@ def test_approvals_and_questions_are_answered(tab, world, model):
 
     touch = Say(calls=[("execute", {"command": "touch made"})])
     model.queue(Say(calls=[("write_file", {"file_path": "colour.txt", "content": "teal\n"})]), touch, touch)
+    model.queue(*(Say(calls=[("execute", {"command": f"mkdir {name}"})]) for name in "ab"))
     tab.go(f"threads/shop/{second}")
     expect(page.locator(".transcript")).to_contain_text("Paint it")
     page.get_by_label("Your answer").fill("Teal")
@@ -149,7 +150,9 @@ def test_approvals_and_questions_are_answered(tab, world, model):
     button(page, "Approve").click()
     expect(cards).to_contain_text("Always would allow execute(touch made")
     button(page, "Always").click()
-    expect(page.locator(".turn-end")).to_contain_text("Done")  # so the second one was not asked about
+    expect(cards).to_contain_text("Similar too would allow execute(mkdir *)")
+    button(page, "Similar too").click()
+    expect(page.locator(".turn-end")).to_contain_text("Done")  # so neither second call was asked about
     assert (world.workspace / "colour.txt").read_text() == "teal\n" and (world.workspace / "made").exists()
 
 
