@@ -1,0 +1,1 @@
+"""A month of unattended work on an injected clock. See docs/soak.md."""
