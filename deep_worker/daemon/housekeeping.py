@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from deep_worker import clock
+from deep_worker.agent.environments import INHERITED
 from deep_worker.agent.registry import Registry
 from deep_worker.config import retention
 from deep_worker.config.paths import AgentDir, make_private_dir, new_id
@@ -46,8 +47,8 @@ async def keep_house(agents: Registry) -> None:
 
 
 async def apply_retention(agents: Registry) -> None:
-    if not (age := retention.limit(agents.config.current(), "retention")):
-        return
+    if not (age := retention.limit(agents.config.current(), "retention")) or agents.config.warning:
+        return  # an edit with a typo may have been meant to keep more
     cutoff = max(time.time() - age, 0)
     report = Report(False, cutoff)
     for dir in await asyncio.to_thread(agents.dirs):
@@ -70,7 +71,7 @@ class _Spilled(NamedTuple):
 
 async def cap_spill(agents: Registry) -> None:
     """Delete the oldest spill files of idle threads until all of them together fit the cap."""
-    if (cap := retention.limit(agents.config.current(), "spillLimit")) is None:
+    if (cap := retention.limit(agents.config.current(), "spillLimit")) is None or agents.config.warning:
         return
     files = await asyncio.to_thread(lambda: [file for dir in agents.dirs() for file in _spilled(dir)])
     excess = over = sum(file.size for file in files) - cap
@@ -127,4 +128,6 @@ async def forget_environments(agents: Registry) -> None:
 
     used = await asyncio.to_thread(in_use)
     used |= {agent.settings.saved.get(ENVIRONMENT_ID, "") for agent in agents.running.values()}
+    if "" in used:  # what 0.1.0 saved has no id
+        used.add(INHERITED)
     await agents.environments.forget_all_but(used)

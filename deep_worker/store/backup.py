@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from deep_worker.config.file import Config
+from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import AgentDir, Home, make_private_dir, private_opener, sync_dir, sync_file
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety import secrets
@@ -92,7 +93,7 @@ def _copy_config(home: Home, copy: Home, report: Backup) -> None:
         with suppress(FileNotFoundError):
             copy_file(home.config, copy.config)
         return
-    config = Config.load(home)
+    config = config_in_force(home)
     secrets.learn(config, os.environ)
     if home.config.exists():
         Config(_without_keys(config.data)).save(copy)
