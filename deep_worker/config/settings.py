@@ -64,7 +64,7 @@ class Settings:
 
     verify = _many("a command that must succeed before a turn completes", options.words, "COMMAND")
     verify_tries = Option(5, "how often a failed check goes back to the model", whole_number(0), "N")
-    verify_timeout = Option(1800.0, "the time-out of each --verify command", options.seconds, "SECONDS")
+    verify_timeout = Option[float](1800, "the time-out of each --verify command", options.seconds, "SECONDS")
     require_tool = Option(False, "fail a turn that ends without a turn-ending tool")
     fallback_model = _many("a model to use while the first one is out", options.words, "M", "fallbackModel")
 
