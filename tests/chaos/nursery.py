@@ -86,15 +86,18 @@ class Nursery:
 
 def _serve():
     from tests import crashing
-    from tests.chaos.warm import warm_up
+    from tests.chaos.warm import Patterns, warm_up
 
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     warm_up()
+    patterns = Patterns()
     while line := sys.stdin.readline():
+        patterns.compile_noted()
         if not (pid := os.fork()):
             os.setsid()
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(2, 1)
+            patterns.note_from_now_on()
             if doom := json.loads(line):
                 crashing.arm(*doom)
             sys.exit(crashing.main())

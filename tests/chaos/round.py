@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from random import Random
 
 from deep_worker.client.transport import DaemonGone
+from deep_worker.errors import DeepWorkerError
 from deep_worker.store import log
 from deep_worker.store.schema import reading
 from tests.chaos import checks
@@ -22,9 +23,9 @@ from tests.fakes.model_server import FakeModel
 from tests.world import World, eventually
 
 _FLAGS = {"context_limit": 8000, "max_steps": 0, "max_hops": 1000}
-_REQUESTS_PER_POINT = 10  # a named point that has not come by then gives way to a plain kill
+_REQUESTS_PER_POINT = 8  # a named point that has not come by then gives way to a plain kill
 _STUCK_SECONDS = 60
-_USER_PAUSE = 0.08  # seconds between the user's looks at the daemon
+_USER_PAUSE = 0.1  # seconds between the user's looks at the daemon
 
 
 def play_round(root, kills, seed):
@@ -35,7 +36,11 @@ def play_round(root, kills, seed):
         stack.callback(chaos.nursery.close)
         chaos.start_agents()
         for done in range(kills):
+            # An agent that shares each short life with the other gets little done in it.
+            chaos.attend_to("ann" if (done / min(kills, 60)) % 1 >= 0.6 else "bob")
             chaos.live_and_die()
+            if chaos.report.problems:
+                break  # a daemon that is stuck would take a minute for each further kill
             # The first cut takes the agents' environments for good, so a part of each round goes without any.
             if done >= kills / 4 and chaos.random.random() < 0.25:
                 chaos.cut_power()
@@ -69,6 +74,10 @@ class Round:
         self.nursery.kill()
         self.nursery.exit_code()
 
+    def attend_to(self, agent):
+        for workload in self.workloads.values():
+            workload.favoured = agent
+
     def live_and_die(self):
         random, nursery, requests = self.random, self.nursery, self.world.model.requests
         if random.random() < 0.5:
@@ -77,7 +86,7 @@ class Round:
             self.player.favourite, doom, wanted, delay = self.workloads[kind], (when, point, 1), _REQUESTS_PER_POINT, 0
         else:
             # Counted in requests, so that a slow machine does not put every kill into the start-up.
-            self.player.favourite, doom, wanted = None, None, random.randrange(7)
+            self.player.favourite, doom, wanted = None, None, random.randrange(6)
             delay = random.uniform(0, 0.05 if wanted else 0.2)
         last, due, shot = len(requests) + wanted, threading.Event(), threading.Event()
         self.player.on_request = lambda number: number >= last and due.set()
@@ -146,7 +155,13 @@ class Round:
 
     def _drive(self):
         for workload in self.workloads.values():
-            workload.drive(self.player.winding_down)
+            try:
+                workload.drive(self.player.winding_down)
+            except DaemonGone:
+                raise
+            except DeepWorkerError as error:
+                if (problem := f"the user was refused: {error}") not in self.report.problems:
+                    self.report.problems.append(problem)
 
     def _unfinished(self):
         busy, paused = [workload for workload in self.workloads.values() if workload.busy()], []

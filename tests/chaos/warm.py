@@ -1,13 +1,44 @@
 """What every daemon would do once, whatever its state folder holds. The nursery does it for them all."""
 
+import ast
 import gc
 import importlib
+import os
 import pkgutil
+import re
+import select
 from contextlib import suppress
 
 import deep_worker
 
-_IMPORTED_LATE = ["httpx", "httpx_aiohttp", "http.cookiejar", "h11", "anyio._backends._asyncio", "genai_prices.data"]
+_IMPORTED_LATE = [
+    "httpx", "httpx_aiohttp", "http.cookiejar", "anyio._backends._asyncio", "anyio._core._subprocesses",
+    "genai_prices.data", "uvicorn.protocols.http.auto", "uvicorn.lifespan.off",
+]  # fmt: skip
+
+
+class Patterns:
+    """Each daemon notes the regular expressions that it had to compile, so that the next finds them in `re`'s cache."""
+
+    def __init__(self):
+        self._reader, self._writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def note_from_now_on(self):
+        compile = re._compiler.compile
+
+        def noting(pattern, flags=0):
+            if len(line := f"{(pattern, int(flags))!a}\n".encode()) <= select.PIPE_BUF:  # so no kill can tear it
+                with suppress(BlockingIOError):
+                    os.write(self._writer, line)
+            return compile(pattern, flags)
+
+        re._compiler.compile = noting
+
+    def compile_noted(self):
+        with suppress(BlockingIOError):
+            for line in os.read(self._reader, 1 << 20).decode().splitlines():
+                with suppress(re.error):
+                    re.compile(*ast.literal_eval(line))
 
 
 def warm_up():

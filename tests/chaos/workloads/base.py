@@ -15,6 +15,10 @@ class Workload:
 
     def __init__(self, world, random):
         self.world, self.random = world, random
+        self.favoured = None  # the agent that gets most of the new work for now
+
+    def some_agent(self, random):
+        return self.favoured if random.random() < 0.85 else random.choice(list(AGENTS))
 
     def flags(self):
         """The launch settings that it needs of its agents."""

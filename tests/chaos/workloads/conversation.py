@@ -38,7 +38,7 @@ class Messages(Workload):
 
     def _choose(self):
         """The next message, unless the agents have enough to do."""
-        client, agent = self.world.client, self.random.choice(list(AGENTS))
+        client, agent = self.world.client, self.some_agent(self.random)
         if sum(described["working"] for described in client.get("/v1/agents")) >= 3:
             return False
         thread = "new" if self.random.random() < 0.2 else "main"
@@ -107,7 +107,7 @@ class Mail(Workload):
     proof = ("letters delivered",)
 
     def arguments(self, token, random):
-        return {"agent": random.choice(list(AGENTS)), "message": token}
+        return {"agent": self.some_agent(random), "message": token}
 
     def check(self, record, figures):
         received = record.inputs("agent:")
@@ -134,7 +134,7 @@ class Schedules(Workload):
     def drive(self, winding_down):
         client = self.world.client
         if not self.pending and not winding_down and len(self.waiting) < self._MOST_WAITING:
-            self.pending = self._schedule(self.random.choice(list(AGENTS)), "at", "+1s", f"once-{len(self.added)}")
+            self.pending = self._schedule(self.some_agent(self.random), "at", "+1s", f"once-{len(self.added)}")
         if self.pending:
             agent, body = self.pending
             client.post(f"/internal/agents/{agent}/schedules", body)

@@ -12,7 +12,7 @@ SERVER = Path(__file__).parents[1] / "mcp_server.py"
 
 class Mcp(Workload):
     points = (":result:notes__note",)
-    tool, weight, agents = "notes__note", 2, ("ann",)
+    tool, weight, agents = "notes__note", 4, ("ann",)
     proof = ("MCP calls answered", "MCP calls cut off")
 
     def flags(self):

@@ -64,7 +64,7 @@ class Sandbox(_Shell):
     """Each also tries to write beside the workspace, where only the sandbox stops it."""
 
     points = ("ann:started:", "ann:result:execute")
-    ledger, weight, agents = "confined", 2, ("ann",)
+    ledger, weight, agents = "confined", 4, ("ann",)
     proof = ("sandboxed commands that ran to their end", "sandboxed commands cut off")
 
     def rest(self, token, random):
