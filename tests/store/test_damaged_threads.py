@@ -155,6 +155,20 @@ async def test_recovery_tells_of_a_damaged_thread_once_and_goes_on_with_the_next
     assert told.read_text().count("Thread bad is damaged") == 1
 
 
+async def test_a_parent_goes_on_and_is_told_when_its_sub_agent_is_damaged(rig, world, model):
+    running = Say(calls=[("execute", {"command": "touch began; sleep 60"})])
+    model.queue(Say(calls=[("task", {"description": "part"})]), running)
+    parent = (await (await rig.start()).inbox.send("new", "go"))["thread_id"]
+    await asyncio.to_thread(eventually, (world.workspace / "began").exists)
+    [child] = rig.agent.threads.runners.keys() - {parent}
+    agent = await rig.start()
+    with closing(open_for_writing(rig.dir)) as db:
+        flip(db, random.Random(3), "entries", "data", child)
+    await agent.wake()
+    assert (await rig.idle(parent)).status == "completed"
+    assert f"Thread {child} is damaged" in model.requests[-1].last_text
+
+
 def test_a_daemon_fails_one_thread_by_name_and_repairs_it_while_it_runs(world, model):
     ran = world.workspace / "ran"
     world.dw("a", "-sp")

@@ -6,6 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from deep_worker.log.state import ThreadRow
+from deep_worker.store import seals
 from deep_worker.store.schema import VERSION
 from tests.fakes.model_server import Say
 from tests.store.record_format import FORMATS, places, views
@@ -20,6 +22,22 @@ def holds(now, then):
     return now == then
 
 
+def reseal(db, paths):
+    """A row that names this test's paths needs a new checksum. The others keep the recorded one."""
+    covered = {
+        ("entries", "data"): "thread_id, kind, seq, time",
+        ("inbox", "data"): "thread_id, steer",
+        ("thread_settings", "flags"): "thread_id, environment, ancestors, kinds",
+        ("threads", "turn"): ", ".join(ThreadRow.__slots__[:-1]),
+    }
+    for (table, column), others in covered.items():
+        for text, *rest in db.execute(f"SELECT {column}, {others} FROM {table}").fetchall():
+            if (data := json.loads(text)).pop(seals.KEY, None) and any(path in f"{text}{rest}" for path in paths):
+                sealed = seals.seal(json.dumps(data), *rest)
+                db.execute(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", (sealed, text))
+    db.commit()
+
+
 def restore(world, folder):
     for source in filter(lambda path: path.is_file(), folder.rglob("*")):
         text, path = source.read_text(), world.state / source.relative_to(folder)
@@ -29,6 +47,7 @@ def restore(world, folder):
         if path.suffix == ".sql":
             with closing(sqlite3.connect(path.with_suffix(""))) as db:
                 db.executescript(text)
+                reseal(db, places(world).values())
         else:
             path.write_text(text)
 
