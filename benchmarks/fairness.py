@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks.bench import Row
 from benchmarks.contenders import DeepWorker
 from benchmarks.corpus import file_name
-from benchmarks.processes import require, settled_cpu_seconds
+from benchmarks.processes import require, settled_cpu_seconds, wait_for
 from benchmarks.server import Script
 
 _HELPERS = _CALLS = 8
@@ -53,7 +53,9 @@ def _turns(bench, worker, seconds):
     while time.monotonic() < end or not times:
         bench.server.plan("light", Script(_TURN))
         sent = time.monotonic()
-        worker.complete([("light", worker.send("light"))])
+        thread = worker.send("light")
+        wait_for(lambda: bench.server.count("light") > len(_TURN), 120)  # asking the daemon would slow the turn
+        worker.complete([("light", thread)])
         record = bench.server.record("light")
         require(len(record.arrived) == len(_TURN) + 1 and not record.failed, "The light turn went wrong.")
         times.append((record.arrived[-1] - sent) * 1000)

@@ -11,6 +11,7 @@ import asyncio
 import contextvars
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -26,6 +27,7 @@ _IN_A_ROW = 10  # slices before the next piece of the same conversation, since a
 _STUCK = 0.05  # a slice that has lasted this long holds nobody up any more
 _SHORTEST_REST = 0.00002  # lets a thread that waits for the interpreter take it
 _LONGEST_REST = 0.004  # so that long work goes on in a process that is always busy
+_HEAD_START = 50  # slices of a conversation with only the shortest rest, so that a small search is soon over
 _REST_FACTOR = 4  # times the CPU that others have used
 _HANDOVER = 0.0001  # CPU that passing the turn on takes, which is not a sign of other work
 
@@ -65,9 +67,9 @@ class Piece:
             self._due = now + left
             return
         if self._long:
-            _LINE.rest(used)
+            _LINE.rest(self, used)
         self._long = True
-        _LINE.wait(self, now - self._began)
+        _LINE.wait(self, time.monotonic() - self._began)
         self._begin(_SLICE)
         self.waited += self._began - now
 
@@ -84,19 +86,22 @@ class _Line:
         self._pieces: set[Piece] = set()
         self._waiting: list[Piece] = []
         self._served: dict[str, float] = {}
+        self._slices: Counter[str] = Counter()
         self._running: Piece | None = None
         self._since = self._process_cpu = 0.0
 
-    def rest(self, own_cpu: float) -> None:
+    def rest(self, piece: Piece, own_cpu: float) -> None:
         before, self._process_cpu = self._process_cpu, time.process_time()
         others = self._process_cpu - before - own_cpu - _HANDOVER
-        time.sleep(min(max(others * _REST_FACTOR, _SHORTEST_REST), _LONGEST_REST))
+        longest = _LONGEST_REST if self._slices[piece.owner] > _HEAD_START else 0
+        time.sleep(max(min(others * _REST_FACTOR, longest), _SHORTEST_REST))
 
     def wait(self, piece: Piece, served: float) -> None:
-        """Return when the piece has the turn, or is cancelled. `served` is how long its last slice took."""
+        """Return when the piece has the turn, or is cancelled. `served` is how long its last slice and rest took."""
         with self._lock:
             if piece in self._pieces:
                 self._served[piece.owner] += served
+                self._slices[piece.owner] += 1
             else:
                 self._pieces.add(piece)
                 self._served.setdefault(piece.owner, min(self._served.values(), default=0))
@@ -120,6 +125,7 @@ class _Line:
                 self._waiting.remove(piece)
             if all(other.owner != piece.owner for other in self._pieces):
                 self._served.pop(piece.owner, None)
+                self._slices.pop(piece.owner, None)
             if self._running is piece:
                 self._call_next()
 

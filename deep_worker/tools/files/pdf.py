@@ -6,11 +6,12 @@ import io
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from deep_worker.log.entries import clean_text
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.limits import Deadline, OutOfTime
+from deep_worker.tools.pacing import give_way
 
 MAX_PDF_BYTES = 50_000_000
 
@@ -47,8 +48,13 @@ def pdf_text(file: BinaryIO, shown: str, offset: int, wanted: int, deadline: Dea
 def _pages(file: BinaryIO, shown: str, deadline: Deadline) -> Iterator[tuple[str, str]]:
     import pypdf
 
+    class Reader(pypdf.PdfReader):
+        def get_object(self, *args: Any, **options: Any) -> Any:
+            give_way()  # merely counting the pages parses every one of them
+            return super().get_object(*args, **options)
+
     try:
-        pages = pypdf.PdfReader(file).pages
+        pages = Reader(file).pages
         for number, page in enumerate(pages, 1):
             deadline.check()
             text = page.extract_text(visitor_operand_before=lambda *_: deadline.check())
