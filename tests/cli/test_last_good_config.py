@@ -5,11 +5,15 @@ import random
 
 import pytest
 
+from deep_worker.agent.environments import Environments
+from deep_worker.agent.registry import Registry
 from deep_worker.config.in_force import ConfigFile, config_in_force, config_warning
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
+from deep_worker.daemon import housekeeping
 from deep_worker.errors import Refused
 from tests.fakes.model_server import Say
+from tests.removal.test_removal import add_thread, ids
 
 KEY = "made-up-key-in-the-file"
 GOOD = {
@@ -91,3 +95,13 @@ def test_no_slip_that_is_noticed_drops_the_budget_or_a_rule(home):
             settings = Settings(config=config_in_force(home))
             assert settings.budget <= 5 and "execute(touch *)" in settings.deny
     assert noticed > 50
+
+
+async def test_retention_waits_for_the_correction(world):
+    dir, agents = world.home.agent("a"), Registry(world.home, Environments())
+    add_thread(dir, "old", 10)
+    world.write_config(retention="30d")
+    agents.config.current()
+    world.home.config.write_text('{"retention": "off",}')
+    await housekeeping.apply_retention(agents)
+    assert ids(dir) == {"old"} and agents.config.current().get("retention") == "30d"
