@@ -19,7 +19,7 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
-AT_ONCE = 8  # pieces of one conversation that hold a thread; the others wait without one
+AT_ONCE = 4  # pieces of one conversation that hold a thread; the others wait without one
 _FREE = 0.003  # seconds of CPU within which work is short, and never waits
 _SLICE = 0.001  # seconds of CPU
 _LONGEST_SLICE = 0.01  # on the clock, since work that waits for a disk uses no CPU

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
@@ -83,7 +82,7 @@ class TypedTool(Generic[A]):
             return action
         file = action.file or (File(context.workspace, action.subject) if self.rule_kind == "path" else None)
         cwd = action.cwd or str(context.workspace.root)
-        if file and await _reads_secret(action, file):
+        if file and await _reads_secret(action, file, context.owner):
             action = replace(action, asks=", and ".join(filter(None, (_READS_SECRET, action.asks))))
         if self.rule_kind != "url":
             fields = self.arguments.model_fields.items()
@@ -106,10 +105,10 @@ class TypedTool(Generic[A]):
             return await self.on_run(arguments, context)
 
 
-async def _reads_secret(action: Action, file: File) -> bool:
+async def _reads_secret(action: Action, file: File, owner: str) -> bool:
     """A tool shows a file's content if it is `read_file`, or is bound by the rules of `read_file`."""
     reads = "read_file" in (action.tool, *(tool.name for tool in action.related))
-    return reads and await asyncio.to_thread(file.is_secret)
+    return reads and await paced(file.is_secret, owner)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ async def test_a_conversation_gets_its_share_however_many_pieces_another_has(mon
     await in_thread(lambda d: work(d, "one", 50), 60, "one")
     shares = Counter("".join(name[0] for name in slices).strip("m"))
     await cancel(many)
-    assert shares["o"] == 50 and shares["m"] <= 55  # equal turns for each piece would give it 400
+    assert shares["o"] == 50 and shares["m"] <= 55  # equal turns for each piece would give it 200
     assert len(threads) <= pacing.AT_ONCE + 1
 
 
@@ -111,7 +111,7 @@ async def test_only_a_piece_s_own_time_counts_against_its_deadline(monkeypatch):
 
 
 async def test_long_work_leaves_the_shared_threads_free_and_stops_when_cancelled():
-    tasks = [asyncio.create_task(in_thread(endless, 60, str(number % 8))) for number in range(70)]
+    tasks = [asyncio.create_task(in_thread(endless, 60, str(number % 20))) for number in range(70)]
     await asyncio.sleep(0)
     async with asyncio.timeout(30):
         assert await asyncio.to_thread(int, "1") == 1
