@@ -5,6 +5,12 @@ from bisect import bisect
 from deep_worker.log.entries import Reply, Resumed, TurnEnd
 
 
+def errors_logged(world):
+    for line in world.home.daemon_log.read_text(errors="replace").splitlines():
+        if " ERROR " in line or "Traceback" in line:
+            yield f"daemon.log says: {line}"
+
+
 def check(record, figures):
     world, ends = record.world, record.entries(TurnEnd)
     recoveries = [entry.time for entry in record.entries(Resumed) if entry.after_crash]
@@ -33,5 +39,4 @@ def check(record, figures):
             yield f"a call of {call.agent} has the results {call.statuses}: {call.arguments}"
     if record.queued:
         yield f"{record.queued} inputs are left in a queue"
-    if "Traceback" in world.home.daemon_log.read_text():
-        yield f"there is a traceback in {world.home.daemon_log}"
+    yield from errors_logged(world)

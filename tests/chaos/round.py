@@ -40,7 +40,7 @@ def play_round(root, kills, seed):
             chaos.attend_to("ann" if (done / min(kills, 60)) % 1 >= 0.6 else "bob")
             chaos.live_and_die()
             if chaos.report.problems:
-                break  # a daemon that is stuck would take a minute for each further kill
+                return chaos.report  # what it left is evidence, and a stuck daemon takes a minute to tell
             # The first cut takes the agents' environments for good, so a part of each round goes without any.
             if done >= kills / 4 and chaos.random.random() < 0.25:
                 chaos.cut_power()
@@ -108,6 +108,7 @@ class Round:
         killer.join()
         if (code := nursery.exit_code()) != -signal.SIGKILL:
             self.report.problems.append(f"a daemon ended by itself, with code {code}")
+        self.report.problems += checks.errors_logged(self.world)
         named = doom and not shot.is_set()
         self.report.figures["kills at a named point" if named else "kills at a random moment"] += 1
         self.report.hit |= {doom} if named else set()

@@ -1,13 +1,11 @@
 """Calls of a tool on an MCP server."""
 
 import json
-import os
-import sys
 from pathlib import Path
 
 from tests.chaos.workloads.base import Workload, once
 
-SERVER = Path(__file__).parents[1] / "mcp_server.py"
+SERVER = Path(__file__).parents[1] / "mcp_server.bash"
 
 
 class Mcp(Workload):
@@ -16,7 +14,7 @@ class Mcp(Workload):
     proof = ("MCP calls answered", "MCP calls cut off")
 
     def flags(self):
-        server = {"command": os.path.realpath(sys.executable), "args": ["-I", "-S", str(SERVER)]}
+        server = {"command": "bash", "args": [str(SERVER)]}
         (path := self.world.root / "servers.json").write_text(json.dumps({"mcpServers": {"notes": server}}))
         return {"mcp_config": [str(path)]}
 
