@@ -18,6 +18,8 @@ class Launch:
     argv: list[str]
     env: dict[str, str]
     fds: list[int] = field(default_factory=list)
+    # A run whose only output starts with one of these never reached the command, and a new launch may.
+    false_starts: list[str] = field(default_factory=list)
 
     def close(self) -> None:
         while self.fds:

@@ -63,7 +63,7 @@ class Bubblewrap(Plain):
             _require_confinable(folder, env, "the added folder", "--add-dir")
         options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
         steering = _steering_files(workspace)
-        options += [*_mounts(workspace, env, temp, steering, launch.fds), "--chdir", workspace.root]
+        options += [*_mounts(workspace, env, temp, steering, launch), "--chdir", workspace.root]
         # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
         caches = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
         for name, value in {**inner.env, **caches}.items():
@@ -119,10 +119,10 @@ def _try(bwrap: str) -> None:
 
 
 def _mounts(
-    workspace: Workspace, env: Mapping[str, str], temp: Path, steering: list[Path], fds: list[int]
+    workspace: Workspace, env: Mapping[str, str], temp: Path, steering: list[Path], launch: Launch
 ) -> list[str | Path]:
     """List the mounts. Later ones cover earlier ones, so a readable path inside a hidden one comes last."""
-    root, roots = workspace.root, _roots(workspace)
+    root, roots, fds = workspace.root, _roots(workspace), launch.fds
     needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
     readable = [path for path in (*workspace.readable, *(p for p in needed if inside(p, [_RUN]))) if path.exists()]
     opened = [*roots, *readable]
@@ -161,6 +161,8 @@ def _mounts(
             covers.append(path)
         else:
             options += ["--ro-bind", "/dev/null", path]
+            # Any program's socket may be gone by the time that bwrap covers it.
+            launch.false_starts += [f"bwrap: Can't {step} {path}: " for step in ("create file", "mkdir parents for")]
     for path in readable:
         if inside(path.parent, hidden):
             options += ["--ro-bind", path, path]

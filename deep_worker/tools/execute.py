@@ -139,7 +139,7 @@ async def _end(starting: asyncio.Task[asyncio.subprocess.Process], executor: Exe
     await executor.end(tag, process.pid if process and process.returncode is None else None)
 
 
-async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
+async def _run(arguments: ExecuteArguments, context: CallContext, retries: int = 3) -> Output:
     settings, executor = context.settings, executor_for(context.settings)
     seconds = min(arguments.timeout or settings.command_timeout, settings.max_command_timeout)
     launch = await prepare(arguments.command, replace(context, env=arguments._env) if arguments._env else context)
@@ -170,6 +170,9 @@ async def _run(arguments: ExecuteArguments, context: CallContext) -> Output:
         except asyncio.CancelledError:
             await asyncio.shield(_end(starting, executor, context.tag))
             raise
+
+    if retries and code == 1 and not out.size and err.head.startswith(tuple(map(os.fsencode, launch.false_starts))):
+        return await _run(arguments, context, retries - 1)
 
     # The two spill files share the cap, and neither stream can crowd the other out.
     stem, cap = context.spill / context.key, settings.max_output

@@ -91,6 +91,23 @@ async def test_the_network_and_sockets(box, monkeypatch):
         assert await box.text("execute", command=command) == "open\nopen"
 
 
+@pytest.mark.parametrize("with_folder", [False, True])
+async def test_a_socket_that_goes_while_the_sandbox_starts_fails_no_command(box, monkeypatch, with_folder):
+    path, hidden = box.put("../other/s", ""), sandbox._hidden
+
+    def hidden_and_then_gone(*arguments):
+        found = hidden(*arguments)
+        if path.exists():
+            path.unlink()
+            if with_folder:
+                path.parent.rmdir()
+        return found
+
+    monkeypatch.setattr(sandbox, "_sockets", lambda: {path.resolve()})
+    monkeypatch.setattr(sandbox, "_hidden", hidden_and_then_gone)
+    assert await box.text("execute", command="echo once >> ran; cat ran") == "once"
+
+
 async def test_git_commits_but_its_hooks_and_config_stay(box):
     subprocess.run(["git", "init", "-q", "--template=", box.root], env=box.context.env, check=True)
     commit = "touch a && git add a && git -c user.name=n -c user.email=n@example.com commit -qm one && echo done"
