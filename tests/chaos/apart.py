@@ -1,7 +1,7 @@
-"""A round in a process of its own, and in a process namespace of its own where the system grants one.
+"""A round in a process of its own, and in namespaces of its own where the system grants them.
 
-A daemon looks through every process that it can see after each crash. In a namespace it sees only its own world's,
-so the cost of a kill does not grow with --jobs or with what else the machine runs.
+A daemon looks through every process that it can see after each crash, and the sandbox covers every socket. Here they
+see only their own world's, so a round does not depend on --jobs or on what else the machine runs.
 """
 
 import pickle
@@ -18,6 +18,7 @@ from tests.chaos.report import Report
 from tests.chaos.round import play_round
 
 _UNSHARE = ["unshare", "--map-current-user", "--pid", "--kill-child", "--mount-proc"]
+_OWN_NETWORK = ["--net", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
 _SANDBOX = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
 
 
@@ -36,8 +37,10 @@ def play_apart(kills, seed):
 
 @cache
 def _prefix():
-    works = shutil.which("unshare") and not subprocess.run([*_UNSHARE, *_SANDBOX], capture_output=True).returncode
-    return _UNSHARE if works else []
+    for prefix in ([*_UNSHARE, *_OWN_NETWORK], _UNSHARE) if shutil.which("unshare") else ():
+        if not subprocess.run([*prefix, *_SANDBOX], capture_output=True).returncode:
+            return prefix
+    return []
 
 
 def _main(root, kills, seed):
