@@ -25,6 +25,9 @@ def jobs_end_verified_or_told(run):
         elif not _has_true_cause(run, job, notification):
             yield f"{job} {end.status} for no good cause: {end.code}, {notification['reason']}"
     yield from (f"a notification too many: {extra}" for rest in told.values() for extra in rest)
+    repeats = len(run.record.deliveries) - len(run.record.notifications())
+    if repeats > (run.figures["kills"] + run.figures["upgrades"]) * len(work.AGENTS):
+        yield f"{repeats} notifications came again, which is more than the daemon's restarts explain"
 
 
 def _is_done(run, job):
@@ -124,9 +127,15 @@ def requests_are_valid(run):
 
 
 def no_bug_is_logged(run):
-    for path in run.home.run.glob("daemon.log*"):
-        if "Traceback" in (text := path.read_text(errors="replace")):
-            yield f"{path.name} has a traceback: {text[text.index('Traceback') :][:2000]}"
+    yield from (f"daemon.log has a {traceback}" for traceback in run.record.tracebacks)
+
+
+def old_threads_go(run):
+    stored, updated = run.record.stored_threads(), {job.thread_id: job.entries[-1].time for job in run.record.jobs}
+    for thread_id, when in updated.items():
+        age = (run.hour() - run.hour(when)) / 24
+        if abs(age - work.RETENTION_DAYS) > 0.25 and (thread_id in stored) != (age < work.RETENTION_DAYS):
+            yield f"thread {thread_id} is {age:.1f} days old, and was {'kept' if thread_id in stored else 'removed'}"
 
 
 def tally(run):
@@ -151,11 +160,12 @@ def tally(run):
         "calls denied for want of an approval": sum(r.status == "denied" for job in jobs for r in job.of(Result)),
         "mails in one long thread": sum(job.agent == "clerk" for job in jobs),
         "summaries of that thread": sum(len(job.of(Summary)) for job in jobs),
+        "threads that retention removed": len({job.thread_id for job in jobs} - run.record.stored_threads()),
         "requests to the model": len(run.model.requests),
     }
 
 
 CHECKS = (
     jobs_end_verified_or_told, work_goes_on_once_it_can, schedules_keep_time, mail_arrives_once, caps_hold,
-    nothing_runs_unapproved, requests_are_valid, no_bug_is_logged,
+    nothing_runs_unapproved, requests_are_valid, no_bug_is_logged, old_threads_go,
 )  # fmt: skip

@@ -1,6 +1,7 @@
 """What happened, read from the agents' databases while the run goes on, since retention removes old threads."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -38,9 +39,9 @@ class Job:
 
 class Record:
     def __init__(self, home, notifications):
-        self.jobs = []
+        self.jobs, self.deliveries, self.tracebacks = [], [], set()
         self._home, self._notifications = home, notifications
-        self._latest, self._read = {}, defaultdict(int)
+        self._latest, self._read, self._told = {}, defaultdict(int), {}
 
     def look(self, now):
         """Take in what is new, and name what the daemon has yet to do at this time."""
@@ -59,12 +60,25 @@ class Record:
         return pending
 
     def notifications(self):
-        """Those about the end of a turn. One that is sent again after a kill has the same id, and counts once."""
-        told = {}
-        for line in self._notifications.read_text().split("\n")[:-1]:
-            notification = json.loads(line)
-            told[notification.get("id", line)] = notification
-        return list(told.values())
+        """One that is sent again after a kill has the same id, and counts once."""
+        with open(self._notifications, "rb") as file:
+            file.seek(sum(map(len, self.deliveries)))
+            lines = [line for line in file if line.endswith(b"\n")]
+        self.deliveries += lines
+        self._told |= {notification["id"]: notification for notification in map(json.loads, lines)}
+        return list(self._told.values())
+
+    def stored_threads(self):
+        found = set()
+        for agent in self._home.agents():
+            with reading(agent) as db:
+                found |= {id for (id,) in db.execute("SELECT id FROM threads")}
+        return found
+
+    def take_tracebacks(self):
+        """Call this often, since rotation drops old lines."""
+        for path in self._home.run.glob("daemon.log*"):
+            self.tracebacks |= set(re.findall(r"Traceback.*\n(?: .*\n)*.*", path.read_text(errors="replace")))
 
     def _take_entries(self, agent, db):
         for thread_id, last_seq in db.execute("SELECT id, last_seq FROM threads").fetchall():

@@ -24,6 +24,7 @@ _STUCK_SECONDS = 30
 _INTO_TICK = 120  # seconds; by then the schedules that were added just after the first midnight are due
 _CREEP = 0.5  # seconds that the clock gains with each look at a busy daemon, to speed up its quick retries
 _FULL_DISK_SECONDS = 0.15  # real ones for each tick, as nothing tells when a daemon that cannot write has tried
+_WARM_UP_DAYS = 2  # a new daemon loads modules and fills caches
 
 
 class Stuck(Exception):
@@ -60,11 +61,12 @@ class Run:
                     self._tick(hour)
                 for request in self.model.requests:
                     request.body = request.raw = None
+                self.record.take_tracebacks()
                 progress(day)
         except Stuck as stuck:
             self.problems.append(f"at hour {self.hour():.1f}, {stuck}")
             return
-        self.figures = checks.tally(self) | self.figures
+        self.figures = Counter(checks.tally(self) | self.figures)
         self.problems += [problem for check in checks.CHECKS for problem in check(self)]
         self.problems += [*gauges.growth(self.samples), *gauges.oversized_logs(self.home)]
         self.problems += [f"the run shows nothing about: {name}" for name, count in self.figures.items() if not count]
@@ -164,6 +166,6 @@ class Run:
     def _measure(self, day):
         """Every other day of the calm stretch, at the first moment when no job is open."""
         first, last = self.plan.calm
-        is_due = first < day <= last and (not self.samples or day >= self.samples[-1].day + 2)
+        is_due = first + _WARM_UP_DAYS < day <= last and (not self.samples or day >= self.samples[-1].day + 2)
         if is_due and all(job.end for job in self.record.jobs):
             self.samples.append(gauges.measure(day, self._pid, self.home))

@@ -9,7 +9,7 @@ from tests.fakes.model_server import Fail, Say
 from tests.inprocess import is_summary_request
 
 DAILY_CAP, USUAL_COST, DEAR_COST = 0.5, 0.02, 0.6  # USD: of a day, and of one reply
-RETENTION_DAYS = 3
+RETENTION_DAYS = 2
 FALLBACK = "spare-model"
 OUTAGE_TEXT = "The service is unavailable"
 _PRICES = {name: {"input": 1, "output": 1} for name in ("fake-model", FALLBACK)}
