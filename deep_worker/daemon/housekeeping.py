@@ -1,4 +1,4 @@
-"""What the daemon does each hour so that nothing grows for ever: retention, the cap on spill files, environments."""
+"""What the daemon does each hour so that nothing grows for ever: old threads, spill files, environments, memory."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from deep_worker.agent.registry import Registry
 from deep_worker.config import retention
 from deep_worker.config.paths import AgentDir, make_private_dir, new_id
 from deep_worker.config.settings import ENVIRONMENT_ID
+from deep_worker.daemon.memory import release_memory
 from deep_worker.daemon.pruning import in_steps, with_jobs
 from deep_worker.errors import DeepWorkerError
 from deep_worker.removal.threads import Report, why_busy
@@ -43,6 +44,7 @@ async def keep_house(agents: Registry) -> None:
                 logger.error("Housekeeping: %s", error)
             except Exception:  # the next pass must still come
                 logger.exception("Housekeeping failed")
+        await release_memory()
         await clock.sleep_until(time.time() + EVERY_SECONDS)
 
 
