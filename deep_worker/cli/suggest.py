@@ -17,7 +17,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 # This layer cannot import dwcli's table of subcommands, so a test checks that this copy matches it.
 SUBCOMMANDS = (
     "attach run wait resume interrupt approvals approve deny answer turn-ending list history search replay fork export "
-    "summarize summarise rm prune agents schedule web models caps setup usage config demo completion help version"
+    "summarize summarise rm prune agents schedule web models caps setup usage config demo completion help version "
+    "backup storage"
 )
 
 
