@@ -37,7 +37,7 @@ def test_a_month_has_every_fault_in_the_life_of_the_daemon_that_is_measured(seed
     assert not plan.at(30 * 24 - 12)
 
 
-@pytest.mark.parametrize(("name", "step"), [("memory_kb", 300), ("descriptors", 1), ("threads", 1), ("children", 1)])
+@pytest.mark.parametrize(("name", "step"), [("memory_kb", 400), ("descriptors", 1), ("threads", 1), ("children", 1)])
 def test_steady_growth_is_found_and_a_wobble_is_not(name, step):
     def found(steps):
         return list(gauges.growth([replace(AT_REST, **{name: getattr(AT_REST, name) + n * step}) for n in steps]))

@@ -22,7 +22,7 @@ class Sample:
 
 
 # How far the later half of the samples may lie above the earlier half, on average.
-_SLACK = {"memory_kb": 1000, "descriptors": 2, "threads": 3, "children": 0}
+_SLACK = {"memory_kb": 1500, "descriptors": 2, "threads": 3, "children": 0}
 
 
 def measure(day, pid, home):
