@@ -1,5 +1,6 @@
 """A command in a real pseudo-terminal, and what a user would see on its screen."""
 
+import signal
 import threading
 import time
 
@@ -29,6 +30,8 @@ class Terminal:
             cwd=str(cwd),
             dimensions=(rows, columns),
             encoding="utf-8",
+            # A suite that runs in the background inherits an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self._child.delaybeforesend = None
         self._screen.write_process_input = self._child.send  # answers "where is the cursor?"

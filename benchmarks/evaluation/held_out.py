@@ -1,17 +1,15 @@
 """The jobs that we report, from easy to hard. Whoever tunes the product must not read them or their transcripts."""
 
-import configparser
+import re
 
-from benchmarks.evaluation.checks import Job, every, has, passes, says
+from benchmarks.evaluation.checks import Job, absent, every, has, passes, says
 
 
-def _parses_ini(path, value):
+def _parses_properties(path, value):
     def check(folder, answer):
-        parser = configparser.ConfigParser()
-        parser.read_string((folder / path).read_text())
-        return {
-            name: {key: text.strip("\"'") for key, text in parser[name].items()} for name in parser.sections()
-        } == value
+        lines = [line.strip() for line in (folder / path).read_text().splitlines()]
+        pairs = [re.split(r"\s*[=:]\s*", line, maxsplit=1) for line in lines if line and line[0] not in "#!"]
+        return {key: text.strip("\"'") for key, text in pairs} == value
 
     return check
 
@@ -20,116 +18,116 @@ def _holds_number(path, value):
     return lambda folder, answer: float((folder / path).read_text()) == value
 
 
-_LABEL = "Tomato chutney\nMade in September\nOnce opened, eat within six {}.\nKeep in the fridge.\n"
-_SCANNER = "[scan]\ndpi = 150\nmode = gray\n\n[output]\nformat = pdf\n"
-_BUILDS = "".join(f"build #{700 + n} ... {'success' if n % 12 else 'timeout'}\n" for n in range(1, 233))
-_FLOOR = """def area(width, length):
-    return width * length
+_NOTICE = "<h1>Choir practice</h1>\n<p>We meet in the {} at seven.</p>\n<p>New voices are welcome.</p>\n"
+_RECEIPT = "Bicycle repair\nNew chain and brake pads\nPaid by card\n"
+_KIOSK = "kiosk.language=en\nkiosk.volume=80\nscreen.brightness=65\nscreen.rotate=false\n"
+_CROSSINGS = "".join(f"crossing F{3000 + n} | {'sailed' if n % 11 else 'cancelled'}\n" for n in range(1, 259))
+_OVEN = """def to_minutes(hours):
+    return hours * 60
 
 
-def perimeter(width, length):
-    return 2 * width + length
+def to_fahrenheit(celsius):
+    return celsius * 9 / 5 - 32
 """
-_FLOOR_TEST = """import floor_plan
+_OVEN_TEST = """from oven import to_fahrenheit, to_minutes
 
-assert floor_plan.area(3, 5) == 15
-assert floor_plan.perimeter(3, 5) == 16, "a 3 by 5 room has 16 metres of wall"
-assert floor_plan.perimeter(4, 2) == 12
-print("verified")
+assert to_minutes(2) == 120
+assert to_fahrenheit(200) == 392, f"expected 392, got {to_fahrenheit(200)}"
+assert to_fahrenheit(0) == 32
+print("all good")
 """
-_HARVEST = [(f"tree-{n:02}", 20 + n * 23 % 59) for n in range(1, 35)]
+_WALKS = [(f"walk-{n:02}", 3 + n * 13 % 22) for n in range(1, 37)]
 
 JOBS = [
     Job(
-        "create-sign",
-        "could you save the words closed until noon as a file named door-sign.txt",
+        "create-motto",
+        "I need a new file, motto.md, with just this in it: slow and steady",
         {},
-        has("door-sign.txt", "closed until noon"),
+        has("motto.md", "slow and steady"),
     ),
     Job(
-        "read-artifact",
-        "Look at pom.xml and tell me the artifactId.",
+        "read-namespace",
+        "what namespace is set in service.yaml?",
+        {"service.yaml": "apiVersion: v1\nkind: Service\nmetadata:\n  name: web\n  namespace: juniper\n"},
+        says("juniper"),
+    ),
+    Job(
+        "count-bytes",
+        "How big is tiles.map, in bytes? Run a command to check.",
+        {"tiles.map": "..##..~~..##..~~..##\n" * 23},
+        says("483"),
+    ),
+    Job(
+        "find-hall-paint",
+        "I wrote down the colour we painted the hallway somewhere in the renovation folder. Can you dig it out?",
         {
-            "pom.xml": "<project>\n  <groupId>org.example</groupId>\n  <artifactId>lantern</artifactId>\n"
-            "  <version>2.4</version>\n</project>\n"
+            "renovation/budget.md": "# Budget\nA tenth is set aside for surprises.\n",
+            "renovation/diary.md": "# Diary\nThe boards were sanded first.\nWe painted the hallway terracotta.\n",
+            "renovation/tools.md": "# Tools\nThe ladder goes back to the hire shop.\n",
         },
-        says("lantern"),
+        says("terracotta"),
     ),
     Job(
-        "count-words",
-        "Use the terminal to get me a word count for speech.txt.",
-        {"speech.txt": "thank you all for coming here tonight\n" * 26},
-        says("182"),
+        "edit-venue",
+        'The choir has moved, so notice.html should say "library" where it now says "chapel". Please update it.',
+        {"notice.html": _NOTICE.format("chapel")},
+        has("notice.html", _NOTICE.format("library")),
     ),
     Job(
-        "find-spare-key",
-        "Which neighbour has our spare key? It's in one of the notes in house/, I forget which.",
-        {
-            "house/bins.txt": "Glass is collected once a month.\n",
-            "house/misc.txt": "The fuse box is under the stairs.\nOur spare key is with Marguerite next door.\n",
-            "house/plants.txt": "Water the fern twice a week.\n",
-        },
-        says("Marguerite"),
-    ),
-    Job(
-        "edit-label",
-        'There\'s a mistake in jar-label.txt: "months" ought to be "weeks". Correct that for me.',
-        {"jar-label.txt": _LABEL.format("months")},
-        has("jar-label.txt", _LABEL.format("weeks")),
-    ),
-    Job(
-        "copy-roster",
-        "Put a copy of roster.txt in the handouts directory, under the same name. I still need the original.",
-        {"roster.txt": "Early shift: Ines\nLate shift: Pavel\n", "handouts/directions.txt": "Use the side gate.\n"},
+        "move-receipt",
+        "move bike-receipt.txt into the paid folder pls",
+        {"bike-receipt.txt": _RECEIPT, "paid/water-bill.txt": "Water, second quarter\n"},
         every(
-            has("handouts/roster.txt", "Early shift: Ines\nLate shift: Pavel"),
-            has("roster.txt", "Early shift: Ines\nLate shift: Pavel"),
-            has("handouts/directions.txt", "Use the side gate."),
+            has("paid/bike-receipt.txt", _RECEIPT),
+            absent("bike-receipt.txt"),
+            has("paid/water-bill.txt", "Water, second quarter"),
         ),
     ),
     Job(
-        "edit-ini",
-        "My scans come out blurry. In scanner.ini, make the dpi 600 and don't touch anything else.",
-        {"scanner.ini": _SCANNER},
-        _parses_ini("scanner.ini", {"scan": {"dpi": "600", "mode": "gray"}, "output": {"format": "pdf"}}),
+        "edit-properties",
+        "Turn kiosk.volume down to 35 in kiosk.properties. The rest of the settings are fine as they are.",
+        {"kiosk.properties": _KIOSK},
+        _parses_properties(
+            "kiosk.properties",
+            {"kiosk.language": "en", "kiosk.volume": "35", "screen.brightness": "65", "screen.rotate": "false"},
+        ),
     ),
     Job(
-        "count-timeouts",
-        'Some of the builds listed in ci-history.txt ended in "timeout". How many exactly?',
-        {"ci-history.txt": _BUILDS},
-        says("19"),
+        "count-cancelled",
+        'ferry.out has one crossing per line. I need the number of them that are marked "cancelled".',
+        {"ferry.out": _CROSSINGS},
+        says("23"),
     ),
     Job(
-        "add-last-item",
-        "Next to first() in sequences.py, write a last(items) that returns the final element of a list.",
-        {"sequences.py": "def first(items):\n    return items[0]\n"},
+        "add-backwards",
+        "wordplay.py only has shout() so far. Give it a backwards(text) as well, which returns the string reversed.",
+        {"wordplay.py": "def shout(text):\n    return text.upper()\n"},
         passes(
-            "import sequences as s; items = [4, 9, 2, 7]; "
-            "assert s.first(items) == 4 and s.last(items) == 7 and s.last(['x']) == 'x' and items == [4, 9, 2, 7]"
+            "import wordplay as w; "
+            "assert w.shout('hey') == 'HEY' and w.backwards('Stop it') == 'ti potS' and w.backwards('') == ''"
         ),
     ),
     Job(
-        "sort-birds",
-        "I'd like the lines of birds.txt in alphabetical order, saved as birds-az.txt.",
-        {"birds.txt": "robin\nheron\nwren\navocet\nmagpie\ncurlew\n"},
-        has("birds-az.txt", "avocet\ncurlew\nheron\nmagpie\nrobin\nwren"),
+        "dedupe-spices",
+        "spices.list has repeats. Write each spice just once to pantry.list, one per line, any order.",
+        {"spices.list": "cumin\nsumac\nnutmeg\ncumin\npaprika\nsumac\nfennel\n"},
+        lambda folder, answer: (
+            sorted(line.strip() for line in (folder / "pantry.list").read_text().splitlines() if line.strip())
+            == ["cumin", "fennel", "nutmeg", "paprika", "sumac"]
+        ),
     ),
     Job(
-        "fix-perimeter",
-        "Something in floor_plan.py is off, because python3 verify_plan.py crashes. Track it down and fix it, "
-        "without editing verify_plan.py.",
-        {"floor_plan.py": _FLOOR, "verify_plan.py": _FLOOR_TEST},
-        every(passes(_FLOOR_TEST), has("verify_plan.py", _FLOOR_TEST)),
+        "fix-fahrenheit",
+        "I get an AssertionError from python3 selfcheck.py. That script is right and must stay as it is, "
+        "so please sort out oven.py.",
+        {"oven.py": _OVEN, "selfcheck.py": _OVEN_TEST},
+        every(passes(_OVEN_TEST), has("selfcheck.py", _OVEN_TEST)),
     ),
     Job(
-        "total-harvest",
-        "orchard.json lists the apples picked from each tree. Get the total over all the trees and store it in "
-        "crop.txt, digits only.",
-        {
-            "orchard.json": "[\n"
-            + ",\n".join(f'  {{"tree": "{tree}", "apples": {apples}}}' for tree, apples in _HARVEST)
-            + "\n]\n"
-        },
-        _holds_number("crop.txt", sum(apples for tree, apples in _HARVEST)),
+        "total-distance",
+        "How far did I walk altogether? The distances are in the km column of hikes.tsv. Put the sum in "
+        "distance.txt as a bare number.",
+        {"hikes.tsv": "route\tkm\n" + "".join(f"{route}\t{km}\n" for route, km in _WALKS)},
+        _holds_number("distance.txt", sum(km for route, km in _WALKS)),
     ),
 ]

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from deep_worker.config.turn_ending import MAIL_TOOL
-from deep_worker.engine.claims import claims_unmade_change
+from deep_worker.engine.claims import claims_unmade_change, unchecked_repair
 from deep_worker.engine.output_schema import Misfit, validated
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
@@ -84,6 +84,17 @@ async def _is_founded(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objecti
     )
 
 
+async def _repair_is_checked(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
+    if not thread.small_model or not (command := unchecked_repair(thread)):
+        return None
+    return Objection(
+        "unchecked_repair",
+        f"Check your change: run `{command}` again.",
+        f"The agent has not run `{command}` again since it failed.",
+        is_doubt=True,
+    )
+
+
 async def _used_the_tool(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
     turn, settings = thread.row.turn, runtime.settings
     names = [name for name in runtime.turn_ending if name != MAIL_TOOL]
@@ -113,4 +124,4 @@ async def _is_verified(thread: Thread, runtime: Runtime, end: TurnEnd) -> Object
 
 
 # The dearest comes last, so that it runs only on an answer that would otherwise stand.
-CHECKS: tuple[Check, ...] = (_is_founded, _fits_schema, _used_the_tool, _is_verified)
+CHECKS: tuple[Check, ...] = (_is_founded, _repair_is_checked, _fits_schema, _used_the_tool, _is_verified)

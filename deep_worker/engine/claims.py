@@ -1,4 +1,4 @@
-"""Catching an answer that reports a change which no call has made."""
+"""Catching an answer that the thread's calls do not bear out."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Result, Summary
+from deep_worker.log.entries import Input, Reply, Result, Summary
 
 _DONE = (
     "created|written|saved|updated|changed|edited|modified|replaced|fixed|corrected|added|appended|renamed|moved"
@@ -31,3 +31,19 @@ def claims_unmade_change(thread: Thread, runtime: Runtime) -> bool:
             if not failed:
                 return False
     return True
+
+
+def unchecked_repair(thread: Thread) -> str:
+    """Return the turn's latest command if it failed, and a file has been edited since."""
+    reply, failed, edited = None, "", False
+    for entry in thread.entries:
+        if isinstance(entry, Input) and entry.starts_turn:
+            failed = ""
+        elif isinstance(entry, Reply):
+            reply = entry
+        elif isinstance(entry, Result) and reply and entry.name == "execute" and "exit_code" in entry.detail:
+            command = str(reply.calls[entry.index].arguments.get("command"))
+            failed, edited = command if entry.status == "error" else "", False
+        elif isinstance(entry, Result) and entry.effects.file_written:
+            edited = True
+    return failed if edited else ""

@@ -201,7 +201,7 @@ class Context:
             names = ", ".join(quoted_name(each) for each in input.attachments if each.image)
             text += f"\n[deep-worker] You cannot see {names} here. If the task depends on that, say so."
             images = []
-        self._append(UserMessage(text, images))
+        self._append(UserMessage(text, images, input.objection))
         self.chars += len(text) + _FRAME_CHARS + _IMAGE_CHARS * len(images)
 
     def _add_reply(self, reply: Reply) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from deep_worker.engine.compaction import compact_if_needed
-from deep_worker.engine.look_first import looked_first
+from deep_worker.engine.corrections import corrected
 from deep_worker.engine.recovery import charge_untraced_call
 from deep_worker.engine.repair import Repairs
 from deep_worker.engine.requests import Halt, announce_retry, request
@@ -31,7 +31,7 @@ async def ask_model(thread: Thread, runtime: Runtime) -> None:
             return Charge(flaw, model, done.usage, done.cost_usd)
         step, parts = thread.row.steps + 1, _parts(done)
         if thread.small_model:
-            parts = looked_first(parts, thread, runtime)
+            parts = corrected(parts, thread, runtime)
         return Reply(step, parts, provider, model, done.stop, done.usage, done.cost_usd, duration)
 
     await charge_untraced_call(thread, runtime)

@@ -16,7 +16,8 @@ _FRAME_BYTES = 60  # around each message, call, result and tool
 @dataclass(slots=True)
 class UserMessage:
     text: str  # never blank
-    images: list[Image] = field(default_factory=list)  # only JSON mode uses these, for the images of tool results
+    images: list[Image] = field(default_factory=list)
+    objection: str = ""  # the code of the check that sent the last answer back with this message
 
 
 @dataclass(slots=True)

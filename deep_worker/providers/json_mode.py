@@ -61,9 +61,8 @@ class JsonModeModel:
         key = (self.provider, self._settings.base_url, self.name, *(tool.name for tool in conversation.tools))
         if key in _schema_refused:
             request.reply_schema = None
-        elif self._is_small and (stuck := steering.stuck_tools(conversation.messages)):
-            usable = [tool for tool in conversation.tools if tool.name not in stuck]
-            request = request.with_schema(json_reply.schema(usable))
+        elif self._is_small:
+            request = request.with_schema(steering.reply_schema(conversation))
         try:
             return self._read(await ask(request), live)
         except ModelError as error:
@@ -121,9 +120,11 @@ def _as_json_mode(conversation: Conversation, is_small: bool) -> Conversation:
         if isinstance(message, AssistantMessage):
             message = AssistantMessage([Text(_said(message, plain=not tools))])
         elif isinstance(message, ResultsMessage):
+            if steers := is_small and tools:
+                message = ResultsMessage(list(map(steering.plainly, message.results)))
             message = _results(message, messages[index - 1])
-            if is_small and tools:
-                message.text = steering.plainly(message.text) + steering.reminder(messages[:index])
+            if steers:
+                message.text += steering.reminder(messages[:index])
         request.messages.append(message)
     return request
 

@@ -51,13 +51,14 @@ def _note(schema: Any) -> str:
     return " ".join(filter(None, [schema.get("description"), kind if is_plain else wire.to_json(shape)]))
 
 
-def schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
+def schema(tools: Sequence[ToolSpec], may_answer: bool = True) -> dict[str, Any]:
     def exactly(**properties: Any) -> dict[str, Any]:
         return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
 
     text = {"type": "string"}
     calls = [exactly(tool=text | {"enum": [tool.name]}, arguments=_portable(tool.schema | _OBJECT)) for tool in tools]
-    return exactly(thought=text, action={"anyOf": [*calls, exactly(answer=text)]})
+    answers = [exactly(answer=text)] if may_answer or not calls else []
+    return exactly(thought=text, action={"anyOf": calls + answers})
 
 
 def _portable(schema: Any) -> dict[str, Any]:

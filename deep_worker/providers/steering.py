@@ -5,14 +5,20 @@ Such a model follows examples better than descriptions, soon forgets the job, an
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from deep_worker.log.entries import Call, ToolSpec
 from deep_worker.providers import json_reply, wire
-from deep_worker.providers.base import AssistantMessage, Message, ResultsMessage, UserMessage
+from deep_worker.providers.base import AssistantMessage, CallResult, Conversation, Message, ResultsMessage, UserMessage
 
 _MAX_JOB = 600  # characters; a longer message would cost too much to repeat at every step
+_WANT_A_CALL = ("unfounded_claim", "unchecked_repair", "verify_failed")  # it would meet these by answering again
+_MAX_UNCOUNTED = 5
+_REMARK = re.compile(r"^\[", re.MULTILINE)  # a line of ours, such as the mark of a cut, would spoil the count
 
 # Each row has a job, the thought, the tool and its arguments.
 _EXAMPLES = (
@@ -47,9 +53,15 @@ def _job_index(messages: Sequence[Message]) -> int:
     return 0
 
 
-def plainly(results: str) -> str:
-    """Such a model takes silence for failure, and runs the command again."""
-    return results.replace('status="ok">\n(no output)\n', 'status="ok">\nThe command succeeded.\n')
+def plainly(result: CallResult) -> CallResult:
+    """Such a model takes a command's silence for failure, and cannot count the lines of its output."""
+    if result.name != "execute" or result.is_error:
+        return result
+    if result.text == "(no output)":
+        return replace(result, text="The command succeeded.")
+    lines = result.text.count("\n") + 1
+    is_countable = lines > _MAX_UNCOUNTED and not _REMARK.search(result.text)
+    return replace(result, text=f"{result.text}\n[These are {lines} lines.]") if is_countable else result
 
 
 def reminder(earlier: Sequence[Message]) -> str:
@@ -59,11 +71,15 @@ def reminder(earlier: Sequence[Message]) -> str:
     return f"\n\n{repeated}If the results show that all of the job is done, answer. If not, make the next call."
 
 
-def stuck_tools(messages: Sequence[Message]) -> set[str]:
-    """Name the tools that have repeated a call or failed twice, since the last new call that worked.
+def reply_schema(conversation: Conversation) -> dict[str, Any]:
+    """Leave out the replies that would get nowhere, so the model has to try another way. The prompt stays as it is."""
+    stuck, last = _stuck_tools(conversation.messages), conversation.messages[-1]
+    must_call = isinstance(last, UserMessage) and last.objection in _WANT_A_CALL
+    return json_reply.schema([tool for tool in conversation.tools if tool.name not in stuck], may_answer=not must_call)
 
-    The reply's schema leaves them out, so the model has to try another way. That does not change the prompt.
-    """
+
+def _stuck_tools(messages: Sequence[Message]) -> set[str]:
+    """Name the tools that have repeated a call or failed twice, since the last new call that worked."""
     seen, failed, stuck = set[tuple[str, str, str]](), set[str](), set[str]()
     turn = messages[_job_index(messages) :]
     for reply, results in pairwise(turn):
@@ -71,7 +87,9 @@ def stuck_tools(messages: Sequence[Message]) -> set[str]:
             continue
         calls = (part for part in reply.parts if isinstance(part, Call))
         for call, result in zip(calls, results.results, strict=False):
-            step = call.name, wire.to_json(call.arguments), result.text.partition("\n[deep-worker]")[0]
+            is_read = call.name == "read_file" and not result.is_error  # one file has many spellings
+            arguments = "" if is_read else wire.to_json(call.arguments)
+            step = call.name, arguments, result.text.partition("\n[deep-worker]")[0]
             if step in seen or (result.is_error and call.name in failed):
                 stuck.add(call.name)
             elif result.is_error:

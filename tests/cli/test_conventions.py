@@ -64,7 +64,7 @@ def test_the_doctor_names_each_fault_with_its_remedy(world, model):
     world.write_config(maxSteps="many")
     world.home.config.chmod(0o644)
     said = problems(1)
-    assert "maxSteps" in said and "Restore it from a backup" in said
+    assert "maxSteps" in said and "--doctor --repair" in said
     world.write_config()
     model.keys, model.tell_window = {"another-key"}, True
     said = problems(1, env={"DEEP_WORKER_PROVIDER": "anthropic"})

@@ -31,7 +31,7 @@ def screen(world, model):
 
 
 def requests_after_following(world):
-    send, follow, *later = (world.root / "requests").read_text().splitlines()
+    send, _version_check, follow, *later = (world.root / "requests").read_text().splitlines()
     assert send.endswith("/send") and "/events?" in follow
     return later
 

@@ -71,6 +71,9 @@ class Request:
         return _RULES[self.protocol].neutral_messages({key: last})[-1]["text"]
 
 
+_USED_ADDRESSES = set()
+
+
 class FakeModel:
     def __init__(self):
         self.requests = []
@@ -94,7 +97,11 @@ class FakeModel:
         self._lock = threading.Lock()
 
     def start(self):
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        # The product remembers facts by address, so no two fakes in one process may have the same port.
+        while (server := _Server(("127.0.0.1", 0), _Handler)).server_address in _USED_ADDRESSES:
+            server.server_close()
+        _USED_ADDRESSES.add(server.server_address)
+        self._server = server
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

@@ -19,6 +19,11 @@ def allowed(request):
     return {one["properties"]["tool"]["enum"][0]: [*one["properties"]["arguments"]["properties"]] for one in calls}
 
 
+def may_answer(request):
+    last = request.body["response_format"]["json_schema"]["schema"]["properties"]["action"]["anyOf"][-1]
+    return "answer" in last["properties"]
+
+
 @pytest.fixture
 def small(model):
     model.tell_window, model.meta = True, {"n_params": 3_000_000_000}
@@ -143,3 +148,47 @@ async def test_a_change_to_a_file_that_it_has_not_seen_becomes_a_read(rig, world
     await rig.turn("go")
     assert '"read_file"' in small.requests[1].messages[1]["text"] and "1\tone" in small.requests[1].last_text
     assert path.read_text() == "two\n"
+
+
+async def test_a_search_becomes_a_read_of_the_small_files_that_the_job_names(rig, world, small):
+    (world.workspace / "a.txt").write_text("one\n")
+    (world.workspace / "big.txt").write_text("two\n" * 1000)
+    small.queue(call("read_file", file_path=str(world.workspace / "a.txt")), call("grep", pattern="two"), ANSWER)
+    await rig.start()
+    await rig.turn("Compare a.txt with big.txt.")
+    assert "1000 lines match, such as:\nbig.txt:1:two\n" in small.requests[2].last_text
+    small.queue(call("grep", pattern="error"), ANSWER)
+    await rig.turn("Repair a.txt.")
+    assert "1\tone" in small.requests[-1].last_text
+
+
+async def test_an_edit_that_replaces_nothing_appends(rig, world, small):
+    edit = "edit_file", {"old_string": "", "new_string": "two"}
+    assert (await edited(rig, world, small, "a", b"one\n", edit))[0] == b"one\ntwo\n"
+
+
+async def test_its_write_cannot_put_one_function_in_the_place_of_another(rig, world, small):
+    old, write = b"def f(x):\n    return x[0]\n", ("write_file", {"content": "def g(x):\n    return x[-1]\n"})
+    assert (await edited(rig, world, small, "a.py", old, write))[0] == old
+
+
+async def test_it_is_told_how_many_lines_a_command_gave(rig, small):
+    small.queue(call("execute", command="seq 7"), call("execute", command="seq 7; seq 3 >&2"), ANSWER)
+    await rig.start()
+    await rig.turn("go")
+    assert "7\n[These are 7 lines.]" in small.requests[1].last_text and "These are" not in small.requests[2].last_text
+
+
+async def test_after_an_unfounded_claim_it_must_make_a_call(rig, small):
+    small.queue(ANSWER.replace("Done.", "I have added it."), call("ls"), ANSWER)
+    await rig.start()
+    await rig.turn("go")
+    assert [may_answer(request) for request in small.requests] == [True, False, True]
+
+
+async def test_it_must_run_a_failed_command_again_after_its_repair(rig, world, small):
+    check = call("execute", command="test -f made")
+    small.queue(check, call("write_file", file_path="made", content="x"), ANSWER, check, ANSWER)
+    await rig.start()
+    assert (await rig.turn("go")).status == "completed" and len(small.requests) == 5
+    assert "run `test -f made` again" in small.requests[3].last_text and not may_answer(small.requests[3])

@@ -21,11 +21,18 @@ def require_lines_kept(old: str, new: str, shown: str) -> None:
     lines = [set(re.findall(r"\w+", line)) for line in old.splitlines()]
     counts, kept = Counter(word for words in lines for word in words), set(re.findall(r"\w+", new))
     own = ({word for word in words if counts[word] == 1} or words for words in lines)
-    if any(words and not words & kept for words in own) or 2 * len("".join(new.split())) < len("".join(old.split())):
+    shrunk = 2 * len("".join(new.split())) < len("".join(old.split()))
+    if any(words and not words & kept for words in own) or shrunk or _shares_no_line(old, new):
         raise ToolError(
             f"Nothing was written, since that would erase text that {shown} holds. "
             "To change a part, read the file and use edit_file. To add to its end, use append_file."
         )
+
+
+def _shares_no_line(old: str, new: str) -> bool:
+    """Another function has the same keywords as the one that it would replace, but none of its lines."""
+    before, after = ({"".join(line.split()) for line in text.splitlines()} - {""} for text in (old, new))
+    return len(before) > 1 and before.isdisjoint(after)
 
 
 def require_syntax_kept(old: str, new: str, shown: str) -> None:

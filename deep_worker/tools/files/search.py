@@ -129,7 +129,7 @@ def _grep(arguments: GrepArguments, context: CallContext, deadline: Deadline) ->
         if not is_glob:
             raise
     else:
-        for row in _rows(search(pattern), arguments):
+        for row in (_counted_rows if context.small_model else _rows)(search(pattern), arguments):
             found = True
             yield row
     notes = [_skipped_note(reason, names) for reason, names in skipped.items()]
@@ -183,6 +183,17 @@ def _rows(matches: Iterator[Match], arguments: GrepArguments) -> Iterator[str]:
             yield f"[{count} not shown, in {files}. Narrow the search, set files_only, or raise limit.]"
     elif shown > _MAX_UNCOUNTED:
         yield f"[{shown} {'files' if arguments.files_only else 'lines'} match.]"
+
+
+def _counted_rows(matches: Iterator[Match], arguments: GrepArguments) -> Iterator[str]:
+    """A small model miscounts a long list even when its count follows, so it gets the count and a sample."""
+    found = list(islice(matches, _MAX_COUNTED))
+    if len(found) <= _MAX_UNCOUNTED or arguments.files_only:
+        yield from _rows(iter(found), arguments)
+        return
+    by_file = {match.shown: match.row for match in reversed(found)}
+    yield f"{'At least ' * (len(found) == _MAX_COUNTED)}{len(found)} lines match, such as:"
+    yield from sorted(by_file.values())[:_MAX_LISTED]
 
 
 def _skipped_note(reason: str, names: list[str]) -> str:
