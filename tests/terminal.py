@@ -30,8 +30,8 @@ class Terminal:
             cwd=str(cwd),
             dimensions=(rows, columns),
             encoding="utf-8",
-            # A suite that runs in the background inherits an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            # A suite that runs in the background may have inherited these as ignored.
+            preexec_fn=lambda: [signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)],
         )
         self._child.delaybeforesend = None
         self._screen.write_process_input = self._child.send  # answers "where is the cursor?"
