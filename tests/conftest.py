@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from tests.fakes.model_server import FakeModel
@@ -5,9 +7,20 @@ from tests.forking import ForkServer
 from tests.inprocess import Rig
 from tests.world import World
 
+_LONGEST = {"test_chaos.py", "test_claude_code.py", "test_launchers.py", "test_soak.py"}
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cold_start: `world` starts every command and daemon anew, and forks none")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no worker is left with one while the others are done."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests are never garbage, and each full collection would walk them all
 
 
 @pytest.fixture(scope="session")

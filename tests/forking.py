@@ -2,11 +2,12 @@
 
 Starting a daemon anew costs about a second of imports, which most tests have no reason to pay. A forked program runs
 the real entry point, with the arguments, environment, folder and streams that it would have been started with. Only
-the `exec`, the imports and the freeing of memory at exit are skipped. `ps` and `/proc` show the server's command
-line and environment, so a test that looks there needs the `cold_start` mark.
+the `exec`, the imports, the building of schemas and patterns, and the freeing of memory at exit are skipped. `ps` and
+`/proc` show the server's command line and environment, so a test that looks there needs the `cold_start` mark.
 """
 
 import atexit
+import fcntl
 import gc
 import importlib
 import json
@@ -19,14 +20,21 @@ import socket
 import subprocess
 import sys
 import tempfile
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from tests.chaos import warm
+
 LANG = "C.UTF-8"
-_NOT_PRELOADED = ("__main__", "mcp", "embeddings", "claude_code")  # entry points, and modules that few tests need
-_IMPORTED_LATE = ["httpx", "anyio._backends._asyncio", "genai_prices.data", "yaml"]
+# Entry points, and modules that few tests need: whatever is loaded makes every fork dearer.
+_NOT_PRELOADED = ("__main__", "mcp.connection", "mcp.transports", "embeddings", "claude_code", "local.convert")
+_IMPORTED_LATE = [
+    "httpx", "httpx_aiohttp", "certifi", "anyio._backends._asyncio", "anyio._core._subprocesses",
+    "uvicorn.lifespan.off", "uvicorn.protocols.http.auto", "genai_prices.data", "jsonschema", "psutil", "yaml",
+]  # fmt: skip
 _real_run = subprocess.run
 
 
@@ -133,12 +141,13 @@ def _preload():
         if not any(part in name for part in _NOT_PRELOADED):
             with suppress(ImportError):  # an extra that is not installed
                 importlib.import_module(name)
+    warm._fill_caches()
     gc.freeze()
 
 
 def _next_program(listener):
     """Serve requests. This returns only in a forked child, with the request that the child must run."""
-    children = {}
+    children, patterns = {}, warm.Patterns()
     woken, wake = socket.socketpair()
     wake.setblocking(False)
     signal.set_wakeup_fd(wake.fileno())
@@ -154,7 +163,9 @@ def _next_program(listener):
             streams = socket.recv_fds(caller, 1, 3)[1]
             with caller.makefile("rb") as lines:
                 request = json.loads(lines.readline())
+            patterns.compile_noted()
             if not (pid := os.fork()):
+                patterns.note_from_now_on()
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for inherited in (listener, woken, wake, caller, *children.values()):
@@ -172,6 +183,11 @@ def _become(address, argv, env, cwd, umask, streams):
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
+    if os.isatty(0):
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        # A suite that runs in the background may have inherited these as ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # The old objects remember that the server's streams were not pipes.
     sys.stdin = sys.__stdin__ = open(0, errors="surrogateescape", newline="\n", closefd=False)  # noqa: SIM115
     sys.stdout = sys.__stdout__ = open(1, "w", errors="surrogateescape", closefd=False)  # noqa: SIM115
@@ -205,7 +221,9 @@ def _main():
     code = 1
     atexit.register(exit_without_freeing_memory)  # it runs last: after threads are joined, and after other handlers
     listener = socket.socket(fileno=int(sys.argv[1]))
+    gc.disable()
     _preload()
+    gc.enable()
     try:
         _become(listener.getsockname(), **_next_program(listener))
         code = 0

@@ -1,11 +1,16 @@
 """A command in a real pseudo-terminal, and what a user would see on its screen."""
 
+import os
 import signal
+import termios
 import threading
 import time
 
 import pexpect
 import pyte
+from pexpect.fdpexpect import fdspawn
+
+from tests import forking
 
 CTRL_C, CTRL_D = "\x03", "\x04"
 ESC, UP, DOWN = "\x1b", "\x1b[A", "\x1b[B"
@@ -18,22 +23,60 @@ class _Screen(pyte.HistoryScreen):
         super().select_graphic_rendition(*grey, **options)
 
 
+def _spawn(argv, env, cwd, size):
+    child = pexpect.spawn(
+        argv[0],
+        argv[1:],
+        env=env,
+        cwd=str(cwd),
+        dimensions=size,
+        encoding="utf-8",
+        # A suite that runs in the background may have inherited these as ignored.
+        preexec_fn=lambda: [signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)],
+    )
+    child.delaybeforesend = None
+    return child
+
+
+class _ForkedChild(fdspawn):
+    """A forked Python program on a pseudo-terminal of its own, with the methods of `pexpect.spawn` that we use."""
+
+    def __init__(self, forks, argv, env, cwd, size):
+        ours, theirs = os.openpty()
+        super().__init__(ours, encoding="utf-8")
+        self.setwinsize(*size)
+        argv = argv[1:] if os.path.basename(argv[0]) == "python" else argv
+        self._process = forking.Forked(forks.address, argv, env, cwd, [theirs] * 3)
+        os.close(theirs)
+
+    def setwinsize(self, rows, columns):
+        termios.tcsetwinsize(self.child_fd, (rows, columns))
+
+    def eof(self):
+        return self.flag_eof
+
+    def wait(self):
+        return self._process.wait()
+
+    def close(self, force):
+        super().close()
+        if self._process.poll(within=1) is None and force:
+            self._process.kill()
+            self._process.wait()
+
+
 class Terminal:
-    def __init__(self, argv, env, cwd, rows=40, columns=120):
+    """Given a `ForkServer`, the command and any daemon that it starts are forked."""
+
+    def __init__(self, argv, env, cwd, rows=40, columns=120, forks=None):
         self.raw = ""
         self._screen = _Screen(columns, rows, history=10_000)
         self._stream = pyte.Stream(self._screen)
-        self._child = pexpect.spawn(
-            str(argv[0]),
-            [str(word) for word in argv[1:]],
-            env=env | {"TERM": "xterm-256color"},
-            cwd=str(cwd),
-            dimensions=(rows, columns),
-            encoding="utf-8",
-            # A suite that runs in the background may have inherited these as ignored.
-            preexec_fn=lambda: [signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)],
-        )
-        self._child.delaybeforesend = None
+        argv, env = list(map(str, argv)), env | {"TERM": "xterm-256color"}
+        if forks and forking.can_fork(env):
+            self._child = _ForkedChild(forks, argv, env, cwd, (rows, columns))
+        else:
+            self._child = _spawn(argv, env, cwd, (rows, columns))
         self._screen.write_process_input = self._child.send  # answers "where is the cursor?"
 
     @property

@@ -10,7 +10,7 @@ def terminal(world):
     opened = []
 
     def open_terminal(*args, env=None):
-        opened.append(Terminal([BIN / "dwcli", *args], world.environment(env), world.workspace))
+        opened.append(Terminal([BIN / "dwcli", *args], world.environment(env), world.workspace, forks=world.forks))
         return opened[-1]
 
     yield open_terminal

@@ -24,7 +24,7 @@ def screen(world, model):
     """A run that has reached the prompt of its only approval."""
     model.queue(Say(calls=[("execute", {"command": "touch made"})]), "All done.")
     argv = [BIN / "python", "-c", RECORDING_DWCLI, world.root / "requests", "run", "go"]
-    terminal = Terminal(argv, world.env, world.workspace)
+    terminal = Terminal(argv, world.env, world.workspace, forks=world.forks)
     terminal.see("Approve?")
     yield terminal
     terminal.close()

@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from tests.fakes.model_server import Say
 from tests.terminal import CTRL_C, CTRL_D
 from tests.world import eventually
@@ -45,6 +47,7 @@ def test_ctrl_c_interrupts_a_run_and_hanging_up_does_not(world, model, terminal)
     assert world.cli("wait", world.cli_json("list")[0]["thread_id"]).stdout == "going on and done\n"
 
 
+@pytest.mark.cold_start
 def test_attach_streams_steers_approves_and_detaches(world, model, terminal):
     world.dw("scout")
     hold, last = threading.Event(), threading.Event()
