@@ -39,6 +39,7 @@ from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.rules import check_rules, idle_rules
 from deep_worker.store.agent_log import AgentLog
+from deep_worker.store.log import ThreadSettings
 from deep_worker.tools.base import Tool
 from deep_worker.tools.web.search import NO_BACK_END
 
@@ -87,6 +88,7 @@ class RuntimeBuilder:
             if name in names and name != MAIL_TOOL:
                 notes.append(f"turn_ending_tool_registered name={name}")
                 self._log.write("turn_ending_tool_registered", name=name, text=notes[-1])
+        warnings += (await choose_model(self._settings, ThreadSettings(), "")).warnings
         for text in warnings:
             self._log.write(NOT_FOUND if text.startswith(NOT_FOUND) else "warning", text=text)
         return notes, warnings
@@ -117,7 +119,7 @@ class RuntimeBuilder:
         )
         old, runtime = self._built.get(thread, ((), None))
         if not runtime or runtime.outdated() or inputs != old:
-            choice = choose_model(agent, thread.settings, inputs[-1])
+            choice = await choose_model(agent, thread.settings, inputs[-1])
             runtime = await self._build(thread, choice.settings)
             runtime.is_fallback, runtime.fallbacks = choice.is_fallback, choice.next
             runtime.warnings += choice.warnings

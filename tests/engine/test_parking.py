@@ -126,3 +126,18 @@ def test_a_foreground_command_leaves_a_parked_turn_and_exits_3(world, model, mon
     watch = Watch(RemoteThread(world.client, "default", id := world.detach("go")), "text")
     assert watch.report(watch.until_end(0)) == 3 and world.thread(id)["status"] == "running"
     assert "Slow down" in (said := capsys.readouterr().err) and f"dwcli wait {id}" in said
+
+
+async def test_under_a_budget_a_fallback_with_no_price_is_passed_over(rig, world, model, sky):
+    world.write_config(prices={"fake-model": {"input": 1, "output": 1}})
+    model.respond = lambda request: DOWN if sky.ahead < 100 else "Done."
+    await rig.start(budget=5, fallback_model=["unpriced"])
+    assert (await rig.turn("go")).status == "completed"
+    assert {request.body["model"] for request in model.requests} == {"fake-model"}
+
+
+def test_a_start_warns_of_fallbacks_that_would_not_help(world):
+    names = ["antropic:claude-opus-5-6", "groq:lacks-a-key", "llama3:8b", "qwen3:4b"]
+    warned = world.dw("a", *(f"--fallback-model={name}" for name in names)).stderr
+    assert "write anthropic:claude-opus-5-6" in warned and "groq:lacks-a-key cannot be used" in warned
+    assert "llama" not in warned and "qwen" not in warned
