@@ -10,6 +10,8 @@ from sqlite3 import Connection
 from deep_worker.agent.agent import Agent
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import LOST, Settings
+from deep_worker.engine.budget import is_capped, no_price
+from deep_worker.models.prices import configured_rates
 from deep_worker.store import log as sql
 from deep_worker.store import schedules, spend
 from deep_worker.store.schema import explain, reading
@@ -30,7 +32,7 @@ def obstacle(agent: Agent) -> str:
     with reading(agent.dir) as db:
         db.execute("SELECT 1 FROM threads LIMIT 1").fetchone()
         problem = _of_budget(db, agent.name, settings) or (
-            _of_threads(db, agent) if agent.name == DEFAULT_AGENT else ""
+            _of_threads(db, agent) if agent.name == DEFAULT_AGENT else _of_price(db, agent, settings)
         )
     return problem or _of_lock(agent)
 
@@ -71,6 +73,16 @@ def _of_budget(db: Connection, name: str, settings: Settings) -> str:
         f"Today's budget of ${settings.daily_budget:g} is spent. It lifts at midnight, "
         f"or now with: deep-worker {name} --restart --daily-budget USD"
     )
+
+
+def _of_price(db: Connection, agent: Agent, settings: Settings) -> str:
+    """A budget can arrive in `config.json` after the start. A paused turn shows that its model has no price."""
+    if not is_capped(settings) or configured_rates(settings, settings.config):
+        return ""
+    if (latest := sql.latest_thread(db)) is None or latest not in sql.threads_paused_for(db, "no_price"):
+        return ""
+    paused = agent.settings.current(sql.read_settings(db, latest))
+    return no_price(settings.model) if (paused.provider, paused.model) == (settings.provider, settings.model) else ""
 
 
 def _of_threads(db: Connection, agent: Agent) -> str:

@@ -75,6 +75,17 @@ async def test_an_agent_that_cannot_work_is_not_idle(clocked, world, model, monk
         assert await status(clocked) == ("idle", "")
 
 
+async def test_an_agent_whose_budget_cannot_be_kept_is_not_idle(clocked, world):
+    await clocked.start()
+    world.write_config(budget=5, prices={})
+    await clocked.host.agents.running["a"].inbox.send("new", "go")
+    await clocked.reach(0)
+    state, problem = await status(clocked)
+    assert state == "blocked" and "price of fake-model is unknown" in problem
+    world.write_config(budget=5, prices={"fake-model": {"input": 1, "output": 1}})
+    assert await status(clocked) == ("idle", "")
+
+
 async def test_a_turn_that_waits_for_its_store_is_parked(clocked, model, monkeypatch):
     monkeypatch.setattr(schema, "BUSY_SECONDS", 0.01)
     monkeypatch.setattr(store_wait, "SHORTEST_WAIT", 0.01)
