@@ -21,12 +21,12 @@ from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import PROTOCOL, Client
 from deep_worker.client.upgrade import is_older
 from deep_worker.config import retention
-from deep_worker.config.file import Config, variable
+from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.in_force import config_in_force, config_warning
 from deep_worker.config.paths import AgentDir, Home
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES, ready
-from deep_worker.config.settings import Settings
+from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
 from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
@@ -105,7 +105,20 @@ def _config(home: Home) -> Findings:
     for key in retention.KEYS:
         retention.limit(config, key)
     yield "ok", f"{home.config} {'is valid' if home.config.exists() else 'does not exist; the defaults hold'}."
+    yield from _misspelt(config)
     yield from _private(home.config, "600")
+
+
+def _misspelt(config: Config) -> Findings:
+    """Unknown keys are kept for other programs and versions, so only those that are close to a setting are named."""
+    known = [option.config for option in OPTIONS.values() if option.config]
+    known += [*retention.KEYS, *TOP_LEVEL_KEYS.values(), "apiKeys", "baseUrls", "prices", "permissions", "limits"]
+    keys = list(config.data)
+    for section in ("permissions", "limits"):
+        keys += [f"{section}.{name}" for name in config.data.get(section) or ()]
+    for key in keys:
+        if key not in known and (hint := did_you_mean(key, known)):
+            yield "warning", f"{key[:40]!r} is not a setting, so it does nothing. {hint}"
 
 
 def _keys(home: Home) -> Findings:

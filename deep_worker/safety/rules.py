@@ -17,6 +17,7 @@ from deep_worker.errors import Refused
 
 RuleKind = Literal["command", "path", "url", "name"]
 CLAUDE_PATH_TOOLS = ("Read", "Edit", "Write", "MultiEdit", "Grep", "Glob", "LS")
+_PROGRAM = re.compile(r"[a-z][a-z0-9-]*")  # a bare rule that looks like the name of a program
 _URL = re.compile(r"(?:domain:)?(?:([^/:]+)://)?(\[.*?\]|[^/:]*)(?::([^/]*))?(.*)", re.DOTALL)
 
 
@@ -64,10 +65,14 @@ def names_any(rule: Rule, tools: Collection[RuleTarget]) -> bool:
 
 
 def idle_rules(settings: Settings, tools: Collection[RuleTarget]) -> list[str]:
-    """Return a warning for each deny or ask rule that names none of the tools."""
+    """Return a warning for each rule that names none of the tools."""
+    # An allow rule that is shared, or is for an MCP server or a service, may well be for tools that are elsewhere.
+    shared = settings.config.get("permissions.allow") or ()
+    allow = [text for text in settings.allow if _PROGRAM.fullmatch(text) and text not in shared]
     return [
-        f"The {verdict} rule {text} matches none of this agent's tools, so it does nothing. Correct it, or remove it."
-        for verdict, texts in (("deny", settings.deny), ("ask", settings.ask))
+        f"The {verdict} rule {text} matches none of this agent's tools, so it does nothing. "
+        + (f"For a command, write execute({text} *)." if _PROGRAM.fullmatch(text) else "Correct it, or remove it.")
+        for verdict, texts in (("deny", settings.deny), ("ask", settings.ask), ("allow", allow))
         for text in texts
         if not names_any(read_rule(text), tools)
     ]

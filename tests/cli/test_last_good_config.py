@@ -105,3 +105,9 @@ async def test_retention_waits_for_the_correction(world):
     world.home.config.write_text('{"retention": "off",}')
     await housekeeping.apply_retention(agents)
     assert ids(dir) == {"old"} and agents.config.current().get("retention") == "30d"
+
+
+def test_the_doctor_names_a_misspelt_key_that_is_no_fault(world):
+    world.write_config(retension="90d", maxsteps=5, limits={"maxStdot": 9, "maxStderr": 900}, theme="dark")
+    said = [line for line in world.dw("--doctor", code=None).stdout.splitlines() if "is not a setting" in line]
+    assert [line.split()[-1] for line in said] == ["retention?", "maxSteps?", "limits.maxStdout?"]

@@ -39,6 +39,8 @@ def test_a_key_stays_out_of_the_history_whatever_the_typo():
         ("/steps -1", "Write it as: /steps"),
         ("/fork ²", "Write it as: /fork"),
         ("/search", "Write it as: /search TEXT"),
+        ("/effort hi", "LEVEL is none, low"),
+        ("/permissions alow x", "CHANGE is allow, ask, deny or remove"),
         ("/prune soon", "no date or age"),
         ("/export notes.txt", "Name the format"),
         (f"/config set apiKeys.exaa {KEY}", "Did you mean exa?"),

@@ -155,7 +155,9 @@ def test_flags_in_claude_codes_spelling_bind(world, model):
 
 def test_a_rule_that_can_match_no_tool_is_reported(world):
     put(world.workspace, {".claude/settings.json": rules(ask=["NotebookEdit"])})
-    warned = world.dw("a", "--deny", "exceute").stderr
+    world.write_config(permissions={"allow": ["deploy"]})
+    warned = world.dw("a", "--deny", "exceute", "--allow", "pytest", "--allow", "grep", "--allow", "git__*").stderr
+    assert warned.count("allow rule") == 1 and "For a command, write execute(pytest *)" in warned
     assert "deny rule exceute matches none" in warned and "NotebookEdit" in warned
 
 

@@ -54,4 +54,4 @@ def run(chat: SlashContext, line: str) -> None:
         else:
             COMMANDS[name].action(chat, text)
     except BadArguments:
-        raise Refused(f"Write it as: {usage(name)}") from None
+        raise Refused(f"Write it as: {usage(name)}\n{COMMANDS[name].details}".rstrip()) from None
