@@ -109,10 +109,16 @@ def refusal(process):
     return err
 
 
-def test_first_use_then_symlinks_then_a_new_lock(tmp_path):
+def test_a_killed_set_up_then_first_use_symlinks_a_new_lock_and_a_move(tmp_path):
+    """It is one story, because making an environment takes seconds."""
     checkout = Checkout(tmp_path)
+    command = [checkout.root / "scripts/dwcli"]
+    with subprocess.Popen(command, env=checkout.env, stderr=subprocess.PIPE, start_new_session=True) as first:
+        assert b"setting up" in first.stderr.readline()
+        os.killpg(first.pid, 9)
+
     both = [report(p) for p in [checkout.start("scripts/dwcli"), checkout.start("scripts/deep-worker")]]
-    assert [seen["stdin"] for seen in both] == ["piped in"] * 2
+    assert [(seen["stdin"], seen["pinned"]) for seen in both] == [("piped in", "1")] * 2
     assert sum(seen["stderr"].count("installing") for seen in both) == 1
     assert [Path(seen["file"]).parent.name for seen in both] == ["dwcli", "cli"]
 
@@ -135,15 +141,6 @@ def test_first_use_then_symlinks_then_a_new_lock(tmp_path):
     assert "pip could not install" in refusal(checkout.start())
     checkout.publish("2")
     assert report(checkout.start())["pinned"] == "2"
-
-
-def test_a_killed_set_up_and_a_moved_checkout_heal(tmp_path):
-    checkout = Checkout(tmp_path)
-    command = [checkout.root / "scripts/dwcli"]
-    with subprocess.Popen(command, env=checkout.env, stderr=subprocess.PIPE, start_new_session=True) as first:
-        assert b"setting up" in first.stderr.readline()
-        os.killpg(first.pid, 9)
-    assert report(checkout.start())["pinned"] == "1"
 
     checkout.root = checkout.root.rename(tmp_path / "it's moved")
     assert Path(report(checkout.start())["file"]).is_relative_to(checkout.root)

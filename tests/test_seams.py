@@ -48,7 +48,7 @@ def daemon_with(world, source):
     """Start the real daemon, after it has run one more file."""
     (file := world.root / "extension.py").write_text(source)
     code = f"import runpy, deep_worker.daemon.__main__ as daemon; runpy.run_path({str(file)!r}); daemon.main()"
-    world.spawn("python", "-c", code)
+    world.patched_daemon("-c", code)
     eventually(world.client.running)
 
 

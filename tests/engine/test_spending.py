@@ -133,6 +133,7 @@ def test_a_long_rate_limit_parks_the_turn_across_crashes(world, model):
 
 
 async def test_a_parked_turn_goes_on_at_the_reset(rig, model, monkeypatch):
+    monkeypatch.setattr("deep_worker.engine.parking.SHORTEST_WAIT", 0.05)
     monkeypatch.setattr(requests, "PARK_AFTER", 0.05)
     model.queue(*[Fail(429, "Slow down", {"retry-after": "0.2"})] * 2)
     await rig.start(max_retries=0)

@@ -37,8 +37,7 @@ def listening(world):
 
 
 def test_the_port_refuses_strangers_and_keeps_its_limits(world, model):
-    world.spawn(
-        "python",
+    world.patched_daemon(
         "-c",
         "import deep_worker.daemon.__main__ as m, deep_worker.daemon.http.routing as r; r.MAX_STREAMS=2; m.main()",
     )
