@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from deep_worker.config.paths import make_private_dir, private_opener
 from deep_worker.execution.output import excerpt
-from deep_worker.tools.pacing import current_piece, paced
+from deep_worker.pacing import current_piece, paced
 
 T = TypeVar("T")
 

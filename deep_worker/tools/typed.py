@@ -12,12 +12,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from deep_worker.errors import Refused
 from deep_worker.log.entries import ToolSpec
+from deep_worker.pacing import paced
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import RuleKind
 from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Preview, ToolError
-from deep_worker.tools.pacing import paced
 
 _READS_SECRET = "it reads a file that usually holds secrets"
 _TELLING = ("type", "description", "enum", "properties", "items", "required")

@@ -8,8 +8,8 @@ from difflib import SequenceMatcher
 from itertools import accumulate
 
 from deep_worker.log.entries import clean_text
+from deep_worker.pacing import give_way
 from deep_worker.safety.secrets import MASK, mask
-from deep_worker.tools.pacing import give_way
 
 _PLAIN = str.maketrans("‘’‚‛“”„‟‐‑–—−", "''''\"\"\"\"-----", "\u00ad\u200b\u200c\u200d\u2060\ufeff")
 _MAX_SHOWN = 3000

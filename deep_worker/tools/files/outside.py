@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from pydantic import PrivateAttr
 
+from deep_worker.pacing import paced
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, Preview, ToolError
 from deep_worker.tools.files.likely import did_you_mean
 from deep_worker.tools.files.versions import digest
-from deep_worker.tools.pacing import paced
 from deep_worker.tools.typed import Arguments
 
 

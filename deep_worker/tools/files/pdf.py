@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from deep_worker.log.entries import clean_text
+from deep_worker.pacing import give_way
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.limits import Deadline, OutOfTime
-from deep_worker.tools.pacing import give_way
 
 MAX_PDF_BYTES = 50_000_000
 

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field
 
 from deep_worker.log.effects import FileWritten
 from deep_worker.log.entries import clean_text
+from deep_worker.pacing import paced
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import MASK, mask
@@ -26,7 +27,6 @@ from deep_worker.tools.files.pdf import is_pdf
 from deep_worker.tools.files.read import READ_FILE, require_text
 from deep_worker.tools.files.store import load, store
 from deep_worker.tools.files.versions import digest, logged_path, require_seen
-from deep_worker.tools.pacing import paced
 from deep_worker.tools.typed import Arguments, TypedTool
 
 # Two agents that edit one file must not lose each other's change. The hash of a path selects its lock.

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from deep_worker.tools import pacing
+from deep_worker import pacing
 from deep_worker.tools.limits import OutOfTime, in_thread
 
 
