@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
+from deep_worker.agent.changes import Changes
 from deep_worker.agent.diagnostics import log_entry
 from deep_worker.agent.environments import Environments
 from deep_worker.agent.inbox import Inbox
@@ -21,6 +23,7 @@ from deep_worker.config.settings import Flags, Settings, overlay
 from deep_worker.config.turn_ending import TurnEndingTool
 from deep_worker.engine.feed import Feeds
 from deep_worker.engine.runtime import Runtime
+from deep_worker.engine.snapshots import close_window
 from deep_worker.engine.thread import Thread, agent_tag
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError, Refused
@@ -28,6 +31,7 @@ from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.jobs import Jobs
 from deep_worker.log.entries import Entry
 from deep_worker.search.indexer import Indexer
+from deep_worker.snapshots.service import Snapshots
 from deep_worker.store import log as sql
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.schema import reading
@@ -56,10 +60,12 @@ class Agent:
         self.notifier = Notifier(self.store, self.log, self.settings, self._last_known_settings)
         self._indexer = Indexer(self.store, self.log, lambda: not self.threads.runners)
         observers = (log_entry, self.notifier.observe, self._index)
-        self.jobs: Jobs = Jobs(dir, lambda *end: self.inbox.job_ended(*end))
+        self.snapshots = Snapshots(dir, config.home.root)
+        self.jobs: Jobs = Jobs(dir, lambda *end: self.inbox.job_ended(*end), partial(close_window, self.snapshots))
         self.threads: Threads = Threads(
-            self.store, self.log, feeds, self._runtime, observers, self.jobs, [self.notifier.record]
+            self.store, self.log, feeds, self._runtime, observers, self.jobs, [self.notifier.record], self.snapshots
         )
+        self.changes = Changes(self.store, self.threads, self.snapshots)
         self.toolbox = Toolbox(self.store, self.log, self.threads, self.jobs, mailer, tools, turn_ending)
         self.builder = RuntimeBuilder(self.settings, self.toolbox, self.log)
         self.inbox: Inbox = Inbox(self.settings, self.store, self.threads, self.builder)
@@ -71,6 +77,7 @@ class Agent:
     async def wake(self) -> None:
         """Go on with the notifications, the turns, the queued input and the jobs that a crash or a stop left."""
         await self.notifier.recover()
+        await self.changes.recover()
         for thread_id in await asyncio.to_thread(self._threads_with_work, waiting=True):
             with suppress(Damaged):  # opening has failed that thread, and the others go on
                 async with self.threads.open(thread_id) as runner:
@@ -115,6 +122,7 @@ class Agent:
         """Close its files, unless they are in use. They open again on demand."""
         await self.notifier.close()
         await self._indexer.close()
+        await self.snapshots.release()
         await self.log.flush()
         await self.store.close()
 

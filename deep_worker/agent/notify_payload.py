@@ -18,7 +18,20 @@ from deep_worker.log.state import ThreadRow
 from deep_worker.safety.secrets import mask_value
 from deep_worker.store import log as sql
 
-_FIELDS = ("status", "reason", "code", "text", "output", "memory_diff", "steps", "cost_usd", "verification", "denied")
+_FIELDS = (
+    "status",
+    "reason",
+    "code",
+    "text",
+    "output",
+    "memory_diff",
+    "steps",
+    "cost_usd",
+    "verification",
+    "denied",
+    "changes",
+    "files_changed",
+)
 
 
 @dataclass(slots=True)

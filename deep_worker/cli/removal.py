@@ -13,7 +13,7 @@ from deep_worker.client.answers import Removed
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
 from deep_worker.config import times
-from deep_worker.config.paths import Home, iso
+from deep_worker.config.paths import AgentDir, Home, iso
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.removal.threads import Removal, Report, connected, read_summary, summary_files
 from deep_worker.store.reader import check_prefix, find_thread
@@ -51,6 +51,7 @@ def remove(home: Home, prefix: str, agent: str | None, dry_run: bool, format: st
         dir, thread_id = find_thread(agents_named(home, agent), prefix)
         with connected(dir, report) as db:
             Removal(db, dir, report).remove(thread_id)
+            _sweep_snapshots(dir, report)
         return report.data()
 
     removed = _without_daemon(home, dry_run, offline) or RemoteDaemon(Client(home)).remove(prefix, agent, dry_run)
@@ -69,12 +70,20 @@ def prune(home: Home, date: str, agent: str | None, dry_run: bool, force: bool, 
             try:
                 with connected(dir, report) as db:
                     Removal(db, dir, report).prune(cutoff)
+                    _sweep_snapshots(dir, report)
             except DeepWorkerError as error:
                 report.problems.append(str(error))
         return report.data()
 
     removed = _without_daemon(home, dry_run, offline) or RemoteDaemon(Client(home)).prune(cutoff, agent, dry_run)
     return print_listing(format, removed, _print_removed, "", removed["problems"])
+
+
+def _sweep_snapshots(dir: AgentDir, report: Report) -> None:
+    if report.removed() and not report.dry_run and dir.snapshots.exists():
+        from deep_worker.snapshots.upkeep import sweep
+
+        sweep(dir)
 
 
 def list_summaries(home: Home, agent: str | None, format: str) -> int:

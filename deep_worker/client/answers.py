@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NotRequired, TypedDict
 
-from deep_worker.log.events import Call, Json, ResultStatus, ThreadState, Time
+from deep_worker.log.events import Call, ChangedFile, Json, ResultStatus, ThreadState, Time
 
 
 class Error(TypedDict):
@@ -199,3 +199,31 @@ class OpenPort(TypedDict):
 class WebLink(TypedDict):
     url: str
     opened_port: bool
+
+
+class Diff(TypedDict):
+    thread_id: str
+    files: list[ChangedFile]
+    patch: Annotated[
+        str, "In base64, since a patch holds the files' own bytes. Empty if only the files were asked for."
+    ]
+    warnings: Annotated[list[str], "What the patch lacks."]
+    turns: Annotated[int, "How many turns the thread has."]
+
+
+class Obstacle(TypedDict):
+    path: str
+    reason: str
+    unsure: Annotated[bool, "It could be undone, but the change may be someone else's."]
+
+
+class Undone(TypedDict):
+    """What an undo or a redo did, or would do."""
+
+    thread_id: str
+    step: Annotated[int, "The changes after this step are meant."]
+    redo: bool
+    applied: Annotated[bool, "False for a dry run, on a conflict, and if there is nothing to undo."]
+    files: Annotated[list[ChangedFile], "What happens to each file: `deleted` means that the undo deletes it."]
+    conflicts: Annotated[list[Obstacle], "If there is one, no file was changed."]
+    warnings: list[str]

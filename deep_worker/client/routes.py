@@ -48,6 +48,12 @@ class VerdictBody(TypedDict, total=False):
     answer: str
 
 
+class UndoBody(TypedDict, total=False):
+    dry_run: bool
+    keep: list[str]  # files and folders to leave as they are: absolute, or from the workspace
+    unsure: str | None  # "keep" or "undo": what to do with the changes that may be someone else's
+
+
 class RemoteDaemon(NamedTuple):
     client: Client
 
@@ -121,7 +127,7 @@ class RemoteAgent(NamedTuple):
         message = {**caller, "thread": thread, "text": text, "steer": steer, "key": os.urandom(16).hex()}
         if files and (files["paths"] or files["mentions"]):
             message["files"] = files
-        return self._post_until_answered("send", message)
+        return _post_until_answered(self.client, self._path("send"), message)
 
     def open(self, caller: CallerBody, thread: str) -> answers.OpenedThread:
         """Describe a thread as it would be with the caller's flags, and save nothing."""
@@ -149,20 +155,10 @@ class RemoteAgent(NamedTuple):
 
     def add_schedule(self, caller: CallerBody, task: str, kind: str, when: str, zone: str) -> answers.ScheduleAdded:
         schedule = {**caller, "id": new_id(), "task": task, "kind": kind, "when": when, "timezone": zone}
-        return self._post_until_answered("schedules", schedule)
+        return _post_until_answered(self.client, self._path("schedules"), schedule)
 
     def _path(self, action: str) -> str:
         return f"/internal/agents/{check_agent_name(self.name)}/{action}"
-
-    def _post_until_answered(self, action: str, body: Json) -> Any:
-        """The body must hold a key or an id, by which the daemon recognises a repeated request."""
-        failures = 0
-        while True:
-            try:
-                return self.client.post(self._path(action), body)
-            except DaemonGone as error:
-                failures += 1
-                restart_daemon(self.client, failures, error)
 
 
 class RemoteThread(NamedTuple):
@@ -193,6 +189,16 @@ class RemoteThread(NamedTuple):
     def fork(self, step: int | None) -> answers.Forked:
         return self.client.post(self._path("/fork"), {"step": step})
 
+    def diff(self, turn: int | None = None, step: int | None = None, with_patch: bool = True) -> answers.Diff:
+        return self.client.post(self._path("/diff"), {"turn": turn, "step": step, "with_patch": with_patch})
+
+    def undo(self, to: int | None, how: UndoBody) -> answers.Undone:
+        """Take back the changes after step `to`, or else the last turn's. It happens once, even across a crash."""
+        return _post_until_answered(self.client, self._path("/undo"), {**how, "to": to, "key": new_id()})
+
+    def redo(self, how: UndoBody) -> answers.Undone:
+        return _post_until_answered(self.client, self._path("/redo"), {**how, "key": new_id()})
+
     def _path(self, action: str, under: str = "internal") -> str:
         return f"/{under}/threads/{_segment(self.id)}{action}{_query(self.agent)}"
 
@@ -210,6 +216,17 @@ def restart_daemon(client: Client, failures: int, error: DaemonGone) -> None:
         raise error
     time.sleep(0.05 * failures)  # a dying daemon holds its socket for a moment
     client.ensure_daemon()
+
+
+def _post_until_answered(client: Client, path: str, body: Json) -> Any:
+    """The body must hold a key or an id, by which the daemon recognises a repeated request."""
+    failures = 0
+    while True:
+        try:
+            return client.post(path, body)
+        except DaemonGone as error:
+            failures += 1
+            restart_daemon(client, failures, error)
 
 
 def _segment(id: str) -> str:

@@ -46,6 +46,10 @@ class AgentDir:
         return self.path / "summaries"
 
     @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
     def mcp_logs(self) -> Path:
         return self.path / "mcp"
 

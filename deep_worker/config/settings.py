@@ -57,6 +57,7 @@ class Settings:
     skip_permissions = Option(False, "ask for no approval", flags=("-sp", "--skip-permissions"))
     unattended = Option(False, "deny a call that would wait for approval, and go on", config="unattended")
     plan = Option(False, "change nothing until you accept the agent's plan")
+    snapshots = Option(True, "record what the agent changes, for diff and undo", config="snapshots")
     confirm_shell = Option(True, "ask before a shell command, unless it only reads", config="confirmShell")
     system_prompt = Option("", "your own instructions for the agent", options.text_or_file, "TEXT|@FILE")
     output_schema = Option("", "a JSON schema that each answer must fit", options.json_schema, "FILE")

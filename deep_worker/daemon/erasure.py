@@ -41,7 +41,7 @@ def _remove_history(dir: AgentDir) -> None:
     scratch = AgentDir(dir.path / "cleaned")
     try:
         fresh = _only_spend(dir, scratch)
-        for name in ("spill", "summaries"):
+        for name in ("spill", "summaries", "snapshots"):
             shutil.rmtree(dir.path / name, ignore_errors=True)
         for suffix in ("-wal", "-shm"):
             dir.database.with_name(dir.database.name + suffix).unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,9 @@ from deep_worker.config.settings import ENVIRONMENT_ID
 from deep_worker.daemon.memory import release_memory
 from deep_worker.daemon.pruning import in_steps, with_jobs
 from deep_worker.errors import DeepWorkerError
+from deep_worker.pacing import paced
 from deep_worker.removal.threads import Report, why_busy
+from deep_worker.snapshots.upkeep import sweep
 from deep_worker.store import log as sql
 from deep_worker.store import metadata, schedules
 from deep_worker.store.room import size_of
@@ -37,7 +40,7 @@ logger = logging.getLogger(__name__)
 async def keep_house(agents: Registry) -> None:
     await clock.sleep_until(time.time() + FIRST_SECONDS)
     while True:
-        for chore in (apply_retention, cap_spill, forget_environments):
+        for chore in (apply_retention, cap_spill, sweep_snapshots, forget_environments):
             try:
                 await chore(agents)
             except (DeepWorkerError, OSError) as error:
@@ -113,6 +116,14 @@ def _set_aside(dir: AgentDir, files: list[_Spilled], open_ids: Collection[str]) 
                     os.rename(file.path, make_private_dir(dir.path / "trash") / new_id())
                     size += file.size
     return size
+
+
+async def sweep_snapshots(agents: Registry) -> None:
+    """Erase the saved contents that the user's own edits have since replaced, which no undo needs."""
+    for dir in await asyncio.to_thread(agents.dirs):
+        changed = (path.stat().st_mtime for path in dir.snapshots.glob("objects/*"))
+        if max(changed, default=0) > time.time() - 2 * EVERY_SECONDS:
+            await paced(partial(sweep, dir), "housekeeping")
 
 
 async def forget_environments(agents: Registry) -> None:

@@ -11,7 +11,9 @@ from sqlite3 import Connection
 from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
 from deep_worker.execution.job_files import JobFiles
+from deep_worker.pacing import paced
 from deep_worker.removal.threads import Removal, Report, Steps, connected, needs_writer
+from deep_worker.snapshots.upkeep import sweep
 
 SLICE_SECONDS = 0.01
 
@@ -53,6 +55,8 @@ async def in_steps(
                 agents.feeds.tell_gone([t["thread_id"] for t in report.threads[earlier:] if t["fate"] == "removed"])
         if more:
             await asyncio.sleep(SLICE_SECONDS)
+    if report.removed():
+        await paced(lambda: sweep(dir), "housekeeping")
 
 
 def with_jobs(dir: AgentDir) -> set[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from deep_worker.engine.thread import Thread
 from deep_worker.tools.base import CallContext, Output, Tool
 
 
@@ -15,6 +16,7 @@ class ToolCall:
     tool: Tool
     arguments: Any  # as the tool's `parse` returned them
     context: CallContext
+    thread: Thread | None = None  # None for a call that a Python program makes itself
 
 
 class Hook:
@@ -26,6 +28,9 @@ class Hook:
 
     async def after_call(self, call: ToolCall, output: Output) -> None:
         """This runs once the tool has ended, even with an error. It may change the output."""
+
+    async def cut_off(self, call: ToolCall) -> None:
+        """This runs in place of `after_call` if the call is interrupted, or ends with no output."""
 
 
 HOOKS: list[Hook] = []

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from deep_worker.engine.budget import is_capped
 from deep_worker.engine.estimates import crash_charge
 from deep_worker.engine.runtime import Runtime
+from deep_worker.engine.snapshots import close_window
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.verification import CHECK_KEY
 from deep_worker.execution.executors import end_tagged
@@ -25,14 +26,18 @@ async def close_crashed_calls(thread: Thread) -> list[Result]:
     """End the processes of the calls that a crash cut off, charge the paid ones, and return their results."""
     await _charge_traces(thread)
     if thread.row.turn.checks_left:
-        await end_tagged(thread.call_tag(CHECK_KEY))
+        await end_tagged(tag := thread.call_tag(CHECK_KEY))
+        await close_window(thread.snapshots, tag)
     step = thread.step
     if not step:
         return []
     lost = [index for index in step.open_calls() if index in step.started and not step.started[index].repeatable]
     for index in lost:
         await end_tagged(thread.call_tag(step.key(index)))
-    return [Result(index, step.calls[index].name, "unknown", _UNKNOWN) for index in lost]
+    changed = {
+        index: await close_window(thread.snapshots, thread.call_tag(step.key(index))) for index in step.open_calls()
+    }
+    return [Result(index, step.calls[index].name, "unknown", _UNKNOWN + changed[index]) for index in lost]
 
 
 async def _charge_traces(thread: Thread) -> None:

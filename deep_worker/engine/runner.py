@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
@@ -11,6 +13,7 @@ from deep_worker.engine.job_wait import JobWait, ends_the_wait
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
 from deep_worker.engine.recovery import close_crashed_calls, recover
 from deep_worker.engine.runtime import RuntimeSource
+from deep_worker.engine.snapshots import with_changes
 from deep_worker.engine.thread import IN_TURN, Thread
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound
 from deep_worker.execution.jobs import Jobs
@@ -107,6 +110,15 @@ class Runner:
         async with self._lock:
             self._start()
 
+    @asynccontextmanager
+    async def kept_idle(self) -> AsyncIterator[None]:
+        """Let no turn start meanwhile. Raises Conflict if one is under way."""
+        async with self._lock:
+            if self.busy or self.thread.row.unfinished:
+                id = self.thread.id
+                raise Conflict(f"Thread {id} is at work. Let it finish, or end its turn with: dwcli interrupt {id}")
+            yield
+
     async def until_idle(self) -> None:
         while self._task:
             await asyncio.wait([self._task])
@@ -200,9 +212,8 @@ class Runner:
             for input in following:
                 input.starts_turn = True
             try:
-                await thread.commit(
-                    *await self._close_calls("Its parent's turn ended."), *([end] if end else []), *following
-                )
+                results = await self._close_calls("Its parent's turn ended.")
+                await thread.commit(*results, *([await with_changes(thread, end)] if end else []), *following)
             except Exception as error:  # even a bug: if it ended this task, the thread would show as running for ever
                 return error
             self.unsaved_end, self._crashed = None, False
@@ -221,7 +232,7 @@ class Runner:
             for input in unread:
                 input.starts_turn = False
             end = TurnEnd("paused" if pause else "interrupted", reason, pause)
-            await thread.commit(*await self._close_calls(reason), *unread, end)
+            await thread.commit(*await self._close_calls(reason), *unread, await with_changes(thread, end))
         except DeepWorkerError:
             self._crashed = True  # its started calls must not run again
             raise

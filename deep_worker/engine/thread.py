@@ -33,6 +33,7 @@ from deep_worker.log.state import Step
 from deep_worker.log.views import for_ancestors, to_event, without
 from deep_worker.providers.base import Conversation
 from deep_worker.safety.secrets import mask, mask_value
+from deep_worker.snapshots.service import Snapshots
 from deep_worker.store import log as sql
 from deep_worker.store import spend
 from deep_worker.store.agent_log import AgentLog
@@ -73,11 +74,12 @@ class Thread:
         feeds: Feeds,
         observers: Sequence[Observer],
         recorders: Sequence[Recorder],
+        snapshots: Snapshots,
     ) -> None:
         self.id, self.row, self.inbox, self.settings = loaded.row.id, loaded.row, loaded.inbox, loaded.settings
         self.store, self.feed = store, feeds.of(self.id)
         self._agent_log, self._feeds, self._observers = agent_log, feeds, observers
-        self._recorders = recorders
+        self._recorders, self.snapshots = recorders, snapshots
         self._announced: TurnEnd | None = None
         self.spill = store.agent.spill(self.id)
         self.store_wait = StoreWait(self._announce_upwards)

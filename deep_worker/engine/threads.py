@@ -14,6 +14,7 @@ from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Observer, Recorder, Thread
 from deep_worker.execution.jobs import Jobs
 from deep_worker.log.state import Step
+from deep_worker.snapshots.service import Snapshots
 from deep_worker.store import log as sql
 from deep_worker.store import summaries
 from deep_worker.store.agent_log import AgentLog
@@ -32,10 +33,11 @@ class Threads:
         observers: Sequence[Observer],
         jobs: Jobs,
         recorders: Sequence[Recorder],
+        snapshots: Snapshots,
     ) -> None:
         self.runners: dict[str, Runner] = {}
         self._store, self._log, self._feeds, self._runtimes, self._observers = store, log, feeds, runtimes, observers
-        self._jobs, self._recorders = jobs, recorders
+        self._jobs, self._recorders, self._snapshots = jobs, recorders, snapshots
         self._opening = asyncio.Lock()
 
     @asynccontextmanager
@@ -85,7 +87,9 @@ class Threads:
             return sql.load(db, thread_id)
 
         def make(loaded: sql.Loaded) -> Thread:
-            return Thread(loaded, self._store, self._log, self._feeds, self._observers, self._recorders)
+            return Thread(
+                loaded, self._store, self._log, self._feeds, self._observers, self._recorders, self._snapshots
+            )
 
         async with self._opening:
             if thread_id not in self.runners:

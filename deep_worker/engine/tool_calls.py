@@ -12,8 +12,9 @@ from typing import Any, Protocol
 from deep_worker.engine import loop_guard
 from deep_worker.engine.approvals import seek_permission
 from deep_worker.engine.budget import ThreadMeter
-from deep_worker.engine.hooks import HOOKS, ToolCall
+from deep_worker.engine.hooks import HOOKS, Hook, ToolCall
 from deep_worker.engine.runtime import Runtime, RuntimeSource
+from deep_worker.engine.snapshots import SNAPSHOTS
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
 from deep_worker.log.entries import Call, Result, Started
@@ -38,27 +39,31 @@ class Gate(Protocol):
         """Note that the tool is about to run."""
 
 
-async def call_tool(tool: Tool, arguments: dict[str, Any], context: CallContext, gate: Gate) -> Output:
+async def call_tool(
+    tool: Tool, arguments: dict[str, Any], context: CallContext, gate: Gate, thread: Thread | None = None
+) -> Output:
     """Take one call through the pipeline. A ToolError, from whichever stage, is raised to the caller."""
-    call = ToolCall(tool, tool.parse(arguments), context)
+    call, entered, has_failed = ToolCall(tool, tool.parse(arguments), context, thread), list[Hook](), False
     if refusal := await gate.permit(call):
         return refusal
-    for hook in HOOKS:
-        if substitute := await hook.before_call(call):
-            return substitute
-    await gate.record_start(call)
     try:
-        output = await tool.run(call.arguments, context)
-    except ToolError as error:
-        await _run_after_hooks(call, output := Output(str(error), "error"))
-        raise ToolError(output.text) from None
-    await _run_after_hooks(call, output)
+        for hook in (*HOOKS, SNAPSHOTS):
+            if substitute := await hook.before_call(call):
+                return substitute
+            entered.append(hook)
+        await gate.record_start(call)
+        try:
+            output = await tool.run(call.arguments, context)
+        except ToolError as error:
+            output, has_failed = Output(str(error), "error"), True
+        while entered:
+            await entered.pop().after_call(call, output)
+    finally:
+        while entered:
+            await entered.pop().cut_off(call)
+    if has_failed:
+        raise ToolError(output.text)
     return output
-
-
-async def _run_after_hooks(call: ToolCall, output: Output) -> None:
-    for hook in reversed(HOOKS):
-        await hook.after_call(call, output)
 
 
 async def run_calls(thread: Thread, runtimes: RuntimeSource, runtime: Runtime, step: Step) -> None:
@@ -103,7 +108,7 @@ class _LoggedCall:
         context.small_model = thread.small_model
         context.owner = thread.root_id
         try:
-            output = await call_tool(self._find_tool(call), call.arguments, context, self)
+            output = await call_tool(self._find_tool(call), call.arguments, context, self, thread)
         except ToolError as error:
             output = Output(str(error), "error")
         except StoreError:

@@ -6,6 +6,7 @@ import time
 from copy import copy
 
 from deep_worker.engine.runtime import Runtime
+from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
 from deep_worker.log.entries import Checked, Checking
@@ -39,8 +40,11 @@ async def _run(thread: Thread, runtime: Runtime, command: str) -> Output:
     key, tag = f"{thread.row.last_seq}.{CHECK_KEY}", thread.call_tag(CHECK_KEY)
     context = CallContext(thread.id, key, tag, runtime.workspace, runtime.env, settings, thread.spill)
     try:
+        await open_window(thread, context)  # a check may format or generate files
         output = await EXECUTE.run(EXECUTE.parse({"command": command}), context)
     except ToolError as error:
         return Output(str(error), "error")
+    finally:
+        await close_window(thread.snapshots, tag)
     output.text = output.text.replace("`timeout` can be up to", "--verify-timeout is")
     return output

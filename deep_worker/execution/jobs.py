@@ -24,10 +24,18 @@ logger = logging.getLogger(__name__)
 
 
 class Jobs:
-    """One agent's jobs. `on_end(thread_id, job_id, text)` may be called again for the same job."""
+    """One agent's jobs. `on_end(thread_id, job_id, text)` may be called again for the same job.
 
-    def __init__(self, dir: AgentDir, on_end: Callable[[str, str, str], Awaitable[object]]) -> None:
-        self._files, self._on_end = JobFiles(dir), on_end
+    `on_gone(tag)` comes first, and also for a job that was stopped. What it returns is added to the text.
+    """
+
+    def __init__(
+        self,
+        dir: AgentDir,
+        on_end: Callable[[str, str, str], Awaitable[object]],
+        on_gone: Callable[[str], Awaitable[str]],
+    ) -> None:
+        self._files, self._on_end, self._on_gone = JobFiles(dir), on_end, on_gone
         self._watched: dict[str, tuple[Job, asyncio.Task[None]]] = {}  # until the end is reported
         self._lock = asyncio.Lock()  # held while the folder changes
 
@@ -109,6 +117,7 @@ class Jobs:
             await asyncio.to_thread(self._files.save, job)  # first, so that no thread is woken after a crash
         finally:
             await end_tagged(job.tag)
+        await self._on_gone(job.tag)
         await asyncio.to_thread(self._files.retire, job)
 
     def _watch(self, job: Job) -> None:
@@ -125,9 +134,10 @@ class Jobs:
                     job.status = "lost" if job.exit_code is None else "exited"
                 if job.exit_code is None:  # its keeper is gone, so end any process that is left
                     await end_tagged(job.tag)
+                remark = await self._on_gone(job.tag)
                 if job.status != "stopped":
                     with suppress(NotFound):  # its thread was removed
-                        await self._on_end(job.thread_id, job.id, await self.report(job))
+                        await self._on_end(job.thread_id, job.id, await self.report(job) + remark)
                 async with self._lock:
                     await asyncio.to_thread(self._files.retire, job)
                     del self._watched[job.id]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from deep_worker.log.effects import Effects, FileRead
+from deep_worker.log.events import ChangedFile
 from deep_worker.log.events import Outcome as Outcome
 from deep_worker.log.events import ResultStatus as ResultStatus
 
@@ -440,6 +441,8 @@ class TurnEnd(Entry):
     code: str = ""  # for programs, such as "step_limit" or "no_model"
     totals: dict[str, Any] = field(default_factory=dict)  # the turn's steps, usage and cost
     output: str = ""  # the answer as JSON text, once it has passed the output schema
+    changes: list[ChangedFile] = field(default_factory=list)
+    files_changed: int = 0
 
 
 # `slots=True` replaces each class, but `__subclasses__` still lists the original, so the module is searched instead.

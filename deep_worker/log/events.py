@@ -71,6 +71,14 @@ class Verification(TypedDict):
     checks: Annotated[list[Check], "Those of the latest round."]
 
 
+class ChangedFile(TypedDict):
+    path: Annotated[str, "From the workspace."]
+    status: Annotated[str, "`added`, `modified` or `deleted`."]
+    added: Annotated[int | None, "Lines; null if the file is not text, or is too large."]
+    removed: int | None
+    doubt: Annotated[str, "Why the change may be someone else's; or empty."]
+
+
 class TurnResult(TypedDict):
     reason: Annotated[str, "Why it paused or ended early, or what it waits for, for people; or empty."]
     code: Annotated[str, "The reason for programs, such as `step_limit`, `no_model` or `jobs`; or empty."]
@@ -80,6 +88,8 @@ class TurnResult(TypedDict):
     memory_diff: Annotated[str, "How the turn changed the agent's memory file, as unified diffs; or empty."]
     denied: Annotated[list[Denial], "With `--unattended`: the first 30 different calls that were denied."]
     verification: Annotated[Verification | None, "Null if no `--verify` command has run."]
+    changes: Annotated[list[ChangedFile], "The first 200 files that the turn changed, as of its end."]
+    files_changed: Annotated[int, "How many files it changed in all."]
     steps: int
     usage: Usage
     cost_usd: Cost

@@ -25,7 +25,7 @@ from deep_worker.log.entries import (
     Usage,
     as_dict,
 )
-from deep_worker.log.events import Denial, Status
+from deep_worker.log.events import ChangedFile, Denial, Status
 
 TASK_TOOL = "task"
 AWAITS_JOBS = "jobs"  # the `code` of a running turn that only waits for background jobs
@@ -88,7 +88,10 @@ class Turn:
     memory_diff: str = ""  # its changes to the agent's memory file, and those of its sub-agents
     denied: list[Denial] = field(default_factory=list)  # its sub-agents' too
     objections: dict[str, int] = field(default_factory=dict)  # how often each check has sent the answer back
-    output: str = ""  # see `TurnEnd`
+    output: str = ""  # see `TurnEnd`, also for the next two
+    changes: list[ChangedFile] = field(default_factory=list)
+    files_changed: int = 0
+    has_acted: bool = False  # it has started something that can change files
 
     def totals(self) -> dict[str, Any]:
         totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
@@ -171,6 +174,7 @@ class ThreadRow:
         self.last_seq, self.updated, self.created = entry.seq, entry.time, self.created or entry.time
         self.messages += isinstance(entry, Input | Reply | Result)
         turn = self.turn
+        turn.has_acted = turn.has_acted or isinstance(entry, Started | Checking)
         if isinstance(entry, Result):
             self._take_result(entry)
         elif isinstance(entry, Input):
@@ -215,7 +219,7 @@ class ThreadRow:
                 turn.repeats, turn.objections, turn.parked_until, turn.out_since, turn.fallback = {}, {}, 0.0, 0.0, ""
             case TurnEnd():
                 self.status, self.reason, self.code, turn.open_asks = entry.status, entry.reason, entry.code, 0
-                turn.output = entry.output
+                turn.output, turn.changes, turn.files_changed = entry.output, entry.changes, entry.files_changed
         if self.awaits_jobs:
             named = ", ".join(f"job {id} ({command})" for id, command in self.turn.jobs.items())
             self.reason, self.code = f"Waiting for {named}.", AWAITS_JOBS

@@ -72,6 +72,8 @@ def thread_state(
         "verification": None,
         "memory_diff": "",
         **row.turn.totals(),
+        "changes": row.turn.changes,
+        "files_changed": row.turn.files_changed,
         "cursor": row.last_seq,
         "queued": queued,
     }

@@ -24,7 +24,7 @@ from deep_worker.store.schema import reading
 _SECRET_NAME = re.compile(r"(key|keys|token|secret|password|authorization)$|^(env|headers)$", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 # Jobs belong to live processes, and an MCP server may log its keys. The rest is scratch, or is copied otherwise.
-_NOT_COPIED = ("jobs", "mcp", "damaged", "rebuilt", "cleaned", "trash", "summaries")
+_NOT_COPIED = ("jobs", "mcp", "damaged", "rebuilt", "cleaned", "trash", "summaries", "snapshots")
 _CHUNK_BYTES = 1 << 20
 _SNAPSHOT_TRIES = 100
 
@@ -124,10 +124,27 @@ def _copy_agent(agent: AgentDir, copy: AgentDir, report: Backup) -> None:
         sync_dir(copy.summaries)
     database = [agent.database.name + suffix for suffix in ("", "-wal", "-shm", "-journal", ".tmp")]
     _copy_tree(agent.path, copy.path, report, [*_NOT_COPIED, *database])
+    _copy_file_history(agent, copy, report)
     try:  # the original goes on working, so a copy that resumed its turns would repeat their calls
         metadata.mark_stopped(copy)
     except DeepWorkerError:
         report.problems.append(f"{agent.metadata} cannot be read, and was copied as it is.")
+
+
+def _copy_file_history(agent: AgentDir, copy: AgentDir, report: Backup) -> None:
+    """Snapshots hold the workspace's files as they were, and masking a key in one would spoil an undo."""
+    if not (database := agent.snapshots / "changes.db").exists():
+        return
+    if not report.with_keys:
+        report.left_out.append(str(agent.snapshots))
+        return
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as db:
+            copy_database(db, make_private_dir(copy.snapshots) / database.name)
+    except sqlite3.Error as error:
+        report.problems.append(f"The snapshots of {agent.name} are not in the backup: {error}.")
+        return
+    _copy_tree(agent.snapshots, copy.snapshots, report, [database.name + end for end in ("", "-wal", "-shm")])
 
 
 def _snapshot(agent: AgentDir, copy: AgentDir) -> dict[Path, int]:

@@ -243,3 +243,11 @@ def to_entry(found: Sequence[Any]) -> Entry:
         return parse_entry(kind, seq, time, unseal(data, thread_id, kind, seq, time))
     except FAULTS as error:
         raise Damaged(thread_id, f"entry {seq!a}") from error
+
+
+def turn_starts(db: Connection, thread_id: str) -> list[int]:
+    """Return, for each turn, how many steps came before it."""
+    with naming(thread_id, "its log"):
+        inputs = map(to_entry, db.execute(f"{_ENTRIES} AND kind = 'input' ORDER BY seq", (thread_id,)).fetchall())
+        starts = [input.seq for input in inputs if isinstance(input, Input) and input.starts_turn]
+        return [reply.step if (reply := reply_before(db, thread_id, seq)) else 0 for seq in starts]

@@ -13,7 +13,7 @@ from deep_worker.log.entries import clean_text
 from deep_worker.store.reader import collect
 from deep_worker.store.schema import reading
 
-PARTS = ("database", "spill", "summaries", "logs", "damaged", "other")
+PARTS = ("database", "spill", "summaries", "snapshots", "logs", "damaged", "other")
 _THREADS = """
     SELECT id, title, (SELECT total(length(CAST(data AS BLOB))) FROM entries WHERE thread_id = threads.id) FROM threads
 """

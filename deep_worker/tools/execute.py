@@ -42,6 +42,10 @@ class ExecuteArguments(Arguments):
     timeout: float | None = Field(None, gt=0, description="Seconds")
     _env: Mapping[str, str] | None = PrivateAttr(None)  # the one in which it was judged only to read
 
+    @property
+    def only_reads(self) -> bool:
+        return self._env is not None
+
 
 class _Stream:
     """Reads a pipe, and keeps its first `keep` bytes and its last few."""

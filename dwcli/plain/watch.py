@@ -40,6 +40,8 @@ _FIELDS = (
     "verification",
     "memory_diff",
     "denied",
+    "changes",
+    "files_changed",
     "approval",
 )
 

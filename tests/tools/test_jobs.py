@@ -28,7 +28,7 @@ class Owner:
         self.renew()
 
     def renew(self):
-        self.jobs = Jobs(self.dir, self.on_end)
+        self.jobs = Jobs(self.dir, self.on_end, lambda tag: asyncio.sleep(0, ""))
         self.bench.tools |= {tool.name: tool for tool in job_tools(self.jobs)}
         return self.jobs
 

@@ -15,6 +15,7 @@ from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.daemon.routes.bodies import FromCaller
 from deep_worker.log.entries import Summary
 from deep_worker.log.events import Json
+from deep_worker.snapshots.upkeep import copy_to_fork
 from deep_worker.store import log as sql
 from deep_worker.store.fork import fork
 
@@ -61,6 +62,8 @@ async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forke
     async with host.agents.locked(dir) as agent:
         settings = agent.settings.current(overrides)
         row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step))
+    if settings.workspace(row.id) == settings.workspace(thread_id):
+        await asyncio.to_thread(copy_to_fork, dir, thread_id, row.id, row.steps)
     files = Path(settings.workspace([*overrides.ancestors, thread_id][0]))
     if settings.workspace_per_thread and files.is_dir():
         await asyncio.to_thread(create_workspace, Path(settings.workspace(row.id)), files, host.home.root)

@@ -1,0 +1,64 @@
+"""The routes that show, undo and redo what a thread has changed."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from pydantic import Field
+from starlette.requests import Request
+
+from deep_worker.agent.changes import Changes
+from deep_worker.client import answers
+from deep_worker.daemon import lookup
+from deep_worker.daemon.host import Host
+from deep_worker.daemon.http.routing import Audience, Body, Routes
+from deep_worker.snapshots import undo
+
+routes = Routes()
+
+
+class Range(Body):
+    turn: int | None = None
+    step: int | None = None
+    with_patch: bool = True
+
+
+class Redo(Body):
+    key: str
+    dry_run: bool = False
+    keep: list[str] = Field(default_factory=list)
+    unsure: Literal["keep", "undo"] | None = None
+
+    def of(self, thread_id: str) -> undo.Request:
+        return undo.Request(thread_id, self.key, self.dry_run, self.keep, self.unsure)
+
+
+class Undo(Redo):
+    to: int | None = None
+
+
+@routes.post("/internal/threads/{id}/diff", Audience.SOCKET)
+async def diff(host: Host, request: Request, body: Range) -> answers.Diff:
+    async with _changes(host, request) as (changes, thread_id):
+        return await changes.diff(thread_id, body.turn, body.step, body.with_patch)
+
+
+@routes.post("/internal/threads/{id}/undo", Audience.SOCKET)
+async def undo_changes(host: Host, request: Request, body: Undo) -> answers.Undone:
+    async with _changes(host, request) as (changes, thread_id):
+        return await changes.undo(body.of(thread_id), body.to)
+
+
+@routes.post("/internal/threads/{id}/redo", Audience.SOCKET)
+async def redo_changes(host: Host, request: Request, body: Redo) -> answers.Undone:
+    async with _changes(host, request) as (changes, thread_id):
+        return await changes.redo(body.of(thread_id))
+
+
+@asynccontextmanager
+async def _changes(host: Host, request: Request) -> AsyncIterator[tuple[Changes, str]]:
+    dir, thread_id = await lookup.requested(host.agents, request)
+    async with host.agents.locked(dir, with_settings=False) as agent:
+        yield agent.changes, thread_id

@@ -1,0 +1,142 @@
+"""Taking snapshots around all that can change files, and telling the model and the user what did change."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from deep_worker.engine.hooks import Hook, ToolCall
+from deep_worker.engine.thread import Thread
+from deep_worker.errors import DeepWorkerError
+from deep_worker.log.entries import Notice, TurnEnd
+from deep_worker.log.events import ChangedFile
+from deep_worker.snapshots import neighbours, patch, reversal, versions
+from deep_worker.snapshots.recorder import Recorder
+from deep_worker.snapshots.service import Snapshots
+from deep_worker.snapshots.versions import Change
+from deep_worker.snapshots.windows import Window
+from deep_worker.store.log import read_row
+from deep_worker.tools.base import CallContext, Output
+
+T = TypeVar("T")
+MAX_LISTED = 200  # files in a turn's result
+_MAX_TOLD = 20  # files in a call's result
+_GIT_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
+
+logger = logging.getLogger(__name__)
+
+
+class SnapshotHook(Hook):
+    async def before_call(self, call: ToolCall) -> None:
+        if call.thread and _may_change_files(call):
+            name = getattr(call.arguments, "file_path", None) if call.tool.rule_kind == "path" else None
+            neighbours.join(call.thread.root_id, os.fsencode(call.context.workspace.root))
+            await open_window(call.thread, call.context, name)
+
+    async def after_call(self, call: ToolCall, output: Output) -> None:
+        thread, tag = call.thread, call.context.tag
+        if not (thread and call.context.settings.snapshots and _may_change_files(call)):
+            return
+        if "job" in output.detail:
+            await _try(thread.snapshots, lambda recorder: recorder.keep_for_job(tag))
+        elif (told := await close_window(thread.snapshots, tag)) and call.tool.rule_kind != "path":
+            output.text += told
+        if others := ", ".join(neighbours.news(thread.root_id, os.fsencode(call.context.workspace.root))):
+            output.text += (
+                f"\n[deep-worker] Thread {others} is changing files in this folder too. Leave its work alone."
+            )
+            await thread.commit(
+                Notice(f"Thread {others} is changing files in this folder too. --worktree keeps jobs apart.")
+            )
+
+    async def cut_off(self, call: ToolCall) -> None:
+        if call.thread and _may_change_files(call):
+            await close_window(call.thread.snapshots, call.context.tag)
+
+
+SNAPSHOTS = SnapshotHook()
+
+
+def _may_change_files(call: ToolCall) -> bool:
+    """A repeatable tool acts on the runtime alone, and a sub-agent's own calls have their snapshots."""
+    return not (call.tool.read_only or call.tool.repeatable or getattr(call.arguments, "only_reads", False))
+
+
+async def open_window(thread: Thread, context: CallContext, file_name: str | None = None) -> None:
+    """Save what a call might change: the named file, or else the whole workspace. A failure does not stop the call."""
+    if not context.settings.snapshots:
+        return
+    root, paths = os.fsencode(context.workspace.root), None
+    if file_name is not None:
+        path = os.path.realpath(os.fsencode(context.workspace.absolute(file_name)))
+        if not versions.is_within(path, root) or context.workspace.in_state(os.fsdecode(path)):
+            return
+        paths = dict.fromkeys([path])
+    top = await thread.store.run(lambda db: read_row(db, thread.root_id)) if thread.row.parent_id else None
+    env = {name: context.env[name] for name in _GIT_VARIABLES if name in context.env}
+    window = Window(context.tag, thread.root_id, (top or thread.row).steps, root, env, paths)
+    try:
+        obstacle = await thread.snapshots.run(lambda recorder: recorder.open(window))
+    except DeepWorkerError as error:
+        obstacle = str(error)
+    except asyncio.CancelledError:  # a first snapshot can take a while, which an interrupt need not wait for
+        thread.snapshots.start(lambda recorder: recorder.finish(window.tag))
+        raise
+    if obstacle:
+        what = "What commands change" if paths is None else f"The change to {file_name}"
+        await thread.commit(Notice(f"Warning: {what} cannot be shown or undone. {obstacle}"))
+
+
+async def close_window(snapshots: Snapshots, tag: str) -> str:
+    """Record what a call or a job has changed, and return the line that tells the model."""
+
+    def finish(recorder: Recorder) -> str:
+        window = recorder.windows.get(tag)
+        return _told(recorder.finish(tag), window.root) if window else ""
+
+    return await _try(snapshots, finish) or ""
+
+
+async def with_changes(thread: Thread, end: TurnEnd) -> TurnEnd:
+    """Add the files that the turn has changed to its end."""
+    neighbours.leave(thread.id)
+    if thread.row.parent_id or not thread.row.turn.has_acted:
+        return end
+
+    def count(recorder: Recorder) -> tuple[list[ChangedFile], int]:
+        recorder.catch_up(thread.id)
+        store, files, total = recorder.store, list[ChangedFile](), 0
+        for root, changes in patch.by_root(store.changes(thread.id, thread.row.steps - thread.row.turn.steps)).items():
+            total += len(net := patch.net_changes(store.objects, changes))
+            files += patch.describe(store.objects, root, net[: MAX_LISTED - len(files)])
+        return files, total
+
+    end.changes, end.files_changed = await _try(thread.snapshots, count) or ([], 0)
+    return end
+
+
+async def _try(snapshots: Snapshots, work: Callable[[Recorder], T]) -> T | None:
+    """The work itself is done, so a fault here must not fail it. `diff` and `undo` tell of the gap."""
+    try:
+        return await snapshots.run(work) if snapshots.exist else None
+    except DeepWorkerError as error:
+        logger.warning("No snapshot was taken: %s", error)
+    except Exception:
+        logger.exception("A snapshot failed")
+    return None
+
+
+def _told(changes: list[Change], root: bytes) -> str:
+    net = [Change(path, own[0].old, own[-1].new) for path, own in sorted(reversal.by_path(changes).items())]
+    if not (files := [change for change in net if not change.is_of_folder]):
+        return ""
+    names = [versions.shown(change.path, root) for change in files[:_MAX_TOLD]]
+    listed = [
+        f"{name if name.isprintable() else ascii(name)} ({change.status})"
+        for name, change in zip(names, files, strict=False)
+    ]
+    more = f", and {len(files) - _MAX_TOLD:,} more" if len(files) > _MAX_TOLD else ""
+    return f"\n[deep-worker] Changed files: {', '.join(listed)}{more}."

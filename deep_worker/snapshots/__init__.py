@@ -1,0 +1,1 @@
+"""Recording what agents change in their workspaces, and taking it back."""

@@ -1,0 +1,235 @@
+"""Comparing a workspace with how it was last seen, and saving what is new.
+
+git's own index is not used for this. It knows one permission bit, sees no empty folder and nothing inside a nested
+repository, and is written whole for each change.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from deep_worker.pacing import give_way
+from deep_worker.snapshots import versions
+from deep_worker.snapshots.ignore import Ignore
+from deep_worker.snapshots.store import SnapshotError, SnapshotStore
+from deep_worker.snapshots.versions import Change, Version
+from deep_worker.snapshots.watch import Watch
+
+MAX_FILES, MAX_BYTES = 200_000, 2_000_000_000
+_SETTLED_NS = 2 * 10**9  # a file that is newer could change again within one tick of its file system's clock
+_SKIPPED = re.compile(rb"\.git|\.deep-worker-\w+\.tmp")
+_MOVED = "it may have been moved from an ignored place"
+_FOLDER = "workspace = ? AND folder = ?"
+_NAME = f"{_FOLDER} AND name = ?"
+_BELOW = "workspace = ?1 AND (folder = ?2 OR folder > ?3 AND folder < ?4)"
+
+_Row = tuple[str | None, str]  # a stored version, which an ignored entry lacks, and its stamp
+
+
+class TooLarge(SnapshotError):
+    """The workspace is past a limit."""
+
+
+class _Entry(NamedTuple):
+    path: bytes
+    found: os.stat_result
+    row: _Row | None
+    is_adopted: bool  # it was there before, unseen, so it is no change
+
+
+class Scanner:
+    """It follows one workspace. The caller holds the store's lock, and a transaction."""
+
+    def __init__(self, store: SnapshotStore, id: int, root: bytes, state: bytes, env: Mapping[str, str]) -> None:
+        self.store, self.id, self.root, self.state, self._env = store, id, root, state, env
+        self.watch, self.ignore = Watch(root), self._rules()
+        self.linked: set[bytes] = set()  # files with several names, whose changes may be told under another
+        self.seen_at = 0
+        self._inode = 0
+        self._pinned: set[bytes] = set()
+
+    def pin(self, path: bytes) -> None:
+        self.ignore.follow([path])
+        leading = [*versions.folders_between(self.root, path), path]
+        self._pinned.update(each for each in leading if (row := self.row(each)) and not row[0])
+
+    def row(self, path: bytes) -> _Row | None:
+        row: _Row | None = self.store.db.execute(
+            f"SELECT version, stamp FROM files WHERE {_NAME}", self.key(path)
+        ).fetchone()
+        return row
+
+    def key(self, path: bytes) -> tuple[int, bytes, bytes]:
+        folder, _, name = path[len(self.root) :].rpartition(b"/")
+        return self.id, folder, name
+
+    def scan(self, wants_changes: bool) -> list[Change]:
+        began, inode, names = time.time_ns(), os.stat(self.root).st_ino, self.watch.changed()
+        is_first, is_same, self._inode = not self.seen_at, inode == self._inode, 0  # a failure leaves it at 0
+        if names is not None and is_same:
+            for path in self.linked | self._pinned:
+                names[os.path.dirname(path)].add(os.path.basename(path))
+        walk = _Walk(self, wants_changes, judge_all=is_first and not wants_changes)
+        walk.run(names if names is not None and is_same else {self.root: None})
+        if not walk.judge_all and (walk.new_rules or (walk.new_links and names is not None and is_same)):
+            self.ignore = self._rules() if walk.new_rules else self.ignore
+            walk.judge_all = walk.new_rules
+            walk.run({self.root: None})
+        self.seen_at, self._inode, self._pinned = began, inode, set()
+        return walk.changes
+
+    def _rules(self) -> Ignore:
+        ignore = Ignore(self.root, self.store.objects, self._env)
+        ignore.follow(path for (path,) in self.store.db.execute("SELECT path FROM pins WHERE workspace = ?", [self.id]))
+        return ignore
+
+
+class _Walk:
+    """It goes down a level at a time, so that git is asked about each level's new names at once."""
+
+    def __init__(self, scanner: Scanner, wants_changes: bool, judge_all: bool) -> None:
+        self.judge_all = judge_all  # whether known entries are put to the ignore rules again
+        self.changes: list[Change] = []
+        self.new_rules = self.new_links = False
+        self._scanner, self._db, self._wants_changes = scanner, scanner.store.db, wants_changes
+        self._start = len(scanner.root)
+        self._lost_ignored = False
+
+    def run(self, targets: Mapping[bytes, set[bytes] | None]) -> None:
+        """`targets` has the names to look at in each folder. None stands for all that is below it."""
+        self._levels = defaultdict[int, dict[bytes, set[bytes] | None]](dict)
+        self._adopted: set[bytes] = set()
+        self._unsaved: list[_Entry] = []
+        self._count = self._bytes = 0
+        for folder, names in targets.items():
+            self._levels[folder.count(b"/")][folder] = names
+        while self._levels:
+            level = self._levels.pop(min(self._levels))
+            entries = [entry for folder, names in level.items() for entry in self._list(folder, names)]
+            judged = {entry.path for entry in entries if self.judge_all or not entry.row}
+            ignored = self._scanner.ignore.among(judged)
+            for entry in entries:
+                give_way()
+                was_ignored = entry.row and not entry.row[0] and not self._scanner.ignore.is_followed(entry.path)
+                self._take(entry, entry.path in ignored if entry.path in judged else bool(was_ignored))
+        saved = self._scanner.store.objects.save_files([(entry.path, entry.found) for entry in self._unsaved])
+        for entry, version in zip(self._unsaved, saved, strict=True):
+            give_way()
+            self._update(entry, version)
+
+    def _list(self, folder: bytes, names: set[bytes] | None) -> list[_Entry]:
+        """Return the entries that are there, and forget those that are gone."""
+        key = self._scanner.id, folder[self._start :]
+        if names is None:
+            self._scanner.watch.add(folder)
+            found = self._db.execute(f"SELECT name, version, stamp FROM files WHERE {_FOLDER}", key)
+            rows = {name: (version, stamp) for name, version, stamp in found}
+            try:
+                names = {*os.listdir(folder), *rows}
+            except (FileNotFoundError, NotADirectoryError):
+                names = set(rows)
+            except PermissionError:
+                return []
+        elif folder == self._scanner.root or (self._scanner.row(folder) or [""])[0]:
+            rows = {name: row for name in names if (row := self._scanner.row(folder + b"/" + name))}
+        else:
+            return []  # the event is from a folder that has gone or is ignored since
+        entries = []
+        for name in names:
+            give_way()
+            path, row = folder + b"/" + name, rows.get(name)
+            if _SKIPPED.fullmatch(name) or path == self._scanner.state:
+                continue
+            with suppress(PermissionError):
+                if now := _lstat(path):
+                    entries.append(_Entry(path, now, row, folder in self._adopted or bool(row and not row[0])))
+                elif row:
+                    self._forget(path, row)
+        return entries
+
+    def _take(self, entry: _Entry, is_ignored: bool) -> None:
+        path, found, row = entry.path, entry.found, entry.row
+        old, is_folder = versions.parse(row and row[0]), stat.S_ISDIR(found.st_mode)
+        if old and old.is_folder and (is_ignored or not is_folder):
+            self._forget_below(path, silently=is_ignored)
+        if is_ignored:
+            if not row or row[0]:
+                self._store(path, None, "")
+            return
+        self._count += 1
+        if is_folder:
+            self._levels[path.count(b"/")][path] = None
+            self._adopted.update([path] if entry.is_adopted else [])
+            self._update(entry, Version(found.st_mode))
+        elif not row or row[1] != _stamp(found):
+            self._unsaved.append(entry)
+            self._bytes += found.st_size if found.st_size <= versions.MAX_FILE_BYTES else 0
+        if not is_folder and found.st_nlink > 1 and path not in self._scanner.linked:
+            self._scanner.linked.add(path)
+            self.new_links = True
+        if self._count > MAX_FILES or self._bytes > MAX_BYTES:
+            what = f"{MAX_FILES:,} files" if self._count > MAX_FILES else f"{MAX_BYTES // 10**9} GB"
+            raise TooLarge(f"The workspace has more than {what}. List what can be left out in .gitignore.")
+
+    def _update(self, entry: _Entry, new: Version) -> None:
+        path, found, old = entry.path, entry.found, versions.parse(entry.row and entry.row[0])
+        is_settled = not new.is_folder and time.time_ns() - found.st_ctime_ns > _SETTLED_NS
+        if (row := (str(new), _stamp(found) if is_settled else "")) != entry.row:
+            self._store(path, *row)
+        if new != old and not entry.is_adopted:
+            # Undoing its creation would delete the only copy.
+            is_moved = self._lost_ignored and not old and found.st_mtime_ns < self._scanner.seen_at
+            self._note(Change(path, old, new, _MOVED if is_moved else ""))
+
+    def _forget(self, path: bytes, row: _Row) -> None:
+        self._db.execute(f"DELETE FROM files WHERE {_NAME}", self._scanner.key(path))
+        self._forget_below(path, silently=False)
+        self._gone(path, row[0])
+
+    def _forget_below(self, folder: bytes, silently: bool) -> None:
+        inner = folder[self._start :]
+        span = self._scanner.id, inner, inner + b"/", inner + b"0"  # "0" follows "/"
+        if not silently:
+            for below, name, version in self._db.execute(
+                f"SELECT folder, name, version FROM files WHERE {_BELOW}", span
+            ):
+                give_way()
+                self._gone(self._scanner.root + below + b"/" + name, version)
+        self._db.execute(f"DELETE FROM files WHERE {_BELOW}", span)
+
+    def _gone(self, path: bytes, version: str | None) -> None:
+        self._scanner.linked.discard(path)
+        if version:
+            self._note(Change(path, versions.parse(version), None))
+        elif b"/__pycache__" not in path:
+            self._lost_ignored = True
+
+    def _note(self, change: Change) -> None:
+        self.new_rules = self.new_rules or change.path.endswith(b"/.gitignore")
+        if self._wants_changes:
+            self.changes.append(change)
+
+    def _store(self, path: bytes, version: str | None, stamp: str) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", (*self._scanner.key(path), version, stamp)
+        )
+
+
+def _lstat(path: bytes) -> os.stat_result | None:
+    """A socket, a pipe or a device counts as nothing."""
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK) else None
+
+
+def _stamp(found: os.stat_result) -> str:
+    return f"{found.st_ino:x} {found.st_size:x} {found.st_ctime_ns:x} {found.st_mtime_ns:x}"

@@ -1,0 +1,77 @@
+"""An agent's snapshots, for the event loop. They hold no file or descriptor once it has been idle for a while."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from deep_worker.config.paths import AgentDir
+from deep_worker.pacing import paced
+from deep_worker.snapshots import store
+from deep_worker.snapshots.recorder import Recorder
+
+T = TypeVar("T")
+LINGER_SECONDS = 600  # after that, the next command first looks at every file again
+
+
+class Snapshots:
+    def __init__(self, agent: AgentDir, state: Path) -> None:
+        self._agent, self._state = agent, os.fsencode(state)
+        self._recorder: Recorder | None = None
+        self._turn = asyncio.Lock()  # callers wait here, so that they hold no thread
+        self._timer: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    @property
+    def exist(self) -> bool:
+        return store.exists(self._agent)
+
+    async def run(self, work: Callable[[Recorder], T]) -> T:
+        """Run blocking work on the recorder. It goes on to its end even if the caller is cancelled."""
+        return await asyncio.shield(self.start(work))
+
+    def start(self, work: Callable[[Recorder], T]) -> asyncio.Task[T]:
+        """Queue work behind all that was started earlier."""
+
+        def locked() -> T:
+            with store.lock_of(self._agent), store.explained(self._agent):
+                if self._recorder and not self.exist:  # the user has deleted the folder
+                    self._close()
+                self._recorder = self._recorder or Recorder(self._agent, self._state)
+                return work(self._recorder)
+
+        async def in_turn() -> T:
+            async with self._turn:
+                try:
+                    return await paced(locked, f"snapshots of {self._agent.name}")
+                finally:
+                    self._set_timer(LINGER_SECONDS)
+
+        return self._keep(asyncio.create_task(in_turn()))
+
+    async def release(self, only_if_idle: bool = False) -> None:
+        async with self._turn:
+            self._set_timer(None)
+            if self._recorder and not (only_if_idle and self._recorder.windows):
+                await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        with store.lock_of(self._agent):
+            if self._recorder:
+                self._recorder.close()
+            self._recorder = None
+
+    def _set_timer(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if seconds:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(seconds, lambda: self._keep(loop.create_task(self.release(True))))
+
+    def _keep(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

@@ -1,0 +1,56 @@
+"""What becomes of snapshots when their threads are forked or removed. All of it blocks."""
+
+from __future__ import annotations
+
+from deep_worker.config.paths import AgentDir
+from deep_worker.snapshots import store as snapshots
+from deep_worker.snapshots.windows import Window
+from deep_worker.store.schema import reading, transaction
+
+_BY_THREAD = ("users", "windows", "changes", "gaps", "undos")
+_VERSIONS = """
+    SELECT version FROM files UNION ALL SELECT old FROM changes UNION ALL SELECT new FROM changes
+    UNION ALL SELECT old FROM undo_files UNION ALL SELECT new FROM undo_files
+"""
+_ORPHANS = (
+    "undo_files WHERE undo NOT IN (SELECT id FROM undos)",
+    "workspaces WHERE id NOT IN (SELECT workspace FROM users)",
+    "files WHERE workspace NOT IN (SELECT id FROM workspaces)",
+    "pins WHERE workspace NOT IN (SELECT id FROM workspaces)",
+)
+
+
+def copy_to_fork(agent: AgentDir, source_id: str, fork_id: str, step: int) -> None:
+    """Give a fork the changes of the steps that it has, so that it can show and undo them by itself."""
+    if not snapshots.exists(agent):
+        return
+    with snapshots.opened(agent) as store, transaction(store.db):
+        for row in store.changes(source_id, to=step):
+            store.record(fork_id, row.step, row.root, [row.change])
+        ids = fork_id, source_id
+        store.db.execute("INSERT INTO users SELECT ?, workspace FROM users WHERE thread_id = ?", ids)
+        store.db.execute(
+            "INSERT INTO gaps SELECT ?, reason, step FROM gaps WHERE thread_id = ? AND step <= ?", (*ids, step)
+        )
+
+
+def sweep(agent: AgentDir) -> None:
+    """Erase what belongs to threads that are gone, and every saved content that nothing refers to any longer."""
+    if not snapshots.exists(agent):
+        return
+    with snapshots.opened(agent) as store:
+        store.db.execute("PRAGMA secure_delete = ON")
+        ids = store.db.execute(" UNION ".join(f"SELECT thread_id FROM {table}" for table in _BY_THREAD)).fetchall()
+        with reading(agent) as db:
+            gone = set(ids) - set(db.execute("SELECT id FROM threads"))
+        if gone:
+            with transaction(store.db):
+                for table in _BY_THREAD:
+                    store.db.executemany(f"DELETE FROM {table} WHERE thread_id = ?", gone)
+                for orphans in _ORPHANS:
+                    store.db.execute(f"DELETE FROM {orphans}")
+            store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        windows = [Window.parse(*row) for row in store.db.execute("SELECT * FROM windows")]
+        live = {old.oid for window in windows for old in (window.paths or {}).values() if old}
+        live.update(version.partition(" ")[2] for (version,) in store.db.execute(_VERSIONS) if version)
+        store.objects.keep_only(live)
