@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import breadth, chart, fairness, length, report, speed
+from benchmarks import breadth, chart, fairness, length, report, snapshots, speed
 from benchmarks.bench import QUICK, Bench, Row, Sizes
 from benchmarks.contenders import FLOOR, HERE, OURS, PEERS, install_peers
 from benchmarks.processes import Broken
@@ -24,6 +24,7 @@ ROWS = {
     "idle": breadth.idle,
     "crowd": breadth.crowd,
     "fair": fairness.fair,
+    "snapshots": snapshots.snapshots,
     "open": length.opening,
     "memory": length.memory,
     "prefix": length.prefix,
@@ -58,7 +59,7 @@ def parse():
     if args.peers_from:
         try:
             saved = json.loads(args.peers_from.read_bytes())
-            if saved["sizes"] != args.sizes._asdict():
+            if saved["sizes"] != json.loads(json.dumps(args.sizes._asdict())):
                 parser.error(f"{args.peers_from} was measured at other sizes. Use --quick for both runs or neither")
             for key in saved["figures"].keys() & _SHARED_FIGURES:
                 args.earlier[key] = {name: found for name, found in saved["figures"][key].items() if name in PEERS}

@@ -26,9 +26,10 @@ class Sizes(NamedTuple):
     crowd: int = 200
     repeats: int = 5
     loaded: float = 4  # seconds for which turns are timed beside each kind of load
+    repositories: tuple[int, ...] = (1000, 100_000)  # files
 
 
-QUICK = Sizes(20, 60, 10, 300, 600, 20_000, 2000, 100, 50, 50, 20, 1, 0.5)
+QUICK = Sizes(20, 60, 10, 300, 600, 20_000, 2000, 100, 50, 50, 20, 1, 0.5, (1000,))
 
 
 class Row(NamedTuple):

@@ -57,8 +57,8 @@ def plainly(result: CallResult) -> CallResult:
     """Such a model takes a command's silence for failure, and cannot count the lines of its output."""
     if result.name != "execute" or result.is_error:
         return result
-    if result.text == "(no output)":
-        return replace(result, text="The command succeeded.")
+    if result.text.startswith("(no output)"):
+        return replace(result, text=result.text.replace("(no output)", "The command succeeded.", 1))
     lines = result.text.count("\n") + 1
     is_countable = lines > _MAX_UNCOUNTED and not _REMARK.search(result.text)
     return replace(result, text=f"{result.text}\n[These are {lines} lines.]") if is_countable else result
