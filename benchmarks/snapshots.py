@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.bench import Row
 from benchmarks.contenders import DeepWorker
-from benchmarks.processes import require
+from benchmarks.processes import require, wait_for
 from benchmarks.server import Script
 from deep_worker.store.room import size_of
 
@@ -51,7 +51,9 @@ def _repository(folder, files, env):
 def _steps(bench, worker, agent, calls):
     """Milliseconds from each request to the next."""
     bench.server.plan(agent, Script([[call] for call in calls]))
-    worker.complete([(agent, worker.send(agent))])
+    thread = worker.send(agent)
+    wait_for(lambda: bench.server.count(agent) > len(calls), 300)  # asking the daemon would slow the turn
+    worker.complete([(agent, thread)])
     record = bench.server.record(agent)
     require(len(record.arrived) == len(calls) + 1 and not record.failed, "A step went wrong.")
     return [(after - before) * 1000 for before, after in zip(record.arrived, record.arrived[1:], strict=False)]
@@ -80,11 +82,14 @@ def _measure(bench, worker, files):
             for agent, own in times.items():
                 own += _steps(bench, worker, agent, [call(number) for number in range(_STEPS)])
         added[kind] = median(times["with"]) - median(times["without"])
+    worker.command("deep-worker", "with", "--restart")
+    again = _steps(bench, worker, "with", [("execute", {"command": "true"})])[0]
     changed = 4 * _STEPS * bench.sizes.repeats  # by two kinds of step, of both agents
     return {
         "status_ms": median(status),
         "added_ms": added,
         "first_ms": first["with"] - first["without"],
+        "again_ms": again - first["without"],
         "first_bytes": saved,
         "bytes_per_change": (_settled_size(store) - saved) / changed,
     }
@@ -103,3 +108,4 @@ def snapshots(bench):
         measured = f"{found['first_ms']:,.0f} ms and {found['first_bytes'] / 1e6:.1f} MB"
         growth = f", then {found['bytes_per_change']:,.0f} bytes for each changed file"
         yield Row(f"The first snapshot of {files:,} files", measured + growth, "none", None)
+        yield Row(f"The first after a restart, of {files:,} files", f"{found['again_ms']:,.0f} ms", "none", None)

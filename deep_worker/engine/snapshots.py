@@ -24,6 +24,7 @@ from deep_worker.tools.base import CallContext, Output
 T = TypeVar("T")
 MAX_LISTED = 200  # files in a turn's result
 _MAX_TOLD = 20  # files in a call's result
+_SLOW_SECONDS, _SLOW = 3, "Saving the workspace's files, so that changes can be undone. Later steps are quicker."
 _GIT_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 
 logger = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ async def open_window(thread: Thread, context: CallContext, file_name: str | Non
     top = await thread.store.run(lambda db: read_row(db, thread.root_id)) if thread.row.parent_id else None
     env = {name: context.env[name] for name in _GIT_VARIABLES if name in context.env}
     window = Window(context.tag, thread.root_id, (top or thread.row).steps, root, env, paths)
+    slow = asyncio.get_running_loop().call_later(_SLOW_SECONDS, thread.notice, _SLOW)
     try:
         obstacle = await thread.snapshots.run(lambda recorder: recorder.open(window))
     except DeepWorkerError as error:
@@ -85,6 +87,8 @@ async def open_window(thread: Thread, context: CallContext, file_name: str | Non
     except asyncio.CancelledError:  # a first snapshot can take a while, which an interrupt need not wait for
         thread.snapshots.start(lambda recorder: recorder.finish(window.tag))
         raise
+    finally:
+        slow.cancel()
     if obstacle:
         what = "What commands change" if paths is None else f"The change to {file_name}"
         await thread.commit(Notice(f"Warning: {what} cannot be shown or undone. {obstacle}"))

@@ -12,7 +12,6 @@ import stat
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
@@ -147,11 +146,16 @@ class _Walk:
             path, row = folder + b"/" + name, rows.get(name)
             if _SKIPPED.fullmatch(name) or path == self._scanner.state:
                 continue
-            with suppress(PermissionError):
-                if now := _lstat(path):
-                    entries.append(_Entry(path, now, row, folder in self._adopted or bool(row and not row[0])))
-                elif row:
-                    self._forget(path, row)
+            try:
+                now = _lstat(path)
+            except PermissionError:
+                continue
+            if now and row and not self.judge_all and now.st_nlink == 1 and row[1] == _stamp(now):
+                self._count += 1  # nearly every file is unchanged
+            elif now:
+                entries.append(_Entry(path, now, row, folder in self._adopted or bool(row and not row[0])))
+            elif row:
+                self._forget(path, row)
         return entries
 
     def _take(self, entry: _Entry, is_ignored: bool) -> None:
