@@ -27,6 +27,9 @@ COMMANDS = {
     "wait": Subcommand("turns", "ID", "wait for a thread's turn and print the answer"),
     "resume": Subcommand("turns", "ID", "attach to a thread, and go on if it is paused"),
     "interrupt": Subcommand("turns", "ID", "end a thread's turn"),
+    "diff": Subcommand("changes", "ID", "show what a thread has changed, as a patch"),
+    "undo": Subcommand("changes", "ID", "take back a thread's changes to files, and keep your own"),
+    "redo": Subcommand("changes", "ID", "take back the last undo"),
     "approvals": Subcommand("approvals", "", "list the calls that wait for approval"),
     "approve": Subcommand("approvals", "ID", "let a call run"),
     "deny": Subcommand("approvals", "ID [REASON]", "refuse a call, and tell the model why"),
@@ -57,11 +60,13 @@ COMMANDS = {
     "version": Subcommand("about", "", "show the version"),
 }
 _EXAMPLES = {
-    "attach": "dwcli my_agent\ndwcli --model ollama:qwen3",
+    "attach": "dwcli my_agent\ndwcli --new\ndwcli --model ollama:qwen3",
     "run": 'dwcli run "Why does the build fail?"\ndwcli run --continue "Fix it"\n'
     'git diff | dwcli run "Review this" > review.md',
     "wait": 'dwcli wait $(dwcli run --detach --sandbox "Upgrade the dependencies")',
     "resume": "dwcli resume 3f2a --budget 5",
+    "diff": "dwcli diff 3f2a --stat\ndwcli diff 3f2a --turn 2 > turn.patch",
+    "undo": "dwcli undo 3f2a --dry-run\ndwcli undo 3f2a --to 0 --keep docs",
     "approve": "dwcli approve 3f2a --always",
     "deny": "dwcli deny 3f2a use the staging database",
     "answer": "dwcli answer 3f2a dark green",

@@ -13,7 +13,7 @@ from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.log.state import ThreadRow
-from deep_worker.snapshots import patch, undo
+from deep_worker.snapshots import patch, undo, versions
 from deep_worker.snapshots.recorder import Recorder
 from deep_worker.snapshots.service import Snapshots
 from deep_worker.snapshots.store import LAST_STEP
@@ -41,14 +41,18 @@ class Changes:
         elif step is not None:
             _require_within(step, 1, row.steps, row, "step")
             after, to = step - 1, step
-        diff = Diff(thread_id=thread_id, files=[], patch="", warnings=[], turns=len(starts))
+        diff = Diff(thread_id=thread_id, files=[], steps={}, patch="", warnings=[], turns=len(starts))
 
         def fill(recorder: Recorder) -> None:
             store, text = recorder.store, b""
             for window in [window for window in recorder.windows.values() if window.is_job]:
                 recorder.keep_for_job(window.tag)
             diff["warnings"] = store.gaps(thread_id, after, to)
-            for root, changes in patch.by_root(store.changes(thread_id, after, to)).items():
+            recorded = store.changes(thread_id, after, to)
+            steps = {(versions.shown(each.change.path, each.root), each.step) for each in recorded}
+            for path, number in sorted(steps):
+                diff["steps"].setdefault(path, []).append(number)
+            for root, changes in patch.by_root(recorded).items():
                 net = patch.net_changes(store.objects, changes)
                 diff["files"] += patch.describe(store.objects, root, net)
                 diff["warnings"] += patch.omissions(root, net)

@@ -51,6 +51,8 @@ class RunResult(_Fields):
     verification: dict[str, Any] | None  # what the `verify` commands showed
     denied: list[dict[str, Any]]  # the calls that were denied, if it was `unattended`
     memory_diff: str  # how it changed the agent's memory file; or empty
+    changes: list[dict[str, Any]]  # the first 200 files that it changed
+    files_changed: int  # how many in all
 
 
 class Approval(_Fields):

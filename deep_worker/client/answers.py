@@ -204,6 +204,7 @@ class WebLink(TypedDict):
 class Diff(TypedDict):
     thread_id: str
     files: list[ChangedFile]
+    steps: Annotated[dict[str, list[int]], "For each path, the steps that changed it."]
     patch: Annotated[
         str, "In base64, since a patch holds the files' own bytes. Empty if only the files were asked for."
     ]
@@ -227,3 +228,9 @@ class Undone(TypedDict):
     files: Annotated[list[ChangedFile], "What happens to each file: `deleted` means that the undo deletes it."]
     conflicts: Annotated[list[Obstacle], "If there is one, no file was changed."]
     warnings: list[str]
+
+
+class Rewound(TypedDict):
+    undone: Undone
+    fork_id: Annotated[str | None, "The thread to go on in. Null for a dry run, and on a conflict."]
+    message: Annotated[str, "What the user said where the conversation was cut; or empty."]

@@ -50,7 +50,8 @@ class VerdictBody(TypedDict, total=False):
 
 class UndoBody(TypedDict, total=False):
     dry_run: bool
-    keep: list[str]  # files and folders to leave as they are: absolute, or from the workspace
+    keep: list[str]  # files and folders to leave as they are: absolute, or relative
+    folder: str  # the current one. `keep` starts there if it is in the workspace, or else at the top
     unsure: str | None  # "keep" or "undo": what to do with the changes that may be someone else's
 
 
@@ -198,6 +199,10 @@ class RemoteThread(NamedTuple):
 
     def redo(self, how: UndoBody) -> answers.Undone:
         return _post_until_answered(self.client, self._path("/redo"), {**how, "key": new_id()})
+
+    def rewind(self, to: int | None, how: UndoBody) -> answers.Rewound:
+        """Undo the changes after step `to`, or else since the user's last message, and fork the thread there."""
+        return self.client.post(self._path("/rewind"), {**how, "to": to, "key": new_id()})
 
     def _path(self, action: str, under: str = "internal") -> str:
         return f"/{under}/threads/{_segment(self.id)}{action}{_query(self.agent)}"

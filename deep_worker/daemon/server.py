@@ -39,6 +39,7 @@ from deep_worker.daemon.routes import (
     permissions,
     public,
     removal,
+    rewind,
     schedules,
     search,
     threads,
@@ -47,7 +48,20 @@ from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.local.serving import stop_runtimes
 from deep_worker.net import close_clients
 
-_MODULES = (public, agents, threads, attach, changes, permissions, removal, importing, search, schedules, dashboard)
+_MODULES = (
+    public,
+    agents,
+    threads,
+    attach,
+    changes,
+    rewind,
+    permissions,
+    removal,
+    importing,
+    search,
+    schedules,
+    dashboard,
+)
 ROUTES = [route for module in _MODULES for route in module.routes]
 _WORKER_THREADS = 64  # made on demand; for short waits, since long work has threads of its own
 _CLAIM_CHECK_SECONDS = 1

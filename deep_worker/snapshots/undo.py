@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import os
 from collections.abc import Sequence
@@ -29,8 +30,9 @@ class Request:
     thread_id: str
     key: str  # a request that repeats it gets the first one's report
     dry_run: bool = False
-    keep: Sequence[str] = ()  # files and folders to leave as they are: absolute, or from the workspace
+    keep: Sequence[str] = ()  # files and folders to leave as they are: absolute, or relative
     unsure: Literal["keep", "undo"] | None = None  # what to do with the changes that may be someone else's
+    folder: str = ""  # the user's current one. `keep` starts there if it is in the workspace, or else at the top
 
 
 def undo(recorder: Recorder, request: Request, to: int | None, turn_starts: Sequence[int]) -> Undone:
@@ -44,13 +46,13 @@ def undo(recorder: Recorder, request: Request, to: int | None, turn_starts: Sequ
         last = store.db.execute(query, (request.thread_id,)).fetchone()[0] or 0
         to = max((start for start in turn_starts if start < last), default=0)
     recorded = store.changes(request.thread_id, after=to, with_kept=False)
-    kept = {row.id for row in recorded if _is_kept(row, request)}
-    plans = _plans(store, patch.by_root(row for row in recorded if row.id not in kept), request)
+    taken, kept = _split(recorded, request)
+    plans = _plans(store, patch.by_root(taken), request)
     report = _report(store, request, to, plans, store.gaps(request.thread_id, after=to))
     if recorded and not request.dry_run and not report["conflicts"]:
         with transaction(store.db):
             id = _journal(store, request, report, plans)
-            rows = [(id, row.id in kept, row.id) for row in recorded]
+            rows = [(id, row in kept, row.id) for row in recorded]
             store.db.executemany("UPDATE changes SET undo = ?, kept = ? WHERE id = ?", rows)
         return _apply(recorder, id)
     return report
@@ -64,7 +66,7 @@ def redo(recorder: Recorder, request: Request) -> Undone:
     if not (found := store.db.execute(_REDOABLE, (request.thread_id,)).fetchone()):
         raise Refused(f"Thread {request.thread_id} has no undo to take back.")
     undone, to = found[0], json.loads(found[1])["step"]
-    plans = _plans(store, patch.by_root(row for row in _files(store, undone) if not _is_kept(row, request)), request)
+    plans = _plans(store, patch.by_root(_split(_files(store, undone), request)[0]), request)
     report = _report(store, request, to, plans, []) | {"redo": True}
     if request.dry_run or report["conflicts"]:
         return report
@@ -94,10 +96,29 @@ def _earlier(recorder: Recorder, request: Request) -> Undone | None:
     return _apply(recorder, found[0]) if found and not request.dry_run else None
 
 
-def _is_kept(row: Recorded, request: Request) -> bool:
-    places = (os.path.normpath(os.path.join(row.root, os.fsencode(given))) for given in request.keep)
-    is_named = any(versions.is_within(row.change.path, place) for place in places)
-    return is_named or (request.unsure == "keep" and bool(row.change.doubt))
+def _split(recorded: list[Recorded], request: Request) -> tuple[list[Recorded], set[Recorded]]:
+    """Return the changes to take back, and those to keep. A typo in `keep` would cost a file, so it is refused."""
+    kept = {row for row in recorded if request.unsure == "keep" and row.change.doubt}
+    folder = os.fsencode(request.folder)
+    starts = {row.root: folder if versions.is_within(folder, row.root) else row.root for row in recorded}
+    for given in request.keep if recorded else ():
+        places = {root: _places(os.path.join(start, os.fsencode(given))) for root, start in starts.items()}
+        named = {row for row in recorded if any(versions.is_within(row.change.path, at) for at in places[row.root])}
+        if not (given and named):
+            paths = {versions.shown(row.change.path, starts[row.root]) for row in recorded}
+            close = "".join(f" Did you mean {path!r}?" for path in difflib.get_close_matches(given, paths, 1))
+            raise Refused(
+                f"--keep {given!r} matches none of these changes, so nothing was changed.{close} "
+                "--dry-run without it lists the files."
+            )
+        kept |= named
+    return [row for row in recorded if row not in kept], kept
+
+
+def _places(path: bytes) -> set[bytes]:
+    """A path may lead through links. One that is a link itself stands for the link and for what it leads to."""
+    folder, name = os.path.split(path := os.path.normpath(path))
+    return {path, os.path.join(os.path.realpath(folder), name), os.path.realpath(path)}
 
 
 def _plans(store: SnapshotStore, changes: dict[bytes, list[Change]], request: Request) -> list[Plan]:

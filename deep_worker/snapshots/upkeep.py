@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import os
+
 from deep_worker.config.paths import AgentDir
 from deep_worker.snapshots import store as snapshots
+from deep_worker.snapshots import versions
 from deep_worker.snapshots.windows import Window
 from deep_worker.store.schema import reading, transaction
 
@@ -20,18 +24,36 @@ _ORPHANS = (
 )
 
 
-def copy_to_fork(agent: AgentDir, source_id: str, fork_id: str, step: int) -> None:
+def copy_to_fork(agent: AgentDir, source_id: str, fork_id: str, step: int, folder: str, fork_folder: str) -> None:
     """Give a fork the changes of the steps that it has, so that it can show and undo them by itself."""
     if not snapshots.exists(agent):
         return
+    old, new = (os.path.realpath(os.fsencode(path)) for path in (folder, fork_folder))
     with snapshots.opened(agent) as store, transaction(store.db):
         for row in store.changes(source_id, to=step):
-            store.record(fork_id, row.step, row.root, [row.change])
+            if old == new:
+                store.record(fork_id, row.step, row.root, [row.change])
+            elif row.root == old:  # the fork has a copy of the folder, and must never undo in the source's
+                store.record(fork_id, row.step, new, [row.change._replace(path=new + row.change.path[len(old) :])])
         ids = fork_id, source_id
-        store.db.execute("INSERT INTO users SELECT ?, workspace FROM users WHERE thread_id = ?", ids)
+        if old == new:
+            store.db.execute("INSERT INTO users SELECT ?, workspace FROM users WHERE thread_id = ?", ids)
         store.db.execute(
             "INSERT INTO gaps SELECT ?, reason, step FROM gaps WHERE thread_id = ? AND step <= ?", (*ids, step)
         )
+
+
+def out_of_step(agent: AgentDir, thread_id: str, step: int) -> list[str]:
+    """Name the files that may differ from how `step` left them: a later change was kept, or an earlier one undone."""
+    if not snapshots.exists(agent):
+        return []
+    with snapshots.opened(agent) as store:
+        later = store.changes(thread_id, after=step)
+        paths = {versions.shown(row.change.path, row.root) for row in later if not row.change.is_of_folder}
+        for (stored,) in store.db.execute("SELECT report FROM undos WHERE thread_id = ?", (thread_id,)):
+            if (report := json.loads(stored))["step"] < step:
+                paths.update(file["path"] for file in report["files"])
+    return sorted(paths)
 
 
 def sweep(agent: AgentDir) -> None:

@@ -15,15 +15,18 @@ from deep_worker.store import log, summaries
 from deep_worker.store.schema import transaction
 
 
-def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None) -> ThreadRow:
-    """Create a thread with the source's steps up to `step`, or with all of them. Step 0 copies only the first input."""
+def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None, before: int | None = None) -> ThreadRow:
+    """Create a thread with the source's steps up to `step`, or with all of them. Step 0 copies only the first input.
+
+    With `before`, the entry of that number and all later ones are left out.
+    """
     source = log.read_row(db, source_id)
     if not source:
         raise NotFound(f"Thread {source_id} has no messages.")
     if step is not None and not 0 <= step <= source.steps:
         raise Refused(f"Thread {source_id} has {source.steps} steps. Choose one from 0 to {source.steps}.")
     row = ThreadRow(new_id())
-    originals = _up_to(db, source_id, step)
+    originals = [entry for entry in _up_to(db, source_id, step) if before is None or entry.seq < before]
     entries = [_with_fork_paths(entry, agent, source_id, row.id) for entry in originals]
     for entry in entries:
         row.add(entry)

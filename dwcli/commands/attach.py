@@ -26,6 +26,7 @@ _OTHER_MODELS = (
 
 def attach_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("words", nargs="*", metavar="AGENT")
+    parser.add_argument("--new", action="store_true", help="open a fresh thread, and leave the main thread as it is")
     add_yes(parser)
     add_launch_flags(parser)
     args = parser.read(argv)
@@ -49,7 +50,7 @@ def attach_command(parser: Parser, argv: list[str]) -> int:
         return 0
     flags = prepare_local(client.home, flags, args.yes, agent)
     client.ensure_daemon()
-    return attach(client, agent, "main", flags)
+    return attach(client, agent, "new" if args.new else "main", flags)
 
 
 def setup_command(parser: Parser, argv: list[str]) -> int:
@@ -79,7 +80,7 @@ def attach(client: Client, agent: str, target: str, flags: Flags) -> int:
     print_panel(client.home, dict(opened))
     if opened["problem"]:
         note(f"Warning: {opened['problem']}")
-    return TerminalChat(client, opened, caller()).run()
+    return TerminalChat(client, opened, caller(), apart=target == "new").run()
 
 
 def _open(client: Client, agent: str, target: str, flags: Flags) -> OpenedThread:

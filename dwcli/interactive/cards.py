@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from rich.text import Text
 
@@ -10,6 +11,7 @@ from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.transport import Json
 from deep_worker.log.events import Approval, Intent, ResultEvent
 from dwcli.interactive.paint import Painter, styled
+from dwcli.plain.changes import Line
 from dwcli.plain.render import MEMORY_CHANGED, TODO_MARKS, describe_approval, describe_call
 
 _INPUT_LINES, _DIFF_LINES, _OUTPUT_LINES = 12, 30, 4
@@ -48,6 +50,10 @@ def diff_rows(diff: str) -> list[Text]:
     if lines[0].startswith("--- "):  # the call names the file
         lines = lines[2:]
     return [styled(f"    {line}", _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+
+
+def line_rows(lines: Iterable[Line]) -> list[Text]:
+    return [Text.assemble(*(styled(plain(text, reveal=True), style) for text, style in line)) for line in lines]
 
 
 def memory_change(diff: str) -> list[Text]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from rich.console import RenderableType
 
@@ -27,22 +27,25 @@ from dwcli.interactive.screen import CLEAR, Frame, Screen
 from dwcli.interactive.slash import lines as slash
 from dwcli.interactive.view import View
 from dwcli.plain.ask import parse_answer
+from dwcli.plain.changes import Line
 
 _RECENT_ENTRIES = 40
+_HISTORY_SECONDS = 2
 
 
 class TerminalChat:
     """Every method except `run` may be called from any Python thread."""
 
-    def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody) -> None:
-        self.caller = caller
+    def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody, apart: bool = False) -> None:
+        self.caller, self.apart = caller, apart
         self.thread = RemoteThread(client, opened["agent"], opened["thread_id"])
         self._editor = Editor(self, InputCompleter(self), client.home.run / "input-history")
         self._screen = Screen(self._editor, self._frame)
         self.in_terminal, self.close = self._screen.in_terminal, self._screen.close
+        self.offer = self._screen.offer
         self._painter = Painter(self._screen.columns)
         self._view = View(self._painter, opened)
-        self._lock = threading.RLock()  # guards the view
+        self._lock = threading.Condition()  # guards the view, and tells of its changes
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()  # runs in the order typed
         self._delivered = threading.Event()  # the latest message or answer has reached the daemon
         self._delivered.set()
@@ -74,8 +77,14 @@ class TerminalChat:
         elif self._failure:
             raise self._failure
         else:
-            note(f"\nDetached. The agent goes on; come back with: {how_to_attach(self.thread.agent)}")
+            note(f"\nDetached. The agent goes on; come back with: {self._way_back()}")
         return 0
+
+    def _way_back(self) -> str:
+        if self.apart:
+            with suppress(DeepWorkerError, OSError):  # a thread with no message is not stored
+                return f"dwcli resume {self.thread.state()['thread_id']}"
+        return how_to_attach(self.thread.agent)
 
     def say(self, text: str, style: str = "") -> None:
         with self._changing() as view:
@@ -84,6 +93,16 @@ class TerminalChat:
     def show(self, renderable: RenderableType) -> None:
         with self._changing() as view:
             view.done.extend(self._painter.rows(renderable))
+
+    def print(self, lines: Iterable[Line]) -> None:
+        rows = cards.line_rows(lines)
+        with self._changing() as view:
+            view.done += rows
+
+    def wait_for_history(self) -> None:
+        """Wait until the thread's recent history is shown, so that it does not bury what is said next."""
+        with self._lock:
+            self._lock.wait_for(lambda: self._view.state.attached, _HISTORY_SECONDS)
 
     def switch(self, opened: OpenedThread) -> None:
         with self._changing() as view:
@@ -131,6 +150,7 @@ class TerminalChat:
     def _changing(self) -> Iterator[View]:
         with self._lock:
             yield self._view
+            self._lock.notify_all()
             if self._detached:
                 sys.stdout.write(self._frame().finished)
         self._screen.refresh()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -62,6 +63,8 @@ def complete(chat: SlashContext, text_before_cursor: str) -> Iterable[tuple[str,
     last = "" if text[-1].isspace() else before.pop()
     if before == ["/resume"]:
         return _threads(chat, last)
+    if before[-1:] == ["--keep"]:
+        return _changed_files(chat, last)
     return [(word, hint) for word, hint in _choices(before).items() if word.lower().startswith(last)]
 
 
@@ -84,6 +87,12 @@ def _choices(before: list[str]) -> dict[str, str]:
             return dict.fromkeys(PROVIDERS, "provider")
         case ["/permissions"]:
             return CHANGES
+        case ["/diff", *_]:
+            return {"--stat": "list the files", "--turn": "N", "--step": "N"}
+        case ["/undo" | "/redo" | "/rewind", *_, "--unsure"]:
+            return {"keep": "", "undo": ""}
+        case ["/undo" | "/redo" | "/rewind", *_]:
+            return {"--dry-run": "change nothing", "--keep": "PATH", "--unsure": "keep or undo"}
         case ["/plan"]:
             return {"off": ""}
         case ["/export"]:
@@ -91,6 +100,13 @@ def _choices(before: list[str]) -> dict[str, str]:
         case ["/list"] | ["/steps"]:
             return {"all": ""}
     return {}
+
+
+def _changed_files(chat: SlashContext, typed: str) -> list[tuple[str, str]]:
+    """Offer the files of the latest turn."""
+    files = chat.thread.state()["changes"]
+    fitting = [file for file in files if file["path"].lower().startswith(typed) and file["path"].isprintable()]
+    return [(shlex.quote(file["path"]), file["status"]) for file in fitting]
 
 
 def _threads(chat: SlashContext, typed: str) -> list[tuple[str, str]]:

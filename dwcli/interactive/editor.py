@@ -126,7 +126,9 @@ class Editor:
             history.append_string(_masked(text))
 
     def _paste(self, event: KeyPressEvent) -> None:
-        text = event.data.replace("\r\n", "\n").replace("\r", "\n")  # terminals send line ends as CR
+        self.insert(event.data.replace("\r\n", "\n").replace("\r", "\n"))  # terminals send line ends as CR
+
+    def insert(self, text: str) -> None:
         lines = text.rstrip("\n").count("\n") + 1
         if len(text) > _PASTE_CHARS or lines > _PASTE_LINES or plain(text) != text:
             label = f"[Paste {len(self._pastes) + 1}: {counted(lines, 'line')}, {len(text):,} characters]"

@@ -57,7 +57,7 @@ class _Output(Vt100_Output):
 
 
 class Screen:
-    """The screen knows nothing of agents. `refresh`, `in_terminal` and `close` work from any Python thread."""
+    """The screen knows nothing of agents. Every method except `run` works from any Python thread."""
 
     def __init__(self, editor: Editor, frame: Callable[[], Frame]) -> None:
         self._next_frame, self._frame = frame, Frame("", [], "", False)
@@ -91,6 +91,15 @@ class Screen:
         app = self._app
         if app.loop:
             app.loop.call_soon_threadsafe(lambda: app.is_done or not app.is_running or app.exit())
+
+    def offer(self, text: str) -> None:
+        """Put text into the editor, unless the user has begun to type something else."""
+        if text and self._app.loop:
+            self._app.loop.call_soon_threadsafe(self._insert, text, context=self._app.context)
+
+    def _insert(self, text: str) -> None:
+        if not self._editor.buffer.text:
+            self._editor.insert(text)
 
     def in_terminal(self, work: Callable[[], T]) -> T:
         """Run a blocking function with the terminal to itself. Output waits until it returns."""

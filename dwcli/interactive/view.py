@@ -16,11 +16,13 @@ from dwcli.interactive.markdown import MarkdownStream
 from dwcli.interactive.paint import Painter, styled
 from dwcli.interactive.state import ChatStatus
 from dwcli.plain.ask import choices
+from dwcli.plain.changes import turn_lines
 from dwcli.plain.render import YELLOW, describe_call, describe_denied, describe_end, remark
 from dwcli.plain.watch import describe_attachments
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _THINKING_CHARS, _THINKING_ROWS = 800, 4
+_UNDO_NOTE = "[deep-worker] The user has "  # how the model is told of an undo, a redo or a rewind
 _END_STYLES = {"completed": "dim", "failed": "red"}
 
 
@@ -62,8 +64,12 @@ class View:
                 state.add_cost(event["cost_usd"])
                 if state.attached:
                     opened["context_tokens"] = event["usage"]["input_tokens"] + event["usage"]["output_tokens"]
+            case "input" if event["source"] == "system" and event["text"].startswith(_UNDO_NOTE):
+                if not state.attached:  # when it is new, the command has just told the user
+                    self.done += cards.message(self._painter, event["text"].partition(". ")[0] + ".", "system")
             case "input":
-                state.begin_work()
+                if event["starts_turn"]:  # a note may come between turns
+                    state.begin_work()
                 if event["source"] == "user" and state.unsent:
                     state.drop_unsent(event["text"])
                 self.done += cards.message(self._painter, event["text"], event["source"])
@@ -82,6 +88,8 @@ class View:
                 self.done += cards.memory_change(event["memory_diff"])
                 if denied := describe_denied(event["denied"]):
                     self.say(f"\n{denied}", "yellow")
+                if changed := turn_lines(event, "/diff · /undo"):
+                    self.done += [Text(), *cards.line_rows(changed)]
                 self.say("\n" + describe_end(event), _END_STYLES.get(event["status"], "yellow"))
             case "resumed":
                 state.begin_work()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shlex
 from collections.abc import Mapping
 from typing import Any, TextIO
@@ -11,6 +10,7 @@ from typing import Any, TextIO
 from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.stream import StreamEvent
 from deep_worker.log.events import Approval, Call, Check, Denial, ResultEvent, ThreadState, TurnEndEvent
+from dwcli.plain.changes import has_colour
 
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
 _SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")
@@ -124,7 +124,7 @@ class Renderer:
 
     def __init__(self, steps: TextIO, words: TextIO | None) -> None:
         self._steps, self._words = steps, words
-        self._colour = steps.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._colour = has_colour(steps)
         self._calls: list[Call] = []
         self._announced: set[int] = set()
         self._in_line = False

@@ -14,7 +14,7 @@ from deep_worker.client.transport import DaemonGone, Json
 from deep_worker.errors import NotFound
 from deep_worker.log import patience
 from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
-from dwcli.plain import ask
+from dwcli.plain import ask, changes
 from dwcli.plain.render import (
     DIM,
     MEMORY_CHANGED,
@@ -108,6 +108,8 @@ class Watch:
             line(plain(diff.rstrip("\n"), reveal=True))
         if self.format == "text" and (denied := describe_denied(outcome["denied"])):
             line(denied, YELLOW)
+        if self.format == "text" and status not in ("running", "waiting"):
+            changes.print_lines(changes.turn_lines(outcome, f"dwcli diff {id} · dwcli undo {id}"), sys.stderr)
         if approval := Json(outcome).get("approval"):
             line(f"Answer with {how_to_answer(approval)}.")
             line(f"Then follow the turn with: dwcli wait {id}")

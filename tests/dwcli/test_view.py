@@ -97,7 +97,7 @@ def test_text_from_models_and_tools_is_inert():
     _, text = shown(
         [
             LIVE,
-            {"type": "input", "text": evil, "source": "agent:x"},
+            {"type": "input", "starts_turn": True, "text": evil, "source": "agent:x"},
             *({"type": "thinking", "text": character} for character in evil),
             *({"type": "text", "text": character} for character in f"{evil}\n```\n{evil}"),
             reply({"name": evil, "arguments": {"command": evil}}),
@@ -155,6 +155,7 @@ def test_the_end_of_a_turn_shows_its_change_to_memory():
         "steps": 1,
         "cost_usd": 0,
         "denied": [],
+        "files_changed": 0,
         "verification": None,
     }
     view.take(end | {"usage": {"input_tokens": 0, "output_tokens": 0}, "memory_diff": "+Use tabs.\x1b[2K\n"})

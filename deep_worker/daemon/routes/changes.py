@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Literal
 
 from pydantic import Field
@@ -14,7 +14,11 @@ from deep_worker.client import answers
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
+from deep_worker.errors import DeepWorkerError
 from deep_worker.snapshots import undo
+from deep_worker.store.log import read_settings
+
+_OFF = "Snapshots are off for this thread, so its changes are not recorded. --snapshots turns them on."
 
 routes = Routes()
 
@@ -30,9 +34,10 @@ class Redo(Body):
     dry_run: bool = False
     keep: list[str] = Field(default_factory=list)
     unsure: Literal["keep", "undo"] | None = None
+    folder: str = ""
 
     def of(self, thread_id: str) -> undo.Request:
-        return undo.Request(thread_id, self.key, self.dry_run, self.keep, self.unsure)
+        return undo.Request(thread_id, self.key, self.dry_run, self.keep, self.unsure, self.folder)
 
 
 class Undo(Redo):
@@ -42,19 +47,32 @@ class Undo(Redo):
 @routes.post("/internal/threads/{id}/diff", Audience.SOCKET)
 async def diff(host: Host, request: Request, body: Range) -> answers.Diff:
     async with _changes(host, request) as (changes, thread_id):
-        return await changes.diff(thread_id, body.turn, body.step, body.with_patch)
+        found = await changes.diff(thread_id, body.turn, body.step, body.with_patch)
+    found["warnings"] += await _if_off(host, request)
+    return found
 
 
 @routes.post("/internal/threads/{id}/undo", Audience.SOCKET)
 async def undo_changes(host: Host, request: Request, body: Undo) -> answers.Undone:
     async with _changes(host, request) as (changes, thread_id):
-        return await changes.undo(body.of(thread_id), body.to)
+        report = await changes.undo(body.of(thread_id), body.to)
+    report["warnings"] += await _if_off(host, request)
+    return report
 
 
 @routes.post("/internal/threads/{id}/redo", Audience.SOCKET)
 async def redo_changes(host: Host, request: Request, body: Redo) -> answers.Undone:
     async with _changes(host, request) as (changes, thread_id):
         return await changes.redo(body.of(thread_id))
+
+
+async def _if_off(host: Host, request: Request) -> list[str]:
+    """Without this warning, an empty answer would read as if the thread had changed nothing."""
+    with suppress(DeepWorkerError):  # damaged settings must not stand in the way of an undo
+        dir, thread_id = await lookup.requested(host.agents, request)
+        overrides = await lookup.read(dir, lambda db: read_settings(db, thread_id))
+        return [] if host.agents.load(dir).settings.current(overrides).snapshots else [_OFF]
+    return []
 
 
 @asynccontextmanager

@@ -24,6 +24,7 @@ routes = Routes()
 
 class Fork(Body):
     step: int | None = None
+    before: int | None = None  # the `seq` of the first entry to leave out
 
 
 @routes.post("/internal/threads/{id}/resume", Audience.SOCKET)
@@ -61,9 +62,9 @@ async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forke
     overrides = await lookup.read(dir, lambda db: sql.read_settings(db, thread_id))
     async with host.agents.locked(dir) as agent:
         settings = agent.settings.current(overrides)
-        row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step))
-    if settings.workspace(row.id) == settings.workspace(thread_id):
-        await asyncio.to_thread(copy_to_fork, dir, thread_id, row.id, row.steps)
+        row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step, body.before))
+    folders = settings.workspace(thread_id), settings.workspace(row.id)
+    await asyncio.to_thread(copy_to_fork, dir, thread_id, row.id, row.steps, *folders)
     files = Path(settings.workspace([*overrides.ancestors, thread_id][0]))
     if settings.workspace_per_thread and files.is_dir():
         await asyncio.to_thread(create_workspace, Path(settings.workspace(row.id)), files, host.home.root)

@@ -19,6 +19,7 @@ from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteThread
 from deep_worker.errors import NotFound, Refused
 from dwcli.main import handler
+from dwcli.plain.changes import Line
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ class SlashContext(Protocol):
 
     thread: RemoteThread
     caller: CallerBody
+    apart: bool  # it was opened with --new, and leaves the main thread to other terminals
 
     @property
     def opened(self) -> OpenedThread: ...
@@ -35,6 +37,9 @@ class SlashContext(Protocol):
     def busy(self) -> bool: ...
     def say(self, text: str, style: str = "", /) -> None: ...
     def show(self, renderable: RenderableType, /) -> None: ...
+    def print(self, lines: Iterable[Line], /) -> None: ...
+    def offer(self, text: str, /) -> None: ...
+    def wait_for_history(self) -> None: ...
     def switch(self, opened: OpenedThread, /) -> None: ...
     def in_terminal(self, work: Callable[[], T], /) -> T: ...
     def clear_screen(self) -> None: ...
@@ -59,6 +64,12 @@ def agent_of(chat: SlashContext) -> RemoteAgent:
     """Return the agent on screen, after starting the daemon if it has died."""
     chat.thread.client.ensure_daemon()
     return RemoteAgent(chat.thread.client, chat.thread.agent)
+
+
+def adopt(chat: SlashContext, caller: CallerBody, thread: str) -> OpenedThread:
+    """Give a thread the caller's flags, and make it the main one unless this chat works apart."""
+    agent = agent_of(chat)
+    return agent.configure(caller, thread) if chat.apart else agent.make_main(caller, thread)
 
 
 def require_messages(chat: SlashContext) -> None:

@@ -12,7 +12,16 @@ from deep_worker.cli.output import out
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.config.paths import iso
 from deep_worker.errors import DeepWorkerError, Refused
-from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, ask, require_messages, subcommand, words
+from dwcli.interactive.slash.base import (
+    BadArguments,
+    SlashContext,
+    adopt,
+    agent_of,
+    ask,
+    require_messages,
+    subcommand,
+    words,
+)
 
 FORMATS = {"md": "Markdown", "html": "one web page", "json": "every entry", "wdagent": "a WD Agent folder"}
 
@@ -51,8 +60,8 @@ def _leave_if_removed(chat: SlashContext, going: set[str]) -> None:
     """Switch away from a thread that is about to be removed, since its removal would end the chat."""
     if chat.thread.id in going:
         opened = agent_of(chat).open(chat.caller, "main")
-        if opened["thread_id"] in going:
-            opened = agent_of(chat).make_main(chat.caller, "new")
+        if chat.apart or opened["thread_id"] in going:
+            opened = adopt(chat, chat.caller, "new")
         chat.switch(opened)
         chat.say(f"The thread that was on screen is gone. This is thread {opened['thread_id']}.", "dim")
 

@@ -11,12 +11,14 @@ from rich.text import Text
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config.providers import EFFORTS
 from deep_worker.errors import Refused
-from dwcli.interactive.slash import permissions, reports, settings, stored, threads
+from dwcli.interactive.slash import changes, permissions, reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
 
 _KEYS = """Enter sends. During a turn, the agent gets your message before its next step.
 Esc or Ctrl-C interrupts the turn. Ctrl-D detaches, and the agent goes on.
 Tab completes commands, thread ids and @paths. /help COMMAND tells more."""
+_UNDO_FLAGS = """--dry-run only shows what would happen. --keep PATH leaves a file or a folder as it is.
+--unsure keep or --unsure undo decides on the changes that may be someone else's."""
 _ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit"}
 
 
@@ -64,6 +66,20 @@ COMMANDS = {
         threads.resume, "[ID]", "switch to a thread, or go on with this one",
         "ID is four or more characters of a thread's id; a paused turn there goes on.\n"
         "With no ID, this thread's paused or interrupted turn goes on.",
+    ),
+    "/diff": SlashCommand(
+        changes.diff, "[--stat]", "show what this thread has changed",
+        "--stat lists the files, with their line counts and steps. --turn N or --step N shows only that part.",
+    ),
+    "/undo": SlashCommand(
+        changes.undo, "[STEP] [FLAGS]", "take back the last turn's changes to files",
+        f"With STEP: all that came after that step. Your own changes and the conversation stay.\n{_UNDO_FLAGS}",
+    ),
+    "/redo": SlashCommand(changes.redo, "[FLAGS]", "take back the last undo", _UNDO_FLAGS),
+    "/rewind": SlashCommand(
+        changes.rewind, "[STEP] [FLAGS]", "take back the conversation and the files",
+        "It goes back to before your last message, which you can edit, or to the end of STEP; /steps lists them.\n"
+        f"You go on in a new thread, and the old one stays.\n{_UNDO_FLAGS}",
     ),
     "/model": SlashCommand(
         settings.model, "[[PROVIDER:]MODEL]", "browse models, or switch this thread's",

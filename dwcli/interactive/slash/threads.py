@@ -10,13 +10,13 @@ from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, RemoteThread
 from deep_worker.errors import NotFound
 from deep_worker.store.reader import list_threads
-from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, require_messages, table, words
+from dwcli.interactive.slash.base import BadArguments, SlashContext, adopt, agent_of, require_messages, table, words
 
 _RECENT = 20
 
 
 def new(chat: SlashContext, text: str) -> None:
-    opened = agent_of(chat).make_main(chat.caller, "new")
+    opened = adopt(chat, chat.caller, "new")
     in_use = {"provider": chat.opened["provider"], "model": chat.opened["model"]}
     if any(opened.get(name) != value for name, value in in_use.items()):
         opened = agent_of(chat).configure(chat.caller | {"flags": in_use}, opened["thread_id"])
@@ -62,7 +62,7 @@ def resume(chat: SlashContext, text: str) -> None:
     thread, result = RemoteDaemon(here.client).find(given[0])
     opened = RemoteAgent(here.client, thread.agent).open(chat.caller | {"flags": {}}, thread.id)
     if thread.agent == here.agent and opened["dir"] == chat.opened["dir"]:
-        opened = agent_of(chat).make_main(chat.caller, thread.id)
+        opened = adopt(chat, chat.caller, thread.id)
     else:
         chat.caller["flags"] = {}  # -sp and the like were given for another agent or folder
     _move(chat, opened)
@@ -79,7 +79,7 @@ def fork(chat: SlashContext, text: str) -> None:
     require_messages(chat)
     here = chat.thread
     copy = here.fork(int(step) if step else None)
-    _move(chat, agent_of(chat).make_main(chat.caller | {"flags": {}}, copy["thread_id"]))
+    _move(chat, adopt(chat, chat.caller | {"flags": {}}, copy["thread_id"]))
     chat.say(f"Forked with {counted(copy['steps'], 'step')}. Back to the original: /resume {here.id}", "dim")
 
 
