@@ -2,7 +2,7 @@
 
 A commit is named by what it writes, such as `lead:result:task` or `reviewer:queued:agent:lead`. The daemon dies at
 the Nth commit whose name matches the pattern. With chaos/disk.c preloaded it can also die `during` that commit: when
-it is written, but not yet synced.
+it is written, but not yet synced. The steps of a snapshot and of an undo have names too, such as `undo/file`.
 """
 
 import ctypes
@@ -15,7 +15,22 @@ import threading
 from pathlib import Path
 
 from deep_worker.daemon.__main__ import main
+from deep_worker.snapshots import journal, restore
+from deep_worker.snapshots.objects import Objects
+from deep_worker.snapshots.recorder import Recorder
 from deep_worker.store import log, schedules, schema
+from deep_worker.tools.files import write
+
+_STEPS = {
+    "snapshot/open": (Recorder, "open"),
+    "snapshot/blob": (Objects, "add"),
+    "snapshot/edit": (write, "store"),
+    "snapshot/close": (Recorder, "finish"),
+    "undo/plan": (journal, "begin"),
+    "undo/file": (restore, "_write"),
+    "undo/applied": (journal, "conclude"),
+    "undo/told": (journal, "mark_told"),
+}
 
 
 def arm(when, pattern, left):
@@ -50,6 +65,13 @@ def arm(when, pattern, left):
     def save_schedules(agent, all):
         fatal([f"{agent.name}:schedules:"], lambda: save(agent, all))
 
+    def step(name, work):
+        def named(*arguments, **more):
+            is_idle = name == "snapshot/close" and arguments[1] not in arguments[0].windows
+            return fatal([] if is_idle else [name], lambda: work(*arguments, **more))
+
+        return named
+
     def fatal(names, write):
         nonlocal left
         due = any(re.search(pattern, name) for name in names) and (left := left - 1) <= 0
@@ -64,6 +86,8 @@ def arm(when, pattern, left):
 
     log.append, log.enqueue, schema._Writer.__exit__ = naming_append, naming_enqueue, commit
     schedules.save = save_schedules
+    for point, (owner, attribute) in _STEPS.items():
+        setattr(owner, attribute, step(point, getattr(owner, attribute)))
     log.save_settings, log.main_thread = naming(log.save_settings, "settings"), naming(log.main_thread, "main")
 
 

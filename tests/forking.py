@@ -141,7 +141,7 @@ def _preload():
         if not any(part in name for part in _NOT_PRELOADED):
             with suppress(ImportError):  # an extra that is not installed
                 importlib.import_module(name)
-    warm._fill_caches()
+    warm.fill_caches()
     gc.freeze()
 
 

@@ -13,7 +13,7 @@ from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.log.state import ThreadRow
-from deep_worker.snapshots import patch, undo, versions
+from deep_worker.snapshots import journal, patch, undo, versions
 from deep_worker.snapshots.recorder import Recorder
 from deep_worker.snapshots.service import Snapshots
 from deep_worker.snapshots.store import LAST_STEP
@@ -93,13 +93,13 @@ class Changes:
         return await asyncio.shield(whole())  # a client that hangs up must not leave the model untold
 
     async def _tell_models(self, thread_id: str | None = None) -> None:
-        for id, report in await self._snapshots.run(partial(undo.untold, thread_id=thread_id)):
+        for id, key, report in await self._snapshots.run(partial(journal.untold, thread_id=thread_id)):
             async with self._threads.open(report["thread_id"]) as runner:
-                await self._tell(runner.thread, id, report)
-            await self._snapshots.run(partial(undo.mark_told, id=id))
+                await self._tell(runner.thread, f"undo/{runner.thread.id}/{id}/{key}", report)
+            await self._snapshots.run(partial(journal.mark_told, id=id))
 
-    async def _tell(self, thread: Thread, id: int, report: Undone) -> None:
-        key, files = f"undo/{thread.id}/{id}", report["files"]
+    async def _tell(self, thread: Thread, key: str, report: Undone) -> None:
+        files = report["files"]
         receipt = await self._store.run(lambda db: sql.read_receipt(db, key))
         if receipt or not files or not thread.row.last_seq:
             return

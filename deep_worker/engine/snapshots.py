@@ -83,7 +83,7 @@ async def open_window(thread: Thread, context: CallContext, file_name: str | Non
     try:
         obstacle = await thread.snapshots.run(lambda recorder: recorder.open(window))
     except DeepWorkerError as error:
-        obstacle = str(error)
+        thread.snapshots.missed.append((window, obstacle := str(error)))
     except asyncio.CancelledError:  # a first snapshot can take a while, which an interrupt need not wait for
         thread.snapshots.start(lambda recorder: recorder.finish(window.tag))
         raise

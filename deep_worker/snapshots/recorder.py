@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import DeepWorkerError
@@ -15,16 +16,21 @@ from deep_worker.snapshots.store import SnapshotStore, explained
 from deep_worker.snapshots.versions import Change
 from deep_worker.snapshots.windows import Window
 from deep_worker.store.schema import transaction
+from deep_worker.tools.files.store import remove_drafts
 
 _MAX_IDLE_SCANNERS = 4  # each holds one of the user's few inotify descriptors
 
 
 class Recorder:
-    def __init__(self, agent: AgentDir, state: bytes) -> None:
+    def __init__(self, agent: AgentDir, state: bytes, missed: list[tuple[Window, str]] | None = None) -> None:
+        """`missed` has the windows that went unrecorded, each with the reason, until even that can be stored."""
         self.store, self._agent, self._state = SnapshotStore(agent), agent, state
         self._db = self.store.db
         self._scanners: dict[bytes, Scanner] = {}  # the latest used comes last
         self._too_large: dict[bytes, str] = {}
+        self._missed = [] if missed is None else missed
+        self.windows: dict[str, Window] = {}
+        self.store_gaps()
         self.windows = {row[0]: Window.parse(*row) for row in self._db.execute("SELECT * FROM windows")}
         for window in self.windows.values():
             window.agent = str(agent.path)
@@ -50,7 +56,21 @@ class Recorder:
                 return ""
             except DeepWorkerError as error:
                 obstacle = str(error)
-        return obstacle if self.store.add_gap(window.thread_id, window.step, obstacle) else ""
+        try:
+            return obstacle if self.store.add_gap(window.thread_id, window.step, obstacle) else ""
+        except sqlite3.Error:
+            self._missed.append((window, obstacle))
+            return obstacle
+
+    def store_gaps(self) -> None:
+        """Store which steps went unrecorded, if the disk now has room for that."""
+        with suppress(sqlite3.Error):
+            while self._missed:
+                window, reason = self._missed[0]
+                self.store.add_gap(window.thread_id, window.step, reason)
+                if window.tag not in self.windows:
+                    self._db.execute("DELETE FROM windows WHERE tag = ?", (window.tag,))
+                del self._missed[0]
 
     def finish(self, tag: str) -> list[Change]:
         """Close a window if it is open, and return all that it changed."""
@@ -75,6 +95,7 @@ class Recorder:
 
     def catch_up(self, thread_id: str) -> None:
         """Record what the thread's jobs have changed so far. It has no call under way, so other windows close."""
+        self.store_gaps()
         for window in [window for window in self.windows.values() if window.thread_id == thread_id]:
             (self.keep_for_job if window.is_job else self.finish)(window.tag)
 
@@ -131,6 +152,8 @@ class Recorder:
 
     def _record_paths(self, window: Window) -> None:
         for path, old in (window.paths or {}).items():
+            if window.is_lost:
+                remove_drafts(Path(os.fsdecode(path)))
             if (new := self.store.objects.look(window.root, path)) != old:
                 window.changes.append(Change(path, old, new, window.doubt))
                 self._db.execute("INSERT OR IGNORE INTO pins VALUES (?, ?)", (self._id(window.root), path))
@@ -172,7 +195,6 @@ class Recorder:
                 self._too_large[root] = str(error)
             for window in [window for window in self.windows.values() if window.root == root]:
                 self._drop(window)
-                with suppress(sqlite3.Error):
-                    self._db.execute("DELETE FROM windows WHERE tag = ?", (window.tag,))
-                    self.store.add_gap(window.thread_id, window.step, str(error))
+                self._missed.append((window, str(error)))
+            self.store_gaps()
             raise

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from deep_worker.config.paths import private_opener, sync_dir, sync_file
 from deep_worker.snapshots.objects import Objects
 from deep_worker.snapshots.versions import Change, Version
-
-_DRAFT = b".deep-worker-undo.tmp"
 
 
 def restore(objects: Objects, root: bytes, changes: Collection[Change]) -> list[bytes]:
@@ -22,6 +22,9 @@ def restore(objects: Objects, root: bytes, changes: Collection[Change]) -> list[
     for path, old, new, _ in ordered:
         if _is_folder(objects.look(root, path, save=False)) and (_is_folder(old) or _is_folder(new)):
             os.chmod(path, os.lstat(path).st_mode | stat.S_IRWXU)  # its own mode comes last
+    for change in ordered:
+        if objects.look(root, draft := _draft(change.path), save=False):  # a crash left it
+            os.unlink(draft)
     for path, old, new, _ in reversed(ordered):
         if not old or (new and new.is_folder == old.is_folder):
             continue
@@ -41,8 +44,8 @@ def restore(objects: Objects, root: bytes, changes: Collection[Change]) -> list[
             left.append(path)
         elif new.is_folder:
             os.mkdir(path, 0o700)
-        else:
-            _write(path, new, objects.read(new.oid), now)
+        elif not _write(path, new, objects.read(new.oid), now, partial(objects.look, root, path, save=False)):
+            left.append(path)
     for path, old, new, _ in reversed(ordered):
         if (final := new or old) and final.is_folder and _is_folder(objects.look(root, path, save=False)):
             os.chmod(path, stat.S_IMODE(final.mode))
@@ -56,10 +59,17 @@ def _is_folder(version: Version | None) -> bool:
     return bool(version and version.is_folder)
 
 
-def _write(path: bytes, version: Version, data: bytes, replaced: Version | None) -> None:
-    draft = os.path.join(os.path.dirname(path), _DRAFT)
-    with suppress(FileNotFoundError):
-        os.unlink(draft)
+def _draft(path: bytes) -> bytes:
+    """Each file has its own, since two agents may undo in one folder at once."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, b".deep-worker-undo_%b.tmp" % hashlib.sha256(name).hexdigest()[:16].encode())
+
+
+def _write(
+    path: bytes, version: Version, data: bytes, replaced: Version | None, look: Callable[[], Version | None]
+) -> bool:
+    """Return False if someone else's save came first."""
+    draft = _draft(path)
     try:
         if version.is_link:
             os.symlink(data, draft)
@@ -71,7 +81,10 @@ def _write(path: bytes, version: Version, data: bytes, replaced: Version | None)
                     _copy_ownership(path, draft)
                 os.fchmod(file.fileno(), stat.S_IMODE(version.mode))
                 sync_file(file.fileno())
+        if look() != replaced:  # the sync is the slow part, so the last look comes after it
+            return False
         os.replace(draft, path)
+        return True
     finally:
         with suppress(OSError):
             os.unlink(draft)

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
-from deep_worker.snapshots import versions
+from deep_worker.snapshots import moves, versions
 from deep_worker.snapshots.ignore import Ignore
 from deep_worker.snapshots.store import SnapshotError, SnapshotStore
 from deep_worker.snapshots.versions import Change, Version
@@ -81,8 +81,9 @@ class Scanner:
             self.ignore = self._rules() if walk.new_rules else self.ignore
             walk.judge_all = walk.new_rules
             walk.run({self.root: None})
+        changes = moves.with_doubts(walk.changes, self.seen_at)
         self.seen_at, self._inode, self._pinned = began, inode, set()
-        return walk.changes
+        return changes
 
     def _rules(self) -> Ignore:
         ignore = Ignore(self.root, self.store.objects, self._env)
@@ -163,6 +164,7 @@ class _Walk:
         old, is_folder = versions.parse(row and row[0]), stat.S_ISDIR(found.st_mode)
         if old and old.is_folder and (is_ignored or not is_folder):
             self._forget_below(path, silently=is_ignored)
+            self._levels[path.count(b"/")].pop(path, None)  # its names must not be looked up through a link
         if is_ignored:
             if not row or row[0]:
                 self._store(path, None, "")

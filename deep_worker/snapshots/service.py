@@ -12,6 +12,7 @@ from deep_worker.config.paths import AgentDir
 from deep_worker.pacing import paced
 from deep_worker.snapshots import store
 from deep_worker.snapshots.recorder import Recorder
+from deep_worker.snapshots.windows import Window
 
 T = TypeVar("T")
 LINGER_SECONDS = 600  # after that, the next command first looks at every file again
@@ -21,13 +22,14 @@ class Snapshots:
     def __init__(self, agent: AgentDir, state: Path) -> None:
         self._agent, self._state = agent, os.fsencode(state)
         self._recorder: Recorder | None = None
+        self.missed: list[tuple[Window, str]] = []  # see Recorder
         self._turn = asyncio.Lock()  # callers wait here, so that they hold no thread
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[object]] = set()
 
     @property
     def exist(self) -> bool:
-        return store.exists(self._agent)
+        return bool(self.missed) or store.exists(self._agent)
 
     async def run(self, work: Callable[[Recorder], T]) -> T:
         """Run blocking work on the recorder. It goes on to its end even if the caller is cancelled."""
@@ -38,9 +40,10 @@ class Snapshots:
 
         def locked() -> T:
             with store.lock_of(self._agent), store.explained(self._agent):
-                if self._recorder and not self.exist:  # the user has deleted the folder
+                if self._recorder and not store.exists(self._agent):  # the user has deleted the folder
                     self._close()
-                self._recorder = self._recorder or Recorder(self._agent, self._state)
+                self._recorder = self._recorder or Recorder(self._agent, self._state, self.missed)
+                self._recorder.store_gaps()
                 return work(self._recorder)
 
         async def in_turn() -> T:

@@ -6,11 +6,11 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from deep_worker.config.paths import AgentDir, private_opener
+from deep_worker.config.paths import AgentDir, private_opener, sync_file
 from deep_worker.errors import DeepWorkerError
 from deep_worker.snapshots import versions
 from deep_worker.snapshots.objects import Objects
@@ -95,6 +95,9 @@ class SnapshotStore:
         self.objects = Objects(agent.snapshots)
         if not (path := agent.snapshots / "changes.db").exists():
             os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
+        # A crash can leave an undo's plan written but not synced. Finishing it needs the plan to outlast a power cut.
+        with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as wal:
+            sync_file(wal.fileno())
         self.db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             self.db.executescript(

@@ -1,4 +1,4 @@
-"""Undo and redo. Each is stored before it touches a file, so that one which a crash cuts off can be finished."""
+"""Planning an undo or a redo, and saying what stands in its way."""
 
 from __future__ import annotations
 
@@ -11,13 +11,11 @@ from typing import Literal
 
 from deep_worker.client.answers import Undone
 from deep_worker.errors import Refused
-from deep_worker.snapshots import patch, reversal, versions
+from deep_worker.snapshots import journal, patch, reversal, versions
 from deep_worker.snapshots.recorder import Recorder
-from deep_worker.snapshots.restore import restore
 from deep_worker.snapshots.reversal import Plan
 from deep_worker.snapshots.store import Recorded, SnapshotStore
 from deep_worker.snapshots.versions import Change
-from deep_worker.store.schema import transaction
 
 _REDOABLE = """
     SELECT id, report FROM undos WHERE thread_id = ?1 AND redoes IS NULL
@@ -50,11 +48,8 @@ def undo(recorder: Recorder, request: Request, to: int | None, turn_starts: Sequ
     plans = _plans(store, patch.by_root(taken), request)
     report = _report(store, request, to, plans, store.gaps(request.thread_id, after=to))
     if recorded and not request.dry_run and not report["conflicts"]:
-        with transaction(store.db):
-            id = _journal(store, request, report, plans)
-            rows = [(id, row in kept, row.id) for row in recorded]
-            store.db.executemany("UPDATE changes SET undo = ?, kept = ? WHERE id = ?", rows)
-        return _apply(recorder, id)
+        id = journal.begin(store, request.key, report, plans, [row.id for row in recorded], {row.id for row in kept})
+        return journal.apply(recorder, id)
     return report
 
 
@@ -66,34 +61,41 @@ def redo(recorder: Recorder, request: Request) -> Undone:
     if not (found := store.db.execute(_REDOABLE, (request.thread_id,)).fetchone()):
         raise Refused(f"Thread {request.thread_id} has no undo to take back.")
     undone, to = found[0], json.loads(found[1])["step"]
-    plans = _plans(store, patch.by_root(_split(_files(store, undone), request)[0]), request)
+    taken, kept = _split(journal.files_of(store, undone), request)
+    plans = _plans(store, patch.by_root(taken), request)
     report = _report(store, request, to, plans, []) | {"redo": True}
     if request.dry_run or report["conflicts"]:
         return report
-    with transaction(store.db):
-        id = _journal(store, request, report, plans, undone)
-        store.db.execute(
-            "UPDATE changes SET undo = NULL, kept = 0 WHERE thread_id = ? AND undo = ?", (request.thread_id, undone)
-        )
-    return _apply(recorder, id)
+    anew = _on_top(store, request.thread_id, undone, plans)
+    stay = {row.change.path for row in (*kept, *anew)}
+    rows = store.db.execute("SELECT id, path FROM changes WHERE undo = ?", (undone,))
+    back = [id for id, path in rows if path not in stay]
+    return journal.apply(recorder, journal.begin(store, request.key, report, plans, back, redoes=undone, anew=anew))
 
 
-def untold(recorder: Recorder, thread_id: str | None) -> list[tuple[int, Undone]]:
-    """Finish what a crash cut off, and return each undo that its thread's model has yet to hear of."""
-    query = "SELECT id FROM undos WHERE state != 'told' AND thread_id = coalesce(?, thread_id) ORDER BY id"
-    ids = recorder.store.db.execute(query, (thread_id,)).fetchall()
-    return [(id, _apply(recorder, id)) for (id,) in ids]
-
-
-def mark_told(recorder: Recorder, id: int) -> None:
-    recorder.store.db.execute("UPDATE undos SET state = 'told' WHERE id = ?", (id,))
+def _on_top(store: SnapshotStore, thread_id: str, undone: int, plans: list[Plan]) -> list[Recorded]:
+    """Return a redo's changes to the files that the thread has changed since the undo. They now come after those."""
+    latest = {row.change.path: row.id for row in store.changes(thread_id)}
+    query = "SELECT path, max(id), max(step), max(doubt) FROM changes WHERE undo = ? AND NOT kept GROUP BY path"
+    return [
+        Recorded(0, step, plan.root, plan.changes[path]._replace(doubt=doubt))
+        for path, id, step, doubt in store.db.execute(query, (undone,))
+        for plan in plans
+        if latest.get(path, 0) > id and path in plan.changes
+    ]
 
 
 def _earlier(recorder: Recorder, request: Request) -> Undone | None:
     """An unfinished one is finished in place of a new one, since the user's command is then a second try."""
-    query = "SELECT id FROM undos WHERE thread_id = ? AND (key = ? OR state = 'planned')"
-    found = recorder.store.db.execute(query, (request.thread_id, request.key)).fetchone()
-    return _apply(recorder, found[0]) if found and not request.dry_run else None
+    db, asked = recorder.store.db, (request.thread_id, request.key)
+    query = "SELECT id, state FROM undos WHERE thread_id = ? AND (key = ? OR state = 'planned') ORDER BY id"
+    if not (found := db.execute(query, asked).fetchone()):
+        return None
+    if found[1] == "planned":
+        if request.dry_run:
+            raise Refused(journal.HALF_DONE)
+        db.execute("UPDATE undos SET key = ? WHERE id = ?", (request.key, found[0]))  # this request may be repeated too
+    return None if request.dry_run else journal.apply(recorder, found[0])
 
 
 def _split(recorded: list[Recorded], request: Request) -> tuple[list[Recorded], set[Recorded]]:
@@ -141,45 +143,4 @@ def _report(store: SnapshotStore, request: Request, step: int, plans: list[Plan]
         reasons |= {path: (reason, False) for path, reason in plan.conflicts.items()}
         for path, (reason, is_unsure) in sorted(reasons.items()):
             report["conflicts"].append({"path": versions.shown(path, plan.root), "reason": reason, "unsure": is_unsure})
-    return report
-
-
-def _journal(
-    store: SnapshotStore, request: Request, report: Undone, plans: list[Plan], redoes: int | None = None
-) -> int:
-    values = request.thread_id, request.key, redoes, json.dumps(report)
-    id = store.db.execute("INSERT INTO undos VALUES (NULL, ?, ?, ?, 'planned', ?)", values).lastrowid or 0
-    store.db.executemany(
-        "INSERT INTO undo_files VALUES (?, ?, ?, ?, ?)",
-        [
-            (id, plan.root, c.path, versions.dump(c.old), versions.dump(c.new))
-            for plan in plans
-            for c in plan.changes.values()
-        ],
-    )
-    return id
-
-
-def _files(store: SnapshotStore, id: int) -> list[Recorded]:
-    rows = store.db.execute("SELECT root, path, old, new FROM undo_files WHERE undo = ?", (id,))
-    return [
-        Recorded(0, 0, root, Change(path, versions.parse(old), versions.parse(new))) for root, path, old, new in rows
-    ]
-
-
-def _apply(recorder: Recorder, id: int) -> Undone:
-    store = recorder.store
-    state, stored = store.db.execute("SELECT state, report FROM undos WHERE id = ?", (id,)).fetchone()
-    report: Undone = json.loads(stored)
-    if state != "planned":
-        return report
-    for root, changes in patch.by_root(_files(store, id)).items():
-        with recorder.apart(root, {change.path: change.old for change in changes}) as window:
-            window.changes = changes
-            left = restore(store.objects, root, changes) if os.path.isdir(root) else [c.path for c in changes]
-        report["warnings"] += [
-            f"{versions.shown(path, root)} changed meanwhile, and was left as it is." for path in left
-        ]
-    report["applied"] = True
-    store.db.execute("UPDATE undos SET state = 'applied', report = ? WHERE id = ?", (json.dumps(report), id))
     return report

@@ -47,12 +47,12 @@ def warm_up():
     for name in [*_IMPORTED_LATE, *(name for name in ours if "__main__" not in name)]:
         with suppress(ImportError):  # an extra that is not installed
             importlib.import_module(name)
-    _fill_caches()
+    fill_caches()
     gc.freeze()
     gc.enable()
 
 
-def _fill_caches():
+def fill_caches():
     from deep_worker.daemon.http.routing import Body
     from deep_worker.daemon.schedule_times import zone_named
     from deep_worker.tools.python.functions import load_tools

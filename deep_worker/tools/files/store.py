@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def store(path: Path, shown: str, old: bytes | None, new: bytes, private: bool) 
         make_private_dir(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     mode = 0o600 if old is not None or private else 0o666
-    temporary = path.with_name(f".deep-worker-{os.urandom(6).hex()}.tmp")
+    temporary = path.with_name(f"{_draft_prefix(path)}{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(new)
@@ -45,6 +46,17 @@ def store(path: Path, shown: str, old: bytes | None, new: bytes, private: bool) 
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what a crash in `store` has left beside a file."""
+    with suppress(OSError):
+        for draft in path.parent.glob(f"{_draft_prefix(path)}*.tmp"):
+            draft.unlink()
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".deep-worker-{zlib.crc32(os.fsencode(path.name)):08x}_"
 
 
 def _copy_attributes(source: Path, target: Path) -> None:

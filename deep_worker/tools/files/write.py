@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import threading
@@ -161,7 +162,8 @@ def _require_lossless(arguments: _Either, old: str, shown: str) -> None:
     )
 
 
-def _apply(arguments: _Either, context: CallContext) -> Output:
+def _apply(arguments: _Either, context: CallContext, storing: threading.Lock) -> Output:
+    """`storing` is held while the file changes, and for good once the call is cancelled."""
     path = writable(arguments.file_path, context)
     # Looking for what a wrong path or text meant gives way to other work, so it must not hold the lock.
     _require_file(arguments, context)
@@ -171,7 +173,12 @@ def _apply(arguments: _Either, context: CallContext) -> Output:
             if context.approved and context.approved != change.basis:
                 cause = f"{change.shown} changed after the user approved"
                 raise ToolError(f"Nothing was written: {cause}. Repeat the call.")
-            store(path, change.shown, change.old, change.new, context.workspace.in_state(path))
+            if not storing.acquire(blocking=False):
+                raise ToolError("Nothing was written: the call was interrupted.")
+            try:
+                store(path, change.shown, change.old, change.new, context.workspace.in_state(path))
+            finally:
+                storing.release()
     except text.NoMatch as miss:
         raise ToolError(str(miss).removesuffix(miss.REMEDY) + explain_miss(miss.text, miss.old)) from None
     return change.output
@@ -201,7 +208,12 @@ async def _preview(arguments: _Either, context: CallContext) -> Preview:
 
 def _tool(name: str, description: str, arguments: type[_Either], *aliases: str) -> TypedTool[Any]:
     async def run(given: _Either, context: CallContext) -> Output:
-        return await paced(lambda: _apply(given, context), context.owner)
+        storing = threading.Lock()
+        try:
+            return await paced(lambda: _apply(given, context, storing), context.owner)
+        except asyncio.CancelledError:  # its thread goes on, and a write after the call's last snapshot would be missed
+            await asyncio.to_thread(storing.acquire)
+            raise
 
     return TypedTool(
         name, description, arguments, run, _action, _preview, rule_kind="path", aliases=aliases, brief=True
