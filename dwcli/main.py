@@ -40,6 +40,8 @@ COMMANDS = {
     "search": Subcommand("threads", "TEXT", "search every agent's threads"),
     "replay": Subcommand("transcripts", "ID", "show each step's thought, action, result and time"),
     "fork": Subcommand("transcripts", "ID", "copy a thread, up to a step, into a new one"),
+    "worktrees": Subcommand("worktrees", "", "list the threads' worktrees, and whether they are merged"),
+    "merge": Subcommand("worktrees", "ID", "bring the work in a thread's worktree into your checkout"),
     "export": Subcommand("transcripts", "ID", "write a thread as Markdown, HTML, JSON or a WD Agent folder"),
     "summarize": Subcommand("turns", "ID", "move a thread's older messages out of the model's context"),
     "rm": Subcommand("threads", "ID", "remove a thread"),

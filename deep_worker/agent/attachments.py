@@ -15,7 +15,7 @@ from deep_worker.log.entries import Attachment
 from deep_worker.log.known_files import END, START
 from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.path_rules import File
-from deep_worker.safety.paths import Workspace
+from deep_worker.safety.paths import Linked, Workspace
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secret_files import holds_secrets
 from deep_worker.tools.base import ToolError
@@ -44,9 +44,12 @@ class Wanted:
         return bool(self.paths or self.mentions)
 
 
-async def read_attachments(wanted: Wanted, settings: Settings, thread_id: str, state: Path) -> list[Attachment]:
+async def read_attachments(
+    wanted: Wanted, settings: Settings, thread_id: str, state: Path, tree: Linked | None = None
+) -> list[Attachment]:
     home = settings.env.get("HOME")
-    workspace = Workspace(Path(settings.workspace(thread_id)), state, user_home=Path(home) if home else None)
+    root = Path(tree.in_worktree(tree.dir) if tree else settings.workspace(thread_id))
+    workspace = Workspace(root, state, user_home=Path(home) if home else None, worktree=tree)
     return await in_thread(lambda deadline: _read_all(wanted, settings, workspace, deadline), _SECONDS, thread_id)
 
 
@@ -85,9 +88,10 @@ def _absolute(name: str, folder: str, workspace: Workspace) -> str:
 
 
 def _mentioned(wanted: Wanted, workspace: Workspace) -> Iterator[str]:
+    own = [workspace.worktree.in_worktree(wanted.folder)] if workspace.worktree else []
     for word in wanted.mentions:
         names = (word, word.rstrip(_PUNCTUATION), word.removesuffix("'s"))
-        paths = (_absolute(name, folder, workspace) for name in names for folder in (wanted.folder, ""))
+        paths = (_absolute(name, folder, workspace) for name in names for folder in (*own, wanted.folder, ""))
         if path := next(filter(os.path.isfile, paths), None):
             yield path
 

@@ -12,6 +12,7 @@ from deep_worker.agent.attachments import Wanted, read_attachments
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.agent.tools.mail import Mail
+from deep_worker.agent.worktrees import linked, refuse_moving
 from deep_worker.config.paths import new_id
 from deep_worker.engine.job_wait import job_note
 from deep_worker.engine.thread import Thread
@@ -22,6 +23,7 @@ from deep_worker.log.events import Receipt
 from deep_worker.safety import secrets
 from deep_worker.store import log as sql
 from deep_worker.store.writer import Store
+from deep_worker.worktrees.record import nearest
 
 _MASKED = "Your message holds an API key, which was masked. To let commands use a key, pass --pass-env VARIABLE."
 
@@ -77,7 +79,8 @@ class Inbox:
                 overrides = await self._checked(caller, thread)
                 if files:
                     settings, state = self._settings.current(overrides), self._settings.config.home.root
-                    input.attachments = await read_attachments(files, settings, thread.root_id, state)
+                    tree = linked(found) if (found := nearest(self._store.agent, [thread.root_id])) else None
+                    input.attachments = await read_attachments(files, settings, thread.root_id, state, tree)
                 await thread.change_settings(overrides)
                 holds_key = secrets.holds_key([text, *(attachment.text for attachment in input.attachments)])
                 receipt = await runner.submit(input, steer, key)
@@ -154,6 +157,7 @@ class Inbox:
 
     async def _checked(self, caller: Caller | None, thread: Thread) -> sql.ThreadSettings:
         """Return a thread's settings with the caller's flags. The keys are known before any input is stored."""
+        refuse_moving(thread, caller.flags if caller else {})
         overrides = await self._settings.for_thread(caller, thread.settings, is_new=not thread.row.last_seq)
         with suppress(Refused):  # a damaged config.json fails the turn, with its cause
             secrets.learn(self._settings.config.current(), caller.env if caller else {})

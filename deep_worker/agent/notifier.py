@@ -171,7 +171,7 @@ class Notifier:
             if not waiting.settings:
                 raise
             settings = waiting.settings
-        return await self._run(settings, news.payload(settings)) if settings.notify else None
+        return await self._run(settings, news.payload(settings, self._store.agent)) if settings.notify else None
 
     async def _save(self) -> None:
         """Bring the rows up to date. While the store refuses that, memory alone keeps a repeat from going out."""

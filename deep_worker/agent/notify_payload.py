@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from sqlite3 import Connection
 
-from deep_worker.config.paths import iso
+from deep_worker.config.paths import AgentDir, iso
 from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import DeepWorkerError
@@ -17,6 +17,7 @@ from deep_worker.log.events import Json
 from deep_worker.log.state import ThreadRow
 from deep_worker.safety.secrets import mask_value
 from deep_worker.store import log as sql
+from deep_worker.worktrees.record import folder_of
 
 _FIELDS = (
     "status",
@@ -44,7 +45,7 @@ class News:
     time: float
     state: Json
 
-    def payload(self, settings: Settings) -> Json:
+    def payload(self, settings: Settings, agent: AgentDir) -> Json:
         root_id, approval = next(iter(self.overrides.ancestors), self.thread_id), self.state.get("approval")
         payload: Json = {
             "id": self.id,
@@ -53,7 +54,7 @@ class News:
             "agent": self.agent,
             "thread_id": root_id,
             "title": self.title,
-            "dir": settings.workspace(root_id),
+            "dir": folder_of(agent, settings, root_id),
             **{name: self.state[name] for name in _FIELDS},
             "approval": approval,
         }

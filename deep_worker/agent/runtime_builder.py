@@ -18,6 +18,7 @@ from deep_worker.agent.settings import AgentSettings
 from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
 from deep_worker.agent.tools.plan import needs_plan_tool
 from deep_worker.agent.workspaces import create_workspace
+from deep_worker.agent.worktrees import check_worktree, enter_worktree, linked, sources_for
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine import output_schema
@@ -42,6 +43,7 @@ from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import ThreadSettings
 from deep_worker.tools.base import Tool
 from deep_worker.tools.web.search import NO_BACK_END
+from deep_worker.worktrees.record import Worktree
 
 
 class RuntimeBuilder:
@@ -53,6 +55,7 @@ class RuntimeBuilder:
     def check_offline(self, settings: Settings) -> None:
         """Raise what is wrong with these settings, as far as that shows without a request. It blocks."""
         _refuse_keys_in(settings)
+        check_worktree(self._dir, settings, self._home.root)
         executor_for(settings).check(settings.env)
         check_provider(settings)
         self._toolbox.check(settings)
@@ -119,14 +122,15 @@ class RuntimeBuilder:
         )
         old, runtime = self._built.get(thread, ((), None))
         if not runtime or runtime.outdated() or inputs != old:
+            tree = await enter_worktree(thread, agent)
             choice = await choose_model(agent, thread.settings, inputs[-1])
-            runtime = await self._build(thread, choice.settings)
+            runtime = await self._build(thread, choice.settings, tree)
             runtime.is_fallback, runtime.fallbacks = choice.is_fallback, choice.next
             runtime.warnings += choice.warnings
             self._built[thread] = inputs, runtime
         return runtime
 
-    async def _build(self, thread: Thread, settings: Settings) -> Runtime:
+    async def _build(self, thread: Thread, settings: Settings, tree: Worktree | None) -> Runtime:
         if not os.path.isdir(settings.dir):
             raise Refused(f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir.")
         env, config, lineage, depth = (
@@ -138,6 +142,8 @@ class RuntimeBuilder:
         secrets.learn(config, env)
         root = Path(settings.workspace(thread.root_id))
         sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings)
+        if tree:
+            root, sources = Path(tree.workspace), sources_for(sources, linked(tree))
         served = hub.tools if hub else None
         tools = self._toolbox.tools(settings, depth, {name: k.description for name, k in sources.kinds.items()}, hub)
         if needs_plan_tool(thread, settings):
@@ -186,6 +192,7 @@ class RuntimeBuilder:
                 memory=sources.memory,
                 own_files=own,
                 added=tuple(map(Path, settings.add_dir)),
+                worktree=linked(tree) if tree else None,
             ),
             tools=tools,
             turn_ending=self._toolbox.turn_ending(settings),
@@ -195,6 +202,7 @@ class RuntimeBuilder:
             outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed(),
             mcp_tools={tool.spec.name for tool in served or ()},
             warnings=[] if depth else warnings + unbound,
+            worktree=tree,
         )
 
 

@@ -43,18 +43,19 @@ def parse_cutoff(text: str, now: float) -> float:
     )
 
 
-def remove(home: Home, prefix: str, agent: str | None, dry_run: bool, format: str) -> int:
+def remove(home: Home, prefix: str, agent: str | None, dry_run: bool, format: str, drop_worktree: bool = False) -> int:
     prefix = check_prefix(prefix)
 
     def offline() -> object:
         report = Report(dry_run)
         dir, thread_id = find_thread(agents_named(home, agent), prefix)
         with connected(dir, report) as db:
-            Removal(db, dir, report).remove(thread_id)
+            Removal(db, dir, report).remove(thread_id, drop_worktree)
             _sweep_snapshots(dir, report)
         return report.data()
 
-    removed = _without_daemon(home, dry_run, offline) or RemoteDaemon(Client(home)).remove(prefix, agent, dry_run)
+    removed = _without_daemon(home, dry_run, offline)
+    removed = removed or RemoteDaemon(Client(home)).remove(prefix, agent, dry_run, drop_worktree)
     return print_listing(format, removed, _print_removed, "", removed["problems"])
 
 
@@ -123,6 +124,7 @@ def _print_removed(report: Removed) -> None:
             file["sections_kept"] and f"{counted(file['sections_kept'], 'section')} kept",
             file["fate"] != "untouched" and counted(file["bytes"], "byte"),
         ]
+        facts = ["a worktree, with its branch"] if file.get("worktree") else facts
         out(f"{file['fate']:<9}  {one_line(file['path'], 4096)} ({', '.join(filter(None, facts)) or 'no sections'})")
     if report["totals"]["threads"] or any(file["fate"] != "untouched" for file in report["files"]):
         out("Total: " + ", ".join(counted(number, noun[:-1]) for noun, number in report["totals"].items()) + ".")

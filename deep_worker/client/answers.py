@@ -218,6 +218,33 @@ class Obstacle(TypedDict):
     unsure: Annotated[bool, "It could be undone, but the change may be someone else's."]
 
 
+class WorktreeRow(TypedDict):
+    thread_id: str
+    agent: str
+    parent_id: str | None
+    title: str
+    status: str  # the thread's
+    state: Literal["untouched", "merged", "unmerged"]
+    path: str
+    branch: str
+    checkout: str
+
+
+class Worktrees(TypedDict):
+    worktrees: list[WorktreeRow]
+    problems: list[str]
+
+
+class Merged(TypedDict):
+    thread_id: str
+    checkout: str
+    branch: str  # the one that got the work
+    commit: str | None  # its new commit, if it has moved
+    files: list[str]
+    dry_run: bool
+    left: str  # what the worktree still holds that no merge takes
+
+
 class Undone(TypedDict):
     """What an undo or a redo did, or would do."""
 

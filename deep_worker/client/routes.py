@@ -80,8 +80,12 @@ class RemoteDaemon(NamedTuple):
         body = {"text": text, "agent": agent, "limit": limit, "semantic_model": semantic_model}
         return self.client.post("/internal/search", body)
 
-    def remove(self, thread: str, agent: str | None, dry_run: bool) -> answers.Removed:
-        return self.client.post("/internal/remove", {"thread": thread, "agent": agent, "dry_run": dry_run})
+    def remove(self, thread: str, agent: str | None, dry_run: bool, drop_worktree: bool = False) -> answers.Removed:
+        body = {"thread": thread, "agent": agent, "dry_run": dry_run, "drop_worktree": drop_worktree}
+        return self.client.post("/internal/remove", body)
+
+    def worktrees(self, agent: str | None) -> answers.Worktrees:
+        return self.client.post("/internal/worktrees", {"agent": agent})
 
     def prune(self, cutoff: float, agent: str | None, dry_run: bool) -> answers.Removed:
         return self.client.post("/internal/prune", {"cutoff": cutoff, "agent": agent, "dry_run": dry_run})
@@ -186,6 +190,9 @@ class RemoteThread(NamedTuple):
 
     def summarize(self, caller: CallerBody) -> answers.Summarized:
         return self.client.post(self._path("/summarize"), dict(caller))
+
+    def merge(self, dry_run: bool = False) -> answers.Merged:
+        return self.client.post(self._path("/merge"), {"dry_run": dry_run})
 
     def fork(self, step: int | None) -> answers.Forked:
         return self.client.post(self._path("/fork"), {"step": step})

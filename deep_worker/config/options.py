@@ -133,6 +133,13 @@ def folder(text: str) -> str:
     return path
 
 
+def absolute_path(text: str) -> str:
+    """Parse a path that means the same in every folder. It need not exist."""
+    if not text.strip().startswith(("/", "~/")):
+        raise ValueError(f"{text!r} does not start with / or ~/")
+    return text.strip()
+
+
 def text_or_file(text: str) -> str:
     """Return the text itself or, if it starts with @, the current content of that file."""
     if not text.startswith("@"):

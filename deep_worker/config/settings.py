@@ -116,6 +116,13 @@ class Settings:
         config="conversationsDir",
     )  # fmt: skip
 
+    worktree = Option(False, "each thread works in a git worktree and on a branch of its own")
+    setup = Option("", "a command that prepares each new worktree", options.words, "COMMAND")
+    worktrees_dir = Option(
+        "~/.local/share/deep-worker/worktrees", "where worktrees go", options.absolute_path, "PATH",
+        config="worktreesDir",
+    )  # fmt: skip
+
     skills = _many("a further folder of skills", options.folder, "DIR")
     mcp_config = _many("a file of MCP servers", options.file, "FILE")
     tools = _many("Python functions to offer as tools", options.python_tools, "MODULE:ATTR")

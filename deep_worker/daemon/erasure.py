@@ -15,6 +15,7 @@ from deep_worker.errors import Conflict
 from deep_worker.store import spend
 from deep_worker.store.reader import list_threads
 from deep_worker.store.schema import StoreError, explain, open_for_writing, reading, transaction
+from deep_worker.worktrees.removing import drop_all
 
 
 async def erase_history(dir: AgentDir, feeds: Feeds) -> None:
@@ -40,6 +41,7 @@ def _remove_history(dir: AgentDir) -> None:
         raise Conflict(f"Another process is using agent {dir.name}. Wait for it to finish.")
     scratch = AgentDir(dir.path / "cleaned")
     try:
+        drop_all(dir)
         fresh = _only_spend(dir, scratch)
         for name in ("spill", "summaries", "snapshots"):
             shutil.rmtree(dir.path / name, ignore_errors=True)

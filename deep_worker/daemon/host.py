@@ -21,6 +21,7 @@ from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
+from deep_worker.worktrees.removing import require_merged
 
 _WAKE_RETRY_SECONDS = 10.0
 
@@ -54,6 +55,8 @@ class Host:
             agent = agents.make(self.home.agent(name, plan.memory_only), plan.flags, saved or saved_part(plan.env))
             await agents.environments.offer(caller.env, agent.settings.current().env)
             await agent.builder.check(agent.settings.current())
+            if clean:
+                await asyncio.to_thread(require_merged, agent.dir)
             interrupted = await self._stop(old, "The agent was restarted.", for_good=False) if old else []
             if clean:
                 await erasure.erase_history(agent.dir, agents.feeds)

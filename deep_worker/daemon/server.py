@@ -43,6 +43,7 @@ from deep_worker.daemon.routes import (
     schedules,
     search,
     threads,
+    worktrees,
 )
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.local.serving import stop_runtimes
@@ -50,6 +51,7 @@ from deep_worker.net import close_clients
 
 _MODULES = (
     public,
+    worktrees,
     agents,
     threads,
     attach,

@@ -14,6 +14,7 @@ from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.setup import needs_more_tools, record_setup
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.tool_calls import run_calls
+from deep_worker.engine.worktrees import tend_worktree
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log.entries import Input, Reply, Result, TurnEnd
 from deep_worker.providers.base import ModelError
@@ -26,6 +27,7 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
     recorded = None
     while True:
         runtime = await runtimes(thread)
+        await tend_worktree(thread, runtime, turn_begins=not recorded)
         if thread.step and thread.step.open_calls():
             await run_calls(thread, runtimes, runtime, thread.step)
             continue

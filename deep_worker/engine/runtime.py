@@ -14,6 +14,7 @@ from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.base import Model
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import Tool
+from deep_worker.worktrees.record import Worktree
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class Runtime:
     warnings: list[str]  # about tools, skills and instructions that could not be loaded
     is_fallback: bool = False  # its model stands in for the chosen one
     fallbacks: Sequence[str] = ()  # the models that can take over from it, in order
+    worktree: Worktree | None = None  # its own, or the one that it shares with an ancestor
 
 
 # The loop asks for the runtime before each step, so that a new key or model reaches a running turn.

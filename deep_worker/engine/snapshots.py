@@ -68,7 +68,8 @@ def _may_change_files(call: ToolCall) -> bool:
 
 async def open_window(thread: Thread, context: CallContext, file_name: str | None = None) -> None:
     """Save what a call might change: the named file, or else the whole workspace. A failure does not stop the call."""
-    if not context.settings.snapshots:
+    tree = context.workspace.worktree  # a sub-agent's changes in one of its own count only once they are merged
+    if not context.settings.snapshots or (tree and tree.of_subagent):
         return
     root, paths = os.fsencode(context.workspace.root), None
     if file_name is not None:

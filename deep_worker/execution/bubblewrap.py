@@ -18,7 +18,7 @@ from deep_worker.errors import CapabilityError
 from deep_worker.execution.base import Launch
 from deep_worker.execution.plain import Plain
 from deep_worker.execution.processes import TAG_VARIABLE
-from deep_worker.safety.paths import Workspace, inside, real_path
+from deep_worker.safety.paths import Linked, Workspace, inside, real_path
 from deep_worker.safety.secret_files import has_secret_name
 from deep_worker.safety.steering_files import what_it_steers
 
@@ -125,6 +125,8 @@ def _mounts(
     root, roots, fds = workspace.root, _roots(workspace), launch.fds
     needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
     readable = [path for path in (*workspace.readable, *(p for p in needed if inside(p, [_RUN]))) if path.exists()]
+    if tree := workspace.worktree:
+        readable += [*[tree.checkout] * tree.in_setup, tree.common, tree.top]
     opened = [*roots, *readable]
     hidden = [p for p in _hidden(workspace, env) if inside(p, opened) or not inside(p, [_TMP, _RUN])]
     if inside(root, hidden) or workspace.in_state(root):
@@ -134,6 +136,8 @@ def _mounts(
 
     # Mount points are made in folders that no command can write, since bwrap would follow a link there.
     covers = [_RUN, *sorted({_TMP / path.parts[2] for path in opened if inside(path.parent, [_TMP])} - {*roots})]
+    if tree and tree.top.parent not in (*covers, _TMP):
+        covers.append(tree.top.parent)  # the other threads' worktrees
     options: list[str | Path] = ["--bind", make_private_dir(temp), _TMP]
     for cover in covers:
         if (temp / cover.name).is_symlink():
@@ -154,6 +158,8 @@ def _mounts(
         if os.readlink(f"/proc/self/fd/{fds[-1]}") != str(path) or os.path.islink(path):
             raise CapabilityError(f"{path} moved while the sandbox was being set up. Try again.")
         options += ["--ro-bind-fd" if path in fixed else "--bind-fd", str(fds[-1]), path]
+    if tree and tree.private.is_dir():
+        options += _private_git(tree)
 
     for path in hidden:
         if path.is_dir():
@@ -169,6 +175,18 @@ def _mounts(
     for cover in covers:
         options += ["--remount-ro", cover]
     return options
+
+
+def _private_git(tree: Linked) -> list[str | Path]:
+    """Commits go to a git folder of the sandbox's own; see `worktrees/private.py`. No mount point can be replaced."""
+    modes = {
+        ".": "--bind",
+        "objects": "--bind",
+        "objects/info": "--ro-bind",
+        "info": "--ro-bind",
+        "config": "--ro-bind",
+    }
+    return [word for name, mode in modes.items() for word in (mode, tree.private / name, tree.admin / name)]
 
 
 def _roots(workspace: Workspace) -> list[Path]:
@@ -208,7 +226,10 @@ def _hidden(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
     home = _home(env)
     named = [env[name] for name in _KEY_VARIABLES if os.path.isabs(env.get(name, ""))]
     keys = {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {_TMP, _RUN, home}
-    keys.update(path for root in _roots(workspace) for path in _secret_files(root))
+    projects = _roots(workspace)
+    if tree := workspace.worktree:
+        projects = [] if tree.in_setup else [*projects, tree.top, tree.checkout, tree.dir]
+    keys.update(path for root in {*projects} for path in _secret_files(root))
     # A read-only mount does not stop a connection to a socket on it.
     sockets = {path for path in _sockets() if not inside(path, [*workspace.roots, Path("/dev"), Path("/proc")])}
     paths = _with_aliases([path for path in {workspace.state, *keys, *sockets} if os.path.exists(path)])

@@ -18,6 +18,7 @@ from deep_worker.store import log as sql
 from deep_worker.store import summaries, tombstones
 from deep_worker.store.schema import BUSY_SECONDS, explain, open_for_writing, reading, transaction
 from deep_worker.store.seals import Damaged
+from deep_worker.worktrees import record, removing
 
 Steps = Iterator[None]
 
@@ -87,13 +88,13 @@ class Removal:
     def use(self, db: Connection, open_ids: Collection[str]) -> None:
         self._db, self._open_ids = db, open_ids
 
-    def remove(self, thread_id: str) -> None:
-        deque(self.removing(thread_id), 0)
+    def remove(self, thread_id: str, drop_worktree: bool = False) -> None:
+        deque(self.removing(thread_id, drop_worktree), 0)
 
     def prune(self, cutoff: float) -> None:
         deque(self.pruning(cutoff), 0)
 
-    def removing(self, thread_id: str) -> Steps:
+    def removing(self, thread_id: str, drop_worktree: bool = False) -> Steps:
         if not (thread := self._read(thread_id)):
             raise NotFound(f"Thread {thread_id} has no messages, or is gone already. See the threads with: dwcli list")
         family = self._family(thread)
@@ -102,6 +103,8 @@ class Removal:
                 f"Thread {thread_id} was not removed: {busy[1]}. "
                 f"Let it finish, or end its turn with: dwcli interrupt {busy[0]}"
             )
+        if not drop_worktree and (found := self._unmerged(family)):
+            raise Conflict(f"Thread {thread_id} was not removed: {found}. {removing.remedy(thread_id)}")
         yield from self._erase(family)
         yield from self._shrink_database()
 
@@ -134,6 +137,8 @@ class Removal:
             self._report.threads.append(self._line(thread, "kept", busy[1]))
         elif recent := next((member for member in family if (member.updated or 0) >= cutoff), None):
             self._report.threads.append(self._line(thread, "kept", f"its child {recent.id} is newer"))
+        elif found := self._unmerged(family):
+            self._report.threads.append(self._line(thread, "kept", found))
         else:
             yield from self._erase(family)
 
@@ -163,7 +168,15 @@ class Removal:
                 return id, f"{who} {why}"
         return None
 
+    def _unmerged(self, family: list[_Thread]) -> str:
+        found = removing.unmerged(self._agent, (thread.id for thread in family))
+        return found[1] if found else ""
+
     def _erase(self, family: list[_Thread]) -> Steps:
+        for tree in filter(None, (record.load(self._agent, thread.id) for thread in family)):
+            if not self._report.dry_run:
+                removing.drop(self._agent, tree)
+            self._report.files.append(self._file(Path(tree.top), "deleted", 0) | {"worktree": True})
         lines = {thread.id: self._line(thread, "removed") for thread in family}
         if self._report.dry_run:
             files = self._delete_files(list(lines))

@@ -56,7 +56,12 @@ def _matcher(pattern: str, workspace: Workspace, limiting: bool) -> Callable[[st
             return True
         return any(_starts(choice, _names(path), limiting) for choice in choices)
 
-    return matches
+    if not (tree := workspace.worktree):
+        return matches
+    # A rule that names a file of the checkout holds for its copy. A deny or ask rule also holds the other way round.
+    return lambda path: (
+        matches(path) or matches(tree.in_checkout(path)) or (limiting and matches(tree.in_worktree(path)))
+    )
 
 
 @lru_cache(maxsize=1024)

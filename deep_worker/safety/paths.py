@@ -22,6 +22,30 @@ def real_path(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
 
+@dataclass(frozen=True, slots=True)
+class Linked:
+    """A git worktree that stands in for the user's checkout."""
+
+    top: Path
+    checkout: Path
+    dir: Path  # the workspace's counterpart in the checkout
+    common: Path  # the repository's git folder
+    admin: Path  # the worktree's own part of that
+    private: Path  # what a sandbox shows in place of `admin`
+    of_subagent: bool = False
+    in_setup: bool = False
+
+    def in_checkout(self, path: Path | str) -> str:
+        return _moved(str(path), self.top, self.checkout)
+
+    def in_worktree(self, path: Path | str) -> str:
+        return _moved(str(path), self.checkout, self.top)
+
+
+def _moved(path: str, old: Path, new: Path) -> str:
+    return f"{new}{path[len(str(old)) :]}" if inside(path, [old]) else path
+
+
 @dataclass(slots=True)
 class Workspace:
     """The tools may use `root`, `added` and the file `memory`, but not `state`. They may also read `readable`."""
@@ -33,6 +57,7 @@ class Workspace:
     memory: Path | None = None
     own_files: tuple[Path, ...] = ()  # what the agent itself loads or runs, such as its --tools
     added: tuple[Path, ...] = ()  # the folders of --add-dir
+    worktree: Linked | None = None  # the one that `root` is in
 
     def __post_init__(self) -> None:
         self.root, self.state = real_path(self.root), real_path(self.state)
@@ -41,6 +66,8 @@ class Workspace:
         moved = [p for p in self.added if real_path(p) != p and inside(p.parent, self.roots)]
         self.added = tuple(real_path(path) for path in self.added if path not in moved)
         self.own_files = tuple(map(real_path, self.own_files))
+        if self.worktree:  # a merge would bring a change to their copies home
+            self.own_files += tuple(Path(self.worktree.in_worktree(path)) for path in self.own_files)
         self.user_home = self.user_home and real_path(self.user_home)
         self.memory = self.memory and real_path(self.memory)
 

@@ -32,8 +32,9 @@ def rm_command(parser: Parser, argv: list[str]) -> int:
 
     parser.add_thread()
     parser.add_argument("--dry-run", action="store_true", help="show what would go, and change nothing")
+    parser.add_argument("--drop-worktree", action="store_true", help="delete its worktree even if that is not merged")
     args = parser.parse(argv)
-    return remove(Home(), args.id, args.agent, args.dry_run, args.format)
+    return remove(Home(), args.id, args.agent, args.dry_run, args.format, args.drop_worktree)
 
 
 def prune_command(parser: Parser, argv: list[str]) -> int:

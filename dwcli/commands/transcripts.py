@@ -23,6 +23,7 @@ from deep_worker.store.reader import find_thread
 from deep_worker.store.schema import reading
 from deep_worker.transcripts import markdown, page, replay, wdagent
 from deep_worker.transcripts.record import Record, load
+from deep_worker.worktrees.record import folder_of
 
 _RENDERERS = {"md": markdown.render, "html": page.render, "json": Record.as_json}
 
@@ -94,7 +95,7 @@ def _write_folder(path: Path, agent: AgentDir, thread_id: str) -> list[str]:
     with reading(agent) as db:
         own = read_settings(db, thread_id)
     settings = Settings(merge(saved.flags if saved else {}, own.flags), {}, config_in_force(Home()))
-    workspace = Path(settings.workspace(thread_id)) if settings.dir else None
+    workspace = Path(folder_of(agent, settings, thread_id)) if settings.dir else None
     path.mkdir(mode=0o700)
     try:
         return wdagent.write(load(agent, thread_id), path, workspace, settings.workspace_per_thread)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from deep_worker.agent.worktrees import give_worktree, take_work
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
 from deep_worker.log.effects import Pause
@@ -25,6 +26,7 @@ class TaskArguments(Arguments):
     description: str = Field(min_length=1)
     subagent_type: str | None = None
     resume: str | None = Field(None, description="An earlier sub-agent's id.")
+    worktree: bool = Field(False, description="Work in a copy of your files, merged back at the end.")
 
 
 def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
@@ -43,12 +45,16 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
                 if arguments.resume and child.row.parent_id != parent.id:
                     raise ToolError(f"{arguments.resume!r} is no sub-agent of yours. Leave `resume` out for a new one.")
                 kind = child.settings.kinds[-1] if arguments.resume else _kind(arguments.subagent_type, kinds)
+                if arguments.worktree and not context.settings.plan:
+                    await give_worktree(parent, child.id, context)
                 child.row.parent_id = parent.id
                 ancestors, lineage = [*parent.settings.ancestors, parent.id], [*parent.settings.kinds, kind]
                 await child.change_settings(replace(parent.settings, ancestors=ancestors, kinds=lineage))
                 await runner.submit(Input(fresh_id, arguments.description, "parent"), key=key)
             await runner.until_idle()
-            return _report(child)
+            report = _report(child)
+            report.text += await take_work(parent, child, context)
+            return report
 
     description = (
         "Hand a large, separable job to a sub-agent with your tools, and get its report. It sees only `description`. "

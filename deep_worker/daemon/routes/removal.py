@@ -29,6 +29,7 @@ class Scope(Body):
 
 class Remove(Scope):
     thread: str
+    drop_worktree: bool = False
 
 
 class Prune(Scope):
@@ -47,7 +48,7 @@ class Repaired(TypedDict):
 async def remove(host: Host, request: Request, body: Remove) -> answers.Removed:
     dir, thread_id = await lookup.locate(host.agents, body.thread, body.agent)
     report = Report(body.dry_run)
-    await in_steps(host.agents, dir, report, lambda removal: removal.removing(thread_id))
+    await in_steps(host.agents, dir, report, lambda removal: removal.removing(thread_id, body.drop_worktree))
     return report.data()
 
 

@@ -19,6 +19,7 @@ from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.log.entries import Input, Reply
 from deep_worker.snapshots.upkeep import out_of_step
 from deep_worker.store import log as sql
+from deep_worker.worktrees.record import folder_of
 
 _MAX_TOLD = 50  # files in the note to the model
 
@@ -46,7 +47,9 @@ async def rewind(host: Host, request: Request, body: Undo) -> answers.Rewound:
         paths = await asyncio.to_thread(out_of_step, dir, thread_id, cut.step)
         async with host.agents.locked(dir) as agent, agent.threads.open(fork_id) as runner:
             settings = agent.settings.current(runner.thread.settings)
-            moved_to = "" if (folder := settings.workspace(fork_id)) == settings.workspace(thread_id) else folder
+            moved_to = (
+                "" if (folder := folder_of(dir, settings, fork_id)) == folder_of(dir, settings, thread_id) else folder
+            )
             await runner.thread.commit(note(_told(paths, moved_to, is_whole=not undone["warnings"])))
     except (DeepWorkerError, OSError) as error:
         if not undone["applied"]:

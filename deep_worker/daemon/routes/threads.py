@@ -18,6 +18,7 @@ from deep_worker.log.events import Json
 from deep_worker.snapshots.upkeep import copy_to_fork
 from deep_worker.store import log as sql
 from deep_worker.store.fork import fork
+from deep_worker.worktrees import making, record
 
 routes = Routes()
 
@@ -60,10 +61,15 @@ async def summarize(host: Host, request: Request, body: FromCaller) -> answers.S
 async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forked:
     dir, thread_id = await lookup.requested(host.agents, request)
     overrides = await lookup.read(dir, lambda db: sql.read_settings(db, thread_id))
+    if tree := record.nearest(dir, [*overrides.ancestors, thread_id]):
+        making.require(tree)
     async with host.agents.locked(dir) as agent:
         settings = agent.settings.current(overrides)
         row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step, body.before))
-    folders = settings.workspace(thread_id), settings.workspace(row.id)
+        if tree:
+            copy = await asyncio.to_thread(making.plan_copy, tree, row.id, f"Files of thread {thread_id}")
+            await asyncio.to_thread(making.make, dir, copy, bool(settings.setup))
+    folders = record.folder_of(dir, settings, thread_id), record.folder_of(dir, settings, row.id)
     await asyncio.to_thread(copy_to_fork, dir, thread_id, row.id, row.steps, *folders)
     files = Path(settings.workspace([*overrides.ancestors, thread_id][0]))
     if settings.workspace_per_thread and files.is_dir():
