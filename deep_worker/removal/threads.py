@@ -172,8 +172,15 @@ class Removal:
         found = removing.unmerged(self._agent, (thread.id for thread in family))
         return found[1] if found else ""
 
+    def _worktrees(self, family: set[str]) -> Iterator[record.Worktree]:
+        """Yield theirs, and any that was made for a sub-agent of theirs which an interrupt kept from starting."""
+        for id in record.thread_ids(self._agent):
+            tree = record.load(self._agent, id) if id in family or not self._read(id) else None
+            if tree and (id in family or tree.parent_id in family):
+                yield tree
+
     def _erase(self, family: list[_Thread]) -> Steps:
-        for tree in filter(None, (record.load(self._agent, thread.id) for thread in family)):
+        for tree in self._worktrees({thread.id for thread in family}):
             if not self._report.dry_run:
                 removing.drop(self._agent, tree)
             self._report.files.append(self._file(Path(tree.top), "deleted", 0) | {"worktree": True})

@@ -142,7 +142,8 @@ def _fill(agent: AgentDir, tree: Worktree) -> None:
     """Another thread's files come only after the set-up, which has the network and so must not run an agent's code."""
     if tree.base != tree.origin:
         git = Git(tree.admin, tree.top, tree.env)
-        git.run("read-tree", "--reset", "-u", tree.base)
+        git.run("read-tree", "--reset", tree.origin)
+        git.run("read-tree", "--reset", "-u", tree.origin, tree.base)  # the set-up's edits to other files stay
         git.run("read-tree", "--reset", tree.start)
         git.run("update-ref", "HEAD", tree.start)
         os.makedirs(tree.workspace, exist_ok=True)

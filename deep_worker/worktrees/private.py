@@ -84,12 +84,12 @@ def sync(tree: Worktree, with_refs: bool = False) -> None:
             orders += [f"delete {tree.refs}/aside/{id}\n" for id in {*shared.aside} - aside]
             git.run("update-ref", "--stdin", input="".join(orders).encode())
         if moved_outside:
+            index = Path(tree.admin, "index")
+            _write(tree.private / "index", index.read_bytes(), index.stat().st_mtime_ns)
             name = name if name.startswith("refs/heads/") and name in refs else f"refs/heads/{tree.branch}"
             _lend_refs(git, tree, shared, own | {name: outside})
             _clear_loose_refs(tree.private)
             _write(tree.private / "HEAD", os.fsencode(f"ref: {name}\n"))
-            index = Path(tree.admin, "index")
-            _write(tree.private / "index", index.read_bytes(), index.stat().st_mtime_ns)
         else:
             if moved_inside:
                 git.run("read-tree", "--reset", inside)

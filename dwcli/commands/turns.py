@@ -59,6 +59,8 @@ def run_command(parser: Parser, argv: list[str]) -> int:
         if args.format == "text":
             out(watch.thread.id)
             note(f"Follow it with: dwcli wait {watch.thread.id}")
+            if shell["flags"].get("worktree"):
+                note("It works in a worktree, without your uncommitted changes. See where with: dwcli worktrees")
         else:
             watch.print_data(watch.thread.state())
         piped.check_nothing_came_late()

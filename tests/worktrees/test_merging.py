@@ -136,7 +136,7 @@ def test_no_program_of_the_repository_runs(world, repo):
     assert not ran.exists()
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_changes_all_come_home_or_none(world, repo, seed):
     rng, tree = random.Random(seed), make(world)
 

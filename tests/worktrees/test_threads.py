@@ -100,15 +100,16 @@ async def test_a_setup_that_fails_or_is_cut_off_runs_again_and_then_never(rig, r
     assert len(runs.read_text()) == 3
 
 
-@pytest.mark.parametrize("flags", [{}, {"worktree": True, "setup": "test ! -e by-parent && touch by-setup"}])
+@pytest.mark.parametrize("flags", [{}, {"worktree": True, "setup": "test ! -e by-parent && echo set >> a"}])
 async def test_a_subagents_work_becomes_its_parents_change(rig, repo, model, bubblewrap, flags):
     await rig.start(sandbox=True, **flags)
-    child = shell(f"cat by-parent > by-child && git add by-child && {COMMIT} -m Child && rm b")
+    child = shell(f"cat by-parent a > by-child && git add by-child && {COMMIT} -m Child && rm b")
     model.queue(shell("echo 1 > by-parent"), task(), child, "Made.", "Done.")
     row = await rig.turn("go")
     folder = Path(tree.top) if (tree := record.load(rig.dir, row.id)) else repo
     assert "merged into your files" in model.requests[-1].last_text
-    assert (folder / "by-child").read_text() == "1\n" and not (folder / "b").exists()
+    assert (folder / "by-child").read_text() == "1\none\n" + "set\n" * bool(flags)
+    assert not (folder / "b").exists()
     assert record.thread_ids(rig.dir) == [row.id] * bool(tree) and "Child" not in git(repo, "log", "--all")
     diff = await rig.agent.changes.diff(row.id, None, 2, False)
     assert [file["path"] for file in diff["files"]] == ["b", "by-child"]
