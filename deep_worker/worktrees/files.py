@@ -48,8 +48,11 @@ def present(git: Git, tree: Worktree | None) -> Iterator[Present]:
         from_setup = {name for name, was in tree.from_setup.items() if stamp(git.top, name) == was} if tree else set()
         names = differing(git)
         nested = [name for name in names if name.endswith("/")]
-        # A file that has become a folder must leave the index before what is in that folder enters it.
         changed = sorted(names - from_setup - {*nested})
+        # git will not look for a file whose folder has become a link.
+        if behind_links := [name for name in changed if _is_behind_link(git.top, name)]:
+            git.run("update-index", "--force-remove", "-z", "--stdin", input=joined(behind_links))
+            changed = sorted({*changed} - {*behind_links})
         git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=joined(changed))
         if tree and from_setup:  # even if the agent has committed them
             before = git.names("ls-tree", "-r", "-z", tree.origin)
@@ -94,6 +97,10 @@ def switch(git: Git, old: str, new: str) -> None:
     """Change the files and the index from one commit to another. Other changes in both stay as they are."""
     git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
     git.run("read-tree", "-m", "-u", old, new)
+
+
+def _is_behind_link(top: str, name: str) -> bool:
+    return any(os.path.islink(os.path.join(top, folder)) for folder in PurePath(name).parents[:-1])
 
 
 def _untracked_at(top: str, name: str, tracked: Collection[str]) -> Iterator[str]:

@@ -112,9 +112,11 @@ def _examine(tree: Worktree, objects: str) -> tuple[State, str]:
 
     def is_home(commit: str) -> bool:
         """A squash or a rebase brings the changes without the commit, and then a merge would add nothing."""
-        return any(
-            git.contains(home, commit) or files.merged(git, home, commit) == (git.tree_of(home), []) for home in homes
-        )
+        if any(git.contains(home, commit) for home in homes):
+            return True
+        if git.tree_of(commit) == git.tree_of(tree.origin):  # its commits cancel out, but exist only here
+            return False
+        return any(files.merged(git, home, commit) == (git.tree_of(home), []) for home in homes)
 
     if left := [id for id in sorted(aside) if not (git.contains(work, id) or is_home(id))]:
         return "unmerged", f"a stash or another branch ({listed([id[:12] for id in left], 3)})"

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,27 @@ def test_a_squashed_branch_is_merged_and_a_nested_repository_is_not(world, repo)
     assert state_of(tree)[0] == "merged"
     git(tree.top, "init", "-q", "inner")
     assert state_of(tree)[0] == "unmerged" and "inner/" in merge(tree)["left"]
+
+
+def test_commits_that_cancel_out_are_still_work(world, repo):
+    commit((tree := make(world)).top, {"a": "new\n"})
+    put(tree.top, {"a": "one\n"})
+    assert state_of(tree)[0] == "unmerged"
+
+
+def test_files_folders_and_links_may_change_places(world, repo):
+    top = Path((tree := make(world)).top)
+    (top / "a").unlink()
+    put(top, {"a/x": "", ":(odd)*": ""})
+    (top / "b").chmod(0o755)
+    (top / "sub").rename(top / "moved")
+    (top / "sub").symlink_to("moved")
+    assert merge(tree)["files"] == [":(odd)*", "a", "a/x", "b", "moved/c", "sub", "sub/c"]
+    assert (repo / "sub").is_symlink() and os.access(repo / "b", os.X_OK)
+    shutil.rmtree(top / "a")
+    (top / "sub").unlink()
+    put(top, {"a": "", "sub/d": ""})
+    assert merge(tree)["files"] == ["a", "a/x", "sub", "sub/d"] and not git(repo, "status", "-s")
 
 
 def test_no_program_of_the_repository_runs(world, repo):

@@ -26,7 +26,7 @@ class TaskArguments(Arguments):
     description: str = Field(min_length=1)
     subagent_type: str | None = None
     resume: str | None = Field(None, description="An earlier sub-agent's id.")
-    worktree: bool = Field(False, description="Work in a copy of your files, merged back at the end.")
+    worktree: bool = Field(False, description="Work apart, then merge back.")
 
 
 def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
