@@ -82,3 +82,13 @@ def test_a_commit_that_a_daemon_found_after_a_crash_outlasts_a_power_cut(machine
     assert machine.run_and_die(f"print(db.execute('{NAMES}').fetchall(), flush=True)") == "[('receipt',)]\n"
     machine.disk.cut()
     assert machine.names() == ["receipt"]
+
+
+def test_what_a_daemon_found_in_the_snapshots_after_a_crash_outlasts_a_power_cut(machine):
+    """It finishes an undo on the strength of a plan that it finds there."""
+    opening = "from deep_worker.snapshots.store import SnapshotStore as S; s = S(AgentDir(pathlib.Path(sys.argv[1])))\n"
+    reading = f"{opening}print(len(s.gaps('t')), flush=True)"
+    machine.run_and_die(f"{opening}ctypes.CDLL(None).die_at_next_sync(); s.add_gap('t', 1, '')")
+    assert machine.run_and_die(reading) == "1\n"
+    machine.disk.cut()
+    assert machine.run_and_die(reading) == "1\n"

@@ -10,7 +10,7 @@ _AGENT_OF = {flags["model"]: name for name, flags in AGENTS.items()}
 
 class Player:
     def __init__(self, workloads, seed):
-        self.workloads, self.seed = [workload for workload in workloads if workload.tool], seed
+        self.workloads, self.seed = list(workloads), seed
         self.favourite = None  # the workload whose commit the next kill waits for
         self.winding_down = False
         self.on_request = lambda number: None
@@ -20,6 +20,9 @@ class Player:
         random = Random(f"{self.seed}/{request.number}")
         if not request.tool_names:
             return f"Summary {request.number}."
+        for workload in self.workloads:
+            if own := workload.reply(request, random):
+                return own
         agent, names = _AGENT_OF[request.body["model"]], request.callable_names
         offered = [workload for workload in self.workloads if workload.tool in names and agent in workload.agents]
         # Work must die out by itself, so a thread that cannot mail (a sub-agent) ends sooner.

@@ -88,6 +88,8 @@ class Round:
             # Counted in requests, so that a slow machine does not put every kill into the start-up.
             self.player.favourite, doom, wanted = None, None, random.randrange(6)
             delay = random.uniform(0, 0.05 if wanted else 0.2)
+        for workload in self.workloads.values():
+            workload.awaited = doom[1] if workload is self.player.favourite else None
         last, due, shot = len(requests) + wanted, threading.Event(), threading.Event()
         self.player.on_request = lambda number: number >= last and due.set()
 

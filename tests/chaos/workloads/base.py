@@ -16,6 +16,7 @@ class Workload:
     def __init__(self, world, random):
         self.world, self.random = world, random
         self.favoured = None  # the agent that gets most of the new work for now
+        self.awaited = None  # the one of its points for which the next kill waits
 
     def some_agent(self, random):
         return self.favoured if random.random() < 0.85 else random.choice(list(AGENTS))
@@ -30,6 +31,9 @@ class Workload:
     def busy(self):
         """Whether the last daemon still has something to do that no thread shows."""
         return False
+
+    def reply(self, request, random):
+        """The model's answer, if the request is from a thread that this work has to itself."""
 
     def arguments(self, token, random):
         """For one call of `tool`. No other call has this token."""

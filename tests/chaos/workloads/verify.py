@@ -26,7 +26,9 @@ class Verify(Workload):
     def check(self, record, figures):
         passed = record.ledger("passed")
         figures.update(dict.fromkeys(self.proof, 0))
-        for _, row, entries in record.threads:
+        for agent, row, entries in record.threads:
+            if agent.name not in self.agents:
+                continue
             checks = [entry for entry in entries if isinstance(entry, Checking | Checked)]
             figures["checks cut off"] += sum(a.kind == b.kind == "checking" for a, b in pairwise(checks))
             latest = None  # the check of the answer that stands
