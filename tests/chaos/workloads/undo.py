@@ -182,7 +182,7 @@ class Undos(Workload):
         if missed := {*_differing(*files)} ^ {file["path"] for file in diff["files"]} or diff["warnings"]:
             self._broken(desk, f"the diff and the files disagree: {missed}")
         desk.turns = [*desk.turns, Turn(desk.steps, desk.seen)] if view != desk.seen else desk.turns
-        desk.at_work, desk.steps, desk.seen = False, state["steps"], view
+        desk.at_work, desk.steps, desk.seen = False, desk.steps + state["steps"], view
         self.counts["turns whose changes were compared with their record"] += 1
 
     def _undo(self, desk, to):
