@@ -35,7 +35,8 @@ def _is_older(path: bytes, time: int) -> bool:
     give_way()
     with suppress(OSError):
         found = os.lstat(path)
-        return stat.S_ISREG(found.st_mode) and found.st_mtime_ns < time and (birth(path) or 0) < time
+        is_only_copy = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+        return is_only_copy and found.st_mtime_ns < time and (birth(path) or 0) < time
     return False
 
 

@@ -135,7 +135,7 @@ def test_the_only_copy_of_a_file_that_was_moved_in_is_not_destroyed_unasked(desk
     for name, text in {".gitignore": "build/\n", source: "mine\n", "existing": "1", "a": "2", "b": "3"}.items():
         desk.write(name, text)
     time.sleep(2 * moves.TICK_NS / 1e9)
-    desk.run(f"mv {source} {target}; mv a renamed; chmod +x b")
+    desk.run(f"mv {source} {target}; mv a renamed; chmod +x b; ln .gitignore linked")
     assert [(each["path"], each["unsure"]) for each in desk.undo()["conflicts"]] == [(target, True)]
 
 
