@@ -164,6 +164,14 @@ def try_lock(path: Path) -> int | None:
     return _try_flock(private_opener(str(path), os.O_RDWR | os.O_CREAT))
 
 
+def unlock(descriptor: int) -> None:
+    """Closing alone would leave the lock with any child that is just starting, which has a copy of the descriptor."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)
+
+
 def _try_flock(descriptor: int) -> int | None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,7 +14,15 @@ from deep_worker.agent.environments import Environments, saved_part
 from deep_worker.agent.registry import Registry
 from deep_worker.agent.settings import Caller
 from deep_worker.client import answers
-from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, Home, check_agent_name, make_private_dir, unknown_agent
+from deep_worker.config.paths import (
+    DEFAULT_AGENT,
+    AgentDir,
+    Home,
+    check_agent_name,
+    make_private_dir,
+    unknown_agent,
+    unlock,
+)
 from deep_worker.config.settings import ENVIRONMENT_ID, Flags, Settings, merge
 from deep_worker.daemon import erasure
 from deep_worker.daemon.scheduler import Scheduler
@@ -198,4 +205,4 @@ def _claim(agent: Agent) -> None:
     try:
         metadata.save(agent.dir, agent.settings.metadata(running=True))
     finally:
-        os.close(lock)
+        unlock(lock)

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, sync_dir, sync_file
+from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, sync_dir, sync_file, unlock
 from deep_worker.errors import Conflict, DeepWorkerError
 
 BUSY_SECONDS = 5
@@ -192,7 +192,7 @@ class _Writer(sqlite3.Connection):
     def close(self) -> None:
         super().close()
         if self.lock is not None:
-            os.close(self.lock)
+            unlock(self.lock)
             self.lock = None
 
 
@@ -209,7 +209,7 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
     if lock is None:
         raise Conflict(f"Another process is using agent {agent.name}. Wait for it to finish, or use another name.")
     with ExitStack() as undo:
-        undo.callback(os.close, lock)
+        undo.callback(unlock, lock)
         if not _exists(agent):
             _create(agent)
         _sync_wal(agent)
