@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from deep_worker.agent.worktrees import require_files
 from deep_worker.client.answers import Diff, Undone
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.threads import Threads
@@ -86,6 +87,7 @@ class Changes:
     async def _while_idle(self, request: Request, work: Callable[[Recorder], Undone]) -> Undone:
         async def whole() -> Undone:
             async with self._undoing, self._threads.open(request.thread_id) as runner, runner.kept_idle():
+                require_files(runner.thread)
                 report = await self._snapshots.run(work)
                 await self._tell_models(request.thread_id)
                 return report

@@ -18,7 +18,7 @@ from deep_worker.agent.settings import AgentSettings
 from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
 from deep_worker.agent.tools.plan import needs_plan_tool
 from deep_worker.agent.workspaces import create_workspace
-from deep_worker.agent.worktrees import check_worktree, enter_worktree, linked, sources_for
+from deep_worker.agent.worktrees import check_worktree, enter_worktree, linked, note_on_tools, sources_for
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine import output_schema
@@ -166,6 +166,8 @@ class RuntimeBuilder:
         kind = sources.kinds.get(lineage[-1]) if lineage else None
         opened: dict[tuple[str | None, str | None], Model] = {}
         answer_form = "" if depth else output_schema.instructions(settings.output_schema)
+        local = self._toolbox.local_names(settings, hub)
+        apart = [note_on_tools(tree, local)] if tree and local else []
 
         async def model() -> tuple[Model, ModelFacts]:
             served = await served_settings(settings)  # a local runtime has a new address after each start
@@ -175,10 +177,11 @@ class RuntimeBuilder:
 
         def prompt(offered: Sequence[ToolSpec]) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
-            return write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth)) + answer_form
+            text = write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth))
+            return "\n\n".join([text, *apart]) + answer_form
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
-        basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth))])
+        basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *apart])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         return Runtime(
@@ -201,7 +204,7 @@ class RuntimeBuilder:
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
             outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed(),
             mcp_tools={tool.spec.name for tool in served or ()},
-            warnings=[] if depth else warnings + unbound,
+            warnings=[] if depth else warnings + unbound + apart,
             worktree=tree,
         )
 

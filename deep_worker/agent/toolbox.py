@@ -126,6 +126,11 @@ class Toolbox:
     def servers(self, hub: Hub | None) -> Sequence[ServerConfig]:
         return self._servers.get(hub, ()) if hub else ()
 
+    def local_names(self, settings: Settings, hub: Hub | None) -> list[str]:
+        """Name the user's Python tools, and the MCP servers that run on this machine."""
+        names = [tool.name for tool in (*self._given, *self.functions(settings)[0])]
+        return names + [server.name for server in self.servers(hub) if server.transport == "stdio"]
+
     async def _start_once(self, servers: Sequence[ServerConfig], env: Env, folder: str) -> Hub:
         """Shells that differ only in variables which no server sees share the same servers."""
         from deep_worker.tools.mcp.hub import Hub

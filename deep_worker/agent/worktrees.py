@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +39,27 @@ def refuse_moving(thread: Thread, flags: Flags) -> None:
                 f"Thread {thread.id} works in the worktree {tree.top}, and stays there. "
                 f"To go on elsewhere, run `dwcli merge {thread.root_id}` and start a new thread."
             )
+
+
+def require_files(thread: Thread) -> None:
+    """Refuse to undo in a fork whose files are still to come: they would arrive with the undone changes in them."""
+    tree = None
+    with suppress(DeepWorkerError):  # a damaged record must not stand in the way of an undo
+        tree = record.nearest(thread.store.agent, [thread.id])
+    if tree and thread.row.steps and tree.stage != "ready":
+        raise Refused(
+            f"Nothing was changed. Thread {thread.id} is a fork that gets its files after --setup, at its first turn. "
+            "Send it a message first, or undo or rewind to that step in the thread that it was made from."
+        )
+
+
+def note_on_tools(tree: Worktree, names: Sequence[str]) -> str:
+    """Say which of the user's own tools do not move to the worktree. There they would run what an agent wrote."""
+    return (
+        f"These MCP servers and Python tools do not run in the worktree: {', '.join(names)}. A relative path may "
+        f"lead them into the checkout {tree.checkout}, where no change is recorded or can be undone. "
+        f"They need absolute paths under {tree.workspace}."
+    )
 
 
 async def enter_worktree(thread: Thread, agent: AgentSettings) -> Worktree | None:

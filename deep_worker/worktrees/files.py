@@ -84,7 +84,10 @@ def check_way(git: Git, old: str, new: str) -> list[str]:
     tracked = set(git.names("ls-files", "-z"))
     blocking = dirty.intersection(changed).union(*(_untracked_at(git.top, name, tracked) for name in changed))
     if blocking:
-        raise Conflict(f"Nothing was merged. These files in {git.top} have uncommitted changes: {listed(blocking)}.")
+        raise Conflict(
+            f"Nothing was merged. These files in {git.top} have uncommitted changes: {listed(blocking)}. "
+            "Commit, stash or move them, and merge again."
+        )
     if filtered := _filtered(git, changed):
         raise Conflict(
             f"Nothing was merged. These files pass through a git filter, such as LFS, which deep-worker never runs: "

@@ -34,6 +34,7 @@ class Worktree:
     parent_id: str = ""  # set if it is a sub-agent's
     stage: Literal["planned", "made", "set up", "ready", "dropped"] = "planned"
     announced: bool = False
+    merged: bool = False  # some of its work has been brought home
     from_setup: dict[str, list[int]] = field(default_factory=dict)  # what --setup changed, with each file's stamp
 
     @property

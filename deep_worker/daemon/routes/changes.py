@@ -17,6 +17,7 @@ from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import DeepWorkerError
 from deep_worker.snapshots import undo
 from deep_worker.store.log import read_settings
+from deep_worker.worktrees import record
 
 _OFF = "Snapshots are off for this thread, so its changes are not recorded. --snapshots turns them on."
 
@@ -54,6 +55,13 @@ async def diff(host: Host, request: Request, body: Range) -> answers.Diff:
 
 @routes.post("/internal/threads/{id}/undo", Audience.SOCKET)
 async def undo_changes(host: Host, request: Request, body: Undo) -> answers.Undone:
+    report = await take_back(host, request, body)
+    report["warnings"] += await if_merged(host, request, report)
+    return report
+
+
+async def take_back(host: Host, request: Request, body: Undo) -> answers.Undone:
+    """Undo. Each warning in the report tells of changes that could not be taken back."""
     async with _changes(host, request) as (changes, thread_id):
         report = await changes.undo(body.of(thread_id), body.to)
     report["warnings"] += await _if_off(host, request)
@@ -63,7 +71,21 @@ async def undo_changes(host: Host, request: Request, body: Undo) -> answers.Undo
 @routes.post("/internal/threads/{id}/redo", Audience.SOCKET)
 async def redo_changes(host: Host, request: Request, body: Redo) -> answers.Undone:
     async with _changes(host, request) as (changes, thread_id):
-        return await changes.redo(body.of(thread_id))
+        report = await changes.redo(body.of(thread_id))
+    report["warnings"] += await if_merged(host, request, report)
+    return report
+
+
+async def if_merged(host: Host, request: Request, report: answers.Undone) -> list[str]:
+    """After a merge, the user would take the listed files for those of the checkout."""
+    with suppress(DeepWorkerError):
+        dir, thread_id = await lookup.requested(host.agents, request)
+        if report["files"] and not report["conflicts"] and (tree := record.nearest(dir, [thread_id])) and tree.merged:
+            return [
+                f"This changes only the worktree. What was merged stays in {tree.checkout} "
+                f"until you merge again: dwcli merge {thread_id}"
+            ]
+    return []
 
 
 async def _if_off(host: Host, request: Request) -> list[str]:

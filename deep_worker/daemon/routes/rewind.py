@@ -12,7 +12,7 @@ from deep_worker.client import answers
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Routes
-from deep_worker.daemon.routes.changes import Undo, undo_changes
+from deep_worker.daemon.routes.changes import Undo, if_merged, take_back
 from deep_worker.daemon.routes.threads import Fork, fork_thread
 from deep_worker.engine.thread import note
 from deep_worker.errors import DeepWorkerError, Refused
@@ -36,7 +36,9 @@ class Cut(NamedTuple):
 async def rewind(host: Host, request: Request, body: Undo) -> answers.Rewound:
     dir, thread_id = await lookup.requested(host.agents, request)
     cut = await lookup.read(dir, lambda db: _find_cut(db, thread_id, body.to))
-    undone = await undo_changes(host, request, body.model_copy(update={"to": cut.step}))
+    undone = await take_back(host, request, body.model_copy(update={"to": cut.step}))
+    is_whole = not undone["warnings"]
+    undone["warnings"] += await if_merged(host, request, undone)
     if body.dry_run or undone["conflicts"]:
         return {"undone": undone, "fork_id": None, "message": cut.message}
     if undone["redo"] or undone["step"] != cut.step:
@@ -50,7 +52,7 @@ async def rewind(host: Host, request: Request, body: Undo) -> answers.Rewound:
             moved_to = (
                 "" if (folder := folder_of(dir, settings, fork_id)) == folder_of(dir, settings, thread_id) else folder
             )
-            await runner.thread.commit(note(_told(paths, moved_to, is_whole=not undone["warnings"])))
+            await runner.thread.commit(note(_told(paths, moved_to, is_whole)))
     except (DeepWorkerError, OSError) as error:
         if not undone["applied"]:
             raise

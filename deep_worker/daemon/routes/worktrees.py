@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 
 from starlette.requests import Request
 
@@ -50,7 +51,12 @@ async def merge(host: Host, request: Request, body: Merge) -> answers.Merged:
                 )
             if not (tree := record.nearest(dir, [thread_id])):
                 raise Refused(f"Thread {thread_id} has no worktree, so its changes are in its workspace already.")
-            return await asyncio.to_thread(merging.into_checkout, tree, runner.thread.row.title, body.dry_run)
+            merged = await asyncio.to_thread(merging.into_checkout, tree, runner.thread.row.title, body.dry_run)
+            if merged["commit"] and not tree.merged:
+                tree.merged = True
+                with suppress(OSError):  # the merge is done, and this only serves a warning
+                    await asyncio.to_thread(tree.save, dir)
+            return merged
 
     return await asyncio.shield(whole())  # no turn may start in the middle, even if the client hangs up
 
