@@ -40,7 +40,11 @@ def undo(recorder: Recorder, request: Request, to: int | None, turn_starts: Sequ
         return earlier
     recorder.catch_up(request.thread_id)
     if to is None:
-        query = "SELECT max(step) FROM changes WHERE thread_id = ? AND undo IS NULL"
+        # A turn that went unrecorded counts too, or the one before it would be undone in its place.
+        query = (
+            "SELECT max(step) FROM (SELECT step FROM changes WHERE thread_id = ?1 AND undo IS NULL"
+            " UNION ALL SELECT step FROM gaps WHERE thread_id = ?1)"
+        )
         last = store.db.execute(query, (request.thread_id,)).fetchone()[0] or 0
         to = max((start for start in turn_starts if start < last), default=0)
     recorded = store.changes(request.thread_id, after=to, with_kept=False)

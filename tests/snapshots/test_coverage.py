@@ -5,7 +5,7 @@ import os
 import pytest
 
 from deep_worker.snapshots import git as snapshots_git
-from deep_worker.snapshots import scan, versions
+from deep_worker.snapshots import scan, undo, versions
 from deep_worker.store.room import size_of
 from tests.snapshots.desk import Desk, git, make_repository, tree
 
@@ -165,3 +165,11 @@ def test_a_call_that_a_crash_cut_off_is_recorded_with_a_doubt(desk):
     desk.run("touch other", thread="u")
     desk.recorder.finish(tag)
     assert "half" not in desk.changed("u") and "crash" in desk.undo()["conflicts"][0]["reason"]
+
+
+def test_an_unrecorded_turn_does_not_pass_its_undo_to_the_one_before(desk, monkeypatch):
+    desk.run("touch first")
+    monkeypatch.setattr(snapshots_git, "FOLDERS", ["/absent"])
+    desk.run("touch second")
+    report = undo.undo(desk.recorder, undo.Request("t", "key"), None, [0, 1])
+    assert not report["applied"] and "step 2 are missing" in report["warnings"][0] and len(tree(desk.root)) == 2
