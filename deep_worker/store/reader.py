@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.store.schema import reading
-from deep_worker.store.seals import FAULTS, Damaged, is_sealed
+from deep_worker.store.seals import FAULTS, Damaged, is_sealed, unseal
 
 T = TypeVar("T")
 MIN_PREFIX = 4
@@ -52,7 +52,8 @@ def _listed(agent: AgentDir, stored: Sequence[Any], damage: list[str]) -> dict[s
     """Return a thread's line. One whose record is damaged is listed as failed, and named in `damage`."""
     id, parent_id, title, status, reason, _, created, updated, steps, messages, *_, turn = stored
     try:
-        if not is_sealed(turn, *stored[:-1]):  # format 1
+        if not is_sealed(turn, *stored[:-1]):  # format 1, unless the damage is in the checksum's name
+            unseal(turn)
             (id + title + reason).encode(), iso(created), iso(updated), _STATUSES.index(status)
     except (*FAULTS, OSError):
         damage.append(reason := str(Damaged(id, "its record")))

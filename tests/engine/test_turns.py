@@ -177,9 +177,9 @@ def execute(world, *calls):
 
 
 def test_background_processes_outlive_their_command_and_end_with_their_agent(world):
-    commands = [f"{start} 60 & echo $! >> pids; echo ok" for start in ("sleep", "setsid sleep")]
+    commands = [f"{start} 60 & echo $! >> ../pids; echo ok" for start in ("sleep", "setsid sleep")]
     assert execute(world, *({"command": command} for command in commands)) == [("ok", "ok")] * 2
-    pids = list(map(int, (world.workspace / "pids").read_text().split()))
+    pids = list(map(int, (world.root / "pids").read_text().split()))
     assert all(map(alive, pids))
     world.dw("--stop", "default")
     assert not any(map(alive, pids))

@@ -122,4 +122,5 @@ def test_the_sandbox_keeps_what_steers_later_work(world, model, bubblewrap):
         path.write_text('{"mcpServers": {}}' if name.endswith("json") else 'def tool():\n    """Do."""\n')
     change = f"for f in {' '.join(kept)} app.py; do (echo >> $f || mv $f moved) && echo $f; done"
     call = execute(f"exec 2>/dev/null; mv .github moved && echo moved; {change}")
-    assert told(world, model, call, "--sandbox", "--tools", "mine:tool", "--mcp-config", "servers.json") == "app.py"
+    said = told(world, model, call, "--sandbox", "--tools", "mine:tool", "--mcp-config", "servers.json")
+    assert said == "app.py\n[deep-worker] Changed files: app.py (modified), moved (added)."

@@ -35,9 +35,9 @@ def test_keys_are_withheld_from_commands_and_masked_everywhere(world, model):
 
 
 def test_a_named_key_reaches_commands_and_is_still_masked(world, model):
-    model.queue(Say(calls=[("execute", {"command": "echo $ANTHROPIC_API_KEY | tee seen"})]), lambda r: r.last_text)
+    model.queue(Say(calls=[("execute", {"command": "echo $ANTHROPIC_API_KEY | tee ../seen"})]), lambda r: r.last_text)
     assert world.cli("run", "-sp", "--pass-env", "ANTHROPIC_API_KEY", "go").stdout == "[masked key]\n"
-    assert (world.workspace / "seen").read_text() == world.env["ANTHROPIC_API_KEY"] + "\n"
+    assert (world.root / "seen").read_text() == world.env["ANTHROPIC_API_KEY"] + "\n"
 
 
 async def test_rewriting_a_file_cannot_put_the_mask_in_place_of_its_key(rig, world, model):
