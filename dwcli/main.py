@@ -53,6 +53,7 @@ COMMANDS = {
     "web": Subcommand("web", "", "open the dashboard in a browser"),
     "models": Subcommand("models", "[FILTER]", "list a provider's models, with context size and prices"),
     "caps": Subcommand("caps", "", "list the capabilities, and the key that each needs"),
+    "trust": Subcommand("trust", "[DIR]", "review and load a workspace's hooks, allow rules and .mcp.json"),
     "setup": Subcommand("attach", "", "choose a provider, a key and a model"),
     "usage": Subcommand("usage", "", "show spend and cache hits by agent, day and thread"),
     "config": Subcommand("config", "show | set KEY VALUE", "show or change config.json"),

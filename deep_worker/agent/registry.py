@@ -21,7 +21,8 @@ from deep_worker.config.settings import Flags, Settings
 from deep_worker.engine.feed import Feeds
 from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log.events import Receipt
-from deep_worker.safety.claude_settings import ClaudeSettings
+from deep_worker.safety.claude_settings import ClaudeSettings, add_allow_rules
+from deep_worker.safety.trust import Trust
 from deep_worker.store import log as sql
 from deep_worker.store import metadata, standing
 from deep_worker.store.schema import reading
@@ -114,6 +115,7 @@ class Registry:
                 thread_id = mail.thread if is_reply else sql.find_main(db, receiver.settings.folder()) or ""
                 settings = receiver.settings.current(sql.read_settings(db, thread_id))
             ClaudeSettings(settings, Path(settings.workspace(thread_id))).add_to(settings)
+            add_allow_rules(settings, Trust(receiver.settings.config.home, settings.dir))
             return settings
 
         return await asyncio.to_thread(read)

@@ -32,6 +32,7 @@ from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from deep_worker.removal.repair import repair as repair_agent
 from deep_worker.safety import secrets
+from deep_worker.safety.trust import Trust, summary
 from deep_worker.store import metadata, schedules
 from deep_worker.store.checking import examine
 
@@ -44,7 +45,7 @@ _LOW_DISK_BYTES = 200_000_000
 def doctor(home: Home, format: str, repair: bool = False) -> int:
     checks: dict[str, Callable[[Home], Findings]] = {
         "state": _state, "config": _config, "keys": _keys, "daemon": _daemon, "service": _service,
-        "agents": _agents, "sandbox": _sandbox,
+        "agents": _agents, "sandbox": _sandbox, "trust": _trust,
     }  # fmt: skip
     checks = {"repair": _repair, **checks} if repair else checks
     findings: list[dict[str, str]] = []
@@ -231,3 +232,11 @@ def _sandbox(home: Home) -> Findings:
         yield "warning", str(error)
     else:
         yield "ok", "bubblewrap works, so --sandbox can be used."
+
+
+def _trust(home: Home) -> Findings:
+    trust = Trust(home, ".")
+    for problem in filter(None, [*trust.problems, trust.notice()]):
+        yield "warning", problem
+    if trust.items and not trust.pending():
+        yield "ok", f"This workspace's {summary(trust.items)} are trusted."

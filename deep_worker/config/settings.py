@@ -168,7 +168,7 @@ class Settings:
         self.api_key = config.api_key(self.key_service, env, self.key_address)
 
     def add_rules(self, verdict: str, rules: Iterable[str]) -> None:
-        """Add deny or ask rules from a source that is never saved with the agent."""
+        """Add rules from a source that is never saved with the agent."""
         self.__dict__[verdict] = list(dict.fromkeys([*getattr(self, verdict), *rules]))
 
     def workspace(self, thread_id: str) -> str:

@@ -1,4 +1,4 @@
-"""The deny and ask rules of Claude Code's settings files. Allow rules are not read: a repository could plant them."""
+"""The rules of Claude Code's settings files. Allow rules need the user's trust: a repository could plant them."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ from pathlib import Path
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.safety.rules import CLAUDE_PATH_TOOLS, RuleTarget, check_pattern, escape, names_any, read_rule
+from deep_worker.safety.settings_file import SETTINGS_NAMES, json_text, repository_of, stamps
+from deep_worker.safety.trust import Trust
 
-_MAX_BYTES = 5_000_000
-_STRING = r'("(?:\\.|[^"\\])*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])", re.DOTALL)
 _had_rules: set[Path] = set()  # an empty file is harmless, unless it lost its rules
 
 
@@ -25,19 +23,17 @@ class ClaudeSettings:
     def __init__(self, settings: Settings, workspace: Path) -> None:
         self._workspace = workspace
         start, home = Path(settings.dir), settings.env.get("HOME")
-        repository = next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), start)
+        repository = repository_of(start)
         # Each file comes with the folders that its `/x` may start from.
         self._files = {
-            project / ".claude" / name: [project]
-            for project in (workspace, start, repository)
-            for name in ("settings.json", "settings.local.json")
+            project / name: [project] for project in (workspace, start, repository) for name in SETTINGS_NAMES
         }
         if home:
             self._files[Path(home, ".claude/settings.json")] = [Path(home), Path(home, ".claude"), repository]
-        self._stamps = self._stamp()  # taken before the files are read, so that no edit is missed
+        self._stamps = stamps(self._files)  # taken before the files are read, so that no edit is missed
 
     def changed(self) -> bool:
-        return self._stamp() != self._stamps
+        return stamps(self._files) != self._stamps
 
     def add_to(self, settings: Settings, tools: Collection[RuleTarget] | None = None) -> list[str]:
         """Add the rules to `settings`. Given the tools, leave out the rules that cannot bind, and return warnings.
@@ -69,15 +65,16 @@ class ClaudeSettings:
             others = [f"**/{pattern}"]
         yield from (rule for other in others if not _problem(rule := f"{name}({other})", None))
 
-    def _stamp(self) -> list[tuple[int, ...]]:
-        stamps: list[tuple[int, ...]] = []
-        for path in self._files:
-            try:
-                found = os.stat(path)
-                stamps.append((found.st_ino, found.st_size, found.st_ctime_ns))
-            except OSError:
-                stamps.append(())
-        return stamps
+
+def add_allow_rules(settings: Settings, trust: Trust, tools: Collection[RuleTarget] | None = None) -> None:
+    """Add the workspace's trusted allow rules. One that cannot be used here only means that the user is asked."""
+    for item in trust.allow_rules():
+        text = item.content.strip()
+        name, _, pattern = text.partition("(")
+        if item.folder != trust.folder and name.strip() in CLAUDE_PATH_TOOLS and re.match(r"\s*/(?!/)", pattern):
+            text = f"{name}(/{escape(str(item.folder))}{pattern.lstrip()}"  # `/x` is from the file's own project
+        if not _problem(text, tools):
+            settings.add_rules("allow", [text])
 
 
 def _problem(text: object, tools: Collection[RuleTarget] | None) -> str:
@@ -99,11 +96,7 @@ def _read(path: Path) -> dict[str, list[str]]:
     if not os.path.isfile(path):
         return {}
     try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_BYTES)
-        text = data.decode(json.detect_encoding(data), "replace")
-        for extra in (_COMMENT, _TRAILING_COMMA):  # line breaks stay, so that an error names the right line
-            text = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+        text = json_text(path)
         if not text.strip() and path in _had_rules:
             raise ValueError("it had rules, and is now empty")
         top = json.loads(text if text.strip() else "{}")

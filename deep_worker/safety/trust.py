@@ -15,7 +15,7 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -86,13 +86,21 @@ class Trust:
     def pending(self) -> list[Item]:
         return [item for item in self.items if not item.trusted]
 
-    def notice(self, named: tuple[str, ...] = ()) -> str:
+    def notice(self, named: Iterable[str] = ()) -> str:
         """Say in one line what is not loaded, if anything. `named` are files that the user loads by a flag."""
         known = set(map(os.path.realpath, named))
         if not (pending := [item for item in self.pending() if os.path.realpath(item.file) not in known]):
             return ""
-        state = "new or changed" if any(self._stamps[_record(self._home, i.folder)] for i in pending) else "untrusted"
-        return f"This workspace has {state} {summary(pending)}, which are not loaded. Review them with: {self.command}"
+        state = "new or changed" if self.decided else "untrusted"
+        held = " Its allow rules wait too." if self.lapsed_guards and self._trusted("allow") else ""
+        found = f"This workspace has {state} {summary(pending)}, which are not loaded."
+        return f"{found}{held} Review them with: {self.command}"
+
+    @property
+    def decided(self) -> float:
+        """When the user last trusted anything here, or 0."""
+        known = (self._stamps[_record(self._home, folder)] for folder in self._folders)
+        return max((stamp[-1] / 1e9 for stamp in known if stamp), default=0.0)
 
     @property
     def command(self) -> str:

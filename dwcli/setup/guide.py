@@ -19,6 +19,7 @@ from deep_worker.config.providers import PROVIDERS, Provider
 from deep_worker.config.settings import OPTIONS, Flags, Settings, parse_value, split_model
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
+from deep_worker.safety.trust import Trust
 from dwcli.commands.config import save_settings
 from dwcli.setup.browser import browse
 from dwcli.setup.picker import Row, pick
@@ -32,6 +33,8 @@ def guide(home: Home, flags: Flags | None = None) -> Flags | None:
     try:
         with suppress(EOFError):
             if chosen := _Guide(home, flags or {}).run():
+                if found := Trust(home, (flags or {}).get("dir") or ".").notice():
+                    note(found)
                 return chosen
     except KeyboardInterrupt:
         note("Setup is cancelled.")

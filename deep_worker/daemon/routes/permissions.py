@@ -19,7 +19,8 @@ from deep_worker.daemon.http.routing import Audience, Routes
 from deep_worker.daemon.routes.attach import overrides_for, target
 from deep_worker.daemon.routes.bodies import Open
 from deep_worker.errors import Refused
-from deep_worker.safety.claude_settings import ClaudeSettings
+from deep_worker.safety.claude_settings import ClaudeSettings, add_allow_rules
+from deep_worker.safety.trust import Trust
 from deep_worker.store.log import ThreadSettings
 
 _VERDICTS = ("deny", "ask", "allow")
@@ -68,6 +69,7 @@ def _without(flags: Flags, rules: set[str]) -> Flags:
 def _in_force(agent: Agent, thread_id: str, overrides: ThreadSettings) -> answers.Permissions:
     settings = agent.settings.current(overrides)
     ClaudeSettings(settings, Path(settings.workspace(thread_id))).add_to(settings)
+    add_allow_rules(settings, Trust(agent.settings.config.home, settings.dir))
     in_file = Settings(config=settings.config)
 
     def source(verdict: str, rule: str) -> str:
