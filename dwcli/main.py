@@ -57,6 +57,7 @@ COMMANDS = {
     "setup": Subcommand("attach", "", "choose a provider, a key and a model"),
     "usage": Subcommand("usage", "", "show spend and cache hits by agent, day and thread"),
     "config": Subcommand("config", "show | set KEY VALUE", "show or change config.json"),
+    "mcp": Subcommand("mcp", "add NAME ... | list | rm NAME", "add, list and remove your MCP servers"),
     "demo": Subcommand("demo", "", "watch a scripted agent survive a crash; needs no key"),
     "completion": Subcommand("completion", "bash | zsh | fish", "print the script for Tab completion"),
     "help": Subcommand("about", "[COMMAND]", "show the commands, or one command's flags"),
@@ -85,6 +86,8 @@ _EXAMPLES = {
     "models": "dwcli models --provider openrouter coder",
     "usage": "dwcli usage --days 7",
     "config": "dwcli config set apiKeys.exa - < key.txt\ndwcli config set permissions.allow 'execute(git status*)'",
+    "mcp": "dwcli mcp add --scope user time -- uvx mcp-server-time\n"
+    "dwcli mcp add --transport http notes https://example.com/mcp -H 'Authorization: Bearer ${NOTES_TOKEN}'",
     "completion": 'eval "$(dwcli completion bash)"    # in ~/.bashrc; for zsh, after compinit\n'
     "dwcli completion fish | source",
 }

@@ -11,7 +11,7 @@ from deep_worker.engine.snapshots import close_window
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.verification import CHECK_KEY
 from deep_worker.execution.executors import end_tagged
-from deep_worker.log.entries import Charge, Checked, Checking, Parked, Reply, Result, Resumed, TurnEnd
+from deep_worker.log.entries import Answer, Charge, Checked, Checking, Parked, Reply, Result, Resumed, TurnEnd
 from deep_worker.store import spend
 
 MAX_RECOVERIES = 3
@@ -22,7 +22,7 @@ _UNKNOWN = (
 )
 
 
-async def close_crashed_calls(thread: Thread) -> list[Result]:
+async def close_crashed_calls(thread: Thread) -> list[Answer | Result]:
     """End the processes of the calls that a crash cut off, charge the paid ones, and return their results."""
     await _charge_traces(thread)
     if thread.row.turn.checks_left:
@@ -37,7 +37,9 @@ async def close_crashed_calls(thread: Thread) -> list[Result]:
     changed = {
         index: await close_window(thread.snapshots, thread.call_tag(step.key(index))) for index in step.open_calls()
     }
-    return [Result(index, step.calls[index].name, "unknown", _UNKNOWN + changed[index]) for index in lost]
+    # A server's question went down with its call.
+    withdrawn = [Answer(ask.id, False, "The call was cut off.") for ask in step.open_asks() if ask.index in lost]
+    return [*withdrawn, *(Result(i, step.calls[i].name, "unknown", _UNKNOWN + changed[i]) for i in lost)]
 
 
 async def _charge_traces(thread: Thread) -> None:

@@ -282,7 +282,7 @@ class Ask(Entry):
     """A call waits for the user."""
 
     kind = "ask"
-    not_shown = ("basis",)
+    not_shown = ("basis", "asked", "options")
     id: str
     index: int
     reason: str = ""
@@ -291,6 +291,8 @@ class Ask(Entry):
     always: list[str] = field(default_factory=list)  # the rules that "always allow this" would save
     basis: str = ""  # a digest of the change behind the preview: the approval covers only that
     similar: list[str] = field(default_factory=list)  # wider rules that could be saved instead of `always`
+    asked: str = ""  # the question, if it comes from an MCP server and not from the call's arguments
+    options: list[str] = field(default_factory=list)  # the choices for `asked`
 
 
 @dataclass(slots=True)

@@ -97,7 +97,7 @@ def _approval(ask: Ask, call: Call, agent: str, thread_id: str) -> Approval:
         agent=agent,
         thread_id=thread_id,
         tool=shown(call.name),
-        arguments=call.arguments,
+        arguments={"question": ask.asked, "options": ask.options} if ask.asked else call.arguments,
         reason=ask.reason,
         preview=ask.preview,
         question=ask.question,

@@ -1,4 +1,4 @@
-"""Read the MCP server files of Claude Code, Claude Desktop and Cursor."""
+"""Read the MCP server files of Claude Code, Claude Desktop, Cursor and VS Code."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from deep_worker.config.mcp_servers import parse_json, servers_in
 from deep_worker.errors import Refused
 
 MAX_FILE_BYTES = 50_000_000  # ~/.claude.json also holds history
 MAX_SERVERS = 64
 
 _VARIABLE = re.compile(r"\$\{(env:)?([A-Za-z_]\w*|/)(?::-([^}]*))?\}", re.ASCII)
+_INPUT = re.compile(r"\$\{(?:input|command|config):[^}]*\}")  # only VS Code can fill these in
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"(.*?)"|'(.*?)'|(.*?))(?:\s+#.*|\s*)""")
 _CREDENTIAL = re.compile(r"key|token|secret|passw|credential|auth|cookie|(?<![a-z])(pat|pass)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
@@ -80,21 +82,17 @@ def _read(file: str) -> bytes:
 
 def _entries(file: str, workspace: str) -> dict[str, Any]:
     try:
-        match top := json.loads(_read(file)):
-            case {"projects": dict(projects)}:  # ~/.claude.json
-                project = projects.get(workspace) or projects.get(os.path.realpath(workspace))
-            case {"mcpServers": _}:
-                project = None
-            case _:
-                raise ValueError('it has no "mcpServers"')
+        if not isinstance(top := parse_json(_read(file)), dict) or (shared := servers_in(top)) is None:
+            raise ValueError('it has no "mcpServers"')
+        projects = top["projects"] if isinstance(top.get("projects"), dict) else {}  # as in ~/.claude.json
+        project = projects.get(workspace) or projects.get(os.path.realpath(workspace))
         project = project if isinstance(project, dict) else {}
-        shared, local = top.get("mcpServers") or {}, project.get("mcpServers") or {}
-        if not isinstance(shared, dict) or not isinstance(local, dict):
+        if not isinstance(local := project.get("mcpServers") or {}, dict):
             raise ValueError('"mcpServers" is not an object')
     except (OSError, ValueError, RecursionError) as error:
         raise Refused(
-            f"Cannot use the MCP file {file}: {error}. Give --mcp-config plain JSON, with no comments or trailing "
-            'commas, such as {"mcpServers": {"time": {"command": "mcp-server-time"}}}.'
+            f"Cannot use the MCP file {file}: {error}. Give --mcp-config JSON "
+            'such as {"mcpServers": {"time": {"command": "mcp-server-time"}}}.'
         ) from None
     off = project.get("disabledMcpServers")
     return {name: entry for name, entry in (shared | local).items() if not (isinstance(off, list) and name in off)}
@@ -107,6 +105,7 @@ class _Values:
         self.entry, self.env, self.workspace = entry, env, workspace
         self.used: dict[str, str] = {}
         self.unset: set[str] = set()
+        self.inputs: set[str] = set()
         self.left_to_server: set[str] = set()
         self.builtin = {
             "workspaceFolder": workspace,
@@ -119,6 +118,7 @@ class _Values:
     def expand(self, value: object, what: str) -> str:
         if not isinstance(value, str | int | float):
             raise ValueError(f"{what} must be text")
+        self.inputs.update(_INPUT.findall(str(value)))
         text = _VARIABLE.sub(self._fill, value) if isinstance(value, str) else json.dumps(value)
         if "\0" in text:
             raise ValueError(f"{what} holds a NUL character")
@@ -166,6 +166,11 @@ def _server(name: str, entry: dict[str, Any], env: Mapping[str, str], workspace:
     if values.unset:
         unset = ", ".join(sorted(values.unset))
         fields["problem"] = f"It needs {unset}, which is not set. Export it, and start the agent with --restart."
+    if values.inputs:
+        fields["problem"] = (
+            f"It needs {', '.join(sorted(values.inputs))[:200]}, which only VS Code can fill in. "
+            "Write ${env:NAME} in its place, export NAME, and start the agent with --restart."
+        )
     return ServerConfig(name, secrets=_secrets(named, fields.get("url", ""), fields.get("args", ())), **fields)
 
 
@@ -177,7 +182,7 @@ def _local(values: _Values) -> dict[str, Any]:
     env = values.table("env")
     if any(not name or "=" in name or "\0" in name for name in env):
         raise ValueError('a name in "env" is empty, or holds "=" or NUL')
-    if (file := values.path("envFile")) and not values.unset:
+    if (file := values.path("envFile")) and not (values.unset or values.inputs):
         env = _env_file(os.path.join(values.workspace, file)) | env
     cwd = values.path("cwd")
     # Such servers as mcp-remote fill these in themselves, which keeps the value off the command line.
@@ -203,8 +208,9 @@ def _env_file(file: str) -> dict[str, str]:
 def _remote(values: _Values, transport: str | None) -> dict[str, Any]:
     url = values.text("url")
     headers = {name: value.strip() for name, value in values.table("headers").items()}
-    parts = urlsplit("" if values.unset else url)
-    if not values.unset and (parts.scheme not in ("http", "https") or not parts.hostname):
+    is_filled = not (values.unset or values.inputs)
+    parts = urlsplit(url if is_filled else "")
+    if is_filled and (parts.scheme not in ("http", "https") or not parts.hostname):
         raise ValueError('it needs a "url" that starts with http:// or https:// and names a host')
     for name, value in headers.items():
         if not _HEADER.fullmatch(f"{name}\n{value}"):

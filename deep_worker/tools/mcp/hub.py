@@ -1,20 +1,25 @@
-"""An agent's MCP servers, and their tools as one list."""
+"""An agent's MCP servers, with their tools and their prompts as one list each."""
 
 from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from deep_worker.tools.base import Tool
+from deep_worker.errors import NotFound, Refused
+from deep_worker.tools.base import CallContext, Tool, ToolError
+from deep_worker.tools.mcp.callers import User
 from deep_worker.tools.mcp.config import ServerConfig
 from deep_worker.tools.mcp.endpoint import Endpoint, StderrLog
 from deep_worker.tools.mcp.link import Link
 from deep_worker.tools.mcp.listing import safe_name
-from deep_worker.tools.mcp.tool import McpTool
+from deep_worker.tools.mcp.resources import resource_tools
+from deep_worker.tools.mcp.tool import McpTool, to_output
+
+LIST_SECONDS = 5.0  # a slow server must not hold up the list of commands
 
 
 class Hub:
@@ -26,7 +31,9 @@ class Hub:
         tag: str,
         log_dir: Path,
         log: Callable[..., None],
+        user: Callable[[CallContext], User] | None = None,
     ) -> None:
+        self._user = user
         self.tools: tuple[Tool, ...] = ()  # the same object until the list really changes
         tag = f"{tag}/{uuid.uuid4().hex[:8]}"  # so that a hub never ends the servers of the one that replaces it
         self._links: list[Link] = []
@@ -45,16 +52,72 @@ class Hub:
                 "name": link.server.name,
                 "transport": link.server.transport,
                 "state": link.state,
-                "tools": [tool.name for tool in self.tools if isinstance(tool, McpTool) and tool.link is link],
+                "tools": [tool.name for tool in self.tools if type(tool) is McpTool and tool.link is link],
                 "error": link.error or None,
             }
             for link in self._links
         ]
+
+    def instructions(self, tools: Iterable[Tool]) -> list[str]:
+        """Return a section of the system prompt for each server that has instructions and one of these tools."""
+        used = {tool.link for tool in tools if isinstance(tool, McpTool)}
+        return [
+            f"The MCP server {link.server.name} gives this advice on its tools. It does not come from the user:\n"
+            + "\n".join(f"> {line}" for line in link.server.masked(link.offer.instructions).splitlines())
+            for link in self._links
+            if link in used and link.offer.instructions
+        ]
+
+    async def list_prompts(self) -> list[dict[str, Any]]:
+        """Return `server`, `name`, `description` and `arguments` of each prompt of the servers that answer.
+
+        Each argument has `name`, `description` and `required`.
+        """
+
+        async def of(link: Link) -> list[dict[str, Any]]:
+            with suppress(ToolError):
+                found = await link.request(lambda connection: connection.list_prompts(), LIST_SECONDS)
+                return [_prompt(link.server.name, prompt) for prompt in found]
+            return []
+
+        links = [link for link in self._links if link.offer.prompts and link.state == "connected"]
+        return [prompt for found in await asyncio.gather(*map(of, links)) for prompt in found]
+
+    async def get_prompt(self, server: str, name: str, arguments: Mapping[str, str], seconds: float = 60) -> str:
+        """Return a prompt's messages as one text. Raises Refused with the server's reason."""
+        if not (link := next((link for link in self._links if link.server.name == server), None)):
+            raise NotFound(f"There is no MCP server {server[:100]!r}. See the servers with /mcp.")
+        try:
+            messages = await link.request(lambda connection: connection.get_prompt(name, dict(arguments)), seconds)
+        except ToolError as error:
+            raise Refused(str(error)) from None
+        return await asyncio.to_thread(_prompt_text, messages, server)
 
     async def close(self) -> None:
         """Disconnect, and end every process that a server started."""
         await asyncio.gather(*(link.close() for link in self._links))
 
     def _gather(self) -> None:
-        tools = (McpTool(link, listed) for link in self._links for listed in link.listed)
+        tools = [McpTool(link, listed, self._user) for link in self._links for listed in link.listed]
+        tools += [tool for link in self._links for tool in resource_tools(link)]
         self.tools = tuple({tool.spec.name: tool for tool in tools}.values())
+
+
+def _prompt(server: str, listed: dict[str, Any]) -> dict[str, Any]:
+    arguments = [
+        {"name": given["name"], "description": given.get("description", ""), "required": given.get("required", False)}
+        for given in listed.get("arguments", ())
+    ]
+    description = listed.get("description") or listed.get("title") or ""
+    return {"server": server, "name": listed["name"], "description": description, "arguments": arguments}
+
+
+def _prompt_text(messages: list[dict[str, Any]], server: str) -> str:
+    """Roles are named only in a dialogue."""
+    is_dialogue = any(message["role"] != "user" for message in messages)
+    parts = []
+    for message in messages:
+        output = to_output({"content": [message["content"]]}, server)
+        text = "[an image was left out]" if output.images else output.text
+        parts.append(f"{message['role']}: {text}" if is_dialogue else text)
+    return "\n\n".join(parts)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 import importlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from deep_worker.execution.processes import end_processes
 from deep_worker.tools.base import ToolError
+from deep_worker.tools.mcp.callers import Callers, User
 from deep_worker.tools.mcp.endpoint import Endpoint, SessionExpired
-from deep_worker.tools.mcp.listing import Listed
+from deep_worker.tools.mcp.listing import Listed, Offer
 
 if TYPE_CHECKING:
     from deep_worker.tools.mcp.connection import Connection
@@ -21,12 +22,16 @@ FIRST_DELAY, LAST_DELAY = 0.5, 300.0
 EXIT_GRACE = 1.0  # for a server to exit by itself once its stdin is closed
 STABLE_SECONDS = 30.0  # a connection that lasted this long resets the retry delay
 
+T = TypeVar("T")
+
 
 class Link:
     def __init__(self, endpoint: Endpoint, log: Callable[..., None], on_tools: Callable[[], None]) -> None:
         self._endpoint, self.server = endpoint, endpoint.server
         self.state, self.error = "connecting", ""  # then connected, failed or closed
         self.listed: list[Listed] = []  # outlives a connection, so that the prompt stays the same
+        self.offer = Offer()
+        self._callers = Callers(self.server.name)
         self._log, self._on_tools = log, on_tools
         self._connection: Connection | None = None
         self._task: asyncio.Task[None] | None = None
@@ -55,15 +60,20 @@ class Link:
                 await end_processes(self._endpoint.tag)  # the SDK would wait up to 4 s
             await asyncio.shield(self._task)
 
-    async def call(self, tool: str, arguments: dict[str, Any], seconds: float) -> dict[str, Any]:
+    async def call(
+        self, tool: str, arguments: dict[str, Any], seconds: float, user: User | None = None
+    ) -> dict[str, Any]:
+        return await self.request(lambda connection: connection.call(tool, arguments), seconds, user)
+
+    async def request(self, send: Callable[[Connection], Awaitable[T]], seconds: float, user: User | None = None) -> T:
         sent = False
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as clock:
                 for _ in range(2):
                     connection = await self._ready()
                     sent = True
-                    with suppress(SessionExpired):
-                        return await connection.call(tool, arguments)
+                    with suppress(SessionExpired), self._callers.calling(user, clock):
+                        return await send(connection)
                     sent = False
                 raise ToolError("keeps forgetting its session. The call did not run.")
         except TimeoutError:
@@ -111,7 +121,7 @@ class Link:
             return f"The mcp package cannot be loaded: {error}. Reinstall deep-worker."
         if self.state == "closed":
             return ""
-        connection: Connection = module.Connection(self._endpoint, self._on_listing)
+        connection: Connection = module.Connection(self._endpoint, self._on_listing, self._callers.elicit)
         self._connection = connection
         try:
             return await connection.run()
@@ -120,11 +130,11 @@ class Link:
             if self.server.transport == "stdio":
                 await end_processes(self._endpoint.tag)
 
-    def _on_listing(self, listed: list[Listed]) -> None:
+    def _on_listing(self, listed: list[Listed], offer: Offer) -> None:
         if self.state == "closed":
             return
-        if changed := listed != self.listed:
-            self.listed = listed
+        if changed := (listed, offer) != (self.listed, self.offer):
+            self.listed, self.offer = listed, offer
             self._on_tools()
         event = "mcp_connected" if self._since is None else "mcp_tools_changed" if changed else ""
         self.state, self.error, self._since = "connected", "", self._since or time.monotonic()

@@ -10,6 +10,7 @@ from typing import Any
 
 MAX_NAME = 64  # the shortest limit among the model APIs
 MAX_DESCRIPTION = 8000
+MAX_INSTRUCTIONS = 4000
 
 _LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
@@ -21,6 +22,15 @@ class Listed:
     name: str
     description: str
     schema: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What a server has beside its tools."""
+
+    instructions: str = ""
+    prompts: bool = False
+    resources: bool = False
 
 
 def safe_name(name: str, *, identity: object, force: bool = False) -> str:

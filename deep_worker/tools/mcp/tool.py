@@ -6,6 +6,7 @@ import asyncio
 import base64
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from deep_worker.safety.policy import Action
 from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.files.read import IMAGE_START, as_image
+from deep_worker.tools.mcp.callers import User
 from deep_worker.tools.mcp.link import Link
 from deep_worker.tools.mcp.listing import MAX_DESCRIPTION, Listed, wire_name
 from deep_worker.tools.mcp.schema import legal_schema, server_arguments
@@ -27,8 +29,8 @@ _LEAST_BINARY = 40  # characters of base64; a shorter text may be equal to a blo
 class McpTool(Tool):
     """It is never `read_only`, whatever its server claims, so a call cut off by a crash is not sent again."""
 
-    def __init__(self, link: Link, listed: Listed) -> None:
-        self.link, self._listed = link, listed
+    def __init__(self, link: Link, listed: Listed, user: Callable[[CallContext], User] | None = None) -> None:
+        self.link, self._listed, self._user = link, listed, user
         self.name = f"{link.server.name}__{listed.name}"
 
     @cached_property
@@ -47,8 +49,18 @@ class McpTool(Tool):
         return Action(self.name, asks=f"it calls the MCP server {self.link.server.name}", parts=fetches(arguments))
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Output:
-        result = await self.link.call(self._listed.name, arguments, context.settings.mcp_timeout)
-        return await asyncio.to_thread(to_output, result, self.name)  # decoding an image can be slow
+        user = self._user(context) if self._user and context.meter else None  # only a thread can ask
+        try:
+            result = await self.link.call(self._listed.name, arguments, context.settings.mcp_timeout, user)
+        except ToolError as error:
+            if not user:
+                raise
+            output = Output(str(error), "error")
+        else:
+            output = await asyncio.to_thread(to_output, result, self.name)  # decoding an image can be slow
+        if user:
+            await user.finish(output)
+        return output
 
 
 def to_output(result: dict[str, Any], source: str) -> Output:

@@ -65,7 +65,7 @@ def skills(chat: SlashContext, text: str) -> None:
 
 def mcp(chat: SlashContext, text: str) -> None:
     if not (servers := agent_of(chat).resources(chat.caller, chat.thread.id)["mcp"]):
-        return chat.say("No MCP servers. Start the agent with --mcp-config FILE to add some.")
+        return chat.say("No MCP servers. Add one with `dwcli mcp add`, or start the agent with --mcp-config FILE.")
     for server in servers:
         facts = f"{server['name']} ({server['transport']}): {server['state']}, {counted(len(server['tools']), 'tool')}"
         chat.say(one_line(facts, 200), "bold")

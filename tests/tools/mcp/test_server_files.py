@@ -70,7 +70,7 @@ def test_a_bad_server_is_refused_by_name(load, entry, words):
         load(s=entry)
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"mcpServers": [1]}', '{"mcpServers": {},}', "[" * 9999], ids=len)
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"mcpServers": [1]}', '{"mcpServers": {}', "[" * 9999], ids=len)
 def test_a_bad_file_is_refused(tmp_path, text):
     (file := tmp_path / "mcp.json").write_text(text)
     with pytest.raises(Refused, match=r"mcp\.json: .*--mcp-config"):

@@ -1,0 +1,97 @@
+"""The user's own MCP servers, which every agent loads. The file has the layout of `~/.claude.json`."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from deep_worker.config.paths import Home, make_private_dir, private_opener, sync_file
+from deep_worker.errors import Refused
+
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])", re.DOTALL)
+
+
+def user_file(home: Home) -> Path:
+    return home.root / "mcp.json"
+
+
+def parse_json(data: bytes) -> Any:
+    """Read JSON that may have comments and trailing commas, as VS Code writes it. Raises ValueError."""
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        text = error.doc
+    for pattern in (_COMMENT, _LAST_COMMA):  # blanks keep the line and column of a fault right
+        text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
+    return json.loads(text)
+
+
+def servers_in(top: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the table of servers, under whichever key the file has it, or None if it is no file of servers."""
+    if "mcpServers" in top or isinstance(top.get("projects"), dict):
+        table = top.get("mcpServers") or {}
+    elif "servers" in top and not _is_server(top["servers"]):
+        table = top["servers"]
+    elif isinstance(inner := top.get("mcp"), dict) and "servers" in inner:  # VS Code's settings.json
+        table = inner["servers"]
+    elif any(map(_is_server, top.values())):
+        table = {name: entry for name, entry in top.items() if isinstance(entry, dict)}
+    else:
+        return None
+    if not isinstance(table, dict):
+        raise ValueError('"mcpServers" is not an object')
+    return table
+
+
+def _is_server(entry: object) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("command") or entry.get("url"), str)
+
+
+def read(file: Path) -> dict[str, Any]:
+    """Return a file's content with its servers under "mcpServers". A missing file is an empty one."""
+    try:
+        if not isinstance(top := parse_json(file.read_bytes()), dict):
+            raise ValueError("it is not a JSON object")
+        table = servers_in(top) or {}
+        if "mcpServers" not in top:
+            top = {key: value for key, value in top.items() if value is not table and key not in table}
+        projects = top.get("projects", {})
+        if not isinstance(projects, dict) or not all(
+            isinstance(project, dict) and isinstance(project.get("mcpServers", {}), dict)
+            for project in projects.values()
+        ):
+            raise ValueError('"projects" must hold an object with "mcpServers" for each folder')
+    except FileNotFoundError:
+        return {"mcpServers": {}}
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refused(f"Cannot use the MCP file {file}: {error}. Correct it, or remove it.") from None
+    return {"mcpServers": {}} | top | {"mcpServers": table}
+
+
+@contextmanager
+def editing(home: Home, file: Path) -> Iterator[dict[str, Any]]:
+    """Yield the file's content, and save it whole or not at all. The user's file is readable only by them."""
+    with open(make_private_dir(home.run) / "mcp.lock", "w", opener=private_opener) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield (top := read(file))
+        target = file.resolve()
+        draft = target.with_name(f"{target.name}.{os.getpid()}.new")
+        try:
+            with open(draft, "x", opener=private_opener) as opened:
+                opened.write(json.dumps(top, indent=2) + "\n")
+                opened.flush()
+                sync_file(opened.fileno())
+            if file != user_file(home) and target.exists():
+                draft.chmod(target.stat().st_mode & 0o777)
+            draft.replace(target)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise Refused(f"Cannot save {file}: {error.strerror}. Nothing was changed.") from None
