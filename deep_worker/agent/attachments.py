@@ -55,7 +55,7 @@ async def read_attachments(
 
 def _read_all(wanted: Wanted, settings: Settings, workspace: Workspace, deadline: Deadline) -> list[Attachment]:
     named = [(_absolute(path, wanted.folder, workspace), False) for path in wanted.paths]
-    named += [(path, True) for path in _mentioned(wanted, workspace)]
+    named += [(path, True) for path in mentioned(wanted, workspace)]
     if not named:
         return []
     ClaudeSettings(settings, workspace.root).add_to(settings, [READ_FILE])
@@ -87,7 +87,7 @@ def _absolute(name: str, folder: str, workspace: Workspace) -> str:
     return workspace.absolute(name if name.startswith("~/") else os.path.join(folder, name))
 
 
-def _mentioned(wanted: Wanted, workspace: Workspace) -> Iterator[str]:
+def mentioned(wanted: Wanted, workspace: Workspace) -> Iterator[str]:
     own = [workspace.worktree.in_worktree(wanted.folder)] if workspace.worktree else []
     for word in wanted.mentions:
         names = (word, word.rstrip(_PUNCTUATION), word.removesuffix("'s"))

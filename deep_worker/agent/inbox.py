@@ -9,6 +9,7 @@ from functools import partial
 from sqlite3 import Connection
 
 from deep_worker.agent.attachments import Wanted, read_attachments
+from deep_worker.agent.commands.catalog import Catalog, may_be_command
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.agent.tools.mail import Mail
@@ -88,12 +89,52 @@ class Inbox:
                     await thread.commit(Notice(_MASKED))
                 return receipt
 
+    async def send_typed(
+        self,
+        which: str,
+        text: str,
+        caller: Caller | None = None,
+        steer: bool = False,
+        key: str | None = None,
+        files: Wanted | None = None,
+        piped: str = "",
+    ) -> Receipt:
+        """Send the user's own words, which may name a command. That is expanded first, while other input goes on."""
+        if self.closed or not may_be_command(text) or (key and await self._receipt(key)):
+            return await self.send(which, text + piped, caller, steer, key, files)
+        thread_id, files = await self.pick_thread(which, caller), files or Wanted()
+        message = await (await self.catalog(thread_id, caller)).expand(text)
+        files = replace(files, mentions=[*files.mentions, *message.mentions])
+        async with self._threads.open(thread_id) as runner:
+            receipt = await self.send(thread_id, message.text + piped, caller, steer, key, files)
+            await runner.thread.commit(*map(Notice, message.notices))
+        return receipt
+
+    async def catalog(self, thread_id: str, caller: Caller | None) -> Catalog:
+        """Return the commands of a thread as it would be with the caller's flags."""
+        async with self._threads.open(thread_id) as runner:
+            overrides = await self._checked(caller, runner.thread)
+        settings, lineage = self._settings.current(overrides), [*overrides.ancestors, thread_id]
+        state = self._settings.config.home.root
+        return await asyncio.to_thread(Catalog, self._builder, self._store.agent, state, settings, lineage)
+
+    async def tell(self, thread_id: str, message: Input, caller: Caller) -> None:
+        """Put a note before the model's next step, and start no turn for it."""
+        async with self._taking, self._threads.open(thread_id) as runner:
+            if self.closed:
+                raise agent_is_stopped(self._store.agent.name)
+            await self._apply(caller, runner.thread)
+            if runner.thread.row.unfinished:
+                await runner.submit(message, steer=True)
+            else:
+                await runner.thread.commit(message)
+
     async def start_scheduled(self, thread_id: str, task: str, overrides: sql.ThreadSettings) -> None:
         """Start a schedule's run in a new thread with the schedule's folder and environment. A repeat does nothing."""
         async with self._threads.open(thread_id) as runner:
             if not runner.thread.row.last_seq:
                 await runner.thread.change_settings(overrides)
-            await self.send(thread_id, task, key=f"schedule:{thread_id}")
+            await self.send_typed(thread_id, task, key=f"schedule:{thread_id}")
 
     async def receive(self, mail: Mail) -> Receipt:
         """Store a mail once, and return the receipt. A stopped agent keeps it for its next start."""

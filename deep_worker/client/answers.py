@@ -127,6 +127,23 @@ class ThreadResources(TypedDict):
     warnings: list[str]
 
 
+class Command(TypedDict):
+    name: str
+    description: str
+    hint: Annotated[str, "How its arguments are written."]
+    source: str
+    unused: Annotated[list[str], "The fields of its front matter that have no effect."]
+
+
+class Commands(TypedDict):
+    commands: list[Command]
+    warnings: list[str]
+
+
+class ThreadFolder(TypedDict):
+    folder: str
+
+
 class ResumedThread(ThreadState):
     resumed: Annotated[bool, "False if it had no turn to go on with."]
 

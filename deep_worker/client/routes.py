@@ -126,10 +126,21 @@ class RemoteAgent(NamedTuple):
         return self.client.post(self._path("import"), {**caller, "file": file, "title": title, **how})
 
     def send(
-        self, caller: CallerBody, thread: str, text: str, steer: bool = False, files: FilesBody | None = None
+        self,
+        caller: CallerBody,
+        thread: str,
+        text: str,
+        steer: bool = False,
+        files: FilesBody | None = None,
+        piped: str = "",
     ) -> Receipt:
-        """Deliver a message exactly once, even if the daemon dies before it confirms it."""
+        """Deliver a message exactly once, even if the daemon dies before it confirms it.
+
+        `text` is what the user typed, which may name a command. `piped` follows it, and is only ever text.
+        """
         message = {**caller, "thread": thread, "text": text, "steer": steer, "key": os.urandom(16).hex()}
+        if piped:
+            message["piped"] = piped
         if files and (files["paths"] or files["mentions"]):
             message["files"] = files
         return _post_until_answered(self.client, self._path("send"), message)
@@ -145,6 +156,18 @@ class RemoteAgent(NamedTuple):
     def make_main(self, caller: CallerBody, thread: str) -> answers.OpenedThread:
         """Save the caller's flags with a thread, and make it the one that gets mail and that `dwcli` opens."""
         return self.client.post(self._path("main"), {**caller, "thread": thread})
+
+    def commands(self, caller: CallerBody, thread: str) -> answers.Commands:
+        """List what `send` expands: the user's commands, skills and MCP prompts."""
+        return self.client.post(self._path("commands"), {**caller, "thread": thread})
+
+    def workspace(self, caller: CallerBody, thread: str) -> answers.ThreadFolder:
+        return self.client.post(self._path("workspace"), {**caller, "thread": thread})
+
+    def ran(self, caller: CallerBody, thread: str, command: str, output: str, exit_code: int | None) -> None:
+        """Tell the model of a command that the user ran. It starts no turn."""
+        told = {"command": command, "output": output, "exit_code": exit_code}
+        self.client.post(self._path("ran"), {**caller, "thread": thread, **told})
 
     def resources(self, caller: CallerBody, thread: str) -> answers.ThreadResources:
         return self.client.post(self._path("resources"), {**caller, "thread": thread})

@@ -37,11 +37,13 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     text = read_stdin() if args.task == ["-"] else " ".join(args.task)
     if not text.strip():
         parser.error("The task is empty")
-    # Only what the user typed may attach a file, so this comes before piped input joins the text.
+    # Only what the user typed may attach a file or name a command, so piped input is kept apart.
     files = FilesBody(paths=args.attach, mentions=mentions(" ".join(args.task)), folder=shell["cwd"])
-    piped = PipedInput()
-    if args.task != ["-"] and (given := piped.read()).strip():
-        text += f"\n\n<stdin>\n{given}\n</stdin>"
+    piped, rest = PipedInput(), ""
+    if args.task == ["-"]:
+        text, rest = "", text
+    elif (given := piped.read()).strip():
+        rest = f"\n\n<stdin>\n{given}\n</stdin>"
 
     if "model" in shell["flags"] or not (args.thread or args.latest):  # an old thread may have its own model
         shell["flags"] = prepare_local(Home(), shell["flags"], args.yes, args.agent)
@@ -49,7 +51,7 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     agent, target = args.agent or DEFAULT_AGENT, "latest" if args.latest else "new"
     if args.thread is not None:
         _, agent, target = RemoteDaemon(client).find(args.thread, args.agent)[0]
-    sent = RemoteAgent(client, agent).send(shell, target, text, files=files)
+    sent = RemoteAgent(client, agent).send(shell, target, text, files=files, piped=rest)
     watch = Watch(
         RemoteThread(client, agent, sent["thread_id"]), args.format, streams=not shell["flags"].get("output_schema")
     )

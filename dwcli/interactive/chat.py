@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from rich.console import RenderableType
 
@@ -24,7 +25,9 @@ from dwcli.interactive.completion import InputCompleter
 from dwcli.interactive.editor import Editor
 from dwcli.interactive.paint import Painter
 from dwcli.interactive.screen import CLEAR, Frame, Screen
+from dwcli.interactive.shell import OwnCommand, is_shell
 from dwcli.interactive.slash import lines as slash
+from dwcli.interactive.slash.table import is_built_in
 from dwcli.interactive.view import View
 from dwcli.plain.ask import parse_answer
 from dwcli.plain.changes import Line
@@ -51,6 +54,7 @@ class TerminalChat:
         self._delivered.set()
         self._clear = self._detached = self._in_command = False
         self._failure: Exception | None = None
+        self._running: OwnCommand | None = None
 
     @property
     def opened(self) -> OpenedThread:
@@ -71,6 +75,8 @@ class TerminalChat:
             self._detached = True
             self._view.end_reply()
             print(self._frame().finished, end="", flush=True)
+        if running := self._running:
+            running.end()
         self._delivered.wait()  # a message sent just before leaving still arrives
         if isinstance(self._failure, DaemonShutDown):
             note("The daemon was shut down.")
@@ -122,7 +128,10 @@ class TerminalChat:
 
     def submit(self, text: str, answering: Approval | None) -> bool:
         if slash.is_command(text):
-            self._work.put(lambda: self._command(text.strip()))
+            call = partial(self._command, text.strip())
+            (self._work.put if is_built_in(text.split()[0]) else self._deliver)(call)  # the others become messages
+        elif is_shell(text) and not (answering and answering["question"]):
+            self._deliver(lambda: self._shell(text.strip()))
         elif answering:
             return self._answer(answering, text)
         else:  # text begun before an approval appeared is a message too, and does not answer it
@@ -131,8 +140,17 @@ class TerminalChat:
             self._deliver(lambda: self._send(text, view))
         return True
 
+    def send(self, text: str) -> None:
+        """Send a message from within a slash command."""
+        with self._changing() as view:
+            view.state.unsent.append(text)
+        self._send(text, view)
+
     def interrupt(self) -> bool:
         """Return False if there is nothing to interrupt."""
+        if running := self._running:
+            running.end()
+            return True
         if not (self.busy or self._view.state.unsent):
             return False
         if self._in_command:  # a slash command may take long, so do not queue behind it
@@ -209,6 +227,19 @@ class TerminalChat:
             slash.run(self, line)
         finally:
             self._in_command = False
+
+    def _shell(self, line: str) -> None:
+        with self._changing() as view:
+            view.done.extend(cards.message(self._painter, line))
+            if self._detached:
+                return view.say("Not run, since you left the chat.", "yellow")
+            self._running = running = OwnCommand(self, line[1:].strip())
+            view.state.own_command = True
+        try:
+            running.run()
+        finally:
+            with self._changing():
+                self._running, view.state.own_command = None, False
 
     def _send(self, text: str, typed_in: View) -> None:
         thread, files = self.thread, FilesBody(paths=[], mentions=mentions(text), folder="")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
@@ -13,6 +14,8 @@ from prompt_toolkit.document import Document
 
 from deep_worker.cli.output import one_line
 from deep_worker.cli.threads import agents_named
+from deep_worker.client.answers import Command
+from deep_worker.client.routes import RemoteAgent
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
 from deep_worker.errors import DeepWorkerError
@@ -24,6 +27,7 @@ from dwcli.interactive.slash.stored import FORMATS
 from dwcli.interactive.slash.table import COMMANDS
 
 _MOST_PATHS, _MOST_THREADS = 200, 50
+_FRESH_SECONDS = 3
 
 
 def paths(folder: str, typed: str) -> list[str]:
@@ -41,6 +45,17 @@ def paths(folder: str, typed: str) -> list[str]:
 class InputCompleter(Completer):
     def __init__(self, chat: SlashContext) -> None:
         self._chat = chat
+        self._own: list[Command] = []
+        self._stale_at = 0.0
+
+    def _own_commands(self) -> list[Command]:
+        """Ask the daemon, but not at every key."""
+        if time.monotonic() >= self._stale_at:
+            thread = self._chat.thread
+            with suppress(DeepWorkerError, OSError):  # the built-in commands still complete
+                self._own = RemoteAgent(thread.client, thread.agent).commands(self._chat.caller, thread.id)["commands"]
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return self._own
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
@@ -50,11 +65,12 @@ class InputCompleter(Completer):
                 for path in paths(self._chat.opened["dir"], word[1:].replace("\\ ", " ")):
                     yield Completion("@" + path.replace(" ", "\\ "), -len(word), display=path)
             elif text.startswith("/") and "\n" not in text:
-                for replacement, hint in complete(self._chat, text):
+                own = self._own_commands() if re.fullmatch(r"(?i)/(help +)?\S*", text) else []
+                for replacement, hint in complete(self._chat, text, own):
                     yield Completion(replacement, -len(word), display_meta=one_line(hint))
 
 
-def complete(chat: SlashContext, text_before_cursor: str) -> Iterable[tuple[str, str]]:
+def complete(chat: SlashContext, text_before_cursor: str, own: Sequence[Command] = ()) -> Iterable[tuple[str, str]]:
     """Return replacements for the last word, each with a hint."""
     text = text_before_cursor.lstrip().lower()
     if not text.startswith("/") or "\n" in text:
@@ -65,7 +81,11 @@ def complete(chat: SlashContext, text_before_cursor: str) -> Iterable[tuple[str,
         return _threads(chat, last)
     if before[-1:] == ["--keep"]:
         return _changed_files(chat, last)
-    return [(word, hint) for word, hint in _choices(before).items() if word.lower().startswith(last)]
+    choices = _choices(before)
+    if before in ([], ["/help"]):
+        for each in own:
+            choices.setdefault("/" * (not before) + each["name"], f"{each['hint']} {each['description']}".strip())
+    return [(word, hint) for word, hint in choices.items() if word.lower().startswith(last)]
 
 
 def _choices(before: list[str]) -> dict[str, str]:

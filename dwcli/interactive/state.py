@@ -23,6 +23,7 @@ class ChatStatus:
         self.live = False  # the client is connected, and has had all stored events
         self.attached = False  # it has been live once; `opened` already counts the events before that
         self.busy = self.parked = False
+        self.own_command = False  # a `!command` is running
         self.since = time.monotonic()
         self.approvals = PendingApprovals()
         self.unsent: list[str] = []  # messages typed here that the agent has not yet taken
@@ -65,6 +66,8 @@ class ChatStatus:
     def _activity(self) -> tuple[str, str]:
         if not self.live:
             return "reconnecting" if self.attached else "connecting", "yellow"
+        if self.own_command:
+            return "running your command; Esc ends it", "magenta"
         if self.approvals.first:
             return "waiting for you", "bold yellow"
         if self.busy:

@@ -34,7 +34,7 @@ def test_a_key_stays_out_of_the_history_whatever_the_typo():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("/modle", "Did you mean /model?"),
+        ("/compact now", "Write it as: /summarize"),
         ("/new now", "Write it as: /new"),
         ("/steps -1", "Write it as: /steps"),
         ("/fork ²", "Write it as: /fork"),

@@ -22,6 +22,7 @@ routes = Routes()
 
 class Send(Open):
     text: str
+    piped: str = ""
     steer: bool = False
     key: str | None = None
     files: Any = None  # unchecked, since pydantic refuses the undecodable bytes that a path may hold
@@ -55,7 +56,7 @@ async def stop(host: Host, request: Request) -> answers.AgentStopped:
 async def send(host: Host, request: Request, body: Send) -> Receipt:
     agent = await host.ensure(request.path_params["name"], caller := body.caller())
     which, files = await body.which(host.agents, agent.name), Wanted(**body.files or {})
-    return await agent.inbox.send(which, body.text, caller, body.steer, body.key, files)
+    return await agent.inbox.send_typed(which, body.text, caller, body.steer, body.key, files, body.piped)
 
 
 @routes.get("/internal/agents/{name}/turn-ending", Audience.SOCKET)

@@ -8,8 +8,9 @@ import re
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
 from dwcli.commands.config import PLAIN_KEYS
+from dwcli.interactive.slash import custom
 from dwcli.interactive.slash.base import BadArguments, SlashContext
-from dwcli.interactive.slash.table import COMMANDS, lookup, show_help, usage
+from dwcli.interactive.slash.table import COMMANDS, is_built_in, lookup, show_help, usage
 
 _KEY_SIGNS = re.compile(
     r"api[-_ ]?keys?(?:\.[\w-]{1,40})?\s*[=:]|api_?keys?\.|(?:anthropic|openrouter)apikey"  # named
@@ -45,7 +46,10 @@ def is_secret(line: str) -> bool:
 def run(chat: SlashContext, line: str) -> None:
     """Run a slash command, and return when it is done."""
     typed, *rest = line.split(None, 1)
-    name, text = lookup(typed), "".join(rest).strip()
+    text, own = "".join(rest).strip(), [] if is_built_in(typed) else custom.listed(chat)
+    if command := custom.named(own, typed):
+        return custom.explain(chat, command) if text in ("-h", "--help") else chat.send(line)
+    name = lookup(typed, own)
     try:
         if text in ("-h", "--help"):
             show_help(chat, name)

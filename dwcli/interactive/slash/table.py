@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.client.answers import Command
 from deep_worker.config.providers import EFFORTS
-from deep_worker.errors import Refused
-from dwcli.interactive.slash import changes, permissions, reports, settings, stored, threads
+from deep_worker.errors import DeepWorkerError, Refused
+from dwcli.interactive.slash import changes, clipboard, custom, permissions, reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
 
 _KEYS = """Enter sends. During a turn, the agent gets your message before its next step.
 Esc or Ctrl-C interrupts the turn. Ctrl-D detaches, and the agent goes on.
+!COMMAND runs a shell command of your own, and the model sees its output.
 Tab completes commands, thread ids and @paths. /help COMMAND tells more."""
 _UNDO_FLAGS = """--dry-run only shows what would happen. --keep PATH leaves a file or a folder as it is.
 --unsure keep or --unsure undo decides on the changes that may be someone else's."""
-_ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit"}
+_ALIASES = {"/": "/help", "/?": "/help", "/quit": "/exit", "/compact": "/summarize", "/cost": "/usage"}
 
 
 class SlashCommand(NamedTuple):
@@ -29,12 +31,18 @@ class SlashCommand(NamedTuple):
     details: str = ""
 
 
-def lookup(word: str) -> str:
-    """Return the key in `COMMANDS` that a typed word stands for."""
+def is_built_in(word: str) -> bool:
+    name = "/" + word.lower().removeprefix("/")
+    return name in COMMANDS or name in _ALIASES
+
+
+def lookup(word: str, own: Sequence[Command] = ()) -> str:
+    """Return the key in `COMMANDS` that a typed word stands for. The user's `own` commands may be suggested."""
     name = "/" + word.lower().removeprefix("/")
     name = _ALIASES.get(name, name)
     if name not in COMMANDS:
-        raise Refused(f"There is no command {name[:40]}. {did_you_mean(name, COMMANDS) or '/help lists them.'}")
+        known = [*COMMANDS, *(f"/{each['name']}" for each in own)]
+        raise Refused(f"There is no command {name[:40]}. {did_you_mean(name, known) or '/help lists them.'}")
     return name
 
 
@@ -44,12 +52,19 @@ def usage(name: str) -> str:
 
 def show_help(chat: SlashContext, text: str) -> None:
     if asked := words(text, 1):
-        command = COMMANDS[name := lookup(asked[0])]
+        own = [] if is_built_in(asked[0]) else custom.listed(chat)
+        if found := custom.named(own, asked[0]):
+            return custom.explain(chat, found)
+        command = COMMANDS[name := lookup(asked[0], own)]
         return chat.say(f"{usage(name)}: {command.summary}\n{command.details}".rstrip())
     grid = Table.grid(padding=(0, 2))
     for name, command in COMMANDS.items():
         grid.add_row(Text.assemble((name, "bold"), " ", (command.arguments, "dim")), Text(command.summary))
     chat.show(grid)
+    try:
+        custom.show_all(chat, {*COMMANDS, *_ALIASES})
+    except DeepWorkerError as error:
+        chat.say(f"Your own commands cannot be listed. {error}", "yellow")
     return chat.say(f"\n{_KEYS}", "dim")
 
 
@@ -140,6 +155,8 @@ COMMANDS = {
         lambda chat, text: subcommand(chat, "usage", words(text)), "[--days N]", "show spend and cache hits",
         "The default is 30 days; --agent A narrows it."
     ),
+    "/copy": SlashCommand(clipboard.copy, "", "copy the last answer to the clipboard"),
+    "/init": SlashCommand(custom.init, "[WISHES]", "have the agent write an AGENTS.md"),
     "/jobs": SlashCommand(reports.jobs, "", "list this thread's background jobs"),
     "/skills": SlashCommand(reports.skills, "", "list the agent's skills"),
     "/mcp": SlashCommand(reports.mcp, "", "list MCP servers and their tools"),

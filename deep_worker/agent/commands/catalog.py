@@ -1,0 +1,96 @@
+"""The commands that one thread can use, and expanding a line that names one."""
+
+from __future__ import annotations
+
+import asyncio
+import difflib
+import os
+import re
+from pathlib import Path
+
+from deep_worker.agent.commands.files import Templates
+from deep_worker.agent.commands.filling import Message, fill
+from deep_worker.agent.runtime_builder import RuntimeBuilder
+from deep_worker.agent.worktrees import linked
+from deep_worker.client.answers import Command, Commands
+from deep_worker.config.paths import AgentDir, new_id
+from deep_worker.config.settings import Settings
+from deep_worker.engine.thread import agent_tag
+from deep_worker.errors import Refused
+from deep_worker.safety import secrets
+from deep_worker.safety.claude_settings import ClaudeSettings
+from deep_worker.safety.paths import Workspace
+from deep_worker.tools.base import CallContext
+from deep_worker.worktrees.record import nearest
+
+_CALL = re.compile(r"\s*/(\w[^\s/]{0,199})(?:\s+(.*))?", re.DOTALL)
+
+
+def may_be_command(text: str) -> bool:
+    return bool(_CALL.fullmatch(text))
+
+
+class Catalog:
+    """`lineage` is the thread's ancestors, and then the thread."""
+
+    def __init__(
+        self, builder: RuntimeBuilder, dir: AgentDir, state: Path, settings: Settings, lineage: list[str]
+    ) -> None:
+        self._builder, self._dir, self._settings, self._thread_id = builder, dir, settings, lineage[-1]
+        self._state = state
+        self._home = Path(settings.env["HOME"]) if settings.env.get("HOME") else None
+        self._tree, own = nearest(dir, lineage), Path(settings.workspace(lineage[0]))
+        self._source = own if own.is_dir() else Path(settings.dir)
+        self.folder = Path(self._tree.workspace) if self._tree else own
+        # A thread's worktree or own folder is made only by its first turn.
+        self.folder_exists = self.folder.is_dir() and bool(self._tree or not settings.worktree)
+
+    async def listing(self) -> Commands:
+        templates = await self._templates()
+        commands = [
+            Command(
+                name=each.name,
+                description=each.description,
+                hint=each.hint,
+                source=str(each.path or "deep-worker"),
+                unused=list(each.unused),
+            )
+            for _, each in sorted(templates.found.items())
+        ]
+        return {"commands": commands, "warnings": templates.warnings}
+
+    async def expand(self, text: str) -> Message:
+        """Return what a typed text stands for. One that names no command, such as a path, stays as it is."""
+        if not (call := _CALL.fullmatch(text)):
+            return Message(text)
+        name, typed = call[1], (call[2] or "").strip()
+        templates = await self._templates()
+        if template := templates.named(name):
+            return await fill(template, typed, await asyncio.to_thread(self._context), self.folder_exists)
+        if why := templates.skipped.get(name.lower()):
+            raise Refused(f"/{name} cannot be used. {why}")
+        if os.path.lexists(f"/{name}") or not re.fullmatch(r"[\w:-]+", name):
+            return Message(text)
+        similar = [key for key in templates.found if key.endswith(f":{name.lower()}")]
+        if similar := similar or difflib.get_close_matches(name.lower(), templates.found, 1, 0.8):
+            options = " or ".join(f"/{each}" for each in similar)
+            raise Refused(f"There is no command /{name}. Did you mean {options}? If it is text, put a word before it.")
+        if not typed:
+            raise Refused(f"There is no command /{name} to send. Write it as .agents/commands/{name}.md.")
+        return Message(text, notices=[f"There is no command /{name}, so the message was sent as text."])
+
+    async def _templates(self) -> Templates:
+        skills = (await self._builder.sources(self._settings, self._source)).skills
+        return await asyncio.to_thread(Templates, Workspace(self._source, self._state, user_home=self._home), skills)
+
+    def _context(self) -> CallContext:
+        settings, key = self._settings, f"inline-{new_id()}"
+        root = self.folder if self.folder_exists else self._source
+        secrets.learn(settings.config, settings.env)
+        ClaudeSettings(settings, root).add_to(settings)
+        tree = linked(self._tree) if self._tree else None
+        workspace = Workspace(
+            root, self._state, user_home=self._home, added=tuple(map(Path, settings.add_dir)), worktree=tree
+        )
+        tag, spill = f"{agent_tag(self._dir)}/{self._thread_id}/{key}", self._dir.spill(self._thread_id)
+        return CallContext(self._thread_id, key, tag, workspace, secrets.for_children(settings), settings, spill)

@@ -1,0 +1,113 @@
+"""Commands that are written as files, and skills, sent as `/name arguments`."""
+
+import random
+
+import pytest
+
+from deep_worker.agent.commands.arguments import Arguments
+from deep_worker.errors import Refused
+
+
+def write(folder, name, text):
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.fixture
+def seen(rig, model):
+    """Sends a typed line, and returns what the model gets."""
+
+    async def send(text):
+        agent = rig.agent or await rig.start()
+        await rig.idle((await agent.inbox.send_typed("new", text))["thread_id"])
+        return model.requests[-1].last_text
+
+    return send
+
+
+@pytest.mark.parametrize(
+    ("template", "typed", "filled"),
+    [
+        ("Fix $ARGUMENTS.", 'a "b c"', 'Fix a "b c".'),
+        ("$1, $0, $ARGUMENTS[1]", 'a "b c"', "b c, a, b c"),
+        ("$0 costs $5 or \\$1", "#7 x", "#7 costs $5 or $1"),
+        ("$issue/$branch/$HOME", "12", "12//$HOME"),
+        ("$0|$1|$2", "it's Ann's C:\\x", "it's|Ann's|C:\\x"),
+        ("${CLAUDE_SKILL_DIR}/x ${PATH}", "", "/d/x ${PATH}"),
+    ],
+)
+def test_arguments_take_their_places(template, typed, filled):
+    assert Arguments(typed, ["issue", "branch"], {"CLAUDE_SKILL_DIR": "/d"}).fill(template) == filled
+
+
+def test_what_was_typed_arrives_unchanged():
+    rng = random.Random(17)
+    for _ in range(300):
+        typed = "".join(rng.choices(["$0", "$ARGUMENTS", "\\", "'", '"', " ", "\n", "\\1", "é"], k=8))
+        assert Arguments(typed, [], {}).fill("<$ARGUMENTS>") == f"<{typed}>"
+
+
+async def test_commands_come_from_every_folder_and_skills_are_commands_too(rig, world, seen):
+    top, own = world.workspace, world.user_home
+    (top / ".git").mkdir()
+    write(top, ".claude/commands/Fix.md", "\ufeff---\r\nargument-hint: [n] [why]\r\nmodel: x\r\n---\r\nFix $0.\r\n")
+    write(top, ".agents/commands/ui/button.md", "Make a button.")
+    write(top, ".claude/commands/ship.md", "The repository's.")
+    write(own, ".claude/commands/ship.md", "My own.")
+    write(world.state, "commands/note.md", "Note $ARGUMENTS")
+    write(world.state, "skills/pdf/SKILL.md", "---\ndescription: PDFs\n---\nConvert $ARGUMENTS")
+    write(world.state, "skills/quiet/SKILL.md", "---\ndescription: q\nuser-invocable: false\n---\nx")
+    (top / "lib").mkdir()
+    agent = await rig.start(dir=str(top / "lib"))
+    assert await seen("/fix 12") == "Fix 12."
+    assert await seen("/fix 12 now") == "Fix 12.\n\nARGUMENTS: 12 now"
+    assert await seen("/ui:button") == await seen(" /button ") == "Make a button."
+    assert await seen("/ship") == "My own."
+    assert await seen("/note two\nlines") == "Note two\nlines"
+    assert await seen("/pdf a.pdf") == f"The files of this skill are in {world.state}/skills/pdf.\n\nConvert a.pdf"
+    assert "write an AGENTS.md" in await seen("/init")
+    listing = await (await agent.inbox.catalog("a" * 12, None)).listing()
+    assert [each["name"] for each in listing["commands"]] == ["Fix", "init", "note", "pdf", "ship", "ui:button"]
+    assert (listing["commands"][0]["hint"], listing["commands"][0]["unused"]) == ("[n] [why]", ["model"])
+    assert "is not /ship" in listing["warnings"][0]
+
+
+async def test_other_text_stays_text_and_a_slip_is_refused(rig, world, model, seen):
+    write(world.workspace, ".claude/commands/review.md", "Review it.")
+    write(world.workspace, ".claude/commands/open.md", "---\ndescription: x\n")
+    (world.workspace / ".claude/commands/leak.md").symlink_to(write(world.user_home, "diary.md", "private"))
+    for text in ["/etc/hosts is wrong", "/tmp is full", "/review/x.py fails", "/orders returns 500", "see /review"]:
+        assert await seen(text) == text
+    await rig.turn("/review")  # as the HTTP API and the Python API send it
+    assert model.requests[-1].last_text == "/review"
+    causes = {"/reveiw 3": "Did you mean /review", "/gone": "no command", "/open": "never ends", "/leak": "outside"}
+    for text, cause in causes.items():
+        with pytest.raises(Refused, match=cause):
+            await seen(text)
+
+
+@pytest.mark.parametrize("skip_permissions", [False, True])
+async def test_a_template_reads_no_more_than_the_rules_allow_and_changes_nothing(rig, world, seen, skip_permissions):
+    top, outside = world.workspace, write(world.user_home, "diary.txt", "OUTSIDE")
+    for name, text in {"a.txt": "OPEN !`touch made`", "b.txt": "SHOWN", "c.txt": "DENIED", ".env": "SECRET"}.items():
+        write(top, name, text)
+    commands = ["cat $0", "touch made", "cat c.txt", "cat .env", f"cat {outside}", "wc -c b.txt"]
+    body = "\n".join(f"- !`{command}`" for command in commands) + f"\n@b.txt @c.txt @.env @{outside} $ARGUMENTS"
+    write(top, ".claude/commands/look.md", f"---\nallowed-tools: Bash, Read\n---\n{body}\n```!\nls b.txt\n```")
+    await rig.start(skip_permissions=skip_permissions, deny=["Read(c.txt)", "Bash(wc *)"])
+    text = await seen("/look a.txt !`cat b.txt`")
+    assert "- OPEN !`touch made`" in text and "1\tSHOWN" in text and "a.txt !`cat b.txt`\nb.txt" in text
+    assert "`touch made` belongs here" in text and "`wc -c b.txt` was not run" in text
+    assert not any(word in text for word in ("DENIED", "SECRET", "OUTSIDE")) and not (top / "made").exists()
+
+
+async def test_a_schedule_expands_its_command_at_each_run(rig, world, model):
+    from deep_worker.store.log import ThreadSettings
+
+    agent = await rig.start()
+    for id, word in [("a" * 12, "Old"), ("b" * 12, "New")]:
+        write(world.workspace, ".agents/commands/nightly.md", f"{word} $0")
+        await agent.inbox.start_scheduled(id, "/nightly main", ThreadSettings())
+        await rig.idle(id)
+        assert model.requests[-1].last_text == f"{word} main"
