@@ -66,7 +66,9 @@ class Agent:
             self.store, self.log, feeds, self._runtime, observers, self.jobs, [self.notifier.record], self.snapshots
         )
         self.changes = Changes(self.store, self.threads, self.snapshots)
-        self.toolbox = Toolbox(self.store, self.log, self.threads, self.jobs, mailer, tools, turn_ending)
+        self.toolbox = Toolbox(
+            self.settings.config.home, self.store, self.log, self.threads, self.jobs, mailer, tools, turn_ending
+        )
         self.builder = RuntimeBuilder(self.settings, self.toolbox, self.log)
         self.inbox: Inbox = Inbox(self.settings, self.store, self.threads, self.builder)
 

@@ -38,6 +38,7 @@ from deep_worker.providers.registry import check_provider, open_model, tuning_wa
 from deep_worker.safety import secrets
 from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.paths import Workspace
+from deep_worker.safety.policy import denied_outright
 from deep_worker.safety.rules import check_rules, idle_rules
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import ThreadSettings
@@ -168,6 +169,7 @@ class RuntimeBuilder:
         answer_form = "" if depth else output_schema.instructions(settings.output_schema)
         local = self._toolbox.local_names(settings, hub)
         apart = [note_on_tools(tree, local)] if tree and local else []
+        advice = hub.instructions(t for t in tools.values() if not denied_outright(t.name, settings)) if hub else []
 
         async def model() -> tuple[Model, ModelFacts]:
             served = await served_settings(settings)  # a local runtime has a new address after each start
@@ -178,10 +180,10 @@ class RuntimeBuilder:
         def prompt(offered: Sequence[ToolSpec]) -> str:
             listed = [tools[spec.name] for spec in offered if spec.name in tools]
             text = write_prompt(self._dir.name, root, settings, sources, listed, kind, bool(depth))
-            return "\n\n".join([text, *apart]) + answer_form
+            return "\n\n".join([text, *advice, *apart]) + answer_form
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
-        basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *apart])
+        basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *advice, *apart])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         return Runtime(
@@ -203,7 +205,7 @@ class RuntimeBuilder:
             write_prompt=prompt,
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
             outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed(),
-            mcp_tools={tool.spec.name for tool in served or ()},
+            mcp_tools={tool.spec.name for tool in served or () if tool.priority is None},
             warnings=[] if depth else warnings + unbound + apart,
             worktree=tree,
         )

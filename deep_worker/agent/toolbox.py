@@ -5,14 +5,18 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from deep_worker.agent.tools.ask_user import ask_user_tool
 from deep_worker.agent.tools.history import history_tool
 from deep_worker.agent.tools.mail import Mailer, mail_tools
 from deep_worker.agent.tools.plan import plan_tool
+from deep_worker.agent.tools.server_questions import ServerQuestions
 from deep_worker.agent.tools.task import MAX_DEPTH, task_tool
 from deep_worker.config.file import Env
+from deep_worker.config.mcp_servers import user_file
+from deep_worker.config.paths import Home
 from deep_worker.config.settings import ENVIRONMENT_ID, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL, TurnEndingTool, declare, from_spec
 from deep_worker.engine.thread import agent_tag
@@ -43,6 +47,7 @@ NOT_FOUND = "turn_ending_tool_not_found"
 class Toolbox:
     def __init__(
         self,
+        home: Home,
         store: Store,
         log: AgentLog,
         threads: Threads,
@@ -53,6 +58,7 @@ class Toolbox:
     ) -> None:
         self._store, self._dir, self._log, self._threads, self._jobs = store, store.agent, log, threads, jobs
         self._mailer, self._given, self._turn_ending = mailer, given, turn_ending
+        self._user_servers = user_file(home)
         self._functions: dict[tuple[str, ...], tuple[list[Tool], list[str]]] = {}
         self._hubs: dict[tuple[str, ...], Hub] = {}
         self._servers: dict[Hub, Sequence[ServerConfig]] = {}
@@ -89,7 +95,7 @@ class Toolbox:
         self.turn_ending(settings)
         if settings.web_search and not web_search_tool(settings, settings.config, settings.env):
             raise CapabilityError(NO_BACK_END)
-        load_servers(settings.mcp_config, settings.env, settings.dir)
+        load_servers([*self._user_files(), *settings.mcp_config], settings.env, settings.dir)
         if settings.tools:  # whoever names the files again gets them as they are now
             self._functions.pop((settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *settings.tools), None)
         check_rules(settings, self.tools(settings).values())
@@ -104,7 +110,7 @@ class Toolbox:
 
     def warnings(self, settings: Settings, hub: Hub | None, names: list[str]) -> list[str]:
         """Say which tools the settings ask for, but are not among `names`."""
-        silent = [server for server in (hub.status() if hub else []) if server["error"] or not server["tools"]]
+        silent = [server for server in (hub.status() if hub else []) if server["state"] != "connected"]
         missing = [name for name in self.turn_ending(settings) if name not in (*names, MAIL_TOOL)]
         return [
             *self.functions(settings)[1],
@@ -114,14 +120,23 @@ class Toolbox:
 
     async def hub(self, settings: Settings) -> Hub | None:
         """Return the MCP servers of these settings, started at the first call."""
-        if not settings.mcp_config:
+        own = self._user_files()
+        if not (files := [*own, *settings.mcp_config]):
             return None
-        key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *settings.mcp_config)
+        key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *own.values(), *files)
         async with self._connecting:
             if key not in self._hubs:
-                servers = await asyncio.to_thread(load_servers, settings.mcp_config, settings.env, settings.dir)
+                servers = await asyncio.to_thread(load_servers, files, settings.env, settings.dir)
                 self._hubs[key] = await self._start_once(servers, inherited(settings.env), settings.dir)
             return self._hubs[key]
+
+    def _user_files(self) -> dict[str, str]:
+        """Return the file that `dwcli mcp add` writes, if there is one, with a text that changes when it does."""
+        try:
+            stat = self._user_servers.stat()
+        except FileNotFoundError:
+            return {}
+        return {str(self._user_servers): f"{stat.st_ino}:{stat.st_mtime_ns}"}
 
     def servers(self, hub: Hub | None) -> Sequence[ServerConfig]:
         return self._servers.get(hub, ()) if hub else ()
@@ -141,7 +156,9 @@ class Toolbox:
         if not self._started:
             await self.end_leftover_servers()
         tag = f"{agent_tag(self._dir)}/mcp/{len(self._started)}"
-        hub = Hub(servers, env, folder, tag, self._dir.mcp_logs, self._log.write)
+        hub = Hub(
+            servers, env, folder, tag, self._dir.mcp_logs, self._log.write, partial(ServerQuestions, self._threads)
+        )
         self._started.append(((servers, env, folder), hub))
         self._servers[hub] = servers
         await hub.start()

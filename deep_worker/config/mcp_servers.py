@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from deep_worker.config.paths import Home, make_private_dir, private_opener, sync_file
+from deep_worker.config.paths import Home, make_private_dir, private_opener, write_private
 from deep_worker.errors import Refused
 
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
@@ -82,16 +81,9 @@ def editing(home: Home, file: Path) -> Iterator[dict[str, Any]]:
     with open(make_private_dir(home.run) / "mcp.lock", "w", opener=private_opener) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield (top := read(file))
-        target = file.resolve()
-        draft = target.with_name(f"{target.name}.{os.getpid()}.new")
         try:
-            with open(draft, "x", opener=private_opener) as opened:
-                opened.write(json.dumps(top, indent=2) + "\n")
-                opened.flush()
-                sync_file(opened.fileno())
-            if file != user_file(home) and target.exists():
-                draft.chmod(target.stat().st_mode & 0o777)
-            draft.replace(target)
+            mode = file.stat().st_mode & 0o777 if file != user_file(home) and file.exists() else 0o600
+            write_private(file.resolve(), json.dumps(top, indent=2) + "\n")
+            file.chmod(mode)
         except OSError as error:
-            draft.unlink(missing_ok=True)
-            raise Refused(f"Cannot save {file}: {error.strerror}. Nothing was changed.") from None
+            raise Refused(f"Cannot save {file}: {error.strerror}.") from None

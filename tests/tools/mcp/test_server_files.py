@@ -120,3 +120,24 @@ def test_wire_names_are_legal_unique_and_fixed():
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in names)
     assert wire_name("git", "git_status") == "git__git_status"
     assert wire_name("s", "a.b") == "s__a_b_a174b912ef"  # stored histories hold these names
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"$schema": "x", "s": {"url": "http://127.0.0.1/a//b,]"}}',
+        '\ufeff{ // mine\r\n"inputs": [], /* " */ "servers": {"s": {"url": "http://127.0.0.1/a//b,]",},}, // end\n}',
+        '{"editor.tabSize": 2, "mcp": {"servers": {"s": {"url": "http://127.0.0.1/a//b,]"}}}}',
+    ],
+    ids=["no wrapper", "VS Code", "its settings"],
+)
+def test_other_layouts_load(tmp_path, text):
+    (file := tmp_path / "mcp.json").write_text(text)
+    assert [(s.name, s.url) for s in load_servers([str(file)], {}, str(tmp_path))] == [("s", "http://127.0.0.1/a//b,]")]
+
+
+@pytest.mark.parametrize("entry", [{"url": "${input:x}"}, {"command": "s", "env": {"KEY": "${input:x}"}}])
+def test_an_input_of_vs_code_is_named(tmp_path, entry):
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"servers": {"s": entry, "t": {"command": "t"}}}))
+    needy, other = load_servers([str(file)], {}, str(tmp_path))
+    assert "${input:x}" in needy.problem and not other.problem
