@@ -37,9 +37,14 @@ async def close_crashed_calls(thread: Thread) -> list[Answer | Result]:
     changed = {
         index: await close_window(thread.snapshots, thread.call_tag(step.key(index))) for index in step.open_calls()
     }
-    # A server's question went down with its call.
-    withdrawn = [Answer(ask.id, False, "The call was cut off.") for ask in step.open_asks() if ask.index in lost]
-    return [*withdrawn, *(Result(i, step.calls[i].name, "unknown", _UNKNOWN + changed[i]) for i in lost)]
+    results = (Result(index, step.calls[index].name, "unknown", _UNKNOWN + changed[index]) for index in lost)
+    return [*withdrawn_questions(thread), *results]
+
+
+def withdrawn_questions(thread: Thread) -> list[Answer]:
+    """Close the questions of MCP servers, which went down with their calls."""
+    asks = thread.step.open_asks() if thread.step else []
+    return [Answer(ask.id, False, "The call was cut off.") for ask in asks if ask.asked]
 
 
 async def _charge_traces(thread: Thread) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Protocol
 
 from deep_worker.engine.job_wait import JobWait, ends_the_wait
 from deep_worker.engine.loop import run_turn, summarize_if_wanted
-from deep_worker.engine.recovery import close_crashed_calls, recover
+from deep_worker.engine.recovery import close_crashed_calls, recover, withdrawn_questions
 from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.snapshots import with_changes
 from deep_worker.engine.thread import IN_TURN, Thread
@@ -108,6 +108,9 @@ class Runner:
     async def wake(self) -> None:
         """Take up what a crash or a stop left: an unfinished turn, or queued input."""
         async with self._lock:
+            if self._crashed and not self.busy:  # at once, so that no client is shown a question that is void
+                with suppress(StoreError):  # recovery tries again
+                    await self.thread.commit(*withdrawn_questions(self.thread))
             self._start()
 
     @asynccontextmanager

@@ -44,7 +44,8 @@ class Hub:
     async def start(self, wait: float = 15) -> None:
         """Connect. Returns once every server has listed its tools or failed, or after `wait` seconds."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*(link.start() for link in self._links)), wait)
+            async with asyncio.timeout(wait):
+                await asyncio.gather(*(link.start() for link in self._links))
 
     def status(self) -> list[dict[str, Any]]:
         return [
