@@ -18,7 +18,7 @@ def test_the_chat_and_run_use_the_users_own_commands(world, model, terminal):
     screen = terminal()
     do(screen, "!echo wal''rus; exit 3", "walrus", "Exit code 3.")
     do(screen, "!echo be''gun; sleep 60", "begun")
-    screen.send(CTRL_C)
+    screen.press(CTRL_C)
     screen.see("Interrupted.")
     assert not model.requests
     model.queue("Hello, **Ann**.")
@@ -29,7 +29,7 @@ def test_the_chat_and_run_use_the_users_own_commands(world, model, terminal):
     assert f"\x1b]52;c;{base64.b64encode(b'Hello, **Ann**.').decode()}\a" in screen.raw
     do(screen, "/help", "YOUR COMMANDS", "/greet")
     do(screen, "/gret", "Did you mean /greet?")
-    screen.send("/gre")
+    screen.press("/gre")
     screen._until(lambda: screen.text.count("hello") > 1, "no completion")
 
     world.cli("run", "/greet Bo", input="a $0 log\n")
