@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
 from deep_worker.cli.output import counted, one_line, out, print_listing, print_table
@@ -22,17 +21,8 @@ from deep_worker.store.schema import StoreError, reading
 
 def parse_cutoff(text: str, now: float) -> float:
     """Parse a date or a time, which is local unless it names a zone, or an age such as 7d."""
-    cause = ""
     try:
-        try:
-            age = times.duration(text.strip().lower().removesuffix(" ago"), calendar=True)
-        except times.Ambiguous:
-            raise
-        except ValueError:
-            moment = times.moment(text, now)
-            # Where the clocks change, the earlier reading removes less.
-            return min(moment.replace(fold=fold).timestamp() for fold in (0, 1))
-        return (datetime.fromtimestamp(now, UTC) - timedelta(seconds=age)).timestamp()
+        return times.cutoff(text, now)
     except times.Ambiguous as error:
         raise Refused(str(error)) from None
     except (ValueError, OverflowError) as error:

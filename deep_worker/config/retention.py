@@ -18,7 +18,7 @@ def age(text: str) -> float | None:
     if text.strip().lower() in _OFF:
         return None
     try:
-        seconds = times.duration(text.lower(), calendar=True)
+        seconds = times.age(text)
     except times.Ambiguous as error:
         raise ValueError(str(error).removesuffix(".")) from None
     except ValueError:

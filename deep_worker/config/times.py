@@ -1,4 +1,7 @@
-"""Times and durations as people type them. Each parser raises ValueError, or `Ambiguous` if it would have to guess."""
+"""Times and durations as people type them. Each parser raises ValueError, or `Ambiguous` if it would have to guess.
+
+dateutil reads dates and times of day. It guesses at almost any text, so it gets only the forms that have one reading.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,7 @@ _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([A-Za-z]+) ?"
 _NAMED_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _DATE = r"\d{4}-\d\d?-\d\d?|\d{4}/\d\d?/\d\d?|\d{8}|\d{4}-?w\d\d-?\d|yesterday|today|tomorrow"
 _CLOCK = r"\d[\d:.,]*(?: ?[ap]\.?m\.?)?|noon"
+_TIME = re.compile(r"(\d\d?)(?:([:.]?)(\d\d)(?:\2(\d\d)(?:[.,](\d+))?)?)?(?: ?([ap])\.?m\.?)?")
 _ZONE = r"z|utc|[+-]\d\d(?::?\d\d)?"
 
 
@@ -43,6 +47,11 @@ def duration(text: str, calendar: bool = False) -> float:
     if 0 in others or (not calendar and max(others, default=0) >= _SECONDS["month"]):
         raise ValueError("it has an unknown unit")
     return sum(float(count) * (_SECONDS.get(unit.lower()) or _m(text, unit, others, calendar)) for count, unit in parts)
+
+
+def age(text: str) -> float:
+    """Return the seconds in an age such as `30d` or `6 Months`."""
+    return duration(text.lower(), calendar=True)
 
 
 def _m(text: str, letter: str, others: set[int], calendar: bool) -> int:
@@ -80,23 +89,40 @@ def moment(text: str, now: float, zone: tzinfo | None = None, upcoming: bool = F
         on = present.date() + timedelta(days=upcoming and at <= present.time())
     elif day in _NAMED_DAYS:
         on = present.date() + timedelta(days=_NAMED_DAYS[day])
-    elif numbers := re.fullmatch(r"(\d+)[-/](\d+)[-/](\d+)", day):
-        on = date(*map(int, numbers.groups()))
     else:
-        on = date.fromisoformat(day.upper())
+        on = _date(day)
     return datetime.combine(on, at, zone)
 
 
+def cutoff(text: str, now: float) -> float:
+    """Return the timestamp of a date, a time or an age such as `7d` or `2 weeks ago`."""
+    try:
+        seconds = age(text.strip().lower().removesuffix(" ago"))
+    except Ambiguous:
+        raise
+    except ValueError:
+        at = moment(text, now)
+        return min(at.replace(fold=fold).timestamp() for fold in (0, 1))  # where clocks change, this removes less
+    return (datetime.fromtimestamp(now, UTC) - timedelta(seconds=seconds)).timestamp()
+
+
+def _date(text: str) -> date:
+    from dateutil.parser import isoparse
+
+    padded = text.upper() if "w" in text else "-".join(part.zfill(2) for part in re.split("[-/]", text))
+    day = isoparse(padded)
+    if "w" in text and day.isocalendar().year != int(text[:4]):
+        raise ValueError("that year has no such week")
+    return day.date()
+
+
 def _time_of_day(text: str) -> time:
-    """`time.fromisoformat` would read 09.30 as 0.3 seconds past nine."""
-    if text == "noon":
-        return time(12)
-    found = re.fullmatch(r"(\d\d?)(?:([:.]?)(\d\d)(?:\2(\d\d)(?:[.,](\d+))?)?)?(?: ?([ap])\.?m\.?)?", text)
-    if not found:
+    """dateutil would read 09.30 and 0930 as dates, so it gets every time with colons."""
+    from dateutil.parser import parse
+
+    if not (found := _TIME.fullmatch("12" if text == "noon" else text)):
         raise ValueError(f"{text} is no time of day")
-    hour = int(found[1])
-    if found[6]:
-        if not 1 <= hour <= 12:
-            raise ValueError("with am or pm, the hour is from 1 to 12")
-        hour = hour % 12 + 12 * (found[6] == "p")
-    return time(hour, int(found[3] or 0), int(found[4] or 0), int((found[5] or "").ljust(6, "0")[:6]))
+    hour, _, minute, second, fraction, half = found.groups("00")
+    if found[6] and not 1 <= int(hour) <= 12:
+        raise ValueError("with am or pm, the hour is from 1 to 12")
+    return parse(f"{hour}:{minute}:{second}.{fraction[:6]}" + f" {half}m" * bool(found[6])).time()
