@@ -21,13 +21,16 @@ def test_any_moment_is_read_back_from_each_of_its_spellings():
 
 
 @pytest.mark.parametrize(
-    ("text", "moment"), [("9am", "16T09:00"), ("5:30pm", "15T17:30"), ("tomorrow 9:00", "16T09:00"), ("noon", "16T12:00")]
+    ("text", "moment"),
+    [("9am", "16T09:00"), ("5:30pm", "15T17:30"), ("tomorrow 9:00", "16T09:00"), ("noon", "16T12:00")],
 )
 def test_a_time_of_day_is_the_next_one(text, moment):
     assert times.moment(text, NOW, UTC, upcoming=True).isoformat() == f"2027-01-{moment}:00+00:00"
 
 
-@pytest.mark.parametrize("text", ["march", "monday", "7", "2027", "2027-W53-1", "0am", "24:00", "2027-02-30", "9:00 EST"])
+@pytest.mark.parametrize(
+    "text", ["march", "monday", "7", "2027", "2027-W53-1", "0am", "24:00", "2027-02-30", "9:00 EST"]
+)
 def test_what_would_need_a_guess_is_refused(text):
     with pytest.raises(ValueError):
         times.moment(text, NOW)
