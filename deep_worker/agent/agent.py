@@ -14,6 +14,7 @@ from deep_worker.agent.inbox import Inbox
 from deep_worker.agent.notifier import Notifier
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import agent_settings
+from deep_worker.agent.telemetry.tracer import Tracer
 from deep_worker.agent.toolbox import Toolbox
 from deep_worker.agent.tools.mail import Mailer
 from deep_worker.config.file import Env
@@ -59,7 +60,8 @@ class Agent:
         self.store, self.log = Store(dir), AgentLog(dir.log)
         self.notifier = Notifier(self.store, self.log, self.settings, self._last_known_settings)
         self._indexer = Indexer(self.store, self.log, lambda: not self.threads.runners)
-        observers = (log_entry, self.notifier.observe, self._index)
+        self._tracer = Tracer(self.settings, self.log, self._open_thread)
+        observers = (log_entry, self.notifier.observe, self._index, self._tracer.observe)
         self.snapshots = Snapshots(dir, config.home.root)
         self.jobs: Jobs = Jobs(dir, lambda *end: self.inbox.job_ended(*end), partial(close_window, self.snapshots))
         self.threads: Threads = Threads(
@@ -124,6 +126,7 @@ class Agent:
         """Close its files, unless they are in use. They open again on demand."""
         await self.notifier.close()
         await self._indexer.close()
+        await self._tracer.close()
         await self.snapshots.release()
         await self.log.flush()
         await self.store.close()
@@ -142,6 +145,10 @@ class Agent:
 
     async def _runtime(self, thread: Thread) -> Runtime:
         return await self.builder.runtime(thread)
+
+    def _open_thread(self, thread_id: str) -> Thread | None:
+        runner = self.threads.runners.get(thread_id)
+        return runner.thread if runner else None
 
     def _index(self, thread: Thread, entry: Entry) -> None:
         runtime = self.builder.cached(thread)

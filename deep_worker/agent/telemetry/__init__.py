@@ -1,0 +1,1 @@
+"""OpenTelemetry traces of turns, model calls and tools."""
