@@ -15,6 +15,7 @@ from deep_worker.agent.own_files import files_of_schedules, own_files
 from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import modes, write_prompt
 from deep_worker.agent.settings import AgentSettings
+from deep_worker.agent.telemetry.variables import telemetry_warnings
 from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
 from deep_worker.agent.tools.plan import needs_plan_tool
 from deep_worker.agent.workspaces import create_workspace
@@ -36,10 +37,11 @@ from deep_worker.models.prices import ModelFacts, has_price
 from deep_worker.providers.base import Model
 from deep_worker.providers.registry import check_provider, open_model, tuning_warnings
 from deep_worker.safety import secrets
-from deep_worker.safety.claude_settings import ClaudeSettings
+from deep_worker.safety.claude_settings import ClaudeSettings, add_allow_rules
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import denied_outright
 from deep_worker.safety.rules import check_rules, idle_rules
+from deep_worker.safety.trust import Trust
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import ThreadSettings
 from deep_worker.tools.base import Tool
@@ -75,7 +77,8 @@ class RuntimeBuilder:
     async def prepare(self) -> tuple[list[str], list[str]]:
         """Start the agent's MCP servers. Returns the notes and warnings for whoever starts it, and logs them."""
         settings = self._settings.current()
-        sources, hub = await self.sources(settings, Path(settings.dir)), await self._toolbox.hub(settings)
+        trust = await asyncio.to_thread(Trust, self._home, settings.dir)
+        sources, hub = await self.sources(settings, Path(settings.dir)), await self._toolbox.hub(settings, trust)
         tools = self._toolbox.tools(settings, hub=hub).values()
         names = [tool.name for tool in tools]
         notes, warnings = (
@@ -86,6 +89,7 @@ class RuntimeBuilder:
             warnings += (await asyncio.to_thread(_bind_rules, settings, Path(settings.dir), tools))[1]
         except Refused as error:  # the agent may serve other folders too, so only the turns in this one stop
             warnings.append(f"{error} Until then, no turn runs there.")
+        warnings += [*_untrusted(settings, trust), *telemetry_warnings(settings.env)]
         if settings.web_search is None and "web_search" not in names:  # only here, so that it is said once
             warnings.append(f"{NO_BACK_END} The agent goes on without it.")
         for name in self._toolbox.turn_ending(settings):
@@ -142,7 +146,13 @@ class RuntimeBuilder:
         )
         secrets.learn(config, env)
         root = Path(settings.workspace(thread.root_id))
-        sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings)
+        trust = await asyncio.to_thread(Trust, self._home, settings.dir)
+        if trust.lapsed_guards and settings.skip_permissions:  # nothing else would stand in for them
+            raise Refused(
+                f"The PreToolUse hooks of {trust.lapsed_guards[0]} have changed since you trusted them, and no call "
+                f"runs unasked without them. Review them with `{trust.command}`, or add --revoke to go on without."
+            )
+        sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings, trust)
         if tree:
             root, sources = Path(tree.workspace), sources_for(sources, linked(tree))
         served = hub.tools if hub else None
@@ -155,7 +165,8 @@ class RuntimeBuilder:
 
         def guards() -> tuple[ClaudeSettings, list[str], tuple[Path, ...]]:
             own = *own_files(settings, self._toolbox.servers(hub)), *files_of_schedules(self._settings)
-            return *_bind_rules(settings, root, tools.values()), own
+            add_allow_rules(settings, trust, tools.values())
+            return *_bind_rules(settings, root, tools.values()), (*own, *trust.scripts())
 
         claude, unbound, own = await asyncio.to_thread(guards)
         for name in filter(None, lineage):  # its ancestors' kinds bind it too, so that delegating wins no tool back
@@ -186,6 +197,7 @@ class RuntimeBuilder:
         basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *advice, *apart])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
+        warnings += telemetry_warnings(env)
         return Runtime(
             settings=settings,
             env=secrets.for_children(settings),
@@ -204,11 +216,16 @@ class RuntimeBuilder:
             open_model=model,
             write_prompt=prompt,
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
-            outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed(),
+            outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed() or trust.changed(),
             mcp_tools={tool.spec.name for tool in served or () if tool.priority is None},
             warnings=[] if depth else warnings + unbound + apart,
+            notices={} if depth else dict.fromkeys(_untrusted(settings, trust), trust.decided),
             worktree=tree,
         )
+
+
+def _untrusted(settings: Settings, trust: Trust) -> list[str]:
+    return list(filter(None, [*trust.problems, trust.notice(settings.mcp_config)]))
 
 
 def _bind_rules(settings: Settings, root: Path, tools: Collection[Tool]) -> tuple[ClaudeSettings, list[str]]:

@@ -26,6 +26,7 @@ from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.jobs import Jobs
 from deep_worker.safety import secrets
 from deep_worker.safety.rules import check_rules
+from deep_worker.safety.trust import Trust
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.writer import Store
 from deep_worker.tools.base import Tool
@@ -58,7 +59,8 @@ class Toolbox:
     ) -> None:
         self._store, self._dir, self._log, self._threads, self._jobs = store, store.agent, log, threads, jobs
         self._mailer, self._given, self._turn_ending = mailer, given, turn_ending
-        self._user_servers = user_file(home)
+        self._home, self._user_servers = home, user_file(home)
+        self._trusted: dict[str, tuple[str, ...]] = {}  # by folder, the digests of the `.mcp.json` files in use
         self._functions: dict[tuple[str, ...], tuple[list[Tool], list[str]]] = {}
         self._hubs: dict[tuple[str, ...], Hub] = {}
         self._servers: dict[Hub, Sequence[ServerConfig]] = {}
@@ -118,17 +120,31 @@ class Toolbox:
             *(f"{NOT_FOUND} name={name} candidates={json.dumps(names)}" for name in missing),
         ]
 
-    async def hub(self, settings: Settings) -> Hub | None:
-        """Return the MCP servers of these settings, started at the first call."""
-        own = self._user_files()
-        if not (files := [*own, *settings.mcp_config]):
-            return None
-        key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *own.values(), *files)
+    async def hub(self, settings: Settings, trust: Trust | None = None) -> Hub | None:
+        """Return the MCP servers of these settings and of the trusted workspace, started at the first call."""
         async with self._connecting:
-            if key not in self._hubs:
+            while True:
+                if not trust or trust.changed():
+                    trust = await asyncio.to_thread(Trust, self._home, settings.dir)
+                await self._end_untrusted(settings.dir, tuple(item.digest for item in trust.servers()))
+                own = self._user_files()
+                if not (files := [*own, *(str(item.file) for item in trust.servers()), *settings.mcp_config]):
+                    return None
+                key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *own.values(), *files)
+                if key in self._hubs:
+                    return self._hubs[key]
                 servers = await asyncio.to_thread(load_servers, files, settings.env, settings.dir)
-                self._hubs[key] = await self._start_once(servers, inherited(settings.env), settings.dir)
-            return self._hubs[key]
+                if not (trust.servers() and trust.changed()):  # so what was just read is what the user trusted
+                    self._hubs[key] = await self._start_once(servers, inherited(settings.env), settings.dir)
+                    return self._hubs[key]
+
+    async def _end_untrusted(self, folder: str, digests: tuple[str, ...]) -> None:
+        """End the servers that were started in a folder with a `.mcp.json` that is no longer the trusted one."""
+        before, self._trusted[folder] = self._trusted.get(folder), digests
+        if before and before != digests:
+            ended = {self._hubs.pop(key) for key in list(self._hubs) if key[0] == folder}
+            self._started = [(None if hub in ended else same, hub) for same, hub in self._started]
+            await asyncio.gather(*(hub.close() for hub in ended))
 
     def _user_files(self) -> dict[str, str]:
         """Return the file that `dwcli mcp add` writes, if there is one, with a text that changes when it does."""

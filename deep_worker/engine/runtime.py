@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from deep_worker.config.file import Env
 from deep_worker.config.settings import Settings
@@ -30,6 +30,8 @@ class Runtime:
     outdated: Callable[[], bool]  # its MCP servers now offer other tools
     mcp_tools: Collection[str]  # by wire name
     warnings: list[str]  # about tools, skills and instructions that could not be loaded
+    # What the user is to be told even if the prompt stays, unless the thread has said it since the time given.
+    notices: dict[str, float] = field(default_factory=dict)
     is_fallback: bool = False  # its model stands in for the chosen one
     fallbacks: Sequence[str] = ()  # the models that can take over from it, in order
     worktree: Worktree | None = None  # its own, or the one that it shares with an ancestor

@@ -34,6 +34,9 @@ async def record_setup(thread: Thread, runtime: Runtime) -> None:
     lost = _LOST.format(thread.root_id)
     if LOST in runtime.settings.env and not any(isinstance(e, Notice) and e.text == lost for e in thread.entries):
         changes.append(Notice(lost))
+    for text, since in runtime.notices.items():
+        if not any(isinstance(e, Notice) and e.text == text and e.time >= since for e in thread.entries):
+            changes.append(Notice(text))
     chosen = runtime.settings.provider, runtime.settings.model or ""
     if not model or (model.provider, model.model) != chosen:
         changes.append(ModelChange(*chosen))
