@@ -72,7 +72,7 @@ class Agent:
             self.settings.config.home, self.store, self.log, self.threads, self.jobs, mailer, tools, turn_ending
         )
         self.builder = RuntimeBuilder(self.settings, self.toolbox, self.log)
-        self.inbox: Inbox = Inbox(self.settings, self.store, self.threads, self.builder)
+        self.inbox: Inbox = Inbox(self.settings, self.store, self.threads, self.builder, self.toolbox)
 
     @property
     def stopped(self) -> bool:

@@ -12,6 +12,7 @@ from deep_worker.agent.attachments import Wanted, read_attachments
 from deep_worker.agent.commands.catalog import Catalog, may_be_command
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import AgentSettings, Caller
+from deep_worker.agent.toolbox import Toolbox
 from deep_worker.agent.tools.mail import Mail
 from deep_worker.agent.worktrees import linked, refuse_moving
 from deep_worker.config.paths import new_id
@@ -36,9 +37,12 @@ def agent_is_stopped(name: str) -> Conflict:
 class Inbox:
     """One input is taken at a time, so that an idempotency key is never accepted twice."""
 
-    def __init__(self, settings: AgentSettings, store: Store, threads: Threads, builder: RuntimeBuilder) -> None:
+    def __init__(
+        self, settings: AgentSettings, store: Store, threads: Threads, builder: RuntimeBuilder, toolbox: Toolbox
+    ) -> None:
         self.closed = False  # the agent is stopped
         self._settings, self._store, self._threads, self._builder = settings, store, threads, builder
+        self._toolbox = toolbox
         self._taking = asyncio.Lock()
 
     async def close(self) -> None:
@@ -116,9 +120,11 @@ class Inbox:
             overrides = await self._checked(caller, runner.thread)
         settings, lineage = self._settings.current(overrides), [*overrides.ancestors, thread_id]
         state = self._settings.config.home.root
-        return await asyncio.to_thread(Catalog, self._builder, self._store.agent, state, settings, lineage)
+        return await asyncio.to_thread(
+            Catalog, self._builder, self._toolbox, self._store.agent, state, settings, lineage
+        )
 
-    async def tell(self, thread_id: str, message: Input, caller: Caller) -> None:
+    async def tell(self, thread_id: str, message: Input, caller: Caller | None) -> None:
         """Put a note before the model's next step, and start no turn for it."""
         async with self._taking, self._threads.open(thread_id) as runner:
             if self.closed:

@@ -1,11 +1,17 @@
 """Commands that are written as files, and skills, sent as `/name arguments`."""
 
 import random
+import sys
+import threading
 
 import pytest
 
 from deep_worker.agent.commands.arguments import Arguments
+from deep_worker.engine.thread import note
 from deep_worker.errors import Refused
+from deep_worker.store.log import ThreadSettings
+from tests.fakes.model_server import Say
+from tests.tools.mcp.servers import HERE, until, write_servers
 
 
 def write(folder, name, text):
@@ -103,11 +109,35 @@ async def test_a_template_reads_no_more_than_the_rules_allow_and_changes_nothing
 
 
 async def test_a_schedule_expands_its_command_at_each_run(rig, world, model):
-    from deep_worker.store.log import ThreadSettings
-
     agent = await rig.start()
     for id, word in [("a" * 12, "Old"), ("b" * 12, "New")]:
         write(world.workspace, ".agents/commands/nightly.md", f"{word} $0")
         await agent.inbox.start_scheduled(id, "/nightly main", ThreadSettings())
         await rig.idle(id)
         assert model.requests[-1].last_text == f"{word} main"
+
+
+async def test_an_mcp_prompt_is_a_command(rig, world, seen):
+    shop = {"command": sys.executable, "args": ["-S", str(HERE / "asking_server.py")]}
+    agent = await rig.start(mcp_config=[write_servers(world.root / "servers.json", shop=shop)])
+    listed = (await (await agent.inbox.catalog("a" * 12, None)).listing())["commands"][-1]
+    assert (listed["name"], listed["hint"]) == ("mcp__shop__greet", "who")
+    assert await seen("/mcp__shop__greet Ann and !`pwd`") == "Greet Ann and !`pwd`."
+    assert await seen('/mcp__shop__greet who="Bo Li"') == "Greet Bo Li."
+    for text, cause in {
+        "/mcp__shop__greet": "Write it as: /mcp__shop__greet who",
+        "/mcp__shop__x y": "No connected",
+    }.items():
+        with pytest.raises(Refused, match=cause):
+            await seen(text)
+
+
+async def test_a_command_run_during_a_turn_is_seen_at_the_next_step(rig, world, model):
+    agent, hold = await rig.start(), threading.Event()
+    model.queue(Say(calls=[("ls", {"path": "."})], hold=hold), "Done.")
+    id = (await agent.inbox.send("new", "go"))["thread_id"]
+    await until(lambda: model.requests)
+    await agent.inbox.tell(id, note("The user has run make."), None)
+    hold.set()
+    await rig.idle(id)
+    assert len(model.requests) == 2 and "has run make" in model.requests[1].last_text

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from deep_worker.agent.commands.files import Templates
 from deep_worker.agent.commands.filling import Message, fill
+from deep_worker.agent.commands.prompts import PREFIX, arguments_for, as_command
 from deep_worker.agent.runtime_builder import RuntimeBuilder
+from deep_worker.agent.toolbox import Toolbox
 from deep_worker.agent.worktrees import linked
 from deep_worker.client.answers import Command, Commands
 from deep_worker.config.paths import AgentDir, new_id
@@ -34,10 +36,16 @@ class Catalog:
     """`lineage` is the thread's ancestors, and then the thread."""
 
     def __init__(
-        self, builder: RuntimeBuilder, dir: AgentDir, state: Path, settings: Settings, lineage: list[str]
+        self,
+        builder: RuntimeBuilder,
+        toolbox: Toolbox,
+        dir: AgentDir,
+        state: Path,
+        settings: Settings,
+        lineage: list[str],
     ) -> None:
         self._builder, self._dir, self._settings, self._thread_id = builder, dir, settings, lineage[-1]
-        self._state = state
+        self._toolbox, self._state = toolbox, state
         self._home = Path(settings.env["HOME"]) if settings.env.get("HOME") else None
         self._tree, own = nearest(dir, lineage), Path(settings.workspace(lineage[0]))
         self._source = own if own.is_dir() else Path(settings.dir)
@@ -57,6 +65,8 @@ class Catalog:
             )
             for _, each in sorted(templates.found.items())
         ]
+        if hub := await self._toolbox.hub(self._settings):
+            commands += map(as_command, await hub.list_prompts())
         return {"commands": commands, "warnings": templates.warnings}
 
     async def expand(self, text: str) -> Message:
@@ -67,6 +77,8 @@ class Catalog:
         templates = await self._templates()
         if template := templates.named(name):
             return await fill(template, typed, await asyncio.to_thread(self._context), self.folder_exists)
+        if name.lower().startswith(PREFIX):
+            return await self._prompt(name, typed)
         if why := templates.skipped.get(name.lower()):
             raise Refused(f"/{name} cannot be used. {why}")
         if os.path.lexists(f"/{name}") or not re.fullmatch(r"[\w:-]+", name):
@@ -78,6 +90,17 @@ class Catalog:
         if not typed:
             raise Refused(f"There is no command /{name} to send. Write it as .agents/commands/{name}.md.")
         return Message(text, notices=[f"There is no command /{name}, so the message was sent as text."])
+
+    async def _prompt(self, name: str, typed: str) -> Message:
+        """A server's text is only text: it attaches no file, and runs no command."""
+        hub = await self._toolbox.hub(self._settings)
+        for prompt in await hub.list_prompts() if hub else ():
+            if hub and as_command(prompt)["name"].lower() == name.lower():
+                text = await hub.get_prompt(prompt["server"], prompt["name"], arguments_for(prompt, typed))
+                if not text.strip():
+                    raise Refused(f"The MCP server {prompt['server']} returned no text for /{name}.")
+                return Message(text)
+        raise Refused(f"No connected MCP server has the prompt /{name}. /help lists them, and /mcp the servers.")
 
     async def _templates(self) -> Templates:
         skills = (await self._builder.sources(self._settings, self._source)).skills
