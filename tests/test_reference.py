@@ -25,7 +25,7 @@ def table(page, heading):
 
 
 def flags_in(text):
-    return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text))
+    return set(re.findall(r"(?<![\w-])(?:--?[a-z][a-z-]*|-[A-Z]\b)", text))
 
 
 def own_flags(parser):
