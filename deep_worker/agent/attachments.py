@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
@@ -39,9 +42,10 @@ class Wanted:
     paths: Sequence[str] = ()  # each must be a file
     mentions: Sequence[str] = ()  # the @words that the user typed; one that names no file is only text
     folder: str = ""  # where relative names start. Mentions are then also looked for in the workspace
+    contents: Sequence[Sequence[str]] = ()  # from an editor: a name, the file that it is from or "", and base64
 
     def __bool__(self) -> bool:
-        return bool(self.paths or self.mentions)
+        return bool(self.paths or self.mentions or self.contents)
 
 
 async def read_attachments(
@@ -56,7 +60,7 @@ async def read_attachments(
 def _read_all(wanted: Wanted, settings: Settings, workspace: Workspace, deadline: Deadline) -> list[Attachment]:
     named = [(_absolute(path, wanted.folder, workspace), False) for path in wanted.paths]
     named += [(path, True) for path in mentioned(wanted, workspace)]
-    if not named:
+    if not (named or wanted.contents):
         return []
     ClaudeSettings(settings, workspace.root).add_to(settings, [READ_FILE])
     attached: dict[str, Attachment] = {}
@@ -78,6 +82,17 @@ def _read_all(wanted: Wanted, settings: Settings, workspace: Workspace, deadline
             raise Refused(f"Cannot attach {name}, so nothing was sent. {error}") from None
         except OSError as error:
             raise Refused(f"Cannot attach {name}, so nothing was sent. {error.strerror}. Check the path.") from None
+    for number, (name, path, data) in enumerate(wanted.contents):
+        name = name.replace(path, workspace.show(path), 1) if path else name
+        try:
+            if len(attached) == MAX_FILES:
+                raise Refused(f"A message takes at most {MAX_FILES} files. Send the rest in another.")
+            if path:
+                _check_rules(File(workspace, path), settings)
+            # An editor's text may be unsaved, or a part, so it does not count as having read the file.
+            attached[str(number)] = _parse(BytesIO(_decoded(data)), Path(name), name, deadline, is_file=False)
+        except (Refused, ToolError) as error:
+            raise Refused(f"Cannot attach {name}, so nothing was sent. {error}") from None
     if sum(len(each.image.base64 if each.image else each.text) for each in attached.values()) > MAX_TOTAL:
         raise Refused(f"The attachments take over {MAX_TOTAL // 10**6} MB together, so nothing was sent. Attach fewer.")
     return list(attached.values())
@@ -110,17 +125,28 @@ def _read(path: Path, name: str, deadline: Deadline) -> Attachment:
     if not stat.S_ISREG(mode):
         raise Refused("It is a pipe, socket or device. Save its content as a file first.")
     with open_regular(path, name) as file:
-        start = file.read(SNIFF)
-        file.seek(0)
-        if kind := IMAGE_START.match(start):
-            image = as_image(file.read(MAX_SOURCE_BYTES + 1), f"image/{kind.lastgroup}", name).images[0]
-            return Attachment(name, image=image)
-        if is_pdf(start, path):
-            text = pdf_text(file, name, 1, MAX_TEXT, deadline)
-            if len(text) >= MAX_TEXT:
-                raise Refused(f"Its text is over {MAX_TEXT:,} characters. {_NAME_IT}")
-            return Attachment(name, text)
-        data = file.read(MAX_TEXT + 1)
+        return _parse(file, path, name, deadline)
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        raise Refused("Its content is not base64. Attach it again.") from None
+
+
+def _parse(file: BinaryIO, path: Path, name: str, deadline: Deadline, is_file: bool = True) -> Attachment:
+    start = file.read(SNIFF)
+    file.seek(0)
+    if kind := IMAGE_START.match(start):
+        image = as_image(file.read(MAX_SOURCE_BYTES + 1), f"image/{kind.lastgroup}", name).images[0]
+        return Attachment(name, image=image)
+    if is_pdf(start, path):
+        text = pdf_text(file, name, 1, MAX_TEXT, deadline)
+        if len(text) >= MAX_TEXT:
+            raise Refused(f"Its text is over {MAX_TEXT:,} characters. {_NAME_IT}")
+        return Attachment(name, text)
+    data = file.read(MAX_TEXT + 1)
     if b"\0" in data and not data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Refused(f"It is binary, and neither a PDF nor a PNG, JPEG, GIF or WebP image. {_NAME_IT}")
     if len(data) > MAX_TEXT:
@@ -129,4 +155,6 @@ def _read(path: Path, name: str, deadline: Deadline) -> Attachment:
         text = data.decode("utf-8-sig")
     except UnicodeError:
         raise Refused("It is not UTF-8 text. Save it as UTF-8, or convert it with iconv.") from None
+    if not is_file:
+        return Attachment(name, text)
     return Attachment(name, text, read=FileRead(path=logged_path(path), digest=digest(data), start=START, stop=END))

@@ -124,6 +124,17 @@ class Environments:
             if name not in env and (bound := binding_of(name, env)) and bound.is_of(key):
                 await self.keep({ENVIRONMENT_ID: bound.fingerprint, name: key, **bound.variable(name)})
 
+    async def hold(self, name: str, value: str) -> dict[str, str]:
+        """Keep a secret value as a key is kept, and return the binding to save in its place."""
+        bound = Binding(fingerprint(value), "")
+        await self.keep({ENVIRONMENT_ID: bound.fingerprint, name: value, **bound.variable(name)})
+        return bound.variable(name)
+
+    def held(self, name: str, saved: Env) -> dict[str, str]:
+        """Return the variable that `hold` kept, unless it was lost."""
+        bound = binding_of(name, saved)
+        return {name: self._keys[bound.fingerprint]} if bound and bound.fingerprint in self._keys else {}
+
     def resolve(self, saved: Env) -> Env:
         """Return the whole environment for its saved part, or what is left of it if it was lost."""
         whole = self._whole.get(saved.get(ENVIRONMENT_ID, ""))

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 
 from deep_worker.agent.environments import Environments, capture, rebound, saved_part
-from deep_worker.config.binding import PREFIX
+from deep_worker.config.binding import EDITOR_SERVERS, PREFIX
 from deep_worker.config.file import Env
 from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
@@ -46,7 +46,7 @@ class AgentSettings:
         bindings = {name: value for name, value in overrides.environment.items() if name.startswith(PREFIX)}
         has_own = len(bindings) < len(overrides.environment)
         env = self.environments.resolve(overrides.environment if has_own else self.saved)
-        return {**env, **bindings} if bindings else env
+        return {**env, **bindings, **self.environments.held(EDITOR_SERVERS, bindings)} if bindings else env
 
     def folder(self, caller: Caller | None = None) -> str:
         """Return the folder whose main thread is meant. It is empty for an agent with one main thread."""
@@ -59,7 +59,15 @@ class AgentSettings:
         """Return a thread's overrides once a caller has spoken to it. Mail and HTTP messages have no caller."""
         if not caller:
             return overrides
-        overrides = self._with_flags(caller, overrides)
+        overrides = await self._with_environment(caller, self._with_flags(caller, overrides))
+        if (servers := caller.env.get(EDITOR_SERVERS)) is None:
+            return overrides
+        # An editor's servers replace those of the last one, and leave the rest of the environment as it is.
+        rest = {name: value for name, value in overrides.environment.items() if name != PREFIX + EDITOR_SERVERS}
+        held = await self.environments.hold(EDITOR_SERVERS, servers) if servers else {}
+        return replace(overrides, environment=rest | held)
+
+    async def _with_environment(self, caller: Caller, overrides: ThreadSettings) -> ThreadSettings:
         if caller.gives_environment:
             return replace(overrides, environment=await self.keep(caller, overrides))
         await self.environments.offer(caller.env, self.environment(overrides))

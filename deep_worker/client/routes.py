@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict
 from urllib.parse import quote
 
 from deep_worker.client.transport import Client, DaemonGone, Json
@@ -36,6 +36,7 @@ class FilesBody(TypedDict):
     paths: list[str]
     mentions: list[str]
     folder: str
+    contents: NotRequired[list[tuple[str, str, str]]]  # a name, the file that it is from or "", and base64
 
 
 class VerdictBody(TypedDict, total=False):
@@ -141,7 +142,7 @@ class RemoteAgent(NamedTuple):
         message = {**caller, "thread": thread, "text": text, "steer": steer, "key": os.urandom(16).hex()}
         if piped:
             message["piped"] = piped
-        if files and (files["paths"] or files["mentions"]):
+        if files and (files["paths"] or files["mentions"] or files.get("contents")):
             message["files"] = files
         return _post_until_answered(self.client, self._path("send"), message)
 

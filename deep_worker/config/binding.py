@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 PREFIX = "DEEP_WORKER_BOUND_"
+# The MCP servers of an editor, as JSON. They may hold secrets, so they are kept as a key is, under a binding.
+EDITOR_SERVERS = "DEEP_WORKER_EDITOR_SERVERS"
 UNKNOWN = "?"  # the fingerprint in an environment saved by 0.1.0, which did not record whether it held a key
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from deep_worker.config.binding import PREFIX
+from deep_worker.config.binding import EDITOR_SERVERS, PREFIX
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
@@ -89,7 +89,7 @@ def for_children(settings: Settings, passed: Collection[str] | None = None) -> d
 
 def is_bookkeeping(name: str) -> bool:
     """Say whether deep-worker itself adds this variable to an agent's environment."""
-    return name in (ENVIRONMENT_ID, LOST) or name.startswith(PREFIX)
+    return name in (ENVIRONMENT_ID, LOST, EDITOR_SERVERS) or name.startswith(PREFIX)
 
 
 def _key_variables(config: Config) -> set[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from deep_worker.config.binding import EDITOR_SERVERS
 from deep_worker.config.mcp_servers import parse_json, servers_in
 from deep_worker.errors import Refused
 
@@ -56,6 +57,8 @@ class ServerConfig:
 def load_servers(files: Sequence[str], env: Mapping[str, str], workspace: str) -> list[ServerConfig]:
     """Read the enabled servers. A later file overrides a server of the same name. Blocks, and may raise Refused."""
     entries = {name: (file, entry) for file in files for name, entry in _entries(file, workspace).items()}
+    of_editor = json.loads(env.get(EDITOR_SERVERS) or "{}")
+    entries |= {name: ("the editor's settings", entry) for name, entry in of_editor.items()}
     servers = []
     for name, (file, entry) in entries.items():
         try:
