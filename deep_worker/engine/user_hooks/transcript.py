@@ -1,0 +1,72 @@
+"""The file at a hook's `transcript_path`: the thread's messages as JSON lines, in the shape of Claude Code's."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from deep_worker.config.paths import iso, write_private
+from deep_worker.engine.runtime import Runtime
+from deep_worker.engine.thread import Thread
+from deep_worker.engine.user_hooks.dialect import tool_use
+from deep_worker.log.entries import Entry, Input, Reply, Result
+
+NAME = "transcript.jsonl"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Written:
+    seq: int = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+_written: WeakKeyDictionary[Thread, _Written] = WeakKeyDictionary()
+
+
+async def update_transcript(thread: Thread, runtime: Runtime) -> Path:
+    """Append what is new. A thread that was opened anew writes the file again, from its latest summary on."""
+    written, path = _written.setdefault(thread, _Written()), thread.spill / NAME
+
+    def write(entries: Sequence[Entry], after: int) -> None:
+        if not (after := after if path.exists() else 0):
+            write_private(path, "")
+        with path.open("a") as file:
+            file.writelines(f"{json.dumps(record)}\n" for record in _records(entries, after, thread.root_id, runtime))
+
+    async with written.lock:
+        after, last, written.seq = written.seq, thread.row.last_seq, 0
+        try:
+            await asyncio.to_thread(write, list(thread.entries), after)
+            written.seq = last
+        except OSError as error:  # most hooks never read it
+            logger.warning("Cannot write %s: %s", path, error)
+    return path
+
+
+def _records(entries: Sequence[Entry], after: int, session: str, runtime: Runtime) -> Iterator[dict[str, Any]]:
+    reply: Reply | None = None
+    content: Any
+    for entry in entries:
+        reply = entry if isinstance(entry, Reply) else reply
+        if entry.seq <= after:
+            continue
+        if isinstance(entry, Input):
+            role, content = "user", entry.text
+        elif isinstance(entry, Reply):
+            text = [{"type": "text", "text": entry.text}] if entry.text else []
+            role, content = "assistant", [*text, *(tool_use(call, runtime) for call in entry.calls)]
+        elif isinstance(entry, Result) and reply:
+            block = {"type": "tool_result", "tool_use_id": reply.calls[entry.index].id, "content": entry.text}
+            role, content = "user", [block | {"is_error": entry.status != "ok"}]
+        else:
+            continue
+        message = {"role": role, "content": content}
+        yield {"type": role, "sessionId": session, "timestamp": iso(entry.time), "message": message}
