@@ -143,7 +143,7 @@ def test_a_crash_ends_a_hook_and_never_repeats_it(world, model):
     [path] = hooks_file(world, PreToolUse="echo $$ >> pids; exec sleep 60")
     model.queue(shell("touch ran"))
     world.dw("a", "-sp", "--hooks", path)
-    id = json.loads(world.run("dwcli", "send", "--agent", "a", "--format", "json", "go").stdout)["thread_id"]
+    id = world.detach("go", "--agent", "a")
     pids = world.workspace / "pids"
     pid = int(eventually(lambda: pids.exists() and pids.read_text()))
     world.kill_daemon()
