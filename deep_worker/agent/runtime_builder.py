@@ -11,7 +11,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from deep_worker.agent.fallback import choose_model
-from deep_worker.agent.own_files import files_of_schedules, own_files
+from deep_worker.agent.own_files import files_of_hooks, files_of_schedules, own_files
 from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import modes, write_prompt
 from deep_worker.agent.settings import AgentSettings
@@ -20,14 +20,17 @@ from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
 from deep_worker.agent.tools.plan import needs_plan_tool
 from deep_worker.agent.workspaces import create_workspace
 from deep_worker.agent.worktrees import check_worktree, enter_worktree, linked, note_on_tools, sources_for
+from deep_worker.config.providers import load_provider_plugins
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine import output_schema
 from deep_worker.engine.budget import is_capped, no_price
+from deep_worker.engine.hooks import load_hook_plugins
 from deep_worker.engine.parking import stand_in
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.tool_loading import LOAD_TOOLS, load_tool
+from deep_worker.engine.user_hooks.config import UserHooks
 from deep_worker.errors import Refused
 from deep_worker.execution.executors import executor_for
 from deep_worker.local.serving import served_settings
@@ -54,6 +57,7 @@ class RuntimeBuilder:
         self._settings, self._toolbox, self._log = settings, toolbox, log
         self._home, self._dir = settings.config.home, settings.dir
         self._built: WeakKeyDictionary[Thread, tuple[tuple[object, ...], Runtime]] = WeakKeyDictionary()
+        load_provider_plugins()  # so that their keys are masked and kept from commands, whichever model is in use
 
     def check_offline(self, settings: Settings) -> None:
         """Raise what is wrong with these settings, as far as that shows without a request. It blocks."""
@@ -62,6 +66,7 @@ class RuntimeBuilder:
         executor_for(settings).check(settings.env)
         check_provider(settings)
         self._toolbox.check(settings)
+        UserHooks.load(settings)
         if settings.require_tool and not self._toolbox.turn_ending(settings).keys() - {MAIL_TOOL}:
             raise Refused("--require-tool needs a tool to require. Declare one with --turn-ending-tool NAME.")
         if settings.output_schema:
@@ -163,12 +168,18 @@ class RuntimeBuilder:
         if not depth:  # config.json may have changed since the settings were checked
             check_rules(settings, tools.values())
 
-        def guards() -> tuple[ClaudeSettings, list[str], tuple[Path, ...]]:
+        def guards() -> tuple[ClaudeSettings, list[str], tuple[Path, ...], UserHooks]:
+            load_hook_plugins()
+            hooks = UserHooks.load(settings, trust)
             own = *own_files(settings, self._toolbox.servers(hub)), *files_of_schedules(self._settings)
             add_allow_rules(settings, trust, tools.values())
-            return *_bind_rules(settings, root, tools.values()), (*own, *trust.scripts())
+            return (
+                *_bind_rules(settings, root, tools.values()),
+                (*own, *trust.scripts(), *files_of_hooks(settings, hooks)),
+                hooks,
+            )
 
-        claude, unbound, own = await asyncio.to_thread(guards)
+        claude, unbound, own, hooks = await asyncio.to_thread(guards)
         for name in filter(None, lineage):  # its ancestors' kinds bind it too, so that delegating wins no tool back
             if name not in sources.kinds:
                 raise Refused(f"The sub-agent kind {name} is gone from the workspace. Restore its file.")
@@ -197,7 +208,8 @@ class RuntimeBuilder:
         basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *advice, *apart])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
-        warnings += telemetry_warnings(env)
+        watched = claude, trust, hooks
+        warnings += [*telemetry_warnings(env), *hooks.warnings, *load_provider_plugins()]
         return Runtime(
             settings=settings,
             env=secrets.for_children(settings),
@@ -216,16 +228,20 @@ class RuntimeBuilder:
             open_model=model,
             write_prompt=prompt,
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
-            outdated=lambda: (hub is not None and hub.tools is not served) or claude.changed() or trust.changed(),
+            outdated=lambda: (
+                (hub is not None and hub.tools is not served)
+                or any(source.changed() for source in (claude, trust, hooks))
+            ),
             mcp_tools={tool.spec.name for tool in served or () if tool.priority is None},
             warnings=[] if depth else warnings + unbound + apart,
             notices={} if depth else dict.fromkeys(_untrusted(settings, trust), trust.decided),
             worktree=tree,
+            hooks=hooks,
         )
 
 
 def _untrusted(settings: Settings, trust: Trust) -> list[str]:
-    return list(filter(None, [*trust.problems, trust.notice(settings.mcp_config)]))
+    return list(filter(None, [*trust.problems, trust.notice([*settings.mcp_config, *settings.hooks])]))
 
 
 def _bind_rules(settings: Settings, root: Path, tools: Collection[Tool]) -> tuple[ClaudeSettings, list[str]]:

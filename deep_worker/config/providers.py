@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
+from deep_worker.config.plugins import load_plugins
+
 WireFormat = Literal["anthropic-messages", "openai-chat", "openai-responses", "claude-cli", "script"]
 ListFormat = Literal["anthropic-pages", "openai-list", "openai-ids", "ollama-show"]
 EFFORTS = ("none", "low", "medium", "high", "xhigh", "max")
@@ -200,3 +202,21 @@ def register_provider(row: Provider) -> None:
         raise ValueError(f"{row.name!r} is not a valid provider name. Use lower-case letters, digits and dashes.")
     if PROVIDERS.setdefault(row.name, row) != row:
         raise ValueError(f"A different provider is already named {row.name}.")
+
+
+def load_provider_plugins() -> tuple[str, ...]:
+    """Add the providers of installed packages, and return a sentence for each that did not load."""
+    return load_plugins("deep_worker.providers", register_provider)
+
+
+def find_provider(name: str) -> Provider | None:
+    """Plugins are looked for only when the name is not known, so that commands start fast."""
+    if name not in PROVIDERS:
+        load_provider_plugins()
+    return PROVIDERS.get(name)
+
+
+def provider_name(text: str) -> str:
+    if not find_provider(name := text.strip().lower()):
+        raise ValueError(". ".join([f"{text!r} is not one of {', '.join(PROVIDERS)}", *load_provider_plugins()]))
+    return name

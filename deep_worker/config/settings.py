@@ -12,7 +12,7 @@ from deep_worker.config.binding import UNKNOWN, binding_of, without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
 from deep_worker.config.paths import DEFAULT_AGENT
-from deep_worker.config.providers import EFFORTS, PROVIDERS
+from deep_worker.config.providers import EFFORTS, PROVIDERS, Provider, find_provider, provider_name
 from deep_worker.config.rule_syntax import in_workspace
 from deep_worker.errors import Refused
 
@@ -39,7 +39,7 @@ class Settings:
     """These are the settings in force. A flag overrides the environment, which overrides `config.json`."""
 
     provider = Option(
-        "anthropic", ", ".join(PROVIDERS), options.one_of(PROVIDERS), "P",
+        "anthropic", ", ".join(PROVIDERS), provider_name, "P",
         env="DEEP_WORKER_PROVIDER", config="provider",
     )  # fmt: skip
     model = Option[str | None](
@@ -125,6 +125,7 @@ class Settings:
 
     skills = _many("a further folder of skills", options.folder, "DIR")
     mcp_config = _many("a file of MCP servers", options.file, "FILE")
+    hooks = _many("a file of hooks, in Claude Code's format", options.file, "FILE")
     tools = _many("Python functions to offer as tools", options.python_tools, "MODULE:ATTR")
     turn_ending_tool = _many("a tool whose success ends the turn", options.turn_ending_spec, "NAME[:FIELD]")
 
@@ -154,7 +155,7 @@ class Settings:
         for layer in (_parsed(from_file, "config"), _parsed(from_env, "env"), flags or {}):
             values = overlay(values, layer)
         self.__dict__.update(values)
-        self.row = PROVIDERS[self.provider]
+        self.row = _row(self.provider)
         self.__dict__["model"] = self.model or self.row.default_model
         self.__dict__["base_url"] = self.base_url or config.address(self.provider, env)
         self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
@@ -230,6 +231,12 @@ class Settings:
 OPTIONS: dict[str, Option[Any]] = {name: o for name, o in vars(Settings).items() if isinstance(o, Option)}
 
 
+def _row(provider: str) -> Provider:
+    if not (row := find_provider(provider)):
+        raise Refused(f"The provider {provider} is gone. Install its plugin again, or choose another with --provider.")
+    return row
+
+
 def parse_value(option: Option[Any], value: Any) -> Any:
     """Check a value from `config.json` or the environment as its flag would be checked."""
     parse = option.parse or options.boolean
@@ -253,7 +260,7 @@ def _parsed(raw: dict[str, Any], origin: str) -> Flags:
 def split_model(flags: Flags) -> Flags:
     """Turn `provider:model` into its two settings. Other colons, as in `llama3:8b`, are the model's."""
     provider, colon, model = (flags.get("model") or "").partition(":")
-    if (row := PROVIDERS.get(provider.lower())) and (colon or row.managed):
+    if (row := (find_provider if colon else PROVIDERS.get)(provider.lower())) and (colon or row.managed):
         return flags | {"provider": provider.lower(), "model": model or None}
     return flags
 
@@ -283,7 +290,7 @@ def overlay(below: Flags, above: Flags) -> Flags:
 
 def resolve_script_path(flags: Flags, cwd: str, provider: str) -> Flags:
     """Make a script's path absolute, since the daemon does not run in the caller's folder."""
-    if PROVIDERS[provider].wire == "script" and flags.get("model"):
+    if _row(provider).wire == "script" and flags.get("model"):
         return flags | {"model": os.path.normpath(os.path.join(cwd, os.path.expanduser(flags["model"])))}
     return flags
 

@@ -11,10 +11,13 @@ from deep_worker.engine.claims import claims_unmade_change, unchecked_repair
 from deep_worker.engine.output_schema import Misfit, validated
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
+from deep_worker.engine.user_hooks.firing import BLOCKED
+from deep_worker.engine.user_hooks.turns import on_stop
 from deep_worker.engine.verification import failed_checks
 from deep_worker.log.entries import Notice, TurnEnd
 
 MAX_OBJECTIONS = 3
+MAX_HOOK_BLOCKS = 8
 
 
 @dataclass(slots=True, frozen=True)
@@ -123,5 +126,24 @@ async def _is_verified(thread: Thread, runtime: Runtime, end: TurnEnd) -> Object
     )
 
 
-# The dearest comes last, so that it runs only on an answer that would otherwise stand.
-CHECKS: tuple[Check, ...] = (_is_founded, _repair_is_checked, _fits_schema, _used_the_tool, _is_verified)
+async def _may_stop(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
+    if not (why := await on_stop(thread, runtime)):
+        return None
+    return Objection(
+        BLOCKED,
+        f"A Stop hook says that the job is not done: {why}",
+        f"A Stop hook objects: {' '.join(why.split())[:300].rstrip('.')}.",
+        MAX_HOOK_BLOCKS,
+        "Mend the hook, or resume the turn for further tries.",
+    )
+
+
+# The dearest come last, so that they run only on an answer that would otherwise stand.
+CHECKS: tuple[Check, ...] = (
+    _is_founded,
+    _repair_is_checked,
+    _fits_schema,
+    _used_the_tool,
+    _is_verified,
+    _hooks_let_it_stop,
+)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from deep_worker.config.paths import new_id
 from deep_worker.config.settings import PLAN_TOOL
 from deep_worker.engine import unattended
-from deep_worker.engine.hooks import ToolCall
+from deep_worker.engine.hooks import Ruling, ToolCall
 from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Answer, Ask
@@ -26,7 +26,26 @@ async def judge(call: ToolCall) -> Decision:
     return await _decide(await call.tool.action(call.arguments, call.context), call)
 
 
-async def _judge_for_model(call: ToolCall) -> tuple[Action, Decision]:
+async def _judge_with_hooks(call: ToolCall, ruling: Ruling) -> tuple[Action, Decision]:
+    """Rules bind both what the model asked for and what a hook made of it, so that no rewrite gets round one."""
+    action, decision = await _judge_for_model(call, ruling.permission == "allow")
+    if ruling.arguments is not None and decision.verdict != "deny":
+        _, first = await _judge_for_model(replace(call, arguments=ruling.original), is_vouched=True)
+        if first.verdict == "deny" or (first.verdict, decision.verdict) == ("ask", "allow"):
+            decision = Decision(first.verdict, first.reason)
+    if ruling.permission == "ask" and decision.verdict != "deny":
+        reasons = decision.reason, f"a hook asks for it ({ruling.reason or 'it gave no reason'})"
+        decision = Decision("ask", ", and ".join(filter(None, reasons)))
+    return action, decision
+
+
+def _vouched(action: Action) -> Action:
+    """A hook's `allow` counts as an allow rule for the whole tool."""
+    asks = action.asks if action.insists or action.escapes else ""
+    return replace(action, asks=asks, parts=[_vouched(part) for part in action.parts])
+
+
+async def _judge_for_model(call: ToolCall, is_vouched: bool) -> tuple[Action, Decision]:
     """Apply plan mode too, which binds the model but not a program's own calls."""
     in_plan_mode = call.context.settings.plan
     if in_plan_mode and (refusal := planning.tool_refusal(call.tool, call.tool.read_only)):
@@ -34,7 +53,7 @@ async def _judge_for_model(call: ToolCall) -> tuple[Action, Decision]:
     action = await call.tool.action(call.arguments, call.context)
     if in_plan_mode and (refusal := planning.command_refusal(action)):
         return action, Decision("deny", refusal)
-    return action, await _decide(action, call)
+    return action, await _decide(_vouched(action) if is_vouched else action, call)
 
 
 async def _decide(action: Action, call: ToolCall) -> Decision:
@@ -45,14 +64,14 @@ async def _decide(action: Action, call: ToolCall) -> Decision:
 
 
 async def seek_permission(
-    thread: Thread, runtimes: RuntimeSource, step: Step, index: int, call: ToolCall
+    thread: Thread, runtimes: RuntimeSource, step: Step, index: int, call: ToolCall, ruling: Ruling
 ) -> Output | None:
     """Return None once the call may run, or the refusal of a rule or of the user."""
 
     async def judge_now() -> tuple[Decision, Output | None]:
         if step.asks:  # the step has waited, maybe for hours, and the rules may have changed since
             call.context.settings = (await runtimes(thread)).settings
-        action, decision = await _judge_for_model(call)
+        action, decision = await _judge_with_hooks(call, ruling)
         given, why = step.calls[index], decision.reason
         if not call.context.settings.unattended:
             return decision, Output(why, "denied") if decision.verdict == "deny" else None
@@ -71,7 +90,7 @@ async def seek_permission(
             return refusal
         preview = await call.tool.preview(call.arguments, call.context)
         ask = Ask(new_id(), index, decision.reason, preview.text, always=list(decision.always), basis=preview.basis)
-        ask.similar = list(decision.similar)
+        ask.similar, ask.arguments = list(decision.similar), ruling.arguments
         await thread.commit(ask)
     while (answer := await wait_for_answer(thread, step, ask)).approved:
         if refusal := (await judge_now())[1]:

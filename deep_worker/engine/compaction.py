@@ -11,6 +11,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import context_window
 from deep_worker.engine.summary import summarize
 from deep_worker.engine.thread import Thread
+from deep_worker.engine.user_hooks.turns import on_start, withheld
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import framed
 from deep_worker.log.entries import Input, Offload, Reply, Result
@@ -37,6 +38,7 @@ async def compact_if_needed(thread: Thread, runtime: Runtime) -> None:
             raise Halt(f"The window of {window:,} tokens is too small. {what_fills(thread)}", "context_full")
         if not await _offload(thread, room):
             await summarize(thread, runtime, find_cut(thread, 0 if tries else room), room)
+            await on_start(thread, runtime)
             tries += 1
 
 
@@ -81,6 +83,8 @@ async def _offload(thread: Thread, room: int) -> bool:
     """Move what is new and too large to files, so that the model gets a preview rather than a summary of it."""
     context, since = thread.context, max(thread.reply.seq if thread.reply else 0, thread.row.context_start - 1)
     fresh = [entry for entry in thread.entries if entry.seq > since and isinstance(entry, Input | Result)]
+    hidden = withheld(thread)
+    fresh = [entry for entry in fresh if entry.seq not in hidden]
     if sum(len(context.shown(entry)) for entry in fresh) <= room * _NEWEST:
         return False
     offloads = []

@@ -78,6 +78,7 @@ class Context:
         self._replied_at = 0
         self._repairs: list[Repair] = []
         self._previews: dict[int, str] = {}
+        self._withheld: set[int] = set()
         self._signed_after = self._measured_after = 0
         for entry in entries:
             self._reshape(entry)
@@ -174,6 +175,7 @@ class Context:
                     return
             case Offload():  # no reply has seen its target, so signed reasoning stays valid
                 self._previews[entry.target] = entry.preview
+                self._withheld |= set() if entry.path else {entry.target}
                 return
             case _:
                 return
@@ -197,6 +199,8 @@ class Context:
 
     def _add_input(self, input: Input) -> None:
         text, images = self.shown(input), [each.image for each in input.attachments if each.image]
+        if input.seq in self._withheld:
+            images = []
         if images and not self._sends_images(input):
             names = ", ".join(quoted_name(each) for each in input.attachments if each.image)
             text += f"\n[deep-worker] You cannot see {names} here. If the task depends on that, say so."

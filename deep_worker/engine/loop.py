@@ -14,6 +14,7 @@ from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.setup import needs_more_tools, record_setup
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.tool_calls import run_calls
+from deep_worker.engine.user_hooks.turns import on_prompts, on_start
 from deep_worker.engine.worktrees import tend_worktree
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log.entries import Input, Reply, Result, TurnEnd
@@ -45,6 +46,9 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
             return end
         if thread.step and not thread.step.calls and thread.step.reply.stop != "pause":
             await thread.commit(note("Your last reply ended early. Go on from there, in smaller pieces."))
+        await on_start(thread, runtime)
+        if end := await on_prompts(thread, runtime):
+            return end
         try:
             if runtime is not recorded or needs_more_tools(thread, runtime):
                 await record_setup(thread, runtime)

@@ -9,9 +9,10 @@ from deep_worker.engine.estimates import crash_charge
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window
 from deep_worker.engine.thread import Thread
+from deep_worker.engine.user_hooks.firing import end_crashed_hooks
 from deep_worker.engine.verification import CHECK_KEY
 from deep_worker.execution.executors import end_tagged
-from deep_worker.log.entries import Answer, Charge, Checked, Checking, Parked, Reply, Result, Resumed, TurnEnd
+from deep_worker.log.entries import Answer, Charge, Checked, Checking, Hooked, Parked, Reply, Result, Resumed, TurnEnd
 from deep_worker.store import spend
 
 MAX_RECOVERIES = 3
@@ -25,6 +26,7 @@ _UNKNOWN = (
 async def close_crashed_calls(thread: Thread) -> list[Answer | Result]:
     """End the processes of the calls that a crash cut off, charge the paid ones, and return their results."""
     await _charge_traces(thread)
+    await end_crashed_hooks(thread)
     if thread.row.turn.checks_left:
         await end_tagged(tag := thread.call_tag(CHECK_KEY))
         await close_window(thread.snapshots, tag)
@@ -73,7 +75,7 @@ def _crashes_while_asking(thread: Thread) -> int:
                 crashes += 1
             case Parked(fallback=""):
                 return 0
-            case Checking() | Checked():
+            case Checking() | Checked() | Hooked(done=False):
                 return 0
             case Result(status="unknown") | Charge(purpose="interrupted"):  # the first crash cut off something else
                 return max(crashes - 1, 0)

@@ -9,6 +9,7 @@ from deep_worker.config.file import Env
 from deep_worker.config.settings import Settings
 from deep_worker.config.turn_ending import TurnEndingTool
 from deep_worker.engine.thread import Thread
+from deep_worker.engine.user_hooks.config import UserHooks
 from deep_worker.log.entries import ToolSpec
 from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.base import Model
@@ -35,6 +36,7 @@ class Runtime:
     is_fallback: bool = False  # its model stands in for the chosen one
     fallbacks: Sequence[str] = ()  # the models that can take over from it, in order
     worktree: Worktree | None = None  # its own, or the one that it shares with an ancestor
+    hooks: UserHooks = field(default_factory=UserHooks)
 
 
 # The loop asks for the runtime before each step, so that a new key or model reaches a running turn.

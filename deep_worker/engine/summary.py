@@ -11,6 +11,7 @@ from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.store_wait import will_pass
 from deep_worker.engine.thread import Thread
+from deep_worker.engine.user_hooks.turns import before_summary, withheld
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import with_names
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text
@@ -36,10 +37,12 @@ Answer with the summary alone, in at most {words} words."""
 async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int) -> None:
     """Evict the entries before `first_kept`. On any failure, nothing is evicted."""
     agent, previous = thread.store.agent, thread.latest(Summary)
-    window = [entry for entry in thread.entries if entry.seq >= thread.row.context_start]
+    hidden = withheld(thread)
+    window = [entry for entry in thread.entries if entry.seq >= thread.row.context_start and entry.seq not in hidden]
     evicted = [entry for entry in window if entry.seq < first_kept and isinstance(entry, Input | Reply | Result)]
     if not evicted and not previous:
         return
+    await before_summary(thread, runtime)
     thread.notice(f"Summarising {len(evicted)} earlier messages.")
     try:
         text = await _write(thread, runtime, previous.text if previous else "", evicted, room)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Protocol
 
 from deep_worker.engine import loop_guard
 from deep_worker.engine.approvals import seek_permission
 from deep_worker.engine.budget import ThreadMeter
-from deep_worker.engine.hooks import HOOKS, Hook, ToolCall
+from deep_worker.engine.hooks import HOOKS, Hook, Ruling, ToolCall
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.snapshots import SNAPSHOTS
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
+from deep_worker.engine.user_hooks.calls import CallHooks
 from deep_worker.log.entries import Call, Result, Started
 from deep_worker.log.state import Step
 from deep_worker.safety.secrets import HOLDS_KEY, mask
@@ -97,6 +98,7 @@ class _LoggedCall:
     step: Step
     index: int
     started: float | None = None
+    ruling: Ruling = field(default_factory=Ruling)
 
     async def run(self) -> None:
         thread, runtime, call = self.thread, self.runtime, self.step.calls[self.index]
@@ -108,7 +110,11 @@ class _LoggedCall:
         context.small_model = thread.small_model
         context.owner = thread.root_id
         try:
-            output = await call_tool(self._find_tool(call), call.arguments, context, self, thread)
+            hooks = CallHooks(thread, runtime, self._find_tool(call), call, context)
+            if hooks.apply:
+                output = await self._call_between(hooks)
+            else:
+                output = await call_tool(hooks.tool, call.arguments, context, self, thread)
         except ToolError as error:
             output = Output(str(error), "error")
         except StoreError:
@@ -119,10 +125,20 @@ class _LoggedCall:
         result = await self._result(call, output)
         await thread.commit(result, *end_turn_if_declared(thread, runtime, self.step, result, output))
 
+    async def _call_between(self, hooks: CallHooks) -> Output:
+        if not (output := await hooks.before()):
+            self.ruling = hooks.ruling
+            try:
+                output = await call_tool(hooks.tool, hooks.call.arguments, hooks.context, self, self.thread)
+            except ToolError as error:
+                output = Output(str(error), "error")
+        await hooks.after(output, round((time.monotonic() - self.started) * 1000) if self.started else None)
+        return output
+
     async def permit(self, call: ToolCall) -> Output | None:
         if self.index in self.step.started:  # it was permitted before a crash, and is safe to repeat
             return None
-        return await seek_permission(self.thread, self.runtimes, self.step, self.index, call)
+        return await seek_permission(self.thread, self.runtimes, self.step, self.index, call, self.ruling)
 
     async def record_start(self, call: ToolCall) -> None:
         if not call.tool.read_only and self.index not in self.step.started:

@@ -293,6 +293,7 @@ class Ask(Entry):
     similar: list[str] = field(default_factory=list)  # wider rules that could be saved instead of `always`
     asked: str = ""  # the question, if it comes from an MCP server and not from the call's arguments
     options: list[str] = field(default_factory=list)  # the choices for `asked`
+    arguments: dict[str, Any] | None = None  # those that would run, if a hook has changed the model's
 
 
 @dataclass(slots=True)
@@ -370,7 +371,7 @@ class Offload(Entry):
     not_shown = ("preview",)
     target: int
     preview: str
-    path: str
+    path: str  # of the whole text; empty for an input that a hook has withheld
 
 
 @dataclass(slots=True)
@@ -431,6 +432,19 @@ class Checked(Entry):
     exit_code: int | None  # None if it timed out or could not start
     output: str
     duration_ms: int
+
+
+@dataclass(slots=True)
+class Hooked(Entry):
+    """The user's hooks for an event are about to run, or are `done`. A crash in between never runs them again."""
+
+    kind = "hook"
+    verbatim = ("name", "key")
+    not_shown = ("key", "outcome")
+    name: str  # of the event
+    key: str
+    done: bool = False
+    outcome: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -290,6 +290,14 @@ class CheckedEvent(_Stored, Check):
     type: Literal["checked"]
 
 
+class HookEvent(_Stored):
+    """The user's hooks for an event are about to run, or are done."""
+
+    type: Literal["hook"]
+    name: Annotated[str, "The event, such as PreToolUse."]
+    done: bool
+
+
 class NoticeEvent(_MaybeStored):
     """A word to the user, which the model never sees."""
 
@@ -343,5 +351,6 @@ class LastEvent(TypedDict):
 Event = (
     InputEvent | ReplyEvent | StartedEvent | ResultEvent | AskEvent | AnswerEvent | TurnEndEvent | ChargeEvent
     | SetupEvent | ModelEvent | SummaryEvent | OffloadEvent | RepairEvent | ResumedEvent | ParkedEvent
+    | HookEvent
     | CheckingEvent | CheckedEvent | NoticeEvent | LiveEvent | PieceEvent | RetryEvent | ChildEvent | LastEvent
 )  # fmt: skip

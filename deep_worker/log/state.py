@@ -14,6 +14,7 @@ from deep_worker.log.entries import (
     Checked,
     Checking,
     Entry,
+    Hooked,
     Input,
     Parked,
     Reply,
@@ -174,7 +175,7 @@ class ThreadRow:
         self.last_seq, self.updated, self.created = entry.seq, entry.time, self.created or entry.time
         self.messages += isinstance(entry, Input | Reply | Result)
         turn = self.turn
-        turn.has_acted = turn.has_acted or isinstance(entry, Started | Checking)
+        turn.has_acted = turn.has_acted or isinstance(entry, Started | Checking | Hooked)
         if isinstance(entry, Result):
             self._take_result(entry)
         elif isinstance(entry, Input):

@@ -92,12 +92,13 @@ def _intent(call: Call) -> Intent:
 
 
 def _approval(ask: Ask, call: Call, agent: str, thread_id: str) -> Approval:
+    arguments = call.arguments if ask.arguments is None else ask.arguments
     return Approval(
         id=ask.id,
         agent=agent,
         thread_id=thread_id,
         tool=shown(call.name),
-        arguments={"question": ask.asked, "options": ask.options} if ask.asked else call.arguments,
+        arguments={"question": ask.asked, "options": ask.options} if ask.asked else arguments,
         reason=ask.reason,
         preview=ask.preview,
         question=ask.question,

@@ -12,6 +12,7 @@ from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.engine.user_hooks.process import Exit
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Ask, Result
+from deep_worker.log.views import approvals
 from deep_worker.safety.trust import Trust
 from tests.fakes.model_server import Say
 from tests.world import alive, eventually
@@ -83,8 +84,8 @@ async def test_the_user_approves_the_changed_input_and_a_crash_does_not_repeat_t
     model.queue(shell("touch old"))
     id = (await agent.inbox.send("new", "go"))["thread_id"]
     [ask] = await until(lambda: [entry for entry in rig.entries(id) if isinstance(entry, Ask)])
-    assert ask.arguments == {"command": "touch new"}
     async with (await rig.start()).threads.open(id) as runner:
+        assert approvals("rig", id, runner.thread.step)[0]["arguments"] == {"command": "touch new"}
         await runner.answer(ask.id, True)
     assert (await rig.idle(id)).status == "completed" and (world.workspace / "count").read_text() == "\n"
     assert (world.workspace / "new").exists() and not (world.workspace / "old").exists()
@@ -95,7 +96,7 @@ async def test_a_blocked_prompt_reaches_no_model_not_even_the_summariser(rig, wo
     await rig.start(hooks=hooks_file(world, PreCompact="cat > compact.json", **hooks))
     row = await rig.turn("it is swordfish")
     assert (row.status, row.code, model.requests) == ("failed", "hook_blocked", [])
-    assert (await rig.turn("hello", row.id)).status == "completed"
+    assert (await rig.turn("hello " * 500, row.id)).status == "completed"
     assert [model.requests[0].raw.count(word) for word in (b"welcome", b"on-main")] == [1, 1]
     async with rig.agent.threads.open(row.id) as runner:
         await runner.summarize()
@@ -127,7 +128,7 @@ async def test_a_formatter_is_recorded_and_gets_no_key_and_its_files_are_guarded
 async def test_a_workspace_needs_trust_and_a_changed_guard_does_not_just_vanish(rig, world, model):
     (settings := world.workspace / ".claude/settings.json").parent.mkdir()
     settings.write_text(json.dumps({"hooks": listed(PreToolUse="echo no >&2; exit 2")}))
-    await rig.start(unattended=True)
+    await rig.start(unattended=True, skip_permissions=False, allow=["execute"])
     model.queue(*[shell("touch ran"), "ok"] * 3)
     row = await rig.turn("go")
     Trust(world.home, world.workspace).grant()
@@ -153,6 +154,7 @@ def test_a_crash_ends_a_hook_and_never_repeats_it(world, model):
     assert not (world.workspace / "ran").exists()
 
 
+@pytest.mark.cold_start
 def test_a_package_adds_a_hook_and_a_provider(world, model):
     (info := world.root / "site/acme-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")

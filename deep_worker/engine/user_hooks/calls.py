@@ -36,7 +36,7 @@ class CallHooks:
     def apply(self) -> bool:
         """A stored outcome holds even if its hook is gone, since the user may have approved the changed input."""
         has_hooks = any(handler.event in TOOL_EVENTS for handler in self.runtime.hooks.handlers)
-        return has_hooks or bool(logged(self.thread, "PreToolUse", self.context.key))
+        return has_hooks or bool(self.runtime.hooks.lapsed or logged(self.thread, "PreToolUse", self.context.key))
 
     async def before(self) -> Output | None:
         """Return the refusal, if a hook blocks the call."""
@@ -46,6 +46,8 @@ class CallHooks:
             if self.runtime.settings.unattended:
                 return unattended.denied(text, self.thread.id, self.call, "", text[:300])
             return Output(text, "denied")
+        if self.runtime.hooks.lapsed and not self.tool.read_only:  # or changing a guard would be a way to drop it
+            outcome.permission, outcome.reason = "ask", self.runtime.hooks.lapsed
         self.ruling = Ruling(outcome.permission, outcome.reason)
         if outcome.input is not None:
             original = self.tool.parse(self.call.arguments)
@@ -72,7 +74,7 @@ class CallHooks:
             output.effects.pause = Pause(reason=f"A hook stopped the agent: {stop}", code=STOPPED)
 
     async def _fire(self, event: str, output: Output | None = None, duration_ms: int = 0) -> Outcome:
-        names, parsed = dialect.names_of(self.tool, self.runtime), self.tool.parse(self.call.arguments)
+        names, parsed = dialect.names_of(self.tool), self.tool.parse(self.call.arguments)
         handlers = [each for each in self.runtime.hooks.of(event, names) if await self._meets(each.condition, parsed)]
         given = dialect.their_input(self.tool, self.call.arguments, parsed, self.runtime)
         fields: dict[str, Any] = {"tool_name": names[0], "tool_input": given, "tool_use_id": self.call.id}

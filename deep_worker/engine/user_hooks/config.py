@@ -14,6 +14,8 @@ from typing import Any
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.safety.rules import read_rule
+from deep_worker.safety.settings_file import json_text, stamps
+from deep_worker.safety.trust import Trust
 
 TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 EVENTS = (*TOOL_EVENTS, "UserPromptSubmit", "SessionStart", "PreCompact", "Stop", "SubagentStop")
@@ -47,16 +49,21 @@ class Handler:
 class UserHooks:
     handlers: list[Handler] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    _stamps: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    lapsed: str = ""  # why the workspace's guards, which the user once trusted, do not run
+    _stamps: dict[Path, tuple[int, ...]] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, settings: Settings) -> UserHooks:
-        """Read those of `config.json` and of `--hooks`. This blocks, and raises Refused."""
-        hooks = cls()
+    def load(cls, settings: Settings, trust: Trust | None = None) -> UserHooks:
+        """Read those of `config.json` and of `--hooks`, and the trusted ones. This blocks, and raises Refused."""
+        hooks = cls(_stamps=stamps(map(Path, settings.hooks)))
         hooks.add(settings.config.get("hooks"), "config.json", settings.dir)
         for path in settings.hooks:
-            hooks._stamps[path] = _stamp(path)
             hooks.add(_read(path), path, settings.dir)
+        for file, listed in trust.hooks() if trust else ():
+            hooks.add(listed, str(file), str(file.parent.parent))
+        named = set(map(os.path.realpath, settings.hooks))
+        if trust and (lapsed := [file for file in trust.lapsed_guards if os.path.realpath(file) not in named]):
+            hooks.lapsed = f"the guards in {lapsed[0]} have changed, and do not run until you use: {trust.command}"
         return hooks
 
     def add(self, listed: Any, source: str, project: str) -> None:
@@ -69,7 +76,7 @@ class UserHooks:
         return [handler for handler in self.handlers if handler.event == event and handler.matches(names)]
 
     def changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return stamps(self._stamps) != self._stamps
 
     def _parse(self, listed: Any, source: str, project: str) -> Iterator[Handler]:
         if not isinstance(listed, dict):
@@ -123,15 +130,7 @@ def _text(holder: dict[str, Any], key: str) -> str:
 def _read(path: str) -> Any:
     """The file is a whole settings file, or the `hooks` object alone."""
     try:
-        data = json.loads(Path(path).read_bytes())
+        data = json.loads(json_text(Path(path)))
     except (OSError, ValueError, RecursionError) as error:
         raise Refused(f"Cannot read the hooks in {path}: {error}. Correct the file, or pass --no-hooks.") from None
     return data.get("hooks", data) if isinstance(data, dict) else data
-
-
-def _stamp(path: str) -> tuple[int, ...]:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return ()
-    return found.st_ino, found.st_size, found.st_ctime_ns

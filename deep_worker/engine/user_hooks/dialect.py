@@ -10,6 +10,7 @@ from typing import Any
 from deep_worker.engine.runtime import Runtime
 from deep_worker.log.entries import Call
 from deep_worker.tools.base import Output, Tool, ToolError
+from deep_worker.tools.mcp.tool import McpTool
 
 Json = dict[str, Any]
 
@@ -32,8 +33,8 @@ _EDIT = ("old_string", "new_string", "replace_all")
 _EXIT_CODE = re.compile(r"\n?^\[exit code \d+\]$", re.MULTILINE)
 
 
-def names_of(tool: Tool, runtime: Runtime) -> tuple[str, ...]:
-    if tool.spec.name in runtime.mcp_tools:
+def names_of(tool: Tool) -> tuple[str, ...]:
+    if isinstance(tool, McpTool):
         return "mcp__" + re.sub(r"[^\w-]", "_", tool.name), tool.name
     return *_NAMES.get(tool.name, tool.aliases), tool.name
 
@@ -125,7 +126,7 @@ def tool_use(call: Call, runtime: Runtime) -> Json:
     name, given = call.name, call.arguments
     if tool := runtime.tools.get(call.name):
         try:
-            name, given = names_of(tool, runtime)[0], their_input(tool, given, tool.parse(given), runtime)
+            name, given = names_of(tool)[0], their_input(tool, given, tool.parse(given), runtime)
         except ToolError:  # the call never ran, and stays as the model wrote it
             name = call.name
     return {"type": "tool_use", "id": call.id, "name": name, "input": given}

@@ -186,6 +186,7 @@ def test_every_kind_of_entry_is_described():
         entries.Resumed(),
         entries.Notice("n"),
         entries.Parked(1.5, "m", "r"),
+        entries.Hooked("Stop", "3"),
         entries.Checking(0, 1, "make"),
         entries.Checked("make", None, "", 1),
         entries.TurnEnd("paused", totals=Turn(tool_result={"filed": True}).totals()),
