@@ -12,7 +12,7 @@ from deep_worker.config.paths import Home
 from deep_worker.safety.trust import Trust
 from dwcli.commands.trust import _describe
 from tests.fakes.model_server import Say
-from tests.safety.test_safe_defaults import execute, play, put, read, rules, write
+from tests.safety.test_safe_defaults import execute, play, put, rules
 from tests.terminal import Terminal
 from tests.tools.mcp.servers import HERE, pids, write_servers
 from tests.world import BIN, alive, eventually
@@ -104,8 +104,9 @@ def test_rules_and_servers_load_once_trusted_and_go_when_revoked(world, model):
     terminal.enter(" Y")
     assert terminal.exit_code() == 0
     terminal.close()
-    asked, _ = play(world, model, [execute("touch made"), read("server.py"), write("server.py")], "--continue")
-    assert [call["file_path"] for call in asked] == ["server.py"] and (world.workspace / "made").exists()
+    edit = "edit_file", {"file_path": "server.py", "old_string": "A quick-starting", "new_string": "An"}
+    asked, said = play(world, model, [execute("touch made"), edit], "--continue")
+    assert [call["file_path"] for call in asked] == ["server.py"] and (world.workspace / "made").exists(), said
     server = pids(world.workspace)[0]
     assert alive(server)
     assert [row["state"] for row in world.cli_json("trust", "--list")] == ["trusted"]
