@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO
+from urllib.parse import urlsplit
 
 from deep_worker.config.paths import make_private_dir, private_opener
 from deep_worker.tools.mcp.config import ServerConfig
+from deep_worker.tools.mcp.sign_ins import SignIn
 
 MAX_LOG_BYTES = 1_000_000  # for the file, and for the one older copy that is kept
 _CHUNK = 1 << 16
@@ -23,6 +25,13 @@ class Endpoint(NamedTuple):
     cwd: str
     tag: str  # marks its processes
     stderr: StderrLog
+    sign_in: SignIn | None = None
+
+
+def signs_in(server: ServerConfig) -> bool:
+    """Say whether OAuth applies. Credentials that the user wrote into the file win over it."""
+    own = "authorization" in map(str.lower, server.headers) or "@" in urlsplit(server.url).netloc
+    return bool(server.url) and not own
 
 
 class SessionExpired(Exception):

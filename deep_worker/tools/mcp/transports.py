@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
-import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -19,8 +18,9 @@ from deep_worker.config.paths import make_private_dir
 from deep_worker.config.proxy import proxy_for
 from deep_worker.errors import Refused
 from deep_worker.execution.processes import TAG_VARIABLE
-from deep_worker.tools.mcp.config import ServerConfig, inherited
-from deep_worker.tools.mcp.endpoint import Endpoint
+from deep_worker.tools.mcp.config import inherited
+from deep_worker.tools.mcp.endpoint import Endpoint, signs_in
+from deep_worker.tools.mcp.oauth import StoredAuth, trusted_certificates
 
 MAX_EVENT_BYTES = 64_000_000
 
@@ -34,7 +34,7 @@ async def open_streams(endpoint: Endpoint, stack: AsyncExitStack, on_response: C
     if server.transport == "stdio":
         parameters = await asyncio.to_thread(_parameters, endpoint)
         return await enter(stdio_client(parameters, stack.enter_context(endpoint.stderr.pipe())))
-    http = await asyncio.to_thread(_http_client, server, endpoint.env)
+    http = await asyncio.to_thread(_http_client, endpoint)
     http.event_hooks["response"].append(on_response)
     shared: dict[str, Any] = {"url": server.url, "max_sse_event_size": MAX_EVENT_BYTES}
     if server.transport == "sse":
@@ -60,12 +60,13 @@ def _parameters(endpoint: Endpoint) -> StdioServerParameters:
     return StdioServerParameters(command=words[0], args=words[1:], env=env, cwd=cwd)
 
 
-def _http_client(server: ServerConfig, env: Mapping[str, str]) -> httpx2.AsyncClient:
-    file, folder = env.get("SSL_CERT_FILE") or None, env.get("SSL_CERT_DIR") or None
+def _http_client(endpoint: Endpoint) -> httpx2.AsyncClient:
+    server, env, sign_in = endpoint.server, endpoint.env, endpoint.sign_in
     return httpx2.AsyncClient(
+        auth=StoredAuth(server.name, sign_in, env) if sign_in and signs_in(server) else None,
         headers=dict(server.headers),
         timeout=httpx2.Timeout(30, read=None),  # each call has its own limit, and a quiet stream is healthy
         proxy=proxy_for(server.url, env),
-        verify=ssl.create_default_context(cafile=file, capath=folder) if file or folder else True,
+        verify=trusted_certificates(env),
         trust_env=False,
     )
