@@ -12,6 +12,7 @@ from pathlib import Path
 from deep_worker.errors import NotFound, Refused
 
 DEFAULT_AGENT = "default"
+SIGN_INS = "mcp.sign-in"  # the folder of OAuth tokens; no agent can have this name
 _AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
@@ -72,6 +73,7 @@ class Home:
         chosen = root or Path(os.environ.get("DEEP_WORKER_HOME") or "~/.deep_worker")
         self.root = chosen.expanduser().resolve()
         self.config = self.root / "config.json"
+        self.sign_ins = self.root / SIGN_INS
         self.run = self.root / ".run"
         self.socket = self.run / "daemon.sock"
         self.keeper_socket = self.run / "keeper.sock"

@@ -15,7 +15,7 @@ from typing import Any
 
 from deep_worker.config.file import Config
 from deep_worker.config.in_force import config_in_force
-from deep_worker.config.paths import AgentDir, Home, make_private_dir, private_opener, sync_dir, sync_file
+from deep_worker.config.paths import SIGN_INS, AgentDir, Home, make_private_dir, private_opener, sync_dir, sync_file
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety import secrets
 from deep_worker.store import metadata
@@ -169,7 +169,7 @@ def _summary_sizes(agent: AgentDir) -> dict[Path, int]:
 
 def _may_hold_keys(path: Path) -> bool:
     """A copy of the config has old keys, and an MCP server may take one in its command, address or headers."""
-    if path.name.startswith("config.json."):
+    if path.name.startswith("config.json.") or path.name == SIGN_INS:
         return True
     if path.suffix != ".json" or not path.is_file():
         return False

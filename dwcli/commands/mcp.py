@@ -14,8 +14,10 @@ from deep_worker.cli.output import note, print_listing, print_result, print_tabl
 from deep_worker.config import mcp_servers
 from deep_worker.config.paths import Home
 from deep_worker.errors import NotFound, Refused
+from dwcli.commands.mcp_login import login, logout
 
 _SCOPES = ("local", "project", "user")
+_SIGN_IN = {"login": login, "logout": logout}
 _ALIASES = {"remove": "rm", "ls": "list"}
 _ASSIGNMENT = re.compile(r"[A-Za-z_][\w.-]*=.*", re.DOTALL)
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*:([\t -~]*)", re.ASCII)
@@ -23,8 +25,11 @@ _TAKES_EFFECT = "New threads see the change. To apply it to all, restart the age
 
 
 def mcp_command(parser: Parser, argv: list[str]) -> int:
+    if argv and (action := _action(argv[0])) in _SIGN_IN:  # they have flags of their own
+        parser.prog += f" {action}"
+        return _SIGN_IN[action](parser, argv[1:])
     actions = {"add": _add, "list": _list, "rm": _remove}
-    parser.add_argument("action", nargs="?", type=_action, choices=tuple(actions), default="list")
+    parser.add_argument("action", nargs="?", type=_action, choices=(*actions, *_SIGN_IN), default="list")
     parser.add_argument("words", nargs="*", metavar="NAME [URL | -- COMMAND...]")
     scopes = "local: for you in this folder (default); user: for you everywhere; project: in ./.mcp.json"
     parser.add_argument("-s", "--scope", type=str.lower, choices=_SCOPES, help=scopes)
@@ -35,6 +40,8 @@ def mcp_command(parser: Parser, argv: list[str]) -> int:
     cut = argv.index("--") if "--" in argv else len(argv)
     args = parser.parse(_one_value_each(argv[:cut]))
     args.words += argv[cut + 1 :]
+    if args.action in _SIGN_IN:
+        parser.error(f"put `{args.action}` straight after `mcp`, and the options after it")
     return actions[args.action](parser, args, Home())
 
 

@@ -15,6 +15,7 @@ from deep_worker.cli.output import note, print_result
 from deep_worker.config import mcp_servers
 from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
+from deep_worker.safety.trust import Trust
 
 _SECRET = "MCP_CLIENT_SECRET"  # as in Claude Code
 _OPTIONS = ("client_id", "client_credentials", "client_metadata_url", "callback_port", "issuer")
@@ -73,7 +74,9 @@ def _secret() -> str:
 
 
 def _files(home: Home) -> list[str]:
-    return [str(file)] if (file := mcp_servers.user_file(home)).exists() else []
+    """An untrusted `.mcp.json` is left out: it could put any variable's value into an address."""
+    files = [*(item.file for item in Trust(home, os.getcwd()).servers()), mcp_servers.user_file(home)]
+    return [str(file) for file in files if file.exists()]
 
 
 def _run(args: Namespace, options: dict[str, Any] | None, secret: str = "") -> dict[str, Any]:

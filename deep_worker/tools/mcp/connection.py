@@ -224,7 +224,7 @@ class Connection:
         if isinstance(error, TimeoutError):
             return f"It did not list its tools in {CONNECT_SECONDS:g} s."
         if self._http_status in (401, 403):
-            return f'It answered HTTP {self._http_status}. Give it a valid token in "headers"; OAuth is not supported.'
+            return f'It answered HTTP {self._http_status}. Check your access, and any token in "headers".'
         if self._http_status >= 400:
             return f'It answered HTTP {self._http_status} ({_describe(error)}). Check its "url" and "type".'
         return f"The connection failed: {_describe(error)}."

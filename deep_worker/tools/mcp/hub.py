@@ -13,10 +13,11 @@ from deep_worker.errors import NotFound, Refused
 from deep_worker.tools.base import CallContext, Tool, ToolError
 from deep_worker.tools.mcp.callers import User
 from deep_worker.tools.mcp.config import ServerConfig
-from deep_worker.tools.mcp.endpoint import Endpoint, StderrLog
+from deep_worker.tools.mcp.endpoint import Endpoint, StderrLog, signs_in
 from deep_worker.tools.mcp.link import Link
 from deep_worker.tools.mcp.listing import safe_name
 from deep_worker.tools.mcp.resources import resource_tools
+from deep_worker.tools.mcp.sign_ins import SignIn
 from deep_worker.tools.mcp.tool import McpTool, to_output
 
 LIST_SECONDS = 5.0  # a slow server must not hold up the list of commands
@@ -32,6 +33,7 @@ class Hub:
         log_dir: Path,
         log: Callable[..., None],
         user: Callable[[CallContext], User] | None = None,
+        sign_ins: Path | None = None,
     ) -> None:
         self._user = user
         self.tools: tuple[Tool, ...] = ()  # the same object until the list really changes
@@ -39,13 +41,23 @@ class Hub:
         self._links: list[Link] = []
         for index, server in enumerate(servers):
             stderr = StderrLog(log_dir / f"mcp-{safe_name(server.name, identity=server.name)}.log", server.masked)
-            self._links.append(Link(Endpoint(server, env, cwd, f"{tag}/{index}", stderr), log, self._gather))
+            sign_in = SignIn(sign_ins, server.url) if sign_ins and signs_in(server) else None
+            self._links.append(Link(Endpoint(server, env, cwd, f"{tag}/{index}", stderr, sign_in), log, self._gather))
 
     async def start(self, wait: float = 15) -> None:
         """Connect. Returns once every server has listed its tools or failed, or after `wait` seconds."""
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
                 await asyncio.gather(*(link.start() for link in self._links))
+
+    def has_new_sign_in(self) -> bool:
+        return any(link.has_new_sign_in() for link in self._links)
+
+    async def catch_up(self, wait: float = 15) -> None:
+        """Connect to the servers that the user has signed in to since they failed."""
+        if self.has_new_sign_in():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*(link.retry() for link in self._links)), wait)
 
     def status(self) -> list[dict[str, Any]]:
         return [

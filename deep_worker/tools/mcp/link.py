@@ -39,6 +39,7 @@ class Link:
         self._changed = asyncio.Event()  # set and replaced at each listing and failure
         self._failures = 0  # how many attempts ended without a tool list
         self._since: float | None = None  # when this attempt first listed
+        self._tried_login: float | None = None  # the login that the last failed attempt began with
 
     async def start(self) -> None:
         """Connect in the background, and wait for the first listing or failure."""
@@ -47,6 +48,18 @@ class Link:
         elif self.state != "closed":
             self._task = asyncio.create_task(self._stay_connected())
             await self._changed.wait()
+
+    def has_new_sign_in(self) -> bool:
+        return bool(self._task) and self.state == "failed" and self._login() not in (None, self._tried_login)
+
+    async def retry(self) -> None:
+        """After a new sign-in, skip the wait, and return once an attempt has used it."""
+        while self.has_new_sign_in():
+            self._wake.set()
+            await self._changed.wait()
+
+    def _login(self) -> float | None:
+        return self._endpoint.sign_in.login() if self._endpoint.sign_in else None
 
     async def close(self) -> None:
         self.state = "closed"
@@ -99,7 +112,9 @@ class Link:
         delay = FIRST_DELAY
         while self.state != "closed":
             self._since = None
+            login = self._login()
             fault = await self._attempt()
+            self._tried_login = login
             if self.state == "closed":
                 return
             self._wake.clear()

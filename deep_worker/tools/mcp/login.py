@@ -12,6 +12,7 @@ import os
 import shlex
 import sys
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +80,7 @@ async def log_in(name: str, sign_in: SignIn, options: dict[str, Any], env: Mappi
         await authorize_in_browser(auth, challenge, open_url=browser.show, timeout=WAIT_SECONDS)
     with sign_in.editing() as record:
         record.pop("challenge", None)
-        record.update(name=name, client=client)
+        record.update(name=name, client=client, login=time.time())
     return {"scopes": (await auth.status()).scopes}
 
 

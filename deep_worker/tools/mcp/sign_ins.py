@@ -24,13 +24,12 @@ class SignIn:
         self.url = url
         self.file = folder / f"{hashlib.sha256(url.encode(errors='replace')).hexdigest()[:32]}.json"
 
-    def stamp(self) -> tuple[int, int] | None:
-        """Return a value that changes with each write."""
+    def login(self) -> float | None:
+        """Return the time of the last login."""
         try:
-            stat = self.file.stat()
+            return self.read().get("login")
         except OSError:
             return None
-        return stat.st_ino, stat.st_mtime_ns
 
     def read(self) -> dict[str, Any]:
         record = _read(self.file)
