@@ -145,5 +145,5 @@ CHECKS: tuple[Check, ...] = (
     _fits_schema,
     _used_the_tool,
     _is_verified,
-    _hooks_let_it_stop,
+    _may_stop,
 )
