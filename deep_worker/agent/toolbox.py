@@ -14,6 +14,7 @@ from deep_worker.agent.tools.mail import Mailer, mail_tools
 from deep_worker.agent.tools.plan import plan_tool
 from deep_worker.agent.tools.server_questions import ServerQuestions
 from deep_worker.agent.tools.task import MAX_DEPTH, task_tool
+from deep_worker.config.binding import EDITOR_SERVERS
 from deep_worker.config.file import Env
 from deep_worker.config.mcp_servers import user_file
 from deep_worker.config.paths import Home
@@ -128,9 +129,11 @@ class Toolbox:
                     trust = await asyncio.to_thread(Trust, self._home, settings.dir)
                 await self._end_untrusted(settings.dir, tuple(item.digest for item in trust.servers()))
                 own = self._user_files()
-                if not (files := [*own, *(str(item.file) for item in trust.servers()), *settings.mcp_config]):
+                files = [*own, *(str(item.file) for item in trust.servers()), *settings.mcp_config]
+                of_editor = settings.env.get(EDITOR_SERVERS, "")
+                if not (files or of_editor):
                     return None
-                key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), *own.values(), *files)
+                key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), of_editor, *own.values(), *files)
                 if key in self._hubs:
                     return self._hubs[key]
                 servers = await asyncio.to_thread(load_servers, files, settings.env, settings.dir)
