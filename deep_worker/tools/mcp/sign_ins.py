@@ -54,7 +54,11 @@ class SignIn:
 
 
 def read_all(folder: Path) -> list[dict[str, Any]]:
-    return [record for file in sorted(folder.glob("*.json")) if (record := _read(file))]
+    records = []
+    for file in sorted(folder.glob("*.json")):
+        with suppress(OSError):  # only the server that needs this file should fail
+            records.append(_read(file))
+    return list(filter(None, records))
 
 
 def _read(file: Path) -> dict[str, Any]:

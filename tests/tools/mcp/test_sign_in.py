@@ -1,0 +1,97 @@
+"""Signing in to the SDK's OAuth server. `scripts/conformance` covers the variants of the protocol."""
+
+import asyncio
+import json
+import subprocess
+
+import httpx2
+import pytest
+
+from deep_worker.errors import Refused
+from deep_worker.tools.base import ToolError
+from deep_worker.tools.mcp.config import load_servers
+from deep_worker.tools.mcp.hub import Hub
+from deep_worker.tools.mcp.login import find, log_out
+from deep_worker.tools.mcp.sign_ins import SignIn
+from tests.fakes.model_server import Say
+from tests.tools.mcp.oauth_server import oauth_server
+from tests.tools.mcp.servers import write_servers
+from tests.world import BIN
+
+
+def log_in(world):
+    """As over SSH: the browser cannot reach our port, so the user pastes its last address."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [BIN / "dwcli", "mcp", "login", "notes"]
+    with subprocess.Popen(command, env=world.env, cwd=world.workspace, text=True, **pipes) as login:
+        link = next(line for line in login.stderr if line.startswith("http"))
+        answer = httpx2.get(link.strip(), trust_env=False).headers["location"]
+        out, err = login.communicate(f"what?\n {answer} \r\n", timeout=60)
+    assert "Signed in to notes" in out, err
+
+
+async def test_sign_in_needs_no_restart_and_agents_share_one_refresh(world, model):
+    with oauth_server() as provider:
+        file = write_servers(world.root / "servers.json", notes={"url": provider.url})
+        started = world.dw("worker", "-sp", "--mcp-config", file)
+        assert "MCP server notes: It needs sign-in (HTTP 401). Run: dwcli mcp login notes\n" in started.stderr
+        model.queue("I have no notes.", Say(calls=[("notes__whoami", {})]), "Done.")
+        thread = world.cli_json("run", "--agent", "worker", "one")["thread_id"]
+        log_in(world)
+        world.cli("run", "--agent", "worker", "--thread", thread, "two")
+        assert "Your token is [masked key]" in str(model.requests[-1].body)
+        world.dw("--shutdown")
+
+        [stored] = world.home.sign_ins.iterdir()
+        assert stored.stat().st_mode & 0o777 == 0o600
+        world.cli("backup", world.root / "plain")
+        world.cli("backup", world.root / "whole", "--with-keys")
+        [token] = provider.access
+        holders = [path for path in world.root.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
+        assert set(holders) == {stored, world.root / "whole" / stored.relative_to(world.state)}
+
+        provider.access.clear()
+        other = write_servers(world.root / "other.json", notes={"url": f"{provider.url}?another"})
+        hubs = [
+            Hub(load_servers([name], {}, "/"), {}, "/", "t", world.root, lambda *_, **__: 0, None, world.home.sign_ins)
+            for name in (file, file, file, other)
+        ]
+        try:
+            await asyncio.gather(*(hub.start(60) for hub in hubs))
+            assert [hub.status()[0]["state"] for hub in hubs] == ["connected"] * 3 + ["failed"]
+            assert provider.refreshes == 1
+
+            assert await log_out(SignIn(world.home.sign_ins, provider.url), {}) == {
+                "was_signed_in": True,
+                "revoked": True,
+            }
+            assert not stored.exists() and not provider.refresh
+            with pytest.raises(ToolError, match="Run: dwcli mcp login notes"):
+                await hubs[0].tools[0].link.call("whoami", {}, 60)
+        finally:
+            await asyncio.gather(*(hub.close() for hub in hubs))
+
+
+def test_a_name_must_mean_one_server_that_signs_in(tmp_path):
+    file = write_servers(
+        tmp_path / "servers",
+        program={"command": "true"},
+        keyed={"url": "https://a.invalid", "headers": {"authorization": "Bearer made-up"}},
+        twice={"url": "https://a.invalid"},
+    )
+    other = SignIn(tmp_path, "https://b.invalid/mcp?key=hidden")
+    other.file.write_text("[damaged")
+    with other.editing() as record:
+        record.update(name="twice", challenge={})
+    assert json.loads(other.file.read_text())["url"] == other.url
+    faults = {
+        "program": "local program",
+        "keyed": "has a token",
+        "none": "no MCP server",
+        "twice": r"b\.invalid\. Name",
+    }
+    for name, fault in faults.items():
+        with pytest.raises(Refused, match=fault):
+            find(name, tmp_path, [file], False)
+    assert find("twice", tmp_path, [file], True).url == "https://a.invalid"
+    assert find("twice", tmp_path, [], False).url == other.url
