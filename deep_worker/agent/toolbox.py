@@ -34,6 +34,7 @@ from deep_worker.tools.base import Tool
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
 from deep_worker.tools.jobs import job_tools
 from deep_worker.tools.mcp.config import ServerConfig, inherited, load_servers
+from deep_worker.tools.mcp.sign_ins import read_all
 from deep_worker.tools.python.environ import scoped_environ
 from deep_worker.tools.python.functions import load_tools
 from deep_worker.tools.services.registry import capability_tools
@@ -61,6 +62,7 @@ class Toolbox:
         self._store, self._dir, self._log, self._threads, self._jobs = store, store.agent, log, threads, jobs
         self._mailer, self._given, self._turn_ending = mailer, given, turn_ending
         self._home, self._user_servers = home, user_file(home)
+        self._sign_ins = home.sign_ins
         self._trusted: dict[str, tuple[str, ...]] = {}  # by folder, the digests of the `.mcp.json` files in use
         self._functions: dict[tuple[str, ...], tuple[list[Tool], list[str]]] = {}
         self._hubs: dict[tuple[str, ...], Hub] = {}
@@ -123,6 +125,8 @@ class Toolbox:
 
     async def hub(self, settings: Settings, trust: Trust | None = None) -> Hub | None:
         """Return the MCP servers of these settings and of the trusted workspace, started at the first call."""
+        if self._sign_ins.is_dir():  # masks the tokens of other agents' servers too
+            await asyncio.to_thread(read_all, self._sign_ins)
         async with self._connecting:
             while True:
                 if not trust or trust.changed():
@@ -134,8 +138,9 @@ class Toolbox:
                 if not (files or of_editor):
                     return None
                 key = (settings.dir, settings.env.get(ENVIRONMENT_ID, ""), of_editor, *own.values(), *files)
-                if key in self._hubs:
-                    return self._hubs[key]
+                if hub := self._hubs.get(key):
+                    await hub.catch_up()
+                    return hub
                 servers = await asyncio.to_thread(load_servers, files, settings.env, settings.dir)
                 if not (trust.servers() and trust.changed()):  # so what was just read is what the user trusted
                     self._hubs[key] = await self._start_once(servers, inherited(settings.env), settings.dir)
@@ -170,14 +175,14 @@ class Toolbox:
         from deep_worker.tools.mcp.hub import Hub
 
         if hub := next((hub for same, hub in self._started if same == (servers, env, folder)), None):
+            await hub.catch_up()
             return hub
         secrets.remember(secret for server in servers for secret in server.secrets)
         if not self._started:
             await self.end_leftover_servers()
         tag = f"{agent_tag(self._dir)}/mcp/{len(self._started)}"
-        hub = Hub(
-            servers, env, folder, tag, self._dir.mcp_logs, self._log.write, partial(ServerQuestions, self._threads)
-        )
+        user = partial(ServerQuestions, self._threads)
+        hub = Hub(servers, env, folder, tag, self._dir.mcp_logs, self._log.write, user, self._sign_ins)
         self._started.append(((servers, env, folder), hub))
         self._servers[hub] = servers
         await hub.start()
