@@ -106,7 +106,7 @@ def replies(calls, workspace, is_ours):
 
 
 def run_ours(world, settings, prompt, compacts):
-    flags = "--provider", "anthropic", "--model", "claude-opus-5-6", "--unattended", "--deny", "Bash(touch ruled-out)"
+    flags = "--provider", "anthropic", "--model", "claude-sonnet-4-6", "--unattended", "--deny", "Bash(touch ruled-out)"
     done = world.cli_json("run", "--hooks", settings, *flags, prompt, code=None)
     if compacts:
         world.cli("summarize", done["thread_id"])
@@ -117,7 +117,7 @@ def run_theirs(world, settings, prompt, compacts):
     for name in ("NONESSENTIAL_TRAFFIC", "EXPERIMENTAL_BETAS", "BACKGROUND_TASKS"):
         env[f"CLAUDE_CODE_DISABLE_{name}"] = "1"
     env |= {"CLAUDE_CODE_MAX_RETRIES": "0", "ENABLE_TOOL_SEARCH": "false"}
-    command = [find_cli(), "--settings", settings, "--model", "claude-opus-5-6", "--permission-mode", "default"]
+    command = [find_cli(), "--settings", settings, "--model", "claude-sonnet-4-6", "--permission-mode", "default"]
     for words in [["-p", prompt], *[["--continue", "-p", "/compact"]] * compacts]:
         subprocess.run([*command, *words], env=env, cwd=world.workspace, input=b"", capture_output=True, timeout=120)
 
