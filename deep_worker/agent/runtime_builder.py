@@ -208,7 +208,6 @@ class RuntimeBuilder:
         basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *advice, *apart])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
-        watched = claude, trust, hooks
         warnings += [*telemetry_warnings(env), *hooks.warnings, *load_provider_plugins()]
         return Runtime(
             settings=settings,
