@@ -62,7 +62,8 @@ class Editor:
         return await self.agent.load_session(cwd=self.cwd, session_id=id, mcp_servers=[])
 
     async def say(self, text, *blocks):
-        return (await self.agent.prompt(session_id=self.id, prompt=[acp.text_block(text), *blocks])).stop_reason
+        prompt = [schema.TextContentBlock(text=text), *blocks]
+        return (await self.agent.prompt(session_id=self.id, prompt=prompt)).stop_reason
 
 
 @pytest.fixture
@@ -217,18 +218,22 @@ async def test_attachments_and_clear_errors(world, model, editor):
     uri = world.workspace.as_uri()
 
     def embedded(name):
-        return acp.resource_block(acp.embedded_text_resource(f"{uri}/{name}", "unsaved words"))
+        return schema.EmbeddedResourceContentBlock(
+            resource=schema.TextResourceContents(uri=f"{uri}/{name}", text="unsaved words")
+        )
 
     async with editor(deny=["read_file(private.txt)"]) as it:
         await it.start()
-        image = acp.image_block(base64.b64encode(picture_bytes(8, 8)).decode(), "image/png")
-        await it.say("see", image, embedded("b.py#L1:2"), acp.resource_link_block("x", f"{uri}/on%20disk.txt"))
+        image = schema.ImageContentBlock(data=base64.b64encode(picture_bytes(8, 8)).decode(), mime_type="image/png")
+        await it.say(
+            "see", image, embedded("b.py#L1:2"), schema.ResourceContentBlock(name="x", uri=f"{uri}/on%20disk.txt")
+        )
         sent = json.dumps(model.requests[0].body)
         assert all(part in sent for part in ("data:image/png", "1\\tunsaved words", "1\\tlinked words"))
         for block, cause in [
             (embedded("private.txt"), "deny rule"),
-            (acp.image_block("?", "image/png"), "not base64"),
-            (acp.audio_block("", "audio/wav"), "Audio cannot"),
+            (schema.ImageContentBlock(data="?", mime_type="image/png"), "not base64"),
+            (schema.AudioContentBlock(data="", mime_type="audio/wav"), "Audio cannot"),
         ]:
             with pytest.raises(RequestError, match=cause):
                 await it.say("see", block)
