@@ -12,8 +12,11 @@ from weakref import WeakKeyDictionary
 
 from deep_worker.agent.fallback import choose_model
 from deep_worker.agent.own_files import files_of_hooks, files_of_schedules, own_files
+from deep_worker.agent.prompt.kind_models import model_warnings, with_models
+from deep_worker.agent.prompt.kinds import tool_warnings
 from deep_worker.agent.prompt.sources import PromptSources, gather
 from deep_worker.agent.prompt.system_prompt import modes, write_prompt
+from deep_worker.agent.prompt.touched import Touched
 from deep_worker.agent.settings import AgentSettings
 from deep_worker.agent.telemetry.variables import telemetry_warnings
 from deep_worker.agent.toolbox import NOT_FOUND, Toolbox
@@ -95,6 +98,7 @@ class RuntimeBuilder:
         except Refused as error:  # the agent may serve other folders too, so only the turns in this one stop
             warnings.append(f"{error} Until then, no turn runs there.")
         warnings += [*_untrusted(settings, trust), *telemetry_warnings(settings.env)]
+        warnings += _about_kinds(sources, settings, tools)
         if settings.web_search is None and "web_search" not in names:  # only here, so that it is said once
             warnings.append(f"{NO_BACK_END} The agent goes on without it.")
         for name in self._toolbox.turn_ending(settings):
@@ -133,12 +137,20 @@ class RuntimeBuilder:
         old, runtime = self._built.get(thread, ((), None))
         if not runtime or runtime.outdated() or inputs != old:
             tree = await enter_worktree(thread, agent)
-            choice = await choose_model(agent, thread.settings, inputs[-1])
+            choice = await choose_model(agent, await self._overrides(thread), inputs[-1])
             runtime = await self._build(thread, choice.settings, tree)
             runtime.is_fallback, runtime.fallbacks = choice.is_fallback, choice.next
             runtime.warnings += choice.warnings
             self._built[thread] = inputs, runtime
         return runtime
+
+    async def _overrides(self, thread: Thread) -> ThreadSettings:
+        """Return the thread's own settings, with the model that its kind asks for."""
+        if not any(thread.settings.kinds):
+            return thread.settings
+        settings = self._settings.current(thread.settings)
+        kinds = (await self.sources(settings, Path(settings.workspace(thread.root_id)))).kinds
+        return with_models(thread.settings, map(kinds.get, thread.settings.kinds), settings)
 
     async def _build(self, thread: Thread, settings: Settings, tree: Worktree | None) -> Runtime:
         if not os.path.isdir(settings.dir):
@@ -160,6 +172,7 @@ class RuntimeBuilder:
         sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings, trust)
         if tree:
             root, sources = Path(tree.workspace), sources_for(sources, linked(tree))
+        touched = Touched(sources.reader, root, linked(tree) if tree else None)
         served = hub.tools if hub else None
         tools = self._toolbox.tools(settings, depth, {name: k.description for name, k in sources.kinds.items()}, hub)
         if needs_plan_tool(thread, settings):
@@ -171,7 +184,11 @@ class RuntimeBuilder:
         def guards() -> tuple[ClaudeSettings, list[str], tuple[Path, ...], UserHooks]:
             load_hook_plugins()
             hooks = UserHooks.load(settings, trust)
-            own = *own_files(settings, self._toolbox.servers(hub)), *files_of_schedules(self._settings)
+            own = (
+                *touched.imported_files(),
+                *own_files(settings, self._toolbox.servers(hub)),
+                *files_of_schedules(self._settings),
+            )
             add_allow_rules(settings, trust, tools.values())
             return (
                 *_bind_rules(settings, root, tools.values()),
@@ -209,6 +226,7 @@ class RuntimeBuilder:
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         warnings += [*telemetry_warnings(env), *hooks.warnings, *load_provider_plugins()]
+        warnings += _about_kinds(sources, settings, tools.values())
         return Runtime(
             settings=settings,
             env=secrets.for_children(settings),
@@ -219,6 +237,7 @@ class RuntimeBuilder:
                 user_home=Path(env["HOME"]) if env.get("HOME") else None,
                 memory=sources.memory,
                 own_files=own,
+                is_imported=touched.is_imported,
                 added=tuple(map(Path, settings.add_dir)),
                 worktree=linked(tree) if tree else None,
             ),
@@ -235,12 +254,17 @@ class RuntimeBuilder:
             warnings=[] if depth else warnings + unbound + apart,
             notices={} if depth else dict.fromkeys(_untrusted(settings, trust), trust.decided),
             worktree=tree,
+            instructions_for=touched.instructions,
             hooks=hooks,
         )
 
 
 def _untrusted(settings: Settings, trust: Trust) -> list[str]:
     return list(filter(None, [*trust.problems, trust.notice([*settings.mcp_config, *settings.hooks])]))
+
+
+def _about_kinds(sources: PromptSources, settings: Settings, tools: Collection[Tool]) -> list[str]:
+    return tool_warnings(sources.kinds.values(), tools) + model_warnings(sources.kinds.values(), settings)
 
 
 def _bind_rules(settings: Settings, root: Path, tools: Collection[Tool]) -> tuple[ClaudeSettings, list[str]]:

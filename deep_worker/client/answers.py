@@ -120,6 +120,12 @@ class Permissions(TypedDict):
     rules: Annotated[list[tuple[str, str, str]], "The verdict, the rule and where it comes from."]
 
 
+class ContextUse(TypedDict):
+    parts: Annotated[list[tuple[str, int]], "Each part of the request, with an estimate of its tokens."]
+    files: Annotated[list[tuple[str, str, int, str]], "The path; loaded, skipped or waiting; its tokens; and why."]
+    warnings: list[str]
+
+
 class ThreadResources(TypedDict):
     skills: list[Json]
     mcp: list[Json]

@@ -173,6 +173,9 @@ class RemoteAgent(NamedTuple):
     def resources(self, caller: CallerBody, thread: str) -> answers.ThreadResources:
         return self.client.post(self._path("resources"), {**caller, "thread": thread})
 
+    def context(self, caller: CallerBody, thread: str) -> answers.ContextUse:
+        return self.client.post(self._path("context"), {**caller, "thread": thread})
+
     def permissions(self, caller: CallerBody, thread: str, change: str = "", rule: str = "") -> answers.Permissions:
         return self.client.post(self._path("permissions"), {**caller, "thread": thread, "change": change, "rule": rule})
 

@@ -50,7 +50,9 @@ def summary_message(summary: Summary) -> str:
         "[deep-worker] The earlier part of this conversation was summarised. Every earlier message is in "
         f"{summary.path} in full: use grep or read_file on it when you need a detail."
     )
-    return "\n\n".join([head, *(f"# {title}\n{body}" for title, body in sections.items() if body)])
+    return "\n\n".join(
+        [head, *(f"# {title}\n{body}" for title, body in sections.items() if body), *summary.instructions]
+    )
 
 
 def mail_message(sender: str, text: str) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 
 from deep_worker.engine.answer_checks import checked
 from deep_worker.engine.compaction import shrink
+from deep_worker.engine.folder_instructions import add_folder_instructions
 from deep_worker.engine.job_wait import JobWait
 from deep_worker.engine.model_call import ask_model
 from deep_worker.engine.parking import Postponed, naps, park
@@ -53,6 +54,7 @@ async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -
             if runtime is not recorded or needs_more_tools(thread, runtime):
                 await record_setup(thread, runtime)
                 recorded = runtime
+            await add_folder_instructions(thread, runtime)
             await summarize_if_wanted(thread, runtime)
             await ask_model(thread, runtime)
         except Postponed as why:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from sqlite3 import Connection
 
+from deep_worker.engine.folder_instructions import carried
 from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.store_wait import will_pass
@@ -21,7 +22,7 @@ from deep_worker.store import summaries
 MAX_EMPTY = 3
 
 # Shares of `room`, the characters that fit in the window beside the prompt and the tools.
-_TEXT, _TASK, _FILES = 0.2, 0.4, 0.05
+_TEXT, _TASK, _FILES, _NOTES = 0.2, 0.4, 0.05, 0.1
 _MIN_TASK_CHARS, _MAX_TASK_INPUTS, _MAX_FILES = 2000, 20, 200
 _RESULT_CHARS = 2000  # of each result, for the summariser; the file keeps all
 _MIN_PIECE_CHARS, _MAX_PIECE_CHARS = 1000, 400_000
@@ -51,6 +52,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
     path = str(agent.summary(thread.id))
     summary = Summary(text, first_kept, path, len(evicted))
     summary.task = _task(thread, previous, evicted, max(int(room * _TASK), _MIN_TASK_CHARS))
+    summary.instructions = carried(previous, evicted, max(int(room * _NOTES), _MIN_TASK_CHARS))
     summary.todos = current_todos(thread)
     summary.files = _files(previous, window, int(room * _FILES))
     summary.known_files = thread.known_files.carried(first_kept)

@@ -350,7 +350,7 @@ class Summary(Entry):
 
     kind = "summary"
     verbatim = ("path",)
-    not_shown = ("first_kept", "task", "files", "known_files")
+    not_shown = ("first_kept", "task", "files", "known_files", "instructions")
     text: str
     first_kept: int
     path: str
@@ -360,6 +360,7 @@ class Summary(Entry):
     todos: list[dict[str, str]] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     known_files: dict[str, Any] = field(default_factory=dict)  # see `log.known_files`
+    instructions: list[str] = field(default_factory=list)  # see `engine.folder_instructions`
 
 
 @dataclass(slots=True)

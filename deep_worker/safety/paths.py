@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,6 +58,7 @@ class Workspace:
     own_files: tuple[Path, ...] = ()  # what the agent itself loads or runs, such as its --tools
     added: tuple[Path, ...] = ()  # the folders of --add-dir
     worktree: Linked | None = None  # the one that `root` is in
+    is_imported: Callable[[str], bool] | None = None  # tells whether instructions import a real path; it blocks
 
     def __post_init__(self) -> None:
         self.root, self.state = real_path(self.root), real_path(self.state)
@@ -135,6 +136,8 @@ class Workspace:
     def _steers(self, real: str, named: str) -> str:
         if what := what_it_steers(real) or what_it_steers(named):
             return what
+        if self.is_imported and self.is_imported(real):
+            return "instructions for agents"
         own = ((str(path), "a file that this agent loads or runs") for path in self.own_files)
         targets = (*own, *(target for root in self.roots for target in linked_targets(str(root))))
         return next((what for target, what in targets if inside(real.casefold(), [target.casefold()])), "")

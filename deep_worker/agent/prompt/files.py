@@ -14,6 +14,7 @@ from deep_worker.safety.secret_files import has_secret_name
 
 MAX_CHARS = 40_000
 MAX_ENTRIES = 1000
+MAX_FOLDERS = 100
 
 
 class Unusable(Exception):
@@ -58,6 +59,29 @@ class Files:
             self.warn(folder, f"is skipped: it has over {MAX_ENTRIES:,} entries. Move some out.")
             return []
         return sorted((entry for entry in found if not entry.name.startswith(".")), key=lambda entry: entry.name)
+
+    def markdown_under(self, top: Path) -> Iterator[Path]:
+        """Yield the `.md` files of a folder, then those of its subfolders. The caller must check their links."""
+        folders, seen = [top], set[Path]()
+        for folder in folders:
+            if not os.path.lexists(folder) or (real := real_path(folder)) in seen:
+                continue
+            if len(seen) == MAX_FOLDERS:
+                self.warn(top, f"is only partly read: it has over {MAX_FOLDERS} folders. Move some out.")
+                return
+            seen.add(real)
+            for entry in self.entries(folder):
+                if os.path.isdir(entry.path):
+                    folders.append(Path(entry.path))
+                elif entry.name.lower().endswith(".md"):
+                    yield Path(entry.path)
+
+    def read_cut(self, path: Path, target: Path) -> str:
+        """Read a file whose start is of use even if it is too long."""
+        if len(text := self.read(path, target)) > MAX_CHARS:
+            self.warn(path, f"is cut at {MAX_CHARS:,} characters. Shorten it, or move parts into skills.")
+            text = f"{text[:MAX_CHARS]}\n[Cut here. The file goes on.]"
+        return text.strip()
 
     def read(self, path: Path, target: Path) -> str:
         """Read `target`, the checked real path of `path`, up to one character past the limit."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Kind:
     prompt: str
     tools: frozenset[str] | None = None  # in lower case; None means all the tools of its parent
     denied: frozenset[str] = frozenset()
+    model: str = ""  # as its file names it; see `kind_models`
 
     def allows(self, tool: Tool) -> bool:
         return not _names(self.denied, tool) and (self.tools is None or _names(self.tools, tool))
@@ -53,20 +55,28 @@ def _kind(path: Path, text: str) -> Kind:
     if not description:
         raise Unusable("it has no description. Start it with `name:` and `description:` between two lines of ---.")
     tools, denied = _tools(document, "tools"), _tools(document, "disallowedTools") or frozenset()
-    return Kind(name, description, document.body, tools, denied)
+    return Kind(name, description, document.body, tools, denied, document.line("model"))
+
+
+def tool_warnings(kinds: Iterable[Kind], tools: Collection[Tool]) -> list[str]:
+    return [
+        f"The sub-agent kind {kind.name} has no tools, since this agent has none of "
+        f"{', '.join(sorted(kind.tools))[:200]!r}. Correct its `tools`, or remove that line."
+        for kind in kinds
+        if kind.tools and not any(_names(kind.tools, tool) for tool in tools)
+    ]
 
 
 def find_kinds(files: Files, workspace: Workspace) -> dict[str, Kind]:
     """Read the workspace's kinds. If two have the same name, the first wins."""
     kinds: dict[str, Kind] = {}
     for folder in (workspace.root / ".agents/agents", workspace.root / ".claude/agents"):
-        for entry in files.entries(folder):
-            if not entry.name.lower().endswith(".md") or entry.name.lower() == "readme.md":
+        for path in files.markdown_under(folder):
+            if path.name.lower() == "readme.md":
                 continue
             if len(kinds) == MAX_KINDS:
                 files.warn(folder, f"is only partly read: the limit is {MAX_KINDS} kinds. Remove some.")
                 break
-            path = Path(entry.path)
             with files.skipping(path):
                 kind = _kind(path, files.read(path, in_workspace(path, workspace)))
                 kinds.setdefault(kind.name, kind)

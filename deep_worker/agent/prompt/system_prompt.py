@@ -16,8 +16,8 @@ from deep_worker.tools.base import Tool
 
 # A local model reads 20 tokens a second, so every word counts. Advice about one tool is that tool's `hint`.
 _ADVICE = (
-    "Read a file before you change it or say what it holds. Follow the project's conventions, and a subfolder's "
-    "AGENTS.md. Change only what the job needs.",
+    "Read a file before you change it or say what it holds. Follow the project's conventions. "
+    "Change only what the job needs.",
     "Check your work, as by running the tests. When a call fails, find the cause and try another way; never weaken a "
     "check.",
     "Do not destroy, publish or spend beyond what was asked, or work around a denied call.",

@@ -14,6 +14,7 @@ from deep_worker.config.providers import EFFORTS
 from deep_worker.errors import DeepWorkerError, Refused
 from dwcli.interactive.slash import changes, clipboard, custom, permissions, reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
+from dwcli.interactive.slash.context import context
 
 _KEYS = """Enter sends. During a turn, the agent gets your message before its next step.
 Esc or Ctrl-C interrupts the turn. Ctrl-D detaches, and the agent goes on.
@@ -158,6 +159,7 @@ COMMANDS = {
     "/copy": SlashCommand(clipboard.copy, "", "copy the last answer to the clipboard"),
     "/init": SlashCommand(custom.init, "[WISHES]", "have the agent write an AGENTS.md"),
     "/jobs": SlashCommand(reports.jobs, "", "list this thread's background jobs"),
+    "/context": SlashCommand(context, "", "show what fills the window, and the files loaded"),
     "/skills": SlashCommand(reports.skills, "", "list the agent's skills"),
     "/mcp": SlashCommand(reports.mcp, "", "list MCP servers and their tools"),
 }  # fmt: skip

@@ -44,7 +44,7 @@ def test_an_agent_is_briefed_loads_a_skill_and_remembers(world, model):
 
     put(world.workspace / "AGENTS.md", "FOR-HERE")
     _, renewed = run("--thread", thread)
-    assert "FOR-HERE" in renewed and "PER-AGENT" in renewed and "FOR-CLAUDE" not in renewed
+    assert "FOR-HERE" in renewed and "PER-AGENT" in renewed and "FOR-CLAUDE" in renewed
 
 
 async def test_a_kind_gives_a_child_its_role_and_only_its_tools(world, model, rig):

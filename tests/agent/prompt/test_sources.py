@@ -79,25 +79,25 @@ def test_a_sub_agent_is_told_how_it_reports(disk):
     assert "final reply is all that" in disk.prompt(is_child=True) and "final reply" not in disk.prompt()
 
 
-def test_instructions_go_from_general_to_particular_and_claude_md_is_a_fallback(disk):
+def test_instructions_go_from_general_to_particular(disk):
     disk.put("state/AGENTS.md", "FOR-ALL")
     disk.put("state/ann/AGENTS.md", "REMEMBERED")
     disk.put("work/CLAUDE.md", "FOR-CLAUDE")
     assert "FOR-CLAUDE" in disk.prompt()
     disk.put("work/AGENTS.md", "FOR-HERE {name}")
     prompt = disk.prompt(system_prompt="MINE")
-    places = [prompt.index(word) for word in ("FOR-ALL", "FOR-HERE {name}", "REMEMBERED", "MINE")]
-    assert places == sorted(places) and "FOR-CLAUDE" not in prompt
+    places = [prompt.index(word) for word in ("FOR-ALL", "FOR-HERE {name}", "FOR-CLAUDE", "REMEMBERED", "MINE")]
+    assert places == sorted(places)
 
 
 def test_the_basis_follows_instructions_and_lists_but_not_memory_or_a_skills_body(disk):
     seen = {disk.gather().basis}
     for name in ("state/AGENTS.md", "work/AGENTS.md", SKILL, "work/.claude/agents/a.md"):
-        disk.put(name, front())
+        disk.put(name, front(name))
         seen.add(disk.gather().basis)
     last = disk.gather().basis
     disk.put("state/ann/AGENTS.md", "new")
-    disk.put(SKILL, front(body="Another body."))
+    disk.put(SKILL, front(SKILL, body="Another body."))
     assert len(seen) == 5 and disk.gather().basis == last
 
 

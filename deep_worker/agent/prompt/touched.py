@@ -1,0 +1,38 @@
+"""Instructions as one thread meets them. A worktree's come from its checkout, committed or not."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from deep_worker.agent.prompt.instructions import Instructions
+from deep_worker.safety.paths import Linked, real_path
+
+
+@dataclass(frozen=True, slots=True)
+class Touched:
+    """Its methods block."""
+
+    reader: Instructions
+    root: Path
+    tree: Linked | None
+
+    def instructions(self, given: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+        """Return each file and text that holds for the paths that a model gave, and the warnings."""
+        paths = [self._home(real_path(self.root / path)) for path in given if os.path.exists(self.root / path)]
+        found = self.reader.for_paths(paths)
+        return [(self._shown(path), text) for path, text in found.texts.items()], [*found.files.warnings.values()]
+
+    def is_imported(self, real: str) -> bool:
+        return self.reader.imports(self._home(Path(real)))
+
+    def imported_files(self) -> list[Path]:
+        return [path for path in self.reader.start.imported if os.path.isfile(path)]
+
+    def _home(self, path: Path) -> Path:
+        return Path(self.tree.in_checkout(path)) if self.tree else path
+
+    def _shown(self, path: Path) -> str:
+        return twin if self.tree and os.path.isfile(twin := self.tree.in_worktree(path)) else str(path)
