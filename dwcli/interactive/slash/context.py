@@ -16,7 +16,7 @@ def context(chat: SlashContext, text: str) -> None:
         chat.say("Nothing has been sent yet.")
     for path, state, tokens, why in found["files"]:
         size = f", about {tokens:,} tokens" * bool(tokens)
-        line = f"{state:8}{path} ({why}{size})".replace(f"{chat.opened['dir']}/", "")
+        line = f"{state} {path} ({why}{size})".replace(f"{chat.opened['dir']}/", "")
         chat.say(one_line(line, 1000), "" if state == "loaded" else "dim")
     if not found["files"]:
         chat.say("No instructions are loaded. /init writes an AGENTS.md.")
