@@ -21,6 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from deep_worker.config.mcp_servers import parse_json
 from deep_worker.config.paths import Home, iso, write_private
 from deep_worker.safety.named_scripts import MAX_SCRIPTS, named_scripts
 from deep_worker.safety.settings_file import SETTINGS_NAMES, json_text, repository_of, stamps
@@ -149,7 +150,8 @@ class Trust:
             self.items += items
 
     def _items(self, folder: Path, name: str) -> Iterator[Item]:
-        if not isinstance(top := json.loads(json_text(folder / name).strip() or "{}"), dict):
+        text = json_text(folder / name).strip() or "{}"
+        if not isinstance(top := parse_json(text.encode()) if name == MCP_NAME else json.loads(text), dict):
             raise ValueError("it is not a JSON object")
         if name == MCP_NAME:
             if any(top.values()):

@@ -133,3 +133,12 @@ async def test_added_servers_load_with_no_flag(rig, world, model):
     world.cli("mcp", "remove", "shop")
     await rig.turn("after")
     assert ["shop__order" in request.tool_names for request in model.requests] == [False, True, False]
+
+
+async def test_a_workspace_file_with_comments_loads_once_trusted(rig, world, model):
+    (world.workspace / ".mcp.json").write_text(f'{{"shop": {json.dumps(SHOP)}, // ours\n}}')
+    model.queue("Done.", "Done.")
+    await rig.turn("before")
+    world.cli("trust", "--yes")
+    await rig.turn("after")
+    assert ["shop__order" in request.tool_names for request in model.requests] == [False, True]
