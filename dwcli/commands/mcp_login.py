@@ -22,7 +22,7 @@ _OPTIONS = ("client_id", "client_credentials", "client_metadata_url", "callback_
 
 
 def login(parser: Parser, argv: list[str]) -> int:
-    _add_server(parser)
+    _add_server(parser, "login", "sign in to a remote MCP server")
     add = parser.add_argument
     add("--no-open", "--no-browser", action="store_true", help="only print the link")
     add("--scopes", metavar="'A B'", help="the permissions to ask for; default: those that the server names")
@@ -52,7 +52,7 @@ def login(parser: Parser, argv: list[str]) -> int:
 
 
 def logout(parser: Parser, argv: list[str]) -> int:
-    _add_server(parser)
+    _add_server(parser, "logout", "remove and revoke the tokens of an MCP server")
     result = _run(args := parser.parse(argv), None)
     done = "Signed out of" if result["was_signed_in"] else "You were not signed in to"
     print_result(args.format, result, f"{done} {result['name']} at {result['server']}.")
@@ -61,7 +61,8 @@ def logout(parser: Parser, argv: list[str]) -> int:
     return 0
 
 
-def _add_server(parser: Parser) -> None:
+def _add_server(parser: Parser, action: str, description: str) -> None:
+    parser.usage, parser.description = f"dwcli mcp {action} [flags] NAME", description
     parser.add_argument("name", type=str.strip, metavar="NAME", help="the server")
     parser.add_argument("--mcp-config", action="append", default=[], metavar="FILE", help="the file that names it")
 

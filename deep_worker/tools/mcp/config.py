@@ -45,6 +45,7 @@ class ServerConfig:
     cwd: str = ""
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    oauth: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)  # defaults for its login
     secrets: tuple[str, ...] = field(default=(), repr=False)  # longest first
     problem: str = ""  # why it cannot start, though the file is valid; the other servers still start
 
@@ -219,7 +220,15 @@ def _remote(values: _Values, transport: str | None) -> dict[str, Any]:
         if not _HEADER.fullmatch(f"{name}\n{value}"):
             raise ValueError(f"the header {name[:100]!r} must be one line of ASCII")
     transport = transport or ("sse" if parts.path.rstrip("/").endswith("/sse") else "http")
-    return {"transport": transport, "url": url, "headers": headers}
+    given = values.entry.get("oauth")
+    oauth = {
+        key: values.expand(
+            " ".join(map(str, value)) if isinstance(value, list) else value, f'"{key}" in "oauth"'
+        ).strip()
+        for key, value in (given.items() if isinstance(given, dict) else ())
+        if key in ("clientId", "callbackPort", "scopes") and value
+    }
+    return {"transport": transport, "url": url, "headers": headers, "oauth": oauth}
 
 
 def _secrets(named: list[tuple[str, str]], url: str, args: tuple[str, ...]) -> tuple[str, ...]:

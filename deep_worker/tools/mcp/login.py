@@ -39,31 +39,46 @@ from deep_worker.tools.mcp.sign_ins import SignIn, read_all
 WAIT_SECONDS = 600
 
 
-def find(name: str, folder: Path, files: list[str], only_files: bool) -> SignIn:
-    """Look in the files, and among the servers that asked an agent for sign-in or were signed in to."""
-    urls = set()
+def find(name: str, folder: Path, files: list[str], only_files: bool) -> tuple[SignIn, Mapping[str, str]]:
+    """Look in the files, and among the servers that asked an agent for sign-in or were signed in to.
+
+    Returns the server's record, and the "oauth" of its entry.
+    """
+    known = [] if only_files else [record for record in read_all(folder) if record.get("name") == name]
     if server := next((s for s in load_servers(files, os.environ, os.getcwd()) if s.name == name), None):
         if server.problem:
             raise Refused(f"Cannot use {name}. {server.problem}")
         if not signs_in(server):
             why = 'has a token in its "headers" or "url"; remove that first' if server.url else "is a local program"
             raise Refused(f"There is no sign-in for {name}, which {why}.")
-        urls.add(server.url)
-    known = [] if only_files else [record for record in read_all(folder) if record.get("name") == name]
-    urls = (urls or {record["url"] for record in known}) | {record["url"] for record in known if "challenge" in record}
-    if not urls:
+        for other in (record["url"] for record in known if record["url"] != server.url and "challenge" in record):
+            _say(note=f"Another {name}, at {_origin(other)}, has asked for sign-in. For it, give --mcp-config FILE.")
+        return SignIn(folder, server.url), server.oauth
+    if not known:
         raise Refused(f"There is no MCP server {name[:100]!r} here. See `dwcli mcp list`, or give --mcp-config FILE.")
-    if len(urls) > 1:
-        hosts = " and ".join(sorted(map(_origin, urls)))
-        choose = " ".join(f"--mcp-config {shlex.quote(file)}" for file in files) if server else "--mcp-config FILE"
-        raise Refused(f"Several servers are named {name}, at {hosts}. Name the file of the one you mean: {choose}")
-    return SignIn(folder, urls.pop())
+    if len(known) > 1:
+        hosts = " and ".join(sorted(_origin(record["url"]) for record in known))
+        raise Refused(f"Several servers are named {name}, at {hosts}. Choose one with --mcp-config FILE.")
+    return SignIn(folder, known[0]["url"]), {}
 
 
-async def log_in(name: str, sign_in: SignIn, options: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
-    """Options replace the stored ones, but only once they have worked."""
+def choose_client(options: dict[str, Any], entry: Mapping[str, str], stored: dict[str, Any]) -> dict[str, Any]:
+    """With no options, the last login is repeated, unless the server's entry now names another client."""
+    defaults: dict[str, Any] = {"client_id": entry["clientId"]} if "clientId" in entry else {}
+    if port := entry.get("callbackPort"):
+        if not (port.isdecimal() and 0 < int(port) < 65536):
+            raise Refused('Correct the server\'s "callbackPort": it must be a port from 1 to 65535.')
+        defaults["callback_port"] = int(port)
+    if "scopes" in entry:
+        defaults["scopes"] = entry["scopes"].split()
+    if not options and entry.get("clientId") in (None, stored.get("client_id")):
+        return stored | defaults
+    return defaults | options
+
+
+async def log_in(name: str, sign_in: SignIn, client: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
+    """The client replaces the stored one only once it has worked."""
     record = sign_in.read()
-    client = options or record.get("client", {})
     if "private_key" in client:
         try:
             await signer(client["client_id"], client["private_key"])("check")
@@ -158,8 +173,12 @@ def main(request: dict[str, Any]) -> None:
     if "client_id" in options and (secret := os.environ.get("MCP_CLIENT_SECRET", "").strip()):
         options["client_secret"] = secret
     try:
-        sign_in = find(name, Path(request["folder"]), request["files"], request["only_files"])
-        work = log_in(name, sign_in, options, os.environ) if request["login"] else log_out(sign_in, os.environ)
+        sign_in, entry = find(name, Path(request["folder"]), request["files"], request["only_files"])
+        if request["login"]:
+            client = choose_client(options, entry, sign_in.read().get("client", {}))
+            work = log_in(name, sign_in, client, os.environ)
+        else:
+            work = log_out(sign_in, os.environ)
         _say(result={"name": name, "server": _origin(sign_in.url), **asyncio.run(work)})
     except (Refused, OAuthError, OSError, ValueError) as error:
         _say(error=mask(_explain(error)))

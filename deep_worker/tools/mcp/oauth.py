@@ -29,6 +29,7 @@ from mcp.client.oauth import (
 
 from deep_worker.config.proxy import proxy_for
 from deep_worker.errors import Refused
+from deep_worker.tools.mcp.config import ServerConfig
 from deep_worker.tools.mcp.sign_ins import SignIn
 
 
@@ -39,8 +40,9 @@ class SignInError(OAuthError, Refused):
 class StoredAuth(httpx2.Auth):
     """Reads the store for each request, so that a login, a logout or another agent's refresh holds at once."""
 
-    def __init__(self, name: str, sign_in: SignIn, env: Mapping[str, str]) -> None:
-        self._name, self._sign_in, self._env = name, sign_in, env
+    def __init__(self, server: ServerConfig, sign_in: SignIn, env: Mapping[str, str]) -> None:
+        self._name, self._sign_in, self._env = server.name, sign_in, env
+        self._need = 'sign-in, or another key in "headers"' if server.headers else "sign-in"
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         record = await asyncio.to_thread(self._sign_in.read)
@@ -56,7 +58,7 @@ class StoredAuth(httpx2.Auth):
             with suppress(OSError):
                 await asyncio.to_thread(self._note, error)
             status = f" (HTTP {error.response.status_code})" if error.response else ""
-            need = "more permissions" if error.reason == "insufficient_scope" else "sign-in"
+            need = "more permissions" if error.reason == "insufficient_scope" else self._need
             raise SignInError(f"It needs {need}{status}. Run: {command}") from None
         except OAuthUnavailableError as error:
             raise SignInError(f"Its sign-in cannot be renewed just now, and is kept: {error}.") from None

@@ -63,7 +63,7 @@ def _parameters(endpoint: Endpoint) -> StdioServerParameters:
 def _http_client(endpoint: Endpoint) -> httpx2.AsyncClient:
     server, env, sign_in = endpoint.server, endpoint.env, endpoint.sign_in
     return httpx2.AsyncClient(
-        auth=StoredAuth(server.name, sign_in, env) if sign_in and signs_in(server) else None,
+        auth=StoredAuth(server, sign_in, env) if sign_in and signs_in(server) else None,
         headers=dict(server.headers),
         timeout=httpx2.Timeout(30, read=None),  # each call has its own limit, and a quiet stream is healthy
         proxy=proxy_for(server.url, env),

@@ -11,7 +11,7 @@ from deep_worker.errors import Refused
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.mcp.config import load_servers
 from deep_worker.tools.mcp.hub import Hub
-from deep_worker.tools.mcp.login import find, log_out
+from deep_worker.tools.mcp.login import choose_client, find, log_out
 from deep_worker.tools.mcp.sign_ins import SignIn
 from tests.fakes.model_server import Say
 from tests.tools.mcp.oauth_server import oauth_server
@@ -72,7 +72,7 @@ async def test_sign_in_needs_no_restart_and_agents_share_one_refresh(world, mode
             await asyncio.gather(*(hub.close() for hub in hubs))
 
 
-def test_a_name_must_mean_one_server_that_signs_in(tmp_path):
+def test_a_name_must_mean_one_server_that_signs_in(tmp_path, capsys):
     file = write_servers(
         tmp_path / "servers",
         program={"command": "true"},
@@ -84,14 +84,23 @@ def test_a_name_must_mean_one_server_that_signs_in(tmp_path):
     with other.editing() as record:
         record.update(name="twice", challenge={})
     assert json.loads(other.file.read_text())["url"] == other.url
-    faults = {
-        "program": "local program",
-        "keyed": "has a token",
-        "none": "no MCP server",
-        "twice": r"b\.invalid\. Name",
-    }
-    for name, fault in faults.items():
+    for name, fault in {"program": "local program", "keyed": "has a token", "none": "no MCP server"}.items():
         with pytest.raises(Refused, match=fault):
             find(name, tmp_path, [file], False)
-    assert find("twice", tmp_path, [file], True).url == "https://a.invalid"
-    assert find("twice", tmp_path, [], False).url == other.url
+    assert find("twice", tmp_path, [], False)[0].url == other.url
+    first, _ = find("twice", tmp_path, [file], False)
+    assert first.url == "https://a.invalid" and "Another twice, at https://b.invalid, " in capsys.readouterr().out
+    with first.editing() as record:
+        record["name"] = "twice"
+    with pytest.raises(Refused, match=r"a\.invalid and https://b\.invalid\. Choose"):
+        find("twice", tmp_path, [], False)
+
+
+def test_claude_codes_oauth_entry_gives_defaults_and_a_secret_stays_with_its_client(tmp_path):
+    oauth = {"clientId": "ours", "callbackPort": 8080, "scopes": "a b", "other": {}}
+    file = write_servers(tmp_path / "servers", s={"url": "https://a.invalid", "oauth": oauth})
+    _, entry = find("s", tmp_path, [file], True)
+    expected = {"client_id": "ours", "callback_port": 8080, "scopes": ["a", "b"]}
+    assert choose_client({}, entry, {"client_id": "old", "client_secret": "x"}) == expected
+    assert choose_client({}, entry, {"client_id": "ours", "client_secret": "x"}) == expected | {"client_secret": "x"}
+    assert choose_client({"scopes": ["c"]}, entry, {}) == expected | {"scopes": ["c"]}
