@@ -158,9 +158,9 @@ class RemoteAgent(NamedTuple):
         """Save the caller's flags with a thread, and make it the one that gets mail and that `dwcli` opens."""
         return self.client.post(self._path("main"), {**caller, "thread": thread})
 
-    def commands(self, caller: CallerBody, thread: str) -> answers.Commands:
-        """List what `send` expands: the user's commands, skills and MCP prompts."""
-        return self.client.post(self._path("commands"), {**caller, "thread": thread})
+    def commands(self, caller: CallerBody, thread: str, start: bool = True) -> answers.Commands:
+        """List what `send` expands: the user's commands, skills and MCP prompts. It may `start` a stopped agent."""
+        return self.client.post(self._path("commands"), {**caller, "thread": thread, "start": start})
 
     def workspace(self, caller: CallerBody, thread: str) -> answers.ThreadFolder:
         return self.client.post(self._path("workspace"), {**caller, "thread": thread})

@@ -6,8 +6,9 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
@@ -24,7 +25,7 @@ from dwcli.commands.config import PLAIN_KEYS
 from dwcli.interactive.slash.base import SlashContext
 from dwcli.interactive.slash.permissions import CHANGES
 from dwcli.interactive.slash.stored import FORMATS
-from dwcli.interactive.slash.table import COMMANDS
+from dwcli.interactive.slash.table import COMMANDS, is_built_in
 
 _MOST_PATHS, _MOST_THREADS = 200, 50
 _FRESH_SECONDS = 3
@@ -53,9 +54,17 @@ class InputCompleter(Completer):
         if time.monotonic() >= self._stale_at:
             thread = self._chat.thread
             with suppress(DeepWorkerError, OSError):  # the built-in commands still complete
-                self._own = RemoteAgent(thread.client, thread.agent).commands(self._chat.caller, thread.id)["commands"]
+                agent = RemoteAgent(thread.client, thread.agent)
+                self._own = agent.commands(self._chat.caller, thread.id, start=False)["commands"]
             self._stale_at = time.monotonic() + _FRESH_SECONDS
         return self._own
+
+    def _complete_own(self, text: str) -> Iterator[tuple[str, str]]:
+        """They come after the built-in ones, which need not wait for the daemon."""
+        if typed := re.fullmatch(r"/(help +)?(\S*)", text.lower()):
+            for each in self._own_commands():
+                if each["name"].lower().startswith(typed[2]) and not is_built_in(each["name"]):
+                    yield "/" * (not typed[1]) + each["name"], f"{each['hint']} {each['description']}".strip()
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         text = document.text_before_cursor
@@ -65,12 +74,11 @@ class InputCompleter(Completer):
                 for path in paths(self._chat.opened["dir"], word[1:].replace("\\ ", " ")):
                     yield Completion("@" + path.replace(" ", "\\ "), -len(word), display=path)
             elif text.startswith("/") and "\n" not in text:
-                own = self._own_commands() if re.fullmatch(r"(?i)/(help +)?\S*", text) else []
-                for replacement, hint in complete(self._chat, text, own):
+                for replacement, hint in chain(complete(self._chat, text), self._complete_own(text)):
                     yield Completion(replacement, -len(word), display_meta=one_line(hint))
 
 
-def complete(chat: SlashContext, text_before_cursor: str, own: Sequence[Command] = ()) -> Iterable[tuple[str, str]]:
+def complete(chat: SlashContext, text_before_cursor: str) -> Iterable[tuple[str, str]]:
     """Return replacements for the last word, each with a hint."""
     text = text_before_cursor.lstrip().lower()
     if not text.startswith("/") or "\n" in text:
@@ -81,11 +89,7 @@ def complete(chat: SlashContext, text_before_cursor: str, own: Sequence[Command]
         return _threads(chat, last)
     if before[-1:] == ["--keep"]:
         return _changed_files(chat, last)
-    choices = _choices(before)
-    if before in ([], ["/help"]):
-        for each in own:
-            choices.setdefault("/" * (not before) + each["name"], f"{each['hint']} {each['description']}".strip())
-    return [(word, hint) for word, hint in choices.items() if word.lower().startswith(last)]
+    return [(word, hint) for word, hint in _choices(before).items() if word.lower().startswith(last)]
 
 
 def _choices(before: list[str]) -> dict[str, str]:

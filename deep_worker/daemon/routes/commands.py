@@ -17,6 +17,10 @@ from deep_worker.log.events import Json
 routes = Routes()
 
 
+class Listing(Open):
+    start: bool = True  # a stopped agent
+
+
 class Ran(Open):
     command: str
     output: str
@@ -24,7 +28,9 @@ class Ran(Open):
 
 
 @routes.post("/internal/agents/{name}/commands", Audience.SOCKET)
-async def commands(host: Host, request: Request, body: Open) -> answers.Commands:
+async def commands(host: Host, request: Request, body: Listing) -> answers.Commands:
+    if not body.start:
+        host.agents.require_running(request.path_params["name"])
     agent, thread_id, caller = await target(host, request, body)
     return await (await agent.inbox.catalog(thread_id, caller)).listing()
 

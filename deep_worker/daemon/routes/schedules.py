@@ -9,6 +9,7 @@ from pydantic import Field
 from starlette.requests import Request
 
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.commands.catalog import may_be_command
 from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT
 from deep_worker.daemon import schedule_times
@@ -52,6 +53,8 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
     own = await agent.settings.for_thread(caller, ThreadSettings(), is_new=True)
     if caller.flags:  # a mistake is refused now, and not at night
         await agent.builder.check(agent.settings.current(own))
+    if may_be_command(body.task):  # and so is a misspelt command
+        await (await agent.inbox.catalog(body.id, caller)).expand(body.task)
     schedule = Schedule(body.id, mask_value(body.task), body.kind, when, zone, now, due, flags=dict(own.flags))
     schedule.dir, schedule.environment = schedule.flags.pop("dir", None) or "", own.environment
     schedule = await host.scheduler.add(agent.dir, schedule)
