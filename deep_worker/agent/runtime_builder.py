@@ -247,7 +247,7 @@ class RuntimeBuilder:
             write_prompt=prompt,
             prompt_basis=hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16],
             outdated=lambda: (
-                (hub is not None and hub.tools is not served)
+                (hub is not None and (hub.tools is not served or hub.has_new_sign_in()))
                 or any(source.changed() for source in (claude, trust, hooks))
             ),
             mcp_tools={tool.spec.name for tool in served or () if tool.priority is None},
