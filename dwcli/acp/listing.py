@@ -31,6 +31,14 @@ def list_page(home: Home, agent: str | None, cwd: str | None, cursor: str | None
     return schema.ListSessionsResponse(sessions=found[:PAGE], next_cursor=more)
 
 
+def is_unstarted(agent: AgentDir, id: str) -> bool:
+    """A thread with no message is not listed, but its flags are saved, and with them the mode that the user chose."""
+    if not (id.isascii() and agent.database.exists()):
+        return False
+    with reading(agent) as db:
+        return bool(read_settings(db, id).flags)
+
+
 def _threads(home: Home, agent: str | None, wanted: str | None) -> Iterator[schema.SessionInfo]:
     agents = [each for each in home.agents() if agent in (None, each.name)]
     rows, problems = list_threads(agents)

@@ -16,7 +16,7 @@ from deep_worker import __version__
 from deep_worker.cli.local import prepare_local
 from deep_worker.cli.output import plain
 from deep_worker.client.answers import OpenedThread
-from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteDaemon, connect
+from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteDaemon, RemoteThread, connect
 from deep_worker.client.transport import Client
 from deep_worker.config.binding import EDITOR_SERVERS
 from deep_worker.config.in_force import config_in_force
@@ -24,7 +24,7 @@ from deep_worker.config.paths import DEFAULT_AGENT, Home
 from deep_worker.config.settings import Flags, Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, NotFound, Refused
 from dwcli.acp import incoming, modes
-from dwcli.acp.listing import list_page
+from dwcli.acp.listing import is_unstarted, list_page
 from dwcli.acp.session import Session
 
 # A thread that is loaded keeps its place and its mode.
@@ -162,5 +162,10 @@ class Server:
         if "model" in flags:
             flags = prepare_local(Home(), flags, self._yes, self._agent)
         client = connect()
-        thread = RemoteDaemon(client).find(id, self._agent)[0]
+        try:
+            thread = RemoteDaemon(client).find(id, self._agent)[0]
+        except NotFound:
+            if not is_unstarted(client.home.agent(agent := self._agent or DEFAULT_AGENT), id):
+                raise
+            thread, caller["flags"] = RemoteThread(client, agent, id), flags
         return client, RemoteAgent(client, thread.agent).configure({**caller, "flags": flags}, thread.id)

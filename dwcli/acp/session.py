@@ -22,7 +22,7 @@ from deep_worker.client.transport import Client, DaemonGone
 from deep_worker.config.settings import PLAN_TOOL, Flags
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound, Refused
 from deep_worker.log.events import Approval, TurnEndEvent
-from dwcli.acp import asking, calls, modes
+from dwcli.acp import asking, modes
 from dwcli.acp.updates import Updates, command_list
 from dwcli.plain.render import describe_approval, how_to_answer
 
@@ -80,6 +80,8 @@ class Session:
                 await asyncio.to_thread(self.thread.client.ensure_daemon)
                 await self.catch_up()
             async with self._order:
+                if prompt.cancelled:
+                    return "cancelled"
                 if self._question in self._approvals.waiting and files.get("contents"):
                     raise Refused("The agent waits for an answer, which takes no attachments. Answer in words first.")
                 if self._question in self._approvals.waiting and await self._answer(self._question, {"answer": text}):
@@ -99,7 +101,8 @@ class Session:
         for prompt in self._prompts:
             prompt.cancelled = True
         async with self._order:
-            await self._interrupt()
+            if not await self._interrupt():  # then no end of a turn may come to release them
+                self._release("cancelled")
 
     async def configure(self, flags: Flags) -> None:
         async with self._order:
@@ -148,8 +151,10 @@ class Session:
             self._cursor = dict[str, Any](event).get("seq", self._cursor)
             self._approvals.take(event)
             if event["type"] == "reply" and not self._placed:  # a worktree is made only once the thread works
-                found = await self._call(lambda: self._agent.workspace(self._caller, self.thread.id))
-                self._updates.folder, self._placed = found["folder"], True
+                self._placed = True
+                with suppress(DeepWorkerError):  # the history of a thread whose folder is gone still loads
+                    found = await self._call(lambda: self._agent.workspace(self._caller, self.thread.id))
+                    self._updates.folder = found["folder"]
             for update in self._updates.of(event):
                 await self._show(update)
             self._ask_and_withdraw()
@@ -210,18 +215,10 @@ class Session:
         self._release("end_turn")
 
     async def _seek_approval(self, approval: Approval) -> None:
-        own, folder = self._updates.asked.get(approval["id"]), self._updates.folder
-        call_id, verdict = own or f"approval-{approval['id']}", None
-        if not own:  # the editor has not seen a sub-agent's calls
-            fields = calls.describe({"name": approval["tool"], "arguments": approval["arguments"]}, folder)
-            await self._show(schema.ToolCallStart(tool_call_id=call_id, status="pending", **fields))
-        try:
-            verdict = await asking.permission(self._editor, self._id, approval, call_id, folder)
-        finally:
-            if not own and not self._closed:
-                status: schema.ToolCallStatus = "failed" if verdict and not verdict["approve"] else "completed"
-                self._spawn(self._show(schema.ToolCallProgress(tool_call_id=call_id, status=status)))
-        if verdict:
+        for update in self._updates.introduce(approval):
+            await self._show(update)
+        call_id = self._updates.asked[approval["id"]]
+        if verdict := await asking.permission(self._editor, self._id, approval, call_id, self._updates.folder):
             await self._answer(approval["id"], verdict)
             return
         await asyncio.sleep(_SETTLE_SECONDS)  # editors drop the request just before they cancel the turn
@@ -239,9 +236,10 @@ class Session:
             return False
         return True
 
-    async def _interrupt(self) -> None:
+    async def _interrupt(self) -> bool:
         with suppress(NotFound):  # the thread has no message yet
-            await self._call(self.thread.interrupt)
+            return (await self._call(self.thread.interrupt))["interrupted"]
+        return False
 
     async def _refresh(self) -> None:
         with suppress(DeepWorkerError):  # these figures are not worth failing a turn for

@@ -10,7 +10,7 @@ from acp import schema
 from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.answers import Command
 from deep_worker.client.stream import StreamEvent
-from deep_worker.log.events import Call, ChildEvent, InputEvent
+from deep_worker.log.events import Approval, Call, ChildEvent, InputEvent
 from dwcli.acp import calls
 from dwcli.plain.render import describe_call, remark
 
@@ -21,10 +21,10 @@ class Updates:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.own_inputs: set[str] = set()  # the editor already shows these
-        self.asked: dict[str, str] = {}  # the call that each approval of this thread is for
+        self.asked: dict[str, str] = {}  # the call that each approval is for
         self._step = 0  # the `seq` of the latest reply. A model's own call ids may repeat
         self._open: dict[str, Call] = {}
-        self._children: set[str] = set()
+        self._children: set[str] = set()  # the open cards of sub-agents, and of their approvals
         self._gap = ""  # editors join neighbouring chunks, so a new paragraph starts with this
 
     def of(self, event: StreamEvent) -> Iterator[Any]:
@@ -62,12 +62,22 @@ class Updates:
                 self._open, self._children, self.asked = {}, set(), {}
                 if event["status"] in ("paused", "failed"):
                     yield self.aside(f"{event['status'].capitalize()}: {event['reason']}")
+            case "answer" if (id := f"approval-{event['id']}") in self._children:
+                self._children.remove(id)
+                yield schema.ToolCallProgress(tool_call_id=id, status="completed" if event["approved"] else "failed")
             case "answer" | "reconnect" | "resumed":
                 pass  # the call shows its answer, and a reply goes on unbroken after a crash
             case "retry" if said := remark(event):
                 yield _thought(f"\n\n{said[0]}\n\n")
             case _ if said := remark(event):
                 yield self.aside(said[0])
+
+    def introduce(self, approval: Approval) -> Iterator[schema.ToolCallStart]:
+        """A request for permission names a call, and the editor has not seen those of sub-agents."""
+        if approval["id"] not in self.asked:
+            self._children.add(id := self.asked.setdefault(approval["id"], f"approval-{approval['id']}"))
+            fields = calls.describe({"name": approval["tool"], "arguments": approval["arguments"]}, self.folder)
+            yield schema.ToolCallStart(tool_call_id=id, status="pending", **fields)
 
     def aside(self, text: str) -> schema.AgentMessageChunk:
         """Return a paragraph from deep-worker itself."""

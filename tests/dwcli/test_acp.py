@@ -75,7 +75,7 @@ def editor(world):
         ]
         served, it = server.Server(None, flags, False, reader.at_eof), Editor(world)
         serving = asyncio.create_task(acp.run_agent(served, writer, reader))
-        it.agent = acp.connect_to_agent(it, their_writer, their_reader)
+        it.agent = acp.connect_to_agent(it, their_writer, their_reader, use_unstable_protocol=forms)
         asking = schema.ElicitationCapabilities(form=schema.ElicitationFormCapabilities()) if forms else None
         await it.agent.initialize(protocol_version=1, client_capabilities=schema.ClientCapabilities(elicitation=asking))
         try:
@@ -176,6 +176,10 @@ async def test_approvals_are_denied_withdrawn_cancelled_and_offered_again_on_loa
         await it.load(id)
         await until(lambda: "It went on." in it.text())
         assert (world.workspace / "made").exists()
+        assert [u.status for u in it.of("tool_call_update") if u.tool_call_id.startswith("approval")] == ["completed"]
+        await it.agent.close_session(session_id=id)
+        with pytest.raises(RequestError, match="not open here"):
+            await it.say("more")
 
 
 async def test_a_crash_in_mid_reply_leaves_no_gap_and_no_repeat(world, model, editor):
@@ -197,6 +201,7 @@ async def test_modes_and_questions(world, model, editor):
     async with editor(skip_permissions=True) as it:
         assert (await it.start()).modes.current_mode_id == "no-approvals"
         await it.agent.set_session_mode(session_id=it.id, mode_id="plan")
+        assert (await it.load(it.id)).modes.current_mode_id == "plan"  # though it has no message yet
         it.choices = ["once"]
         assert await it.say("go") == "end_turn" and "2. blue" in it.text()
         assert [update.current_mode_id for update in it.of("current_mode_update")] == ["plan", "ask"]
