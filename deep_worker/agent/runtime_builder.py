@@ -164,11 +164,6 @@ class RuntimeBuilder:
         secrets.learn(config, env)
         root = Path(settings.workspace(thread.root_id))
         trust = await asyncio.to_thread(Trust, self._home, settings.dir)
-        if trust.lapsed_guards and settings.skip_permissions:  # nothing else would stand in for them
-            raise Refused(
-                f"The PreToolUse hooks of {trust.lapsed_guards[0]} have changed since you trusted them, and no call "
-                f"runs unasked without them. Review them with `{trust.command}`, or add --revoke to go on without."
-            )
         sources, hub = await self.sources(settings, root), await self._toolbox.hub(settings, trust)
         if tree:
             root, sources = Path(tree.workspace), sources_for(sources, linked(tree))

@@ -150,8 +150,10 @@ class Trust:
             self.items += items
 
     def _items(self, folder: Path, name: str) -> Iterator[Item]:
-        text = json_text(folder / name).strip() or "{}"
-        if not isinstance(top := parse_json(text.encode()) if name == MCP_NAME else json.loads(text), dict):
+        top = json.loads(json_text(folder / name).strip() or "{}")  # this also refuses a file that is too large
+        if name == MCP_NAME and top:  # the user must see what the loader's own parser finds
+            top = parse_json((folder / name).read_bytes())
+        if not isinstance(top, dict):
             raise ValueError("it is not a JSON object")
         if name == MCP_NAME:
             if any(top.values()):

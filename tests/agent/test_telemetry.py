@@ -1,5 +1,6 @@
 """Traces, as a receiver built on `opentelemetry-proto` gets them."""
 
+import asyncio
 import gzip
 import socket
 import threading
@@ -82,6 +83,19 @@ async def test_text_is_sent_when_asked_with_keys_masked_and_each_turn_has_its_tr
     eventually(lambda: len(tree(receiver.spans)) == 2)
     assert all(text in receiver.raw for text in (b"my task", b"noted", b"my answer"))
     assert b"made-up-key" not in receiver.raw and len({span.trace_id for span in receiver.spans}) == 2
+
+
+async def test_a_turn_stays_in_its_trace_when_another_process_takes_it_up(rig, world, model, receiver):
+    world.env[ENDPOINT], hold = receiver.url, threading.Event()
+    model.queue(Say(calls=[("ls", {})]), Say("cut off", hold=hold), "done")
+    thread_id = (await (await rig.start()).inbox.send("new", "go"))["thread_id"]
+    await asyncio.to_thread(eventually, lambda: len(model.requests) == 2)
+    await rig.start()
+    hold.set()
+    await rig.idle(thread_id)
+    chat = ("chat fake-model", [])
+    eventually(lambda: tree(receiver.spans) == [("invoke_agent rig", [chat, ("execute_tool ls", []), chat])])
+    assert len({span.trace_id for span in receiver.spans}) == 1
 
 
 async def test_a_collector_that_never_answers_holds_up_neither_a_turn_nor_a_stop(rig, world):

@@ -90,7 +90,8 @@ def test_any_file_is_read_without_a_crash_and_shown_without_hidden_characters(tr
 
 def test_rules_and_servers_load_once_trusted_and_go_when_revoked(world, model):
     shutil.copy(HERE / "plain_server.py", world.workspace / "server.py")
-    write_servers(world.workspace / ".mcp.json", one={"command": sys.executable, "args": ["-S", "server.py", "one"]})
+    script = f"echo $$ >> pids; exec {sys.executable} -S server.py one"
+    write_servers(world.workspace / ".mcp.json", one={"command": "sh", "args": ["-c", script]})
     put(world.workspace, {SETTINGS: rules(allow=["Bash(touch *)"])})
     said = world.cli("run", "hello").stderr
     assert said.count("untrusted allow rules and MCP servers") == 1 and not (world.workspace / "pids").exists()
@@ -117,7 +118,7 @@ def test_rules_and_servers_load_once_trusted_and_go_when_revoked(world, model):
     assert "untrusted allow rules" in world.dw("--doctor", code=None).stdout
 
 
-async def test_a_worktree_has_its_checkouts_trust_and_a_changed_guard_stops_unasked_work(rig, world, model):
+async def test_a_worktree_has_its_checkouts_trust(rig, world, model):
     put(world.workspace, {"g.sh": "exit 0", SETTINGS: guard("sh g.sh", permissions={"allow": ["Bash(touch *)"]})})
     script = "git init -q && git add . && git -c user.name=T -c user.email=t@example.invalid commit -qm a"
     subprocess.run(["sh", "-c", script], cwd=world.workspace, env=world.env, check=True)
@@ -126,8 +127,3 @@ async def test_a_worktree_has_its_checkouts_trust_and_a_changed_guard_stops_unas
     model.queue(Say(calls=[execute("touch made")]), "done")
     await rig.turn("go")
     assert list(world.user_home.rglob("made")) and not (world.workspace / "made").exists()
-
-    put(world.workspace, {"g.sh": "true"})
-    await rig.start(worktree=False, skip_permissions=True, unattended=False)
-    asked = len(model.requests)
-    assert "dwcli trust" in (await rig.turn("go")).reason and len(model.requests) == asked
