@@ -10,8 +10,8 @@ from pathlib import Path
 
 SETTINGS_NAMES = (".claude/settings.json", ".claude/settings.local.json")
 _MAX_BYTES = 5_000_000
-_STRING = r'("(?:\\.|[^"\\])*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_STRING = r'("(?:\\.|[^"\\])*+"?)'  # an open string or comment matches to the end, or the search would be quadratic
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])", re.DOTALL)
 
 Stamp = tuple[int, ...]
