@@ -126,7 +126,7 @@ class Instructions:
                 raise Unusable("it is in .git or in the state folder, which may hold secrets. Use another file.")
             if holds_secrets(str(real), str(path)):
                 raise Unusable("it leads to a file that usually holds secrets. Remove the import or the link.")
-            for rule in self._limits:
+            for rule in self._limits if imported or not own else ():  # the user's own file is meant to be sent
                 if not rule.pattern or any(map(any_of([rule], workspace), (str(real), str(path)))):
                     raise Unusable(f"the rule {rule.text} keeps it from being read. Change the rule, or move the file.")
         found.imported.update([real] if real != path else [])

@@ -20,7 +20,7 @@ def patterns_of(document: Document) -> list[str]:
         raise Unusable('its `paths` is not a list of patterns. Write it as `paths: "src/**/*.py"`.')
     # A list of unquoted `**/*.py` is not YAML, and arrives as one text.
     left = [part.strip().removeprefix("- ").strip(" \"'") for item in items for part in _SEPARATOR.split(item)]
-    done = []
+    done: list[str] = []
     while left:
         if len(left) + len(done) > MAX_PATTERNS:
             raise Unusable(f"its `paths` has over {MAX_PATTERNS} patterns. Use fewer.")

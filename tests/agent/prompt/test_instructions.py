@@ -81,6 +81,12 @@ def test_a_projects_import_reaches_no_secret_denied_or_outside_file(disk, name):
     assert texts(sources) == [f"@{name}"] and len(sources.warnings) == 1 and "imports it" in sources.warnings[0]
 
 
+def test_a_rule_against_reading_stops_the_users_imports_but_not_their_own_files(disk):
+    disk.put("state/AGENTS.md", "@~/mine.md")
+    disk.put("mine.md", "SECRET")
+    assert texts(load(disk, deny=["Read(~/**)"])) == ["@~/mine.md"]
+
+
 def test_the_users_imports_may_leave_the_project_but_lend_it_no_trust(disk):
     disk.put(".claude/CLAUDE.md", "@~/mine.md @~/.ssh/id @~/state/config.json @~/work/theirs.md")
     disk.put("mine.md", "MINE")
