@@ -94,7 +94,9 @@ async def test_a_turn_stays_in_its_trace_when_another_process_takes_it_up(rig, w
     hold.set()
     await rig.idle(thread_id)
     chat = ("chat fake-model", [])
-    eventually(lambda: tree(receiver.spans) == [("invoke_agent rig", [chat, ("execute_tool ls", []), chat])])
+    eventually(lambda: len(receiver.spans) >= 5)
+    assert tree(receiver.spans) == [("invoke_agent rig", [chat, ("execute_tool ls", []), chat, chat])]
+    assert sum("deep_worker.purpose" in values(span) for span in receiver.spans) == 1  # the request that was cut off
     assert len({span.trace_id for span in receiver.spans}) == 1
 
 

@@ -118,13 +118,21 @@ class TurnTrace:
         return Span(self.trace_id, self._id, self._parent_id, f"invoke_agent {name}", start, now, attributes)
 
 
-def begins_turn(entry: Entry) -> bool:
+def may_begin_turn(entry: Entry) -> bool:
     return (isinstance(entry, Input) and entry.starts_turn) or (isinstance(entry, Resumed) and not entry.after_crash)
 
 
 def _first_of_turn(thread: Thread) -> Entry:
     """A summary may have evicted the turn's input. Then, after a crash, the rest of the turn is a trace of its own."""
-    return next(filter(begins_turn, reversed(thread.entries)), thread.entries[-1])
+    resumed: Entry | None = None
+    for entry in reversed(thread.entries):
+        if isinstance(entry, TurnEnd) and resumed:
+            break
+        if may_begin_turn(entry):
+            if isinstance(entry, Input):
+                return entry
+            resumed = entry  # unless an end lies before it, the user only cut a wait short
+    return resumed or thread.entries[-1]
 
 
 def _task_call(parent: Thread, child: str) -> bytes | None:

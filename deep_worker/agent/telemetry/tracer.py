@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from deep_worker.agent.settings import AgentSettings
-from deep_worker.agent.telemetry.spans import TurnTrace, begins_turn
+from deep_worker.agent.telemetry.spans import TurnTrace, may_begin_turn
 from deep_worker.agent.telemetry.variables import Collector, collector_for
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import Refused
@@ -34,7 +34,7 @@ class Tracer:
         self._senders: dict[Collector, Sender] = {}
 
     def observe(self, thread: Thread, entry: Entry) -> None:
-        if begins_turn(entry):
+        if may_begin_turn(entry):
             self._turns.pop(thread, None)
         if not (traced := self._turn(thread)):
             return
