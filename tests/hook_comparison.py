@@ -77,7 +77,10 @@ def bash(command, **more):
 
 
 SCENARIOS = {  # the prompt, and the model's calls
-    "guards": ("go", [bash(f"touch {name}") for name in ("by-exit", "by-json", "by-decision", "by-ask", "unvouched")]),
+    "guards": (
+        "go",
+        [bash(f"echo by-{way}") for way in ("exit", "json", "decision", "ask")] + [bash("touch unvouched")],
+    ),
     "allowing": ("go", [bash("touch allowed", timeout=5000), bash("touch rewrite"), bash("touch ruled-out")]),
     "results": ("go", [bash("echo hi"), bash("echo oops; exit 3"), bash("printf 'MARK%s' _private")]),
     "files": (
@@ -92,7 +95,7 @@ SCENARIOS = {  # the prompt, and the model's calls
     "continue: false": ("go", [bash("touch halt"), bash("touch later")]),
     "blocked prompt": ("a secret", []),
     "compaction": ("go", []),
-    "failing guard": ("go", [bash("touch broken")]),
+    "failing guard": ("go", [bash("echo broken")]),
 }
 
 

@@ -154,6 +154,7 @@ def test_a_crash_ends_a_hook_and_never_repeats_it(world, model):
     assert not (world.workspace / "ran").exists()
 
 
+@pytest.mark.cold_start
 def test_a_package_adds_a_hook_and_a_provider(world, model):
     (info := world.root / "site/acme-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")

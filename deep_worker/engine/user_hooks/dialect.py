@@ -30,6 +30,8 @@ _RENAMED = {
 }
 _ADDED = {"execute": ("description",), "append_file": ("old_string",), "task": ("description",)}  # ours lack these
 _EDIT = ("old_string", "new_string", "replace_all")
+_REMARKS = re.compile(r"(\n\[deep-worker\] .*)+\Z")
+_LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)
 _EXIT_CODE = re.compile(r"\n?^\[exit code \d+\]$", re.MULTILINE)
 
 
@@ -88,10 +90,11 @@ def _joined(edits: list[Any]) -> dict[str, str]:
 def their_response(name: str, given: Json, output: Output) -> Any:
     match name:
         case "Bash":
-            stdout, _, stderr = output.text.removeprefix("(no output)").partition("[stderr]\n")
+            stdout, _, stderr = _REMARKS.sub("", output.text).removeprefix("(no output)").partition("[stderr]\n")
             return {"stdout": stdout.removesuffix("\n"), "stderr": stderr, "interrupted": False, "isImage": False}
         case "Read":
-            return {"type": "text", "file": {"filePath": given["file_path"], "content": output.text}}
+            content = _LINE_NUMBER.sub("", output.text)
+            return {"type": "text", "file": {"filePath": given["file_path"], "content": content}}
         case "Write":
             return {"filePath": given["file_path"], "content": given["content"]}
         case "Edit":
