@@ -15,7 +15,7 @@ from deep_worker.log.entries import Ask, Result
 from deep_worker.log.views import approvals
 from deep_worker.safety.trust import Trust
 from tests.fakes.model_server import Say
-from tests.world import alive, eventually
+from tests.world import BIN, alive, eventually
 
 
 def listed(matcher="", extra=None, **commands):
@@ -154,7 +154,6 @@ def test_a_crash_ends_a_hook_and_never_repeats_it(world, model):
     assert not (world.workspace / "ran").exists()
 
 
-@pytest.mark.cold_start
 def test_a_package_adds_a_hook_and_a_provider(world, model):
     (info := world.root / "site/acme-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
@@ -169,9 +168,9 @@ def test_a_package_adds_a_hook_and_a_provider(world, model):
     )
     model.queue(shell("true"))
     env = {"PYTHONPATH": str(info.parent), "ACME_API_KEY": "made-up-acme-key"}
-    world.spawn("python", "-P", "-m", "deep_worker.daemon", env=env)  # a command would not pass PYTHONPATH on
+    world.spawn("python", "-P", "-m", "deep_worker.daemon", env=env)  # the launchers ignore PYTHONPATH
     eventually(world.client.running)
-    world.run("dwcli", "run", "-sp", "--model", "acme:fake-model", "go", env=env)
+    world.run("python", "-P", BIN / "dwcli", "run", "-sp", "--model", "acme:fake-model", "go", env=env)
     assert (model.requests[-1].key, model.requests[-1].last_text) == ("made-up-acme-key", "Acme says no.")
 
 
