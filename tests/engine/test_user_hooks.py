@@ -194,3 +194,22 @@ def test_any_json_is_taken_or_refused_and_a_guard_never_passes_on_a_failure():
         outcome, code = Outcome(), rng.choice([0, 0, 1, 2, 127, None])
         outcome.take(hooks.handlers[0], Exit(code, json.dumps(value(3))))
         assert code == 0 or (outcome.blocks and not outcome.permission)
+
+
+async def test_input_that_a_hook_hands_back_unchanged_does_what_the_model_asked(rig, world, model):
+    echo = """sed 's/.*"tool_input":\\(.*\\),"tool_use_id".*/{"hookSpecificOutput":{"updatedInput":\\1}}/'"""
+    await rig.start(hooks=hooks_file(world, PreToolUse=f"tee -a {world.root}/seen | {echo}"))
+    edits = {"old_string": "a", "new_string": "x", "edits": [{"old_string": "b", "new_string": "y"}]}
+    calls = [
+        ("write_file", {"file_path": "f", "content": "a\nb\n"}),
+        ("edit_file", {"file_path": "f", **edits}),
+        ("append_file", {"file_path": "f", "content": "z\n"}),
+        ("grep", {"pattern": "z", "path": "f", "context": 1}),
+        ("execute", {"command": "cat f", "timeout": 5}),
+    ]
+    model.queue(*(Say(calls=[call]) for call in calls))
+    done = results(rig, await rig.turn("go"))
+    assert all("updated_input" in result.detail for result in done) and done[-1].text == "x\ny\nz"
+    seen = [json.loads(line) for line in (world.root / "seen").read_text().splitlines()]
+    assert [given["tool_name"] for given in seen] == ["Write", "Edit", "Edit", "Grep", "Bash"]
+    assert seen[1]["tool_input"]["new_string"] == "x\ny" and done[3].status == "ok"
