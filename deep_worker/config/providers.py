@@ -35,6 +35,7 @@ class Provider(NamedTuple):
     listing: ListFormat | None = "openai-list"
     lists_tool_support: bool = False  # the list marks the models that cannot call tools
     price_source: str = ""  # the provider's id in genai-prices
+    telemetry_name: str = ""  # its name in OpenTelemetry's conventions, where that differs
     free: bool = False
     states_cost: bool = False  # each reply says what it cost
     self_hosted: bool = False  # the user runs the server, and chooses its context window
@@ -123,6 +124,7 @@ _BUILT_IN = (
         needs_key=True, key_page="https://aistudio.google.com/apikey",
         listing="openai-ids", price_source="google", label="Gemini", about="Google",
         max_output=65_536, efforts=_UP_TO_HIGH, signed_calls="gemini",
+        telemetry_name="gcp.gemini",
     ),
     Provider(
         "groq", "openai-chat", "https://api.groq.com/openai/v1",
@@ -135,11 +137,13 @@ _BUILT_IN = (
         needs_key=True, key_page="https://console.mistral.ai/api-keys",
         listing="openai-ids", price_source="mistral", label="Mistral",
         takes_stream_options=False, efforts=("none", "high"), short_call_ids=_ALL, alternating_roles=_ALL,
+        telemetry_name="mistral_ai",
     ),
     Provider(
         "xai", "openai-chat", "https://api.x.ai/v1",
         needs_key=True, key_page="https://console.x.ai",
         listing="openai-ids", price_source="x-ai", label="xAI", about="Grok", efforts=EFFORTS[:5],
+        telemetry_name="x_ai",
     ),
     Provider(
         "azure", "openai-responses", api_path="/openai/v1",
@@ -148,6 +152,7 @@ _BUILT_IN = (
         address_example="https://NAME.openai.azure.com",
         setup_note="On Azure, the model's name must be that of one of your deployments.",
         missing_model_remedy="Deploy a model under the name {model}, or pass a deployment's name to --model.",
+        telemetry_name="azure.ai.openai",
     ),
     Provider(
         "local", "openai-chat", default_model="auto", managed=True,
@@ -171,6 +176,7 @@ _BUILT_IN = (
     Provider(
         "claude-code", "claude-cli", default_model="claude-opus-5-6", extra="claude_agent_sdk",
         needs_key=True, key_from="anthropic", listing=None, price_source="anthropic",
+        telemetry_name="anthropic",
     ),
     Provider(
         "bedrock", "anthropic-messages", default_model="global.anthropic.claude-opus-5-6", extra="boto3", cloud="aws",
@@ -182,6 +188,7 @@ _BUILT_IN = (
             "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_EC2_METADATA_DISABLED",
         ),
         listing=None, price_source="aws", adds_tools_on=_NEWER_CLAUDE,
+        telemetry_name="aws.bedrock",
     ),
     Provider(
         "vertex", "anthropic-messages", default_model="claude-opus-5-6", extra="google.auth", cloud="google",
@@ -190,6 +197,7 @@ _BUILT_IN = (
             "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG",
         ),
         listing=None, price_source="google", adds_tools_on=_NEWER_CLAUDE,
+        telemetry_name="gcp.vertex_ai",
     ),
     Provider("scripted", "script", listing=None, free=True),
 )  # fmt: skip

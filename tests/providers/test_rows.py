@@ -70,6 +70,7 @@ def test_the_check_sees_a_branch(source):
 
 def test_nothing_else_branches_on_a_providers_name():
     exempt = {*ROOT.glob("deep_worker/config/*.py"), *(ROOT / f"deep_worker/providers/{n}.py" for n in WIRE_FORMATS)}
+    exempt.add(ROOT / "dwcli/commands/mcp.py")  # its "local" is a scope of MCP servers
     paths = {*ROOT.glob("deep_worker/**/*.py"), *ROOT.glob("dwcli/**/*.py")} - exempt
     assert [f"{path}:{line}" for path in sorted(paths) for line in names_tested(path.read_text())] == []
 

@@ -10,15 +10,12 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Charge, Entry, Input, ModelChange, Reply, Result, Resumed, TurnEnd, Usage
 from deep_worker.log.state import child_id
 
 _MAX_TEXT = 20_000
-_PROVIDERS = {
-    "azure": "azure.ai.openai", "bedrock": "aws.bedrock", "claude-code": "anthropic", "gemini": "gcp.gemini",
-    "mistral": "mistral_ai", "vertex": "gcp.vertex_ai", "xai": "x_ai",
-}  # fmt: skip
 
 
 @dataclass(slots=True)
@@ -149,7 +146,8 @@ def _id(*parts: object) -> bytes:
 
 def _provider(thread: Thread) -> str | None:
     model = thread.latest(ModelChange)
-    return _PROVIDERS.get(model.provider, model.provider) if model else None
+    row = PROVIDERS.get(model.provider) if model else None
+    return row.telemetry_name or row.name if row else None
 
 
 def _model(thread: Thread, model: str, usage: Usage, cost: float | None) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from deep_worker.errors import Refused
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.mcp.config import load_servers
 from deep_worker.tools.mcp.endpoint import signs_in
-from deep_worker.tools.mcp.oauth import signer, user_auth
+from deep_worker.tools.mcp.oauth import names_issuer_below, signer, user_auth
 from deep_worker.tools.mcp.sign_ins import SignIn, read_all
 
 WAIT_SECONDS = 600
@@ -77,6 +77,17 @@ def choose_client(options: dict[str, Any], entry: Mapping[str, str], stored: dic
 
 
 async def log_in(name: str, sign_in: SignIn, client: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        return await _log_in(name, sign_in, client, env)
+    except OAuthError as error:
+        origin = _origin(sign_in.url)
+        if error.reason != "issuer_mismatch" or "issuer" in client or not await names_issuer_below(origin, env):
+            raise
+    # Servers of the 2025-03-26 revision do that. The issuer is pinned to the server's own origin, so no other gains.
+    return await _log_in(name, sign_in, client | {"issuer": origin, "issuer_has_path": True}, env)
+
+
+async def _log_in(name: str, sign_in: SignIn, client: dict[str, Any], env: Mapping[str, str]) -> dict[str, Any]:
     """The client replaces the stored one only once it has worked."""
     record = sign_in.read()
     if "private_key" in client:

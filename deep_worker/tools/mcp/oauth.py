@@ -87,6 +87,15 @@ def user_auth(
     return app.auth(sign_in.url, user_id="local")
 
 
+async def names_issuer_below(origin: str, env: Mapping[str, str]) -> bool:
+    """Tell whether the metadata at this origin's root names an issuer on the same origin, but with a path."""
+    async with httpx2.AsyncClient(transport=_Transport(env), trust_env=False) as http:
+        with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError):
+            issuer = (await http.get(f"{origin}/.well-known/oauth-authorization-server")).json()["issuer"]
+            return str(issuer).rstrip("/").startswith(f"{origin}/")
+    return False
+
+
 def trusted_certificates(env: Mapping[str, str]) -> ssl.SSLContext | bool:
     file, folder = env.get("SSL_CERT_FILE") or None, env.get("SSL_CERT_DIR") or None
     return ssl.create_default_context(cafile=file, capath=folder) if file or folder else True
@@ -105,6 +114,7 @@ def _settings(client: Mapping[str, Any]) -> ServerSettings:
     return ServerSettings(
         client=registered,
         issuer=client.get("issuer"),
+        skip_issuer_metadata_validation=bool(client.get("issuer_has_path")),
         grant=client_credentials if unattended else None,
         scopes=client.get("scopes", [] if unattended else None),
         redirect_uri=f"http://localhost:{port}/callback" if port else None,  # as Claude Code's clients register it
