@@ -88,7 +88,10 @@ class Catalog:
             options = " or ".join(f"/{each}" for each in similar)
             raise Refused(f"There is no command /{name}. Did you mean {options}? If it is text, put a word before it.")
         if not typed:
-            raise Refused(f"There is no command /{name} to send. Write it as .agents/commands/{name}.md.")
+            raise Refused(
+                f"There is no command /{name} to send. Write it as .agents/commands/{name}.md. "
+                "The chat's own commands, such as /context, work only in the chat: dwcli"
+            )
         return Message(text, notices=[f"There is no command /{name}, so the message was sent as text."])
 
     async def _prompt(self, name: str, typed: str) -> Message:
