@@ -47,7 +47,7 @@ from deep_worker.safety.claude_settings import ClaudeSettings, add_allow_rules
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import denied_outright
 from deep_worker.safety.rules import check_rules, idle_rules
-from deep_worker.safety.trust import Trust
+from deep_worker.safety.trust import Trust, unused_user_hooks
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import ThreadSettings
 from deep_worker.tools.base import Tool
@@ -255,7 +255,9 @@ class RuntimeBuilder:
 
 
 def _untrusted(settings: Settings, trust: Trust) -> list[str]:
-    return list(filter(None, [*trust.problems, trust.notice([*settings.mcp_config, *settings.hooks])]))
+    named = [*settings.hooks, *(str(file) for file, _ in trust.hooks())]
+    unused = unused_user_hooks(settings.env.get("HOME"), named, settings.config.get("hooks"))
+    return list(filter(None, [*trust.problems, trust.notice([*settings.mcp_config, *settings.hooks]), *unused]))
 
 
 def _about_kinds(sources: PromptSources, settings: Settings, tools: Collection[Tool]) -> list[str]:

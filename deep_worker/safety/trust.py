@@ -5,7 +5,7 @@
         ...
     trust.changed()                     # a few `stat` calls: ask before each use, and read anew if it is true
 
-Only the scripts under `settings.dir` and its repository are checked, not their copies in a worktree.
+Only the scripts under `settings.dir` and its repository are checked. `same_script` compares a worktree's copy.
 """
 
 from __future__ import annotations
@@ -184,6 +184,27 @@ def trusted_folders(home: Home) -> dict[str, str]:
     """Return when each folder was trusted."""
     records = map(_load, (home.root / ".trust").glob("*.json"))
     return dict(sorted((record["folder"], record["time"]) for record in records if record))
+
+
+def same_script(one: Path, other: Path) -> bool:
+    """Tell whether trust in one file would cover the other."""
+    with suppress(OSError):
+        return _file_checksum(one) == _file_checksum(other)
+    return False
+
+
+def unused_user_hooks(user_home: str | None, named: Iterable[str], configured: Any) -> list[str]:
+    """Warn if the user's hooks of Claude Code do not run. `named` are --hooks files, `configured` is config.json's."""
+    if not user_home or configured is not None:
+        return []
+    path = Path(user_home, SETTINGS_NAMES[0])
+    if not os.path.isfile(path) or os.path.realpath(path) in map(os.path.realpath, named):
+        return []
+    with suppress(OSError, ValueError, RecursionError):  # the reader of its rules reports a damaged file
+        match top := json.loads(json_text(path)):
+            case {"hooks": dict(hooks)} if any(hooks.values()) and not top.get("disableAllHooks"):
+                return [f"The hooks in {path} do not run here. To use them, pass: --hooks {shlex.quote(str(path))}"]
+    return []
 
 
 def _record(home: Home, folder: Path) -> Path:

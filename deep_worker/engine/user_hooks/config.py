@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Handler:
     condition: str  # a permission rule that the call must match
     is_guard: bool  # its failure blocks
     is_heard: bool  # what an `async` hook says counts for nothing
+    needs_trust: bool = False  # it comes from the workspace
 
     def matches(self, names: Collection[str] | None) -> bool:
         """`names` is None for an event that takes no matcher."""
@@ -60,15 +61,16 @@ class UserHooks:
         for path in settings.hooks:
             hooks.add(_read(path), path, settings.dir)
         for file, listed in trust.hooks() if trust else ():
-            hooks.add(listed, str(file), str(file.parent.parent))
+            hooks.add(listed, str(file), str(file.parent.parent), needs_trust=True)
         named = set(map(os.path.realpath, settings.hooks))
         if trust and (lapsed := [file for file in trust.lapsed_guards if os.path.realpath(file) not in named]):
             hooks.lapsed = f"the guards in {lapsed[0]} have changed, and do not run until you use: {trust.command}"
         return hooks
 
-    def add(self, listed: Any, source: str, project: str) -> None:
+    def add(self, listed: Any, source: str, project: str, needs_trust: bool = False) -> None:
         try:
-            self.handlers += self._parse({} if listed is None else listed, source, project)
+            parsed = self._parse({} if listed is None else listed, source, project)
+            self.handlers += [replace(handler, needs_trust=needs_trust) for handler in parsed]
         except (ValueError, re.error) as error:
             raise Refused(f"Cannot use the hooks in {source}: {error}. Correct them.") from None
 

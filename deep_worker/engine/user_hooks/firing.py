@@ -13,6 +13,7 @@ from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.user_hooks import transcript
 from deep_worker.engine.user_hooks.config import Handler
+from deep_worker.engine.user_hooks.copies import untrusted_copy
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.engine.user_hooks.process import Exit, run_command
 from deep_worker.execution.executors import end_tagged
@@ -108,7 +109,14 @@ async def _run(
         async with asyncio.TaskGroup() as group:
             for number, handler in enumerate(handlers):
                 own = replace(context, tag=f"{tag}/{number}", env=env | {"CLAUDE_PROJECT_DIR": handler.project})
-                tasks.append(group.create_task(run_command(handler.command, given, handler.timeout, own)))
+                tasks.append(group.create_task(_run_one(handler, given, own)))
     finally:
         changed = await close_window(thread.snapshots, tag) if is_recorded else ""
     return [task.result() for task in tasks], changed
+
+
+async def _run_one(handler: Handler, given: bytes, context: CallContext) -> Exit:
+    is_exposed = context.workspace.worktree and not context.settings.sandbox
+    if is_exposed and (why := await asyncio.to_thread(untrusted_copy, handler, context.workspace)):
+        return Exit(None, stderr=why)
+    return await run_command(handler.command, given, handler.timeout, context)
