@@ -10,6 +10,7 @@ import atexit
 import fcntl
 import gc
 import importlib
+import importlib.metadata
 import json
 import os
 import pkgutil
@@ -34,6 +35,7 @@ _NOT_PRELOADED = ("__main__", "mcp.connection", "mcp.transports", "embeddings", 
 _IMPORTED_LATE = [
     "httpx", "httpx_aiohttp", "certifi", "anyio._backends._asyncio", "anyio._core._subprocesses",
     "uvicorn.lifespan.off", "uvicorn.protocols.http.auto", "genai_prices.data", "jsonschema", "psutil", "yaml",
+    "inotify_simple",
 ]  # fmt: skip
 _real_run = subprocess.run
 
@@ -142,6 +144,7 @@ def _preload():
             with suppress(ImportError):  # an extra that is not installed
                 importlib.import_module(name)
     warm.fill_caches()
+    importlib.metadata.entry_points()  # compiles its patterns, and lists the installed packages
     gc.freeze()
 
 

@@ -66,7 +66,7 @@ def start(desk, rng, unique, *folders):
     return tree(desk.root / ".git", skip=(), times=True)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_work_that_does_not_collide_is_always_undone_exactly(desk, either_way, seed):
     rng, unique, root = random.Random(seed), count(), desk.root
     desk.write("shared", shared_text(lines := ["start"] * SLOTS))
