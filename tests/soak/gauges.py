@@ -1,7 +1,10 @@
 """What the daemon takes up, and whether that stays flat."""
 
+import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from pathlib import Path
 from statistics import mean
 
 import psutil
@@ -30,7 +33,7 @@ def measure(day, pid, home):
     daemon, deadline = psutil.Process(pid), time.monotonic() + 10
     while time.monotonic() < deadline and any(".db" in file.path for file in daemon.open_files()):
         time.sleep(0.1)
-    files = {path: path.stat().st_size for path in home.root.rglob("*") if path.is_file()}
+    files = _sizes(home)
     logs = sum(size for path, size in files.items() if ".log" in path.name)
     used = daemon.memory_info().rss // 1000, daemon.num_fds(), daemon.num_threads(), len(daemon.children(True))
     return Sample(day, pid, *used, logs // 1000, sum(files.values()) // 1000)
@@ -49,9 +52,19 @@ def growth(samples):
 
 def oversized_logs(home):
     """A log may pass its limit by one batch of lines, and has one older file beside it."""
-    for path in home.root.rglob("*.log*"):
-        if path.stat().st_size > 2 * LOG_BYTES or path.suffix not in (".log", ".1"):
-            yield f"{path.relative_to(home.root)} was not rotated away: it has {path.stat().st_size:,} bytes"
+    for path, size in _sizes(home).items():
+        if ".log" in path.name and (size > 2 * LOG_BYTES or path.suffix not in (".log", ".1")):
+            yield f"{path.relative_to(home.root)} was not rotated away: it has {size:,} bytes"
+
+
+def _sizes(home):
+    """The daemon may be pruning meanwhile, so a file or a folder can vanish."""
+    sizes = {}
+    for folder, _, names in os.walk(home.root):
+        for path in (Path(folder, name) for name in names):
+            with suppress(FileNotFoundError):
+                sizes[path] = path.stat().st_size
+    return sizes
 
 
 def table(samples):
