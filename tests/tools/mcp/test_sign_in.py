@@ -66,8 +66,13 @@ async def test_sign_in_needs_no_restart_and_agents_share_one_refresh(world, mode
                 "revoked": True,
             }
             assert not stored.exists() and not provider.refresh
-            with pytest.raises(ToolError, match="Run: dwcli mcp login notes"):
-                await hubs[0].tools[0].link.call("whoami", {}, 60)
+            # A listing in the background may meet the sign-out first, and drop the connection under one call.
+            faults = []
+            for _ in range(2):
+                with pytest.raises(ToolError, match=r"Run: dwcli mcp login notes|was lost during the call") as fault:
+                    await hubs[0].tools[0].link.call("whoami", {}, 60)
+                faults.append(str(fault.value))
+            assert any("Run: dwcli mcp login notes" in fault for fault in faults)
         finally:
             await asyncio.gather(*(hub.close() for hub in hubs))
 
