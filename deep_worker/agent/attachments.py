@@ -14,8 +14,8 @@ from typing import BinaryIO
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.log.effects import FileRead
-from deep_worker.log.entries import Attachment
 from deep_worker.log.known_files import END, START
+from deep_worker.log.parts import Attachment
 from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.paths import Linked, Workspace

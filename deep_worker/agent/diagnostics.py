@@ -15,8 +15,8 @@ from deep_worker.log.entries import (
     Resumed,
     Summary,
     TurnEnd,
-    as_dict,
 )
+from deep_worker.log.parts import as_dict
 
 
 def log_entry(thread: Thread, entry: Entry) -> None:

@@ -37,7 +37,7 @@ from deep_worker.engine.user_hooks.config import UserHooks
 from deep_worker.errors import Refused
 from deep_worker.execution.executors import executor_for
 from deep_worker.local.serving import served_settings
-from deep_worker.log.entries import ToolSpec
+from deep_worker.log.parts import ToolSpec
 from deep_worker.models.facts import model_facts
 from deep_worker.models.prices import ModelFacts, has_price
 from deep_worker.providers.base import Model

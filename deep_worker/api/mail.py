@@ -11,8 +11,8 @@ from deep_worker.client.answers import AgentStatus
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import try_lock
-from deep_worker.log.entries import as_dict
 from deep_worker.log.events import Receipt
+from deep_worker.log.parts import as_dict
 
 
 class ProgramMailer(Registry):

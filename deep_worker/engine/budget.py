@@ -12,7 +12,8 @@ from sqlite3 import Connection
 from deep_worker.config.settings import Settings
 from deep_worker.engine.ledger import CapReached, Reservation, ledger_of
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Charge, Reply, Usage
+from deep_worker.log.entries import Charge, Reply
+from deep_worker.log.parts import Usage
 from deep_worker.store import spend
 from deep_worker.store.schema import StoreError
 from deep_worker.tools.base import Pay, ToolError

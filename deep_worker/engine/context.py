@@ -10,23 +10,8 @@ from itertools import chain, count
 
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.log.attachments import quoted_name, with_attachments
-from deep_worker.log.entries import (
-    Call,
-    Entry,
-    Input,
-    ModelChange,
-    Offload,
-    Part,
-    Prompt,
-    Repair,
-    Reply,
-    Result,
-    Summary,
-    Text,
-    Thinking,
-    Toolset,
-    ToolSpec,
-)
+from deep_worker.log.entries import Entry, Input, ModelChange, Offload, Prompt, Repair, Reply, Result, Summary, Toolset
+from deep_worker.log.parts import Call, Part, Text, Thinking, ToolSpec
 from deep_worker.providers.base import AssistantMessage, CallResult, Conversation, Message, ResultsMessage, UserMessage
 
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")

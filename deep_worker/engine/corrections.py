@@ -12,7 +12,8 @@ from pathlib import Path
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Call, Input, Part, Reply, Thinking
+from deep_worker.log.entries import Input, Reply
+from deep_worker.log.parts import Call, Part, Thinking
 from deep_worker.safety.paths import real_path
 from deep_worker.tools.files.versions import logged_path
 

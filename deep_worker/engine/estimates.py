@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Call, Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Call, Usage
 from deep_worker.models.prices import ModelFacts
 from deep_worker.providers import tuning
 from deep_worker.providers.base import BYTES_A_TOKEN, Completion, Conversation, Unfinished

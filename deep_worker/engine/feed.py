@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Literal
 from weakref import WeakValueDictionary
 
-from deep_worker.log.entries import clean_value
 from deep_worker.log.events import Event, PieceEvent
+from deep_worker.log.text import clean_value
 
 MAX_BACKLOG = 2000  # events; a follower further behind is dropped, and can return by its cursor
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import zlib
 
-from deep_worker.log.entries import Call, Result
+from deep_worker.log.entries import Result
+from deep_worker.log.parts import Call
 from deep_worker.log.state import Step, Turn
 
 

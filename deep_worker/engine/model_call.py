@@ -9,7 +9,8 @@ from deep_worker.engine.repair import Repairs
 from deep_worker.engine.requests import Halt, announce_retry, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
-from deep_worker.log.entries import Call, Charge, Notice, Part, Reply, Text, Thinking
+from deep_worker.log.entries import Charge, Notice, Reply
+from deep_worker.log.parts import Call, Part, Text, Thinking
 from deep_worker.providers.base import Completion, ModelError
 from deep_worker.safety.secrets import HOLDS_KEY, holds_key
 

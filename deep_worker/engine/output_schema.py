@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from deep_worker.errors import Refused
 from deep_worker.execution.output import excerpt
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

@@ -10,7 +10,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.config.turn_ending import TurnEndingTool
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.user_hooks.config import UserHooks
-from deep_worker.log.entries import ToolSpec
+from deep_worker.log.parts import ToolSpec
 from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.base import Model
 from deep_worker.safety.paths import Workspace

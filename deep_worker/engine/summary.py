@@ -15,7 +15,8 @@ from deep_worker.engine.thread import Thread
 from deep_worker.engine.user_hooks.turns import before_summary, withheld
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import with_names
-from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary, Text
+from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary
+from deep_worker.log.parts import Text
 from deep_worker.providers.base import Completion, Conversation, ModelError, UserMessage
 from deep_worker.store import summaries
 

@@ -18,7 +18,8 @@ from deep_worker.engine.snapshots import SNAPSHOTS
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
 from deep_worker.engine.user_hooks.calls import CallHooks
-from deep_worker.log.entries import Call, Result, Started
+from deep_worker.log.entries import Result, Started
+from deep_worker.log.parts import Call
 from deep_worker.log.state import Step
 from deep_worker.safety.secrets import HOLDS_KEY, mask
 from deep_worker.store.schema import StoreError

@@ -18,7 +18,8 @@ from deep_worker.config.turn_ending import MAIL_TOOL
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.effects import Effects
-from deep_worker.log.entries import Reply, Result, Toolset, ToolSpec
+from deep_worker.log.entries import Reply, Result, Toolset
+from deep_worker.log.parts import ToolSpec
 from deep_worker.safety.policy import denied_outright
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.simple import SIMPLE, simplified

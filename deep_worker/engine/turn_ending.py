@@ -7,7 +7,8 @@ from typing import Any
 
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Reply, Result, Text
+from deep_worker.log.entries import Reply, Result
+from deep_worker.log.parts import Text
 from deep_worker.log.state import Step
 from deep_worker.tools.base import Output
 

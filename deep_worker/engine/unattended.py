@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from deep_worker.config.services import shown
 from deep_worker.config.settings import PLAN_TOOL
 from deep_worker.log.effects import Effects
-from deep_worker.log.entries import Call
 from deep_worker.log.events import Denial
+from deep_worker.log.parts import Call
 from deep_worker.safety.policy import Action, Decision
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import Output

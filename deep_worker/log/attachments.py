@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 
-from deep_worker.log.entries import Attachment, Input
+from deep_worker.log.entries import Input
+from deep_worker.log.parts import Attachment
 
 _OTHER_BREAKS = re.compile(r"[\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 

@@ -2,130 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
-from deep_worker.log.effects import Effects, FileRead
+from deep_worker.log.effects import Effects
 from deep_worker.log.events import ChangedFile
 from deep_worker.log.events import Outcome as Outcome
 from deep_worker.log.events import ResultStatus as ResultStatus
-
-_SURROGATES = re.compile("[\ud800-\udfff]")
-
-
-def clean_text(text: str) -> str:
-    """Replace lone surrogates, which neither SQLite nor any model API takes."""
-    return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
-
-
-def clean_value(value: Any) -> Any:
-    """Return JSON data with `clean_text` applied throughout."""
-    return map_text(value, clean_text)
-
-
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to every string in JSON data or in an entry. Dataclasses are changed in place.
-
-    A class names in `verbatim` the fields that hold no free text. Those are only cleaned.
-    """
-    match value:
-        case str():
-            return change(value)
-        case dict():
-            return {map_text(key, change): map_text(item, change) for key, item in value.items()}
-        case list() | tuple():
-            return [map_text(item, change) for item in value]
-    if is_dataclass(value):
-        verbatim = getattr(value, "verbatim", ())
-        for name, inner in as_dict(value).items():
-            setattr(value, name, map_text(inner, clean_text if name in verbatim else change))
-    return value
-
-
-@dataclass(slots=True)
-class Text:
-    text: str
-
-
-@dataclass(slots=True)
-class Thinking:
-    """A model's reasoning. Only the provider that made it may get it back."""
-
-    verbatim: ClassVar = ("replay",)
-    text: str
-    # What that provider needs for the replay, such as a signature.
-    replay: dict[str, Any] = field(default_factory=dict)
-    # Signed reasoning is bound to everything before it, so any change to that voids it.
-    signed: bool = False
-
-
-@dataclass(slots=True)
-class Call:
-    verbatim: ClassVar = ("id", "name")
-    id: str
-    name: str
-    arguments: dict[str, Any]
-    # The raw arguments when they were no JSON object; the model then gets an error result.
-    malformed: str | None = None
-
-
-Part = Text | Thinking | Call
-_PARTS: dict[str, type[Part]] = {"text": Text, "thinking": Thinking, "call": Call}
-
-
-@dataclass(slots=True)
-class Image:
-    verbatim: ClassVar = ("media_type", "base64")
-    media_type: str
-    base64: str
-    source: str  # where it came from, quoted once the image leaves the context
-
-
-@dataclass(slots=True)
-class Attachment:
-    """A file as it was when the user attached it: its text, or an image."""
-
-    name: str
-    text: str = ""
-    image: Image | None = None
-    read: FileRead | None = None  # for a text file, which then counts as read
-
-    def data(self) -> dict[str, Any]:
-        return as_dict(self) | {"image": self.image and as_dict(self.image)}
-
-    @classmethod
-    def parse(cls, data: dict[str, Any]) -> Self:
-        data["image"] = data["image"] and Image(**data["image"])
-        return cls(**data)
-
-
-@dataclass(slots=True)
-class Usage:
-    """Token counts. `input_tokens` is the whole prompt, cached tokens included."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-
-    def __add__(self, other: Usage) -> Usage:
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cache_read_tokens + other.cache_read_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
-        )
-
-
-@dataclass(slots=True)
-class ToolSpec:
-    """A tool as the model sees it."""
-
-    name: str
-    description: str
-    schema: dict[str, Any]
+from deep_worker.log.parts import PART_TYPES, Attachment, Call, Image, Part, Text, Thinking, ToolSpec, Usage, as_dict
 
 
 @dataclass(slots=True, kw_only=True)
@@ -216,7 +100,7 @@ class Reply(Entry):
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> Self:
-        data["parts"] = [_PARTS[part.pop("type")](**part) for part in data["parts"]]
+        data["parts"] = [PART_TYPES[part.pop("type")](**part) for part in data["parts"]]
         data["usage"] = Usage(**data["usage"])
         return cls(**data)
 
@@ -469,11 +353,6 @@ _KINDS: dict[str, type[Entry]] = {
     if isinstance(cls, type) and issubclass(cls, Entry) and cls is not Entry
 }
 _FIELDS = {kind: [f.name for f in fields(cls) if not f.kw_only] for kind, cls in _KINDS.items()}
-
-
-def as_dict(value: Any) -> dict[str, Any]:
-    """Return a slotted dataclass's fields, without the deep copy that `dataclasses.asdict` makes."""
-    return {name: getattr(value, name) for name in value.__slots__}
 
 
 def parse_entry(kind: str, seq: int, time: float, data: dict[str, Any]) -> Entry:

@@ -9,7 +9,6 @@ from deep_worker.log.effects import Effects, SubAgent
 from deep_worker.log.entries import (
     Answer,
     Ask,
-    Call,
     Charge,
     Checked,
     Checking,
@@ -23,10 +22,9 @@ from deep_worker.log.entries import (
     Started,
     Summary,
     TurnEnd,
-    Usage,
-    as_dict,
 )
 from deep_worker.log.events import ChangedFile, Denial, Status
+from deep_worker.log.parts import Call, Usage, as_dict
 
 TASK_TOOL = "task"
 AWAITS_JOBS = "jobs"  # the `code` of a running turn that only waits for background jobs

@@ -8,8 +8,9 @@ from typing import cast
 
 from deep_worker.config.paths import iso
 from deep_worker.config.services import shown
-from deep_worker.log.entries import Answer, Ask, Call, Entry, Input, Parked, Reply, Result, TurnEnd
+from deep_worker.log.entries import Answer, Ask, Entry, Input, Parked, Reply, Result, TurnEnd
 from deep_worker.log.events import Approval, ChildEvent, Event, Intent, Json, ThreadState
+from deep_worker.log.parts import Call
 from deep_worker.log.state import Step, ThreadRow, Turn
 
 

@@ -12,7 +12,7 @@ from deep_worker.config.file import Config
 from deep_worker.config.providers import Provider
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Usage
+from deep_worker.log.parts import Usage
 
 
 class Rates(NamedTuple):

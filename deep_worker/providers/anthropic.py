@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Image, Part, Text, Thinking, ToolSpec, Usage
+from deep_worker.log.parts import Call, Image, Part, Text, Thinking, ToolSpec, Usage
 from deep_worker.net import value_at
 from deep_worker.providers import wire
 from deep_worker.providers.base import (

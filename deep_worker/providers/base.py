@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
-from deep_worker.log.entries import Call, Image, Part, Thinking, ToolSpec, Usage
+from deep_worker.log.parts import Call, Image, Part, Thinking, ToolSpec, Usage
 
 BYTES_A_TOKEN = 3  # few, so that an estimate errs towards the cap
 _BLOCK_BYTES = 250_000

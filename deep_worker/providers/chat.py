@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from deep_worker.config.providers import applies
-from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
+from deep_worker.log.parts import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.models import ollama
 from deep_worker.net import value_at
 from deep_worker.providers import tuning, wire

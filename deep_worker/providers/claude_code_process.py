@@ -19,7 +19,7 @@ from typing import Any
 
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, how_to_install
-from deep_worker.log.entries import ToolSpec
+from deep_worker.log.parts import ToolSpec
 from deep_worker.providers import failures, wire
 from deep_worker.providers.base import ModelError
 from deep_worker.safety.secrets import for_children

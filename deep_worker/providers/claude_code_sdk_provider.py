@@ -19,7 +19,7 @@ from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Usage
+from deep_worker.log.parts import Usage
 from deep_worker.providers import failures, wire
 from deep_worker.providers.anthropic import MessageDecoder, api_message, name_refused_setting
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta, Unfinished

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Part, Text, Thinking
+from deep_worker.log.parts import Call, Part, Text, Thinking
 from deep_worker.providers import json_reply, steering, wire
 from deep_worker.providers.base import (
     AssistantMessage,

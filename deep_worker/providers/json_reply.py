@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from deep_worker.log.entries import Call, ToolSpec
+from deep_worker.log.parts import Call, ToolSpec
 from deep_worker.providers import wire
 from deep_worker.providers.base import OnDelta
 

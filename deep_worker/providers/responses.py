@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from deep_worker.log.entries import Call, Image, Part, Text, Thinking, Usage
+from deep_worker.log.parts import Call, Image, Part, Text, Thinking, Usage
 from deep_worker.net import value_at
 from deep_worker.providers import failures, tuning, wire
 from deep_worker.providers.base import (

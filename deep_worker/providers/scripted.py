@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Text, Thinking
+from deep_worker.log.parts import Text, Thinking
 from deep_worker.providers import wire
 from deep_worker.providers.base import Completion, Conversation, ModelError, OnDelta
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from deep_worker.log.entries import Call, ToolSpec
+from deep_worker.log.parts import Call, ToolSpec
 from deep_worker.providers import json_reply, wire
 from deep_worker.providers.base import AssistantMessage, CallResult, Conversation, Message, ResultsMessage, UserMessage
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from deep_worker import net
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Usage
+from deep_worker.log.parts import Usage
 from deep_worker.providers import failures, wire
 from deep_worker.providers.base import (
     BYTES_A_TOKEN,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Part, Text
+from deep_worker.log.parts import Call, Part, Text
 from deep_worker.providers import wire
 from deep_worker.providers.base import Completion, Conversation, Model, OnDelta
 from deep_worker.providers.json_mode import JsonModeModel

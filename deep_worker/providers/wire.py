@@ -6,7 +6,8 @@ import json
 import os
 from typing import Any
 
-from deep_worker.log.entries import Call, Image, clean_text
+from deep_worker.log.parts import Call, Image
+from deep_worker.log.text import clean_text
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 

@@ -10,7 +10,7 @@ from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
 from deep_worker.config.settings import ENVIRONMENT_ID, LOST, Settings
-from deep_worker.log.entries import clean_text, map_text
+from deep_worker.log.text import clean_text, map_text
 
 MASK = "[masked key]"
 HOLDS_KEY = (

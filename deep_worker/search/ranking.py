@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import Refused
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.search import vectors
 from deep_worker.search.index import GAP, UNSPACED, index_behind, indexed_text, spaced
 from deep_worker.store import log as sql

@@ -10,8 +10,9 @@ from sqlite3 import Connection
 from typing import Any, cast
 
 from deep_worker.config.settings import Flags
-from deep_worker.log.entries import Entry, Input, Reply, Usage, as_dict, parse_entry
+from deep_worker.log.entries import Entry, Input, Reply, parse_entry
 from deep_worker.log.events import Receipt
+from deep_worker.log.parts import Usage, as_dict
 from deep_worker.log.state import Step, ThreadRow, Turn
 from deep_worker.store.seals import FAULTS, Damaged, naming, seal, unseal
 

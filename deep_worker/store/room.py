@@ -9,7 +9,7 @@ from stat import S_ISDIR
 from typing import Any
 
 from deep_worker.config.paths import AgentDir, Home
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.store.reader import collect
 from deep_worker.store.schema import reading
 

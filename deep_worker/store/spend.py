@@ -13,7 +13,9 @@ from sqlite3 import Connection
 from typing import Any
 
 from deep_worker.config.paths import new_id
-from deep_worker.log.entries import Charge, Entry, Reply, Usage, as_dict, clean_text, clean_value
+from deep_worker.log.entries import Charge, Entry, Reply
+from deep_worker.log.parts import Usage, as_dict
+from deep_worker.log.text import clean_text, clean_value
 
 FIGURES = (
     "calls", "unpriced_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd"

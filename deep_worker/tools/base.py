@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 from deep_worker.config.settings import Settings
 from deep_worker.log.effects import Effects
-from deep_worker.log.entries import Charge, Image, ResultStatus, ToolSpec, Usage
+from deep_worker.log.entries import Charge, ResultStatus
 from deep_worker.log.known_files import KnownFiles
+from deep_worker.log.parts import Image, ToolSpec, Usage
 from deep_worker.safety.paths import Workspace
 from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import RuleTarget

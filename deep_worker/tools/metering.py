@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Usage
 from deep_worker.tools.base import CallContext, Pay
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from deep_worker.log.entries import ToolSpec
+from deep_worker.log.parts import ToolSpec
 
 # Each row has the description, in which {} is the usual one, and the arguments. The tools are listed in this order.
 SIMPLE: dict[str, tuple[str, tuple[str, ...]]] = {

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from deep_worker.errors import Refused
-from deep_worker.log.entries import ToolSpec
+from deep_worker.log.parts import ToolSpec
 from deep_worker.pacing import paced
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action

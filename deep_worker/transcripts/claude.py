@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from deep_worker.errors import NotFound
-from deep_worker.log.entries import Call, Part, Text
+from deep_worker.log.parts import Call, Part, Text
 from deep_worker.transcripts.importing import Transcript, mapping, parse_json, read_text, string
 
 _MESSAGES = ("user", "assistant")

@@ -12,7 +12,9 @@ from typing import Any
 
 from deep_worker.config.paths import new_id
 from deep_worker.errors import NotFound, Refused
-from deep_worker.log.entries import Call, Entry, Input, Part, Reply, Result, TurnEnd, clean_text
+from deep_worker.log.entries import Entry, Input, Reply, Result, TurnEnd
+from deep_worker.log.parts import Call, Part
+from deep_worker.log.text import clean_text
 
 MAX_BYTES = 256_000_000
 MAX_DEPTH = 100

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import AgentDir, Home, iso
 from deep_worker.errors import NotFound
-from deep_worker.log.entries import Call, Entry, Input, Reply, Result
+from deep_worker.log.entries import Entry, Input, Reply, Result
+from deep_worker.log.parts import Call
 from deep_worker.log.state import Step, ThreadRow, title_of
 from deep_worker.safety.secrets import MASK, learn, mask_value
 from deep_worker.store import log as sql

@@ -4,7 +4,8 @@ from typing import Any
 
 from deep_worker.config.paths import iso
 from deep_worker.config.services import shown
-from deep_worker.log.entries import Call, Input, Result
+from deep_worker.log.entries import Input, Result
+from deep_worker.log.parts import Call
 from deep_worker.transcripts.record import Record, thought
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from deep_worker.config.paths import iso, make_private_dir, write_private
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Call, Input, Part, Text, Thinking
+from deep_worker.log.entries import Input
+from deep_worker.log.parts import Call, Part, Text, Thinking
 from deep_worker.log.state import Step
 from deep_worker.transcripts.importing import Transcript, mapping, parse_json, read_text, string
 from deep_worker.transcripts.record import Record, thought

@@ -10,7 +10,8 @@ from deep_worker.agent.attachments import MAX_FILES, MAX_TEXT, Wanted
 from deep_worker.client.mentions import mentions
 from deep_worker.errors import Refused
 from deep_worker.log.attachments import framed
-from deep_worker.log.entries import Attachment, Offload, Summary
+from deep_worker.log.entries import Offload, Summary
+from deep_worker.log.parts import Attachment
 from deep_worker.store.fork import fork
 from deep_worker.store.reader import list_threads
 from deep_worker.transcripts import outline, record

@@ -3,7 +3,8 @@ import time
 from dataclasses import replace
 
 from deep_worker.engine import requests
-from deep_worker.log.entries import Parked, Usage
+from deep_worker.log.entries import Parked
+from deep_worker.log.parts import Usage
 from deep_worker.providers.chat import ChatModel
 from tests.fakes.model_server import Fail, Say
 from tests.inprocess import is_summary_request

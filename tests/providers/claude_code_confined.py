@@ -12,7 +12,7 @@ import pytest
 
 from deep_worker.config.file import Config
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Image, Text, ToolSpec
+from deep_worker.log.parts import Call, Image, Text, ToolSpec
 from deep_worker.providers.base import AssistantMessage, Conversation, ModelError, UserMessage
 from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel, search_web
 from tests.embedded import inside

@@ -6,7 +6,8 @@ import struct
 import pytest
 
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Image, Reply, ToolSpec
+from deep_worker.log.entries import Reply
+from deep_worker.log.parts import Call, Image, ToolSpec
 from deep_worker.providers.base import (
     AssistantMessage,
     CallResult,

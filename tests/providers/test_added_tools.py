@@ -5,7 +5,8 @@ import random
 import pytest
 
 from deep_worker.engine.context import Context
-from deep_worker.log.entries import Input, ModelChange, Prompt, Repair, Reply, Result, Summary, Toolset, ToolSpec
+from deep_worker.log.entries import Input, ModelChange, Prompt, Repair, Reply, Result, Summary, Toolset
+from deep_worker.log.parts import ToolSpec
 from tests.fakes.model_server import Fail, Say
 from tests.providers.talk import ask, failure
 

@@ -12,7 +12,7 @@ from deep_worker.agent.environments import capture, saved_part
 from deep_worker.config.file import Config
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, ToolSpec, Usage
+from deep_worker.log.parts import Call, ToolSpec, Usage
 from deep_worker.models.prices import published_facts
 from deep_worker.net import close_clients
 from deep_worker.providers.base import ModelError

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from deep_worker.log.entries import Text
+from deep_worker.log.parts import Text
 from tests.fakes.model_server import Fail, Say
 from tests.providers.talk import (
     KEY,

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Call, Text, ToolSpec
+from deep_worker.log.parts import Call, Text, ToolSpec
 from deep_worker.models import facts
 from deep_worker.providers import json_reply
 from deep_worker.providers.base import Conversation, UserMessage

@@ -3,7 +3,7 @@
 import pytest
 
 from deep_worker.config.paths import Home
-from deep_worker.log.entries import Call, Text
+from deep_worker.log.parts import Call, Text
 from deep_worker.models.listing import fetch_listing
 from deep_worker.models.server import KeyRejected
 from deep_worker.providers.base import Completion, UserMessage

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from deep_worker.log.entries import Call, Text, Thinking, Usage
+from deep_worker.log.parts import Call, Text, Thinking, Usage
 from deep_worker.providers import wire
 from deep_worker.providers.base import Conversation
 from tests.fakes.model_server import Say

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from deep_worker.log.entries import Call, Text, Thinking
+from deep_worker.log.parts import Call, Text, Thinking
 from deep_worker.providers.base import AssistantMessage, UserMessage
 from tests.fakes.model_server import Fail, FakeModel, Request, Say
 from tests.fakes.responses_rules import encrypt

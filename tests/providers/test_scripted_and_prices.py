@@ -5,7 +5,7 @@ import pytest
 from deep_worker.config.file import Config
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Call, Text, Thinking, Usage
+from deep_worker.log.parts import Call, Text, Thinking, Usage
 from deep_worker.models.facts import model_facts
 from deep_worker.providers.base import Conversation, ModelError
 from deep_worker.providers.registry import open_model

@@ -10,7 +10,8 @@ from deep_worker.agent.tools.history import history_tool
 from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Call, Input, Reply, Result, Text, TurnEnd
+from deep_worker.log.entries import Input, Reply, Result, TurnEnd
+from deep_worker.log.parts import Call, Text
 from deep_worker.log.state import ThreadRow
 from deep_worker.search import index as search
 from deep_worker.search.ranking import search as find

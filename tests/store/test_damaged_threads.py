@@ -9,7 +9,8 @@ import pytest
 
 from deep_worker.config.paths import Home
 from deep_worker.engine.context import Context
-from deep_worker.log.entries import Answer, Ask, Call, Input, Reply, Result, Started, Text, TurnEnd
+from deep_worker.log.entries import Answer, Ask, Input, Reply, Result, Started, TurnEnd
+from deep_worker.log.parts import Call, Text
 from deep_worker.log.state import ThreadRow
 from deep_worker.removal.repair import mend_threads, repair
 from deep_worker.removal.threads import Removal, Report

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from deep_worker import __version__, net
 from deep_worker.agent.telemetry.spans import Span
 from deep_worker.agent.telemetry.variables import Collector
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.safety.secrets import mask
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from typing import Any
 
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import Charge, Entry, Input, ModelChange, Reply, Result, Resumed, TurnEnd, Usage
+from deep_worker.log.entries import Charge, Entry, Input, ModelChange, Reply, Result, Resumed, TurnEnd
+from deep_worker.log.parts import Usage
 from deep_worker.log.state import child_id
 
 _MAX_TEXT = 20_000

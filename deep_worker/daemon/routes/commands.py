@@ -11,8 +11,8 @@ from deep_worker.daemon.routes.attach import target
 from deep_worker.daemon.routes.bodies import Open
 from deep_worker.engine.thread import note
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Attachment
 from deep_worker.log.events import Json
+from deep_worker.log.parts import Attachment
 
 routes = Routes()
 

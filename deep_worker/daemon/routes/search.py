@@ -15,7 +15,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import Conflict, DeepWorkerError
-from deep_worker.log.entries import as_dict
+from deep_worker.log.parts import as_dict
 from deep_worker.search import ranking, semantic
 from deep_worker.store.schema import StoreError
 

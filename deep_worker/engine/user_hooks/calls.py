@@ -17,7 +17,7 @@ from deep_worker.engine.user_hooks.config import TOOL_EVENTS
 from deep_worker.engine.user_hooks.firing import STOPPED, fire, logged
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.log.effects import Pause
-from deep_worker.log.entries import Call
+from deep_worker.log.parts import Call
 from deep_worker.safety.policy import decide
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from deep_worker.engine.runtime import Runtime
-from deep_worker.log.entries import Call
+from deep_worker.log.parts import Call
 from deep_worker.tools.base import Output, Tool, ToolError
 from deep_worker.tools.mcp.tool import McpTool
 

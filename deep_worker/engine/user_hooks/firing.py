@@ -17,7 +17,9 @@ from deep_worker.engine.user_hooks.copies import untrusted_copy
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.engine.user_hooks.process import Exit, run_command
 from deep_worker.execution.executors import end_tagged
-from deep_worker.log.entries import Hooked, Notice, as_dict, map_text
+from deep_worker.log.entries import Hooked, Notice
+from deep_worker.log.parts import as_dict
+from deep_worker.log.text import map_text
 from deep_worker.safety import secrets
 from deep_worker.tools.base import CallContext
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.files import text

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from difflib import SequenceMatcher
 from itertools import accumulate
 
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.pacing import give_way
 from deep_worker.safety.secrets import MASK, mask
 

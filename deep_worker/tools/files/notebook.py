@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _HEAD = "[A notebook, shown as text. To change it, first read its JSON with raw=true.]"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.pacing import give_way
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.limits import Deadline, OutOfTime

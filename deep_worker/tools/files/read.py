@@ -12,8 +12,9 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from deep_worker.log.effects import FileRead, Place
-from deep_worker.log.entries import Image, clean_text
 from deep_worker.log.known_files import END
+from deep_worker.log.parts import Image
+from deep_worker.log.text import clean_text
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import cut_outside_keys, known_keys
 from deep_worker.tools.base import CallContext, Output, ToolError

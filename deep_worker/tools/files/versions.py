@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from deep_worker.log.entries import clean_text
 from deep_worker.log.known_files import KnownFiles, first_unseen
+from deep_worker.log.text import clean_text
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.files.notebook import is_notebook

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from deep_worker.log.effects import FileWritten
-from deep_worker.log.entries import clean_text
+from deep_worker.log.text import clean_text
 from deep_worker.pacing import paced
 from deep_worker.safety.path_rules import File
 from deep_worker.safety.policy import Action

@@ -11,7 +11,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from deep_worker.log.entries import ToolSpec, clean_value, map_text
+from deep_worker.log.parts import ToolSpec
+from deep_worker.log.text import clean_value, map_text
 from deep_worker.safety.policy import Action
 from deep_worker.safety.url_arguments import fetches
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError

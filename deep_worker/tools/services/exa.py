@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Usage
 from deep_worker.net import Answer, value_at
 from deep_worker.tools.base import CallContext, Tool
 from deep_worker.tools.metering import metered

@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import Field
 
 from deep_worker.config.providers import PROVIDERS
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Usage
 from deep_worker.models.listing import Model, parse_model
 from deep_worker.models.prices import published_facts
 from deep_worker.net import Answer

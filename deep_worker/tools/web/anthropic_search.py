@@ -11,7 +11,8 @@ from deep_worker.config.file import Config, Env
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.proxy import proxy_for
 from deep_worker.config.settings import Settings
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Usage
 from deep_worker.models.facts import model_facts
 from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.anthropic import read_usage

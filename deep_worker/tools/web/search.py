@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from deep_worker.config.file import Config, Env
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError, Refused
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Usage
 from deep_worker.providers.base import ModelError
 from deep_worker.providers.claude_code_sdk_provider import search_web
 from deep_worker.safety.policy import Action, denied_outright

@@ -13,7 +13,7 @@ from deep_worker.daemon import server
 from deep_worker.daemon.http import openapi
 from deep_worker.daemon.http.routing import Audience
 from deep_worker.daemon.routes import public
-from deep_worker.log import entries
+from deep_worker.log import entries, parts
 from deep_worker.log.state import Turn
 from deep_worker.log.views import to_event
 from tests.daemon.http.test_port import request, signed
@@ -168,13 +168,13 @@ def test_real_answers_fit_the_description(world, model):
 
 def test_every_kind_of_entry_is_described():
     """Also those that only a long thread or a provider's trouble brings about."""
-    usage, reply = entries.Usage(), entries.Reply(1, [entries.Call("c", "ls", {})])
+    usage, reply = parts.Usage(), entries.Reply(1, [parts.Call("c", "ls", {})])
     samples = [
         reply,
         entries.Input("i", "text", "agent:b"),
         entries.Charge("summary", "m", usage, None),
         entries.Started(0),
-        entries.Result(0, "ls", "unknown", "", images=[entries.Image("image/png", "", "a.png")]),
+        entries.Result(0, "ls", "unknown", "", images=[parts.Image("image/png", "", "a.png")]),
         entries.Ask("a", 0),
         entries.Answer("a", False),
         entries.Prompt("p"),

@@ -7,7 +7,8 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from deep_worker.log.entries import Charge, Usage
+from deep_worker.log.entries import Charge
+from deep_worker.log.parts import Usage
 from deep_worker.store import spend
 from tests.browser import CHROMIUM, Tab, chromium
 from tests.fakes.model_server import FakeModel, Say

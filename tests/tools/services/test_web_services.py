@@ -1,7 +1,7 @@
 import pytest
 
 from deep_worker.config.services import SERVICES
-from deep_worker.log.entries import Usage
+from deep_worker.log.parts import Usage
 from tests.fakes.web import Reply, failure
 from tests.tools.web.bench import open_bench
 

@@ -1,6 +1,6 @@
 import pytest
 
-from deep_worker.log.entries import Usage
+from deep_worker.log.parts import Usage
 from deep_worker.tools.web import search
 from tests.fakes.model_server import Say
 from tests.fakes.web import SERVICES, failure
