@@ -5,31 +5,77 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
+from deep_worker.engine.approvals import judge
+from deep_worker.engine.hooks import Ruling, ToolCall
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
 from deep_worker.log.entries import Entry, Input, Notice, Result, Summary
+from deep_worker.log.state import Step
 from deep_worker.safety.secrets import mask
+from deep_worker.tools.base import Output
 
 HEAD = "[deep-worker] Instructions from "
 _TAIL = ", for the files that you have touched:"
 _WORD = re.compile(r"""[^\s'"`;&|<>()=\0]+""")
 _MAX_WORDS = 40
+_MAX_PATH = 4096
+_HELD = "awaits_instructions"  # in the detail of a write that was held back: its path
 
 
 async def add_folder_instructions(thread: Thread, runtime: Runtime) -> None:
     """This goes by the log alone, so a crash neither loses nor repeats one."""
-    if not (runtime.instructions_for and (paths := _touched(thread, runtime))):
+    paths, held = _touched(thread, runtime), _held(thread)
+    if not (runtime.instructions_for and (paths or held)):
         return
-    found, warnings = await asyncio.to_thread(runtime.instructions_for, paths)
+    found, warnings = await asyncio.to_thread(runtime.instructions_for, paths, held)
     if not (found or warnings):
         return
-    known, said = told(thread), {entry.text for entry in thread.entries if isinstance(entry, Notice)}
-    notes = (note(f"Instructions from {_one_line(path)}{_TAIL}\n{text}") for path, text in found)
+    said = {entry.text for entry in thread.entries if isinstance(entry, Notice)}
     await thread.commit(
-        *(each for each in notes if _source(mask(each.text)) not in known),
+        *_untold(thread, found),
         *(Notice(text) for warning in warnings if (text := mask(f"Warning: {warning}")) not in said),
     )
+
+
+async def hold_back(thread: Thread, runtime: Runtime, step: Step, call: ToolCall, ruling: Ruling) -> Output | None:
+    """Stop a write whose instructions the model has not seen, and the step's later changes, which may rely on it."""
+    if call.tool.read_only or call.context.settings.plan:
+        return None
+    path = getattr(call.arguments, "file_path", None) if call.tool.rule_kind == "path" else None
+    if path and await _brings_instructions(thread, runtime, path):
+        text = "Not written yet, because this file has instructions that you have not seen. They follow. "
+        output = Output(f"{text}Make the call again, changed as they require.", "error", detail={_HELD: path})
+    elif any(_HELD in result.detail for result in step.results.values()):
+        output = Output("Not run, because a write before it was held back. Make this call again after it.", "error")
+    else:
+        return None
+    verdict = (await judge(call)).verdict
+    nobody_approves = verdict == "ask" and call.context.settings.unattended and ruling.permission != "allow"
+    return None if verdict == "deny" or nobody_approves else output  # a denied call brings no instructions
+
+
+async def _brings_instructions(thread: Thread, runtime: Runtime, path: str) -> bool:
+    if not runtime.instructions_for or len(path) > _MAX_PATH:
+        return False
+    try:
+        found, _ = await asyncio.to_thread(runtime.instructions_for, [], [path])
+    except (OSError, ValueError):  # the tool says what is wrong with the path
+        return False
+    return bool(found and _untold(thread, found))
+
+
+def _untold(thread: Thread, found: Sequence[tuple[str, str]]) -> list[Input]:
+    known = told(thread)
+    notes = (note(f"Instructions from {_one_line(path)}{_TAIL}\n{text}") for path, text in found)
+    return [each for each in notes if _source(mask(each.text)) not in known]
+
+
+def _held(thread: Thread) -> list[str]:
+    """Return the paths of the latest step's writes that were held back."""
+    latest = takewhile(lambda entry: entry is not thread.reply, reversed(thread.entries))
+    return [entry.detail[_HELD] for entry in latest if isinstance(entry, Result) and _HELD in entry.detail]
 
 
 def told(thread: Thread) -> dict[str, str]:

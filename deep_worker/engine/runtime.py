@@ -36,8 +36,8 @@ class Runtime:
     is_fallback: bool = False  # its model stands in for the chosen one
     fallbacks: Sequence[str] = ()  # the models that can take over from it, in order
     worktree: Worktree | None = None  # its own, or the one that it shares with an ancestor
-    # Given touched paths, it returns the instruction files for them with their texts, and warnings. It blocks.
-    instructions_for: Callable[[Sequence[str]], tuple[list[tuple[str, str]], list[str]]] | None = None
+    # Given touched paths and paths to write, it returns their instruction files and texts, and warnings. It blocks.
+    instructions_for: Callable[[Sequence[str], Sequence[str]], tuple[list[tuple[str, str]], list[str]]] | None = None
     hooks: UserHooks = field(default_factory=UserHooks)
 
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from deep_worker.engine import loop_guard
 from deep_worker.engine.approvals import seek_permission
 from deep_worker.engine.budget import ThreadMeter
+from deep_worker.engine.folder_instructions import hold_back
 from deep_worker.engine.hooks import HOOKS, Hook, Ruling, ToolCall
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.snapshots import SNAPSHOTS
@@ -139,6 +140,9 @@ class _LoggedCall:
     async def permit(self, call: ToolCall) -> Output | None:
         if self.index in self.step.started:  # it was permitted before a crash, and is safe to repeat
             return None
+        is_new = self.index not in self.step.asks
+        if is_new and (held := await hold_back(self.thread, self.runtime, self.step, call, self.ruling)):
+            return held
         return await seek_permission(self.thread, self.runtimes, self.step, self.index, call, self.ruling)
 
     async def record_start(self, call: ToolCall) -> None:

@@ -19,10 +19,10 @@ class Touched:
     root: Path
     tree: Linked | None
 
-    def instructions(self, given: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
-        """Return each file and text that holds for the paths that a model gave, and the warnings."""
-        paths = [self._home(real_path(self.root / path)) for path in given if os.path.exists(self.root / path)]
-        found = self.reader.for_paths(paths)
+    def instructions(self, given: Sequence[str], to_write: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
+        """Return each file and text that holds for a model's paths, and the warnings. Those to write need not exist."""
+        paths = [*(path for path in given if os.path.exists(self.root / path)), *to_write]
+        found = self.reader.for_paths([self._home(real_path(self.root / path)) for path in paths])
         return [(self._shown(path), text) for path, text in found.texts.items()], [*found.files.warnings.values()]
 
     def is_imported(self, real: str) -> bool:
