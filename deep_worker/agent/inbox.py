@@ -111,6 +111,9 @@ class Inbox:
         files = replace(files, mentions=[*files.mentions, *message.mentions])
         async with self._threads.open(thread_id) as runner:
             receipt = await self.send(thread_id, message.text + piped, caller, steer, key, files)
+            said = (entry.text for entry in runner.thread.entries if isinstance(entry, Notice))
+            if message.ignored and message.ignored not in said:
+                message.notices.append(message.ignored)
             await runner.thread.commit(*map(Notice, message.notices))
         return receipt
 

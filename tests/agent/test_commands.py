@@ -141,3 +141,11 @@ async def test_a_command_run_during_a_turn_is_seen_at_the_next_step(rig, world, 
     hold.set()
     await rig.idle(id)
     assert len(model.requests) == 2 and "has run make" in model.requests[1].last_text
+
+
+def test_ignored_fields_are_named_once_in_a_thread(world):
+    write(world.workspace, ".claude/commands/a.md", "---\nmodel: haiku\nallowed-tools: Bash\n---\nGo.")
+    write(world.workspace, ".claude/commands/b.md", "---\nmodel: inherit\n---\nGo.")
+    first, *later = (world.cli("run", "--continue", name).stderr for name in ("/a", "/a", "/b"))
+    assert "Ignored in the front matter of /a: `allowed-tools`, `model`." in first
+    assert "Ignored" not in "".join(later)

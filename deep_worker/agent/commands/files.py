@@ -129,5 +129,5 @@ def _read(name: str, path: Path, text: str, is_skill: bool) -> Template | None:
     named = document.get("arguments")
     named = named.replace(",", " ").split() if isinstance(named, str) else named
     names = tuple(each for each in named if isinstance(each, str))
-    unused = tuple(key for key in _UNUSED_FIELDS if re.search(rf"(?im)^{key}[ \t]*:", header))
+    unused = tuple(key for key in _UNUSED_FIELDS if re.search(rf"(?im)^{key}[ \t]*:(?![ \t]*inherit\s)", header))
     return Template(name, description, body, path, hint, names, unused, is_skill)

@@ -21,6 +21,10 @@ from deep_worker.tools.files.read import READ_FILE
 MAX_INLINE = 20
 _SECONDS = 20  # for each inline command
 _INLINE = re.compile(r"```![ \t]*\n(.*?)\n[ \t]*```|(?<!\S)!`([^`]+)`", re.DOTALL)
+_INSTEAD = {
+    "allowed-tools": " To be asked less, add an --allow rule.",
+    "model": " The thread's own model answers; choose another with --model or /model.",
+}
 
 
 @dataclass(slots=True)
@@ -28,6 +32,7 @@ class Message:
     text: str
     mentions: list[str] = field(default_factory=list)  # the files to attach
     notices: list[str] = field(default_factory=list)  # for the user
+    ignored: str = ""  # a notice of the fields that have no effect, which a thread gets once
 
 
 async def fill(template: Template, typed: str, context: CallContext, may_run: bool) -> Message:
@@ -43,6 +48,10 @@ async def fill(template: Template, typed: str, context: CallContext, may_run: bo
     for number, (command, after) in enumerate(zip(commands, prose[1:], strict=True)):
         own = replace(context, key=f"{context.key}.{number}")
         message.text += await _inline(command, own, may_run and number < MAX_INLINE, message.notices) + after
+    if template.unused:
+        fields = ", ".join(f"`{key}`" for key in template.unused)
+        remedies = "".join(_INSTEAD.get(key, "") for key in template.unused)
+        message.ignored = f"Ignored in the front matter of /{template.name}: {fields}.{remedies}"
     if arguments.left_over:
         message.text += f"\n\nARGUMENTS: {typed}"
     words = [word for word in mentions("\n".join(prose)) if word not in mentions(typed)]
