@@ -18,7 +18,7 @@ from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import SIGN_INS, AgentDir, Home, make_private_dir, private_opener, sync_dir, sync_file
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety import secrets
-from deep_worker.store import metadata
+from deep_worker.store import checking, metadata
 from deep_worker.store.schema import reading
 
 _SECRET_NAME = re.compile(r"(key|keys|token|secret|password|authorization)$|^(env|headers)$", re.IGNORECASE)
@@ -117,6 +117,8 @@ def _copy_agent(agent: AgentDir, copy: AgentDir, report: Backup) -> None:
         copy.database.unlink(missing_ok=True)
         report.problems.append(f"The threads of {agent.name} are not in the backup. {error}")
         sizes = _summary_sizes(agent)
+    else:
+        report.problems += _damage(agent)
     for path, size in sizes.items():
         with suppress(FileNotFoundError):
             copy_file(path, make_private_dir(copy.summaries) / path.name, size)
@@ -129,6 +131,18 @@ def _copy_agent(agent: AgentDir, copy: AgentDir, report: Backup) -> None:
         metadata.mark_stopped(copy)
     except DeepWorkerError:
         report.problems.append(f"{agent.metadata} cannot be read, and was copied as it is.")
+
+
+def _damage(agent: AgentDir) -> list[str]:
+    """A copy of the pages holds their damage too, and must not pass for a good backup."""
+    try:
+        found = checking.examine(agent)
+    except DeepWorkerError as error:
+        return [f"The threads of {agent.name} were copied, but could not be checked. {error}"]
+    damaged = [f"The database of {agent.name}"] * bool(found.file)
+    damaged += [f"Thread {ascii(id)[1:-1]} of {agent.name}" for id in found.threads]
+    remedy = "Keep your older backups, and run: deep-worker --doctor --repair"
+    return [f"{what} is damaged, and was copied as it is. {remedy}" for what in damaged]
 
 
 def _copy_file_history(agent: AgentDir, copy: AgentDir, report: Backup) -> None:

@@ -59,3 +59,13 @@ def test_what_a_crash_leaves_of_a_new_database_is_no_damage(world):
         db.execute("PRAGMA journal_mode = WAL")
     for name in ("a", "b"):
         world.cli("run", "--agent", name, "go")
+
+
+def test_a_backup_names_the_damaged_thread_that_it_copies(world):
+    bad, good = (world.cli_json("run", "go")["thread_id"] for _ in range(2))
+    world.cli("backup", world.root / "sound")
+    with closing(sqlite3.connect(world.state / "default" / "checkpoints.db")) as db, db:
+        db.execute("DELETE FROM entries WHERE thread_id = ? AND seq = 2", (bad,))
+    said = world.cli("backup", world.root / "copy", code=1).stderr
+    assert f"Thread {bad} of default is damaged" in said and good not in said
+    assert (world.root / "copy" / "default" / "checkpoints.db").exists()
