@@ -13,7 +13,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.user_hooks.firing import BLOCKED
 from deep_worker.engine.user_hooks.turns import on_stop
-from deep_worker.engine.verification import failed_checks
+from deep_worker.engine.verification import failed_checks, missing_program
 from deep_worker.log.entries import Notice, TurnEnd
 
 MAX_OBJECTIONS = 3
@@ -50,8 +50,8 @@ async def checked(thread: Thread, runtime: Runtime, end: TurnEnd | None) -> Turn
 async def _send_back(thread: Thread, objection: Objection) -> TurnEnd | None:
     count = thread.row.turn.objections.get(objection.code, 0)
     if count >= objection.tries:
-        reason = f"{objection.for_user} It went back {count} time{'s' * (count != 1)}. {objection.remedy}"
-        return TurnEnd("failed", reason, objection.code)
+        went_back = f" It went back {count} time{'s' * (count != 1)}." * bool(count)
+        return TurnEnd("failed", f"{objection.for_user}{went_back} {objection.remedy}", objection.code)
     most = 1 if objection.is_doubt else objection.tries
     message = note(objection.for_model)
     message.objection = objection.code
@@ -115,6 +115,11 @@ async def _used_the_tool(thread: Thread, runtime: Runtime, end: TurnEnd) -> Obje
 async def _is_verified(thread: Thread, runtime: Runtime, end: TurnEnd) -> Objection | None:
     if thread.row.parent_id or not (failed := await failed_checks(thread, runtime)):
         return None
+    for check, _ in failed:
+        if program := missing_program(check, runtime.workspace):
+            cause = f"The check `{check.command}` cannot run, because the program {program} was not found."
+            remedy = f"Install it and resume, or correct the check: dwcli resume {thread.id} --verify COMMAND"
+            return Objection("verify_failed", "", cause, 0, remedy)
     outputs = "\n\n".join(f"$ {check.command}\n{output}" for check, output in failed)
     return Objection(
         "verify_failed",

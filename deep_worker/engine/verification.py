@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import time
 from copy import copy
+from pathlib import Path
 
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
 from deep_worker.execution.output import excerpt
 from deep_worker.log.entries import Checked, Checking
+from deep_worker.safety.paths import Workspace, real_path
 from deep_worker.safety.secrets import mask
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.execute import EXECUTE
 
 CHECK_KEY = "verify"  # in the tag of a check's processes
 _MAX_EVIDENCE = 2000  # characters of each output that the turn's result keeps
+_NOT_FOUND = 127  # a shell's exit code
+_PROGRAM = re.compile(r"""(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*["']?([^\s;&|()<>"']+)""")
 
 
 async def failed_checks(thread: Thread, runtime: Runtime) -> list[tuple[Checked, str]]:
@@ -31,6 +36,21 @@ async def failed_checks(thread: Thread, runtime: Runtime) -> list[tuple[Checked,
         if checked.exit_code != 0:
             failed.append((checked, text))
     return failed
+
+
+def missing_program(check: Checked, workspace: Workspace) -> str | None:
+    """Return a program that the command itself names, that the shell did not find, and that is not the agent's to make.
+
+    The agent may be meant to write one in the workspace, or to install one that a script or a Makefile calls.
+    """
+    if check.exit_code != _NOT_FOUND or "PATH=" in check.command:
+        return None
+    for found in _PROGRAM.finditer(check.command):
+        name = found[1]
+        may_be_made = workspace.allows(real_path(Path(name))) if name.startswith("/") else "/" in name
+        if not may_be_made and re.search(rf"(?m): {re.escape(name)}( ?:|$)", check.output):
+            return name
+    return None
 
 
 async def _run(thread: Thread, runtime: Runtime, command: str) -> Output:

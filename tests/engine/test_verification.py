@@ -69,3 +69,21 @@ def test_a_tool_cannot_be_required_unless_one_is_declared(world):
 )
 def test_a_check_or_a_budget_lifts_the_default_step_limit(flags, limit):
     assert Settings(flags).max_steps == limit
+
+
+def test_a_mistyped_check_fails_at_once_and_can_be_corrected(world, model):
+    failed = world.cli_json("run", "--verify", "cd . && CI=1 pytets -q", "go", code=1)
+    assert (failed["code"], len(model.requests)) == ("verify_failed", 1)
+    assert "the program pytets was not found" in str(failed)
+    assert "verified" in world.cli("resume", failed["thread_id"], "--verify", "true").stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "rounds"),
+    [("./new.sh", 2), ("{top}/new.sh", 2), ("bash new.sh", 2), ("sh calls.sh", 2), ("/no/such/program", 1)],
+)
+async def test_a_missing_program_goes_back_only_if_the_agent_may_make_it(rig, world, command, rounds):
+    (world.workspace / "calls.sh").write_text("no-such-program\n")
+    await rig.start(verify=[command.format(top=world.workspace)], verify_tries=1)
+    evidence = (await rig.turn("go")).turn.verification
+    assert (evidence["checks"][0]["exit_code"], evidence["rounds"]) == (127, rounds)
