@@ -68,14 +68,26 @@ elif event in ("Stop", "SubagentStop") and not given["stop_hook_active"]:
 """
 EVENTS = "SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PreCompact Stop SubagentStop"
 OURS = {"Bash": "execute", "Write": "write_file", "Read": "read_file", "Edit": "edit_file", "Agent": "task"}
-# These differ from run to run, so only their presence is compared.
-VARYING = {"session_id", "transcript_path", "tool_use_id", "duration_ms", "agent_id", "agent_transcript_path"}
+# These differ from run to run, so only their type is compared.
+VARYING = re.compile(
+    r"(agent_)?transcript_path|duration_ms|session_crons\.\d+\.next_fire_at"
+    r"|tool_response\.(totalDurationMs|totalTokens|usage\.input_tokens)"  # the system prompts differ in length
+)
+# Ids are numbered in the order of their first use, so the same fields must share one in both programs.
+IDS = re.compile(r"(session|prompt|tool_use|agent)_id|tool_response\.agentId|(background_tasks|session_crons)\.\d+\.id")
+# A sub-agent's result has these in Claude Code. We have no true value for them, and make none up.
+UNKNOWN = re.compile(
+    r"tool_response\.(harness(NoteCount|TailCount|SectionHash)|adviceNotes|usage\.(service_tier|speed|inference_geo"
+    r"|iterations|fallback_credit|(cache_creation|server_tool_use|output_tokens_details)\.\w+))"
+)
+MODEL = "--model", "claude-sonnet-4-6", "--effort", "low"
 
 
 def bash(command, **more):
     return "Bash", {"command": command, **more}
 
 
+CRON = {"cron": "0 9 * * *", "prompt": "look"}
 SCENARIOS = {  # the prompt, and the model's calls
     "guards": (
         "go",
@@ -91,6 +103,19 @@ SCENARIOS = {  # the prompt, and the model's calls
             ("Read", {"file_path": "WORK/a.txt"}),
         ],
     ),
+    "parts of files": (
+        "go",
+        [
+            ("Write", {"file_path": "WORK/a.txt", "content": "a\tb\n\tc\n" + "same\n" * 9 + "d"}),
+            ("Read", {"file_path": "WORK/a.txt"}),
+            ("Write", {"file_path": "WORK/a.txt", "content": "a\tb\n\te\n" + "same\n" * 9 + "f\ng\n"}),
+            *(("Read", {"file_path": "WORK/a.txt", "offset": at, "limit": n}) for at, n in ((2, 2), (12, 2), (11, 9))),
+            ("Write", {"file_path": "WORK/a.txt", "content": ""}),
+            ("Read", {"file_path": "WORK/a.txt"}),
+        ],
+    ),
+    # Each program starts these in its own way, so only `Stop` is hooked.
+    "work ahead": ("go", [bash("sleep 20", run_in_background=True), ("CronCreate", CRON)]),
     "sub-agent": ("go", [("Agent", {"description": "look", "prompt": "look", "subagent_type": "general-purpose"})]),
     "continue: false": ("go", [bash("touch halt"), bash("touch later")]),
     "blocked prompt": ("a secret", []),
@@ -105,24 +130,43 @@ def replies(calls, workspace, is_ours):
             arguments["timeout"] /= 1000
         if is_ours and name == "Agent":
             del arguments["prompt"]
+        if is_ours and arguments.pop("run_in_background", False):
+            arguments["server"] = True  # the turn would wait for any other job
+        if is_ours and name == "CronCreate":
+            name, arguments = bash("true")
         yield Say(calls=[(OURS[name] if is_ours else name, arguments)])
 
 
-def run_ours(world, settings, prompt, compacts):
-    flags = "--provider", "anthropic", "--model", "claude-sonnet-4-6", "--unattended", "--deny", "Bash(touch ruled-out)"
+def run_ours(world, settings, prompt, name):
+    flags = "--provider", "anthropic", *MODEL, "--unattended", "--deny", "Bash(touch ruled-out)"
+    flags += "--context-limit", "200000"  # Claude Code uses only that much of this model's window
+    if name == "work ahead":
+        world.cli("schedule", "add", "--agent", "default", "--cron", CRON["cron"], CRON["prompt"])
+        flags += "--allow", "Bash"
     done = world.cli_json("run", "--hooks", settings, *flags, prompt, code=None)
-    if compacts:
+    if name == "compaction":
         world.cli("summarize", done["thread_id"])
 
 
-def run_theirs(world, settings, prompt, compacts):
+def run_theirs(world, settings, prompt, name):
     env = {name: world.env[name] for name in ("HOME", "PATH", "TMPDIR", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")}
-    for name in ("NONESSENTIAL_TRAFFIC", "EXPERIMENTAL_BETAS", "BACKGROUND_TASKS"):
-        env[f"CLAUDE_CODE_DISABLE_{name}"] = "1"
+    for feature in ("NONESSENTIAL_TRAFFIC", "EXPERIMENTAL_BETAS", *["BACKGROUND_TASKS"] * (name != "work ahead")):
+        env[f"CLAUDE_CODE_DISABLE_{feature}"] = "1"
     env |= {"CLAUDE_CODE_MAX_RETRIES": "0", "ENABLE_TOOL_SEARCH": "false"}
-    command = [find_cli(), "--settings", settings, "--model", "claude-sonnet-4-6", "--permission-mode", "default"]
-    for words in [["-p", prompt], *[["--continue", "-p", "/compact"]] * compacts]:
-        subprocess.run([*command, *words], env=env, cwd=world.workspace, input=b"", capture_output=True, timeout=120)
+    command = ["timeout", "120", find_cli(), "--settings", settings, *MODEL, "--permission-mode", "default", "-p"]
+    command += ["--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+    command += ["--allowedTools", "Bash"] * (name == "work ahead")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=env, cwd=world.workspace, **pipes) as cli:
+        for text in [prompt, *["/compact"] * (name == "compaction")]:
+            print(
+                json.dumps({"type": "user", "message": {"role": "user", "content": text}}), file=cli.stdin, flush=True
+            )
+            if not any(json.loads(line)["type"] == "result" for line in cli.stdout):
+                sys.exit(f"Claude Code gave no result in the scenario {name!r}.")
+        if name == "work ahead":  # or it would wait for the job, and take another turn
+            cli.terminate()
+        cli.communicate()
 
 
 def observe(run, name):
@@ -134,11 +178,13 @@ def observe(run, name):
         (root / "hook.py").write_text(HOOK)
         log.touch()
         hook = {"type": "command", "command": shlex.join([sys.executable, "-IS", str(root / "hook.py"), str(log)])}
-        hooks = {event: [{"hooks": [hook]}] for event in EVENTS.split()}
+        hooks = {event: [{"hooks": [hook]}] for event in (["Stop"] if name == "work ahead" else EVENTS.split())}
         settings.write_text(json.dumps({"hooks": hooks, "permissions": {"deny": ["Bash(touch ruled-out)"]}}))
         model.queue(*replies(calls, world.workspace, run is run_ours))
+        if name == "compaction":  # Claude Code asks again for a summary without these tags
+            model.queue("ok", "ok", "<summary>ok</summary>")
         try:
-            run(world, settings, prompt, name == "compaction")
+            run(world, settings, prompt, name)
         finally:
             world.close()
             model.stop()
@@ -150,36 +196,52 @@ def observe(run, name):
         return inputs, {"files": files, "marks": sorted(words), "requests": len(model.requests)}
 
 
-def flat(value, prefix=""):
-    if not isinstance(value, dict):
-        return {prefix[:-1]: "present" if prefix[:-1] in VARYING else value}
-    return {name: leaf for key, inner in value.items() for name, leaf in flat(inner, f"{prefix}{key}.").items()}
+def flat(value, ids, path=""):
+    """Return the leaves of a hook's input by their dotted paths."""
+    if value and isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {at: leaf for key, inner in items for at, leaf in flat(inner, ids, f"{path}.{key}".lstrip(".")).items()}
+    if value and IDS.fullmatch(path):
+        return {path: f"id {ids.setdefault(value, len(ids))}"}
+    return {path: type(value).__name__ if VARYING.fullmatch(path) else json.dumps(value)}
+
+
+def compare(name):
+    """Return the number of equal fields, the fields that we cannot know, and every other difference."""
+    (ours, our_effects), (theirs, their_effects) = observe(run_ours, name), observe(run_theirs, name)
+    equal, unknown, differences, our_ids, their_ids = 0, set(), [], {}, {}
+    if name == "failing guard":  # the intended difference: the call runs there, and not here
+        ran = [given for given in theirs if given["hook_event_name"] == "PostToolUse"]
+        theirs = [given for given in theirs if given not in ran]
+        differences += [] if ran else ["Claude Code no longer runs a call whose guard fails"]
+    for effects, inputs in ((our_effects, ours), (their_effects, theirs)):
+        effects["events"] = [given["hook_event_name"] for given in inputs]
+    if our_effects != their_effects or not ours:
+        differences.append(f"effects: ours {our_effects}, theirs {their_effects}")
+    for number, (a, b) in enumerate(zip(ours, theirs, strict=False)):
+        mine, other = flat(dict(sorted(a.items())), our_ids), flat(dict(sorted(b.items())), their_ids)
+        for key in sorted(mine.keys() | other.keys()):
+            if mine.get(key) == other.get(key):
+                equal += 1
+            elif key not in mine and UNKNOWN.fullmatch(key):
+                unknown.add(key)
+            else:
+                values = f"ours {mine.get(key, 'missing')}, theirs {other.get(key, 'missing')}"
+                differences.append(f"input {number}, {a['hook_event_name']}, {key}: {values}")
+    return equal, unknown, differences
 
 
 def main():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("Start this with scripts/compare-hooks, which cuts off the network.")
-    equal, differences, only = 0, [], {"Claude Code": set(), "deep-worker": set()}
+    total, all_unknown, failures = 0, set(), 0
     for name in sys.argv[1:] or SCENARIOS:
-        (ours, our_effects), (theirs, their_effects) = observe(run_ours, name), observe(run_theirs, name)
-        for effects, inputs in ((our_effects, ours), (their_effects, theirs)):
-            effects["events"] = [given["hook_event_name"] for given in inputs]
-        print(f"{name}: {'the same' if our_effects == their_effects else 'different'} effects", flush=True)
-        pairs = [(name, our_effects, their_effects)]
-        for event in EVENTS.split():
-            both = ([flat(given) for given in each if given["hook_event_name"] == event] for each in (ours, theirs))
-            pairs += [(f"{event} {a.get('tool_name', '')}".strip(), a, b) for a, b in zip(*both, strict=False)]
-        for where, mine, other in pairs:
-            only["Claude Code"] |= other.keys() - mine.keys()
-            only["deep-worker"] |= mine.keys() - other.keys()
-            for key in sorted(mine.keys() & other.keys()):
-                if mine[key] != other[key]:
-                    differences.append(f"{where}, {key}: ours {mine[key]!r}, theirs {other[key]!r}")
-                elif where != name:
-                    equal += 1
-    print(f"{equal} fields are equal. The differences:", *dict.fromkeys(differences), sep="\n  ")
-    for program, names in only.items():
-        print(f"Only {program} gives: {', '.join(sorted(names))}")
+        equal, unknown, differences = compare(name)
+        print(f"{name}: {equal} fields are equal", *differences, sep="\n  ", flush=True)
+        total, all_unknown, failures = total + equal, all_unknown | unknown, failures + len(differences)
+    print(f"Only Claude Code gives these {len(all_unknown)}: {', '.join(sorted(all_unknown))}")
+    print(f"{total} fields are equal, and there are {failures} unexpected differences.")
+    sys.exit(bool(failures))
 
 
 if __name__ == "__main__":

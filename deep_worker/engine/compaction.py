@@ -11,7 +11,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import context_window
 from deep_worker.engine.summary import summarize
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.user_hooks.turns import on_start, withheld
+from deep_worker.engine.user_hooks.turns import withheld
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import framed
 from deep_worker.log.entries import Input, Offload, Reply, Result
@@ -38,7 +38,6 @@ async def compact_if_needed(thread: Thread, runtime: Runtime) -> None:
             raise Halt(f"The window of {window:,} tokens is too small. {what_fills(thread)}", "context_full")
         if not await _offload(thread, room):
             await summarize(thread, runtime, find_cut(thread, 0 if tries else room), room)
-            await on_start(thread, runtime)
             tries += 1
 
 

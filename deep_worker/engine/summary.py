@@ -12,7 +12,7 @@ from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.store_wait import will_pass
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.user_hooks.turns import before_summary, withheld
+from deep_worker.engine.user_hooks.turns import after_summary, before_summary, withheld
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import with_names
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary
@@ -72,6 +72,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
     prompt, stored = Prompt(written, runtime.prompt_basis), thread.latest(Prompt)
     renewed = [prompt] if stored and stored.text != prompt.text else []
     await thread.commit(*renewed, summary, before=save, also=lambda db: summaries.confirm(db, thread.id))
+    await after_summary(thread, runtime, summary)
 
 
 def current_todos(thread: Thread) -> list[dict[str, str]]:

@@ -90,6 +90,13 @@ def read_entries(db: Connection, thread_id: str, after: int = 0, limit: int = -1
         yield from map(to_entry, found)
 
 
+def latest_prompt(db: Connection, thread_id: str) -> Input | None:
+    """Return the input that began the latest turn."""
+    with naming(thread_id, "its log"):
+        found = db.execute(f"{_ENTRIES} AND kind = 'input' ORDER BY seq DESC", (thread_id,))
+        return next((input for input in map(to_entry, found) if isinstance(input, Input) and input.starts_turn), None)
+
+
 def reply_before(db: Connection, thread_id: str, seq: int) -> Reply | None:
     """Return the latest reply at or before `seq`."""
     found = db.execute(f"{_ENTRIES} AND seq <= ? AND kind = 'reply' ORDER BY seq DESC LIMIT 1", (thread_id, seq))

@@ -30,6 +30,9 @@ class Output:
     detail: dict[str, Any] = field(default_factory=dict)  # for clients, never for the model
     data: Any = None  # the result as JSON data, if `text` is not just that; turn-ending tests look at it
     effects: Effects = field(default_factory=Effects)
+    # These two are for the user's hooks, and are not stored.
+    versions: tuple[bytes | None, bytes] | None = None  # a written file before, if it existed, and after
+    line_breaks: int | None = None  # in the whole of a file that was read, if they were counted
 
 
 @dataclass(frozen=True, slots=True)

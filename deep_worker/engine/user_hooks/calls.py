@@ -12,7 +12,7 @@ from deep_worker.engine import unattended
 from deep_worker.engine.hooks import Ruling
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.user_hooks import dialect
+from deep_worker.engine.user_hooks import dialect, responses
 from deep_worker.engine.user_hooks.config import TOOL_EVENTS
 from deep_worker.engine.user_hooks.firing import STOPPED, fire, logged
 from deep_worker.engine.user_hooks.outcome import Outcome
@@ -64,7 +64,8 @@ class CallHooks:
         if output.data is None and self.tool.name in self.runtime.turn_ending:
             output.data = _as_json(output.text)  # the remarks below must not keep it from ending the turn
         if outcome.output is not None:
-            output.text, output.images, output.effects.file_read = dialect.our_text(outcome.output), [], None
+            rest = responses.split_read(output.text)[1] if self.tool.name == "read_file" else ""
+            output.text, output.images, output.effects.file_read = dialect.our_text(outcome.output) + rest, [], None
         if self.ruling.arguments is not None:
             output.detail["updated_input"] = self.ruling.arguments
         for text in (*self._before.context, *outcome.blocks, *outcome.context):
@@ -76,10 +77,13 @@ class CallHooks:
     async def _fire(self, event: str, output: Output | None = None, duration_ms: int = 0) -> Outcome:
         names, parsed = dialect.names_of(self.tool), self.tool.parse(self.call.arguments)
         handlers = [each for each in self.runtime.hooks.of(event, names) if await self._meets(each.condition, parsed)]
+        if not handlers:  # there may still be a stored outcome
+            return await fire(self.thread, self.runtime, event, self.context.key, handlers, {})
         given = dialect.their_input(self.tool, self.call.arguments, parsed, self.runtime)
         fields: dict[str, Any] = {"tool_name": names[0], "tool_input": given, "tool_use_id": self.call.id}
         if output and output.status == "ok":
-            fields |= {"tool_response": dialect.their_response(names[0], given, output), "duration_ms": duration_ms}
+            response = await responses.their_response(self.thread, names[0], given, output, duration_ms)
+            fields |= {"tool_response": response, "duration_ms": duration_ms}
         elif output:
             fields |= {"error": dialect.their_error(output), "is_interrupt": False, "duration_ms": duration_ms}
         return await fire(self.thread, self.runtime, event, self.context.key, handlers, fields)

@@ -30,8 +30,6 @@ _RENAMED = {
 }
 _ADDED = {"execute": ("description",), "append_file": ("old_string",), "task": ("description",)}  # ours lack these
 _EDIT = ("old_string", "new_string", "replace_all")
-_REMARKS = re.compile(r"(\n\[deep-worker\] .*)+\Z")
-_LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)
 _EXIT_CODE = re.compile(r"\n?^\[exit code \d+\]$", re.MULTILINE)
 
 
@@ -85,23 +83,6 @@ def our_arguments(tool: Tool, updated: Json) -> Json:
 
 def _joined(edits: list[Any]) -> dict[str, str]:
     return {name: "\n".join(str(edit.get(name)) for edit in edits if isinstance(edit, dict)) for name in _EDIT[:2]}
-
-
-def their_response(name: str, given: Json, output: Output) -> Any:
-    match name:
-        case "Bash":
-            stdout, _, stderr = _REMARKS.sub("", output.text).removeprefix("(no output)").partition("[stderr]\n")
-            return {"stdout": stdout.removesuffix("\n"), "stderr": stderr, "interrupted": False, "isImage": False}
-        case "Read":
-            content = _LINE_NUMBER.sub("", output.text)
-            return {"type": "text", "file": {"filePath": given["file_path"], "content": content}}
-        case "Write":
-            return {"filePath": given["file_path"], "content": given["content"]}
-        case "Edit":
-            strings = {"oldString": given.get("old_string"), "newString": given.get("new_string")}
-            return {"filePath": given["file_path"], **strings, "replaceAll": given.get("replace_all", False)}
-    blocks = [{"type": "text", "text": output.text}]
-    return blocks if name.startswith("mcp__") else {"content": blocks}
 
 
 def their_error(output: Output) -> str:

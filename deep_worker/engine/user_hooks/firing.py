@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,15 +10,14 @@ from typing import Any
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.user_hooks import transcript
 from deep_worker.engine.user_hooks.config import Handler
 from deep_worker.engine.user_hooks.copies import untrusted_copy
+from deep_worker.engine.user_hooks.inputs import hook_input
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.engine.user_hooks.process import Exit, run_command
 from deep_worker.execution.executors import end_tagged
 from deep_worker.log.entries import Hooked, Notice
 from deep_worker.log.parts import as_dict
-from deep_worker.log.text import map_text
 from deep_worker.safety import secrets
 from deep_worker.tools.base import CallContext
 
@@ -52,7 +50,7 @@ async def fire(
     if earlier:
         exits = [Exit(None, stderr=_CUT_OFF)] * len(handlers)
     else:
-        given = await _input(thread, runtime, event, fields)
+        given = await hook_input(thread, runtime, event, fields)
         await thread.commit(started := Hooked(event, key))
         exits, outcome.changed = await _run(thread, runtime, started, handlers, given)
     for handler, ended in zip(handlers, exits, strict=True):
@@ -81,22 +79,6 @@ def _distinct(handlers: Sequence[Handler]) -> list[Handler]:
 
 def _tag(thread: Thread, entry: Hooked) -> str:
     return thread.call_tag(f"{entry.name}.{entry.key}")
-
-
-async def _input(thread: Thread, runtime: Runtime, event: str, fields: dict[str, Any]) -> bytes:
-    settings, path = runtime.settings, await transcript.update_transcript(thread, runtime)
-    common = {"session_id": thread.root_id, "transcript_path": str(path), "cwd": str(runtime.workspace.root)}
-    mode = "plan" if settings.plan else "bypassPermissions" if settings.skip_permissions else "default"
-    common |= {"permission_mode": mode, "hook_event_name": event}
-    if thread.row.parent_id:
-        common |= {"agent_id": thread.id, "agent_type": agent_type(thread), "agent_transcript_path": str(path)}
-    # Compact, as Claude Code writes it, since some scripts grep their input.
-    text = json.dumps(map_text(common | fields, secrets.mask), ensure_ascii=False, separators=(",", ":"))
-    return f"{text}\n".encode(errors="replace")
-
-
-def agent_type(thread: Thread) -> str:
-    return (thread.settings.kinds[-1] if thread.settings.kinds else "") or "general-purpose"
 
 
 async def _run(

@@ -7,24 +7,28 @@ from itertools import takewhile
 from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread, note
-from deep_worker.engine.user_hooks.firing import BLOCKED, agent_type, fire
+from deep_worker.engine.user_hooks.firing import BLOCKED, fire
+from deep_worker.engine.user_hooks.inputs import agent_type
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.log.entries import Entry, Input, Notice, Offload, Prompt, Reply, Summary, TurnEnd
+from deep_worker.log.state import child_id
 
 _WITHHELD = "[deep-worker] A hook withheld a message here. Do nothing about it."
 
 
 async def on_start(thread: Thread, runtime: Runtime) -> None:
-    """Run `SessionStart` before a thread's first request, and before the first one after each summary."""
+    """Run `SessionStart` before a thread's first request, and after each summary."""
     summary = thread.latest(Summary)
     source = "compact" if summary else "startup"
     if thread.row.parent_id or (not summary and thread.latest(Prompt)):
         return
     if handlers := runtime.hooks.of("SessionStart", [source]):
-        key, fields = str(summary.seq if summary else 0), {"source": source, "model": runtime.settings.model}
-        outcome = await fire(thread, runtime, "SessionStart", key, handlers, fields)
+        key, fields = (str(summary.seq), {"model": runtime.settings.model}) if summary else ("0", {})
+        outcome = await fire(thread, runtime, "SessionStart", key, handlers, {"source": source, **fields})
         warnings = [Notice(f"Warning: A SessionStart hook says: {text}") for text in outcome.blocks]
-        await _commit_once(thread, *warnings, *_context("SessionStart", key, outcome))
+        # A note would wake a turn that waits, so it stays in the stored outcome until the next request.
+        is_idle = thread.row.awaits_jobs or not thread.row.unfinished
+        await _commit_once(thread, *warnings, *([] if is_idle else _context("SessionStart", key, outcome)))
 
 
 async def on_prompts(thread: Thread, runtime: Runtime) -> TurnEnd | None:
@@ -66,6 +70,15 @@ async def before_summary(thread: Thread, runtime: Runtime) -> None:
     outcome = await fire(thread, runtime, "PreCompact", key, handlers, fields)
     if why := "\n".join(outcome.blocks) or outcome.stop:
         raise Halt(f"A PreCompact hook blocked the summary: {why}", BLOCKED)
+
+
+async def after_summary(thread: Thread, runtime: Runtime, summary: Summary) -> None:
+    """Run `SubagentStop` for the summariser, a sub-agent of no kind that no hook sends back, then `SessionStart`."""
+    key = str(summary.seq)
+    fields = {"agent_id": child_id(thread.id, key), "agent_type": "", "stop_hook_active": False}
+    handlers = runtime.hooks.of("SubagentStop", [])
+    await fire(thread, runtime, "SubagentStop", key, handlers, fields | {"last_assistant_message": summary.text})
+    await on_start(thread, runtime)
 
 
 async def on_stop(thread: Thread, runtime: Runtime) -> str:

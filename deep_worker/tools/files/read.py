@@ -69,44 +69,45 @@ def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) ->
         if is_notebook(path) and not arguments.raw:
             # This leaves out metadata and images, so it does not count as having seen the file.
             if cells := notebook_text(file.read(_MAX_COUNTED)):
-                return Output(_text(io.BytesIO(cells.encode()), arguments, space, deadline)[0])
+                return _text(io.BytesIO(cells.encode()), arguments, space, deadline)[0]
             file.seek(0)
         if not context.workspace.in_state(path):  # a command's saved output may hold any byte
             require_text(start, shown)
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES or not context.workspace.allows(path, write=True):
-            return Output(_text(file, arguments, space, deadline)[0])
+            return _text(file, arguments, space, deadline)[0]
         data = file.read(MAX_FILE_BYTES + 1)  # read once, so that the digest is that of the text shown
-    text, stop = _text(io.BytesIO(data), arguments, space, deadline)
-    output, first = Output(text), [max(arguments.offset, 1), arguments.column]
+    output, stop = _text(io.BytesIO(data), arguments, space, deadline)
+    first = [max(arguments.offset, 1), arguments.column]
     output.effects.file_read = FileRead(path=logged_path(path), digest=digest(data), start=first, stop=stop)
     return output
 
 
-def _text(file: BinaryIO, arguments: ReadArguments, space: int, deadline: Deadline) -> tuple[str, Place]:
-    total = _count_lines(file, deadline)
+def _text(file: BinaryIO, arguments: ReadArguments, space: int, deadline: Deadline) -> tuple[Output, Place]:
+    total, breaks = _count_lines(file, deadline)
     decoded = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="\n")
     text, stop = _lines(decoded, arguments, space, deadline, total)
     if clean_text(text) == text:
-        return text, stop
+        return Output(text, line_breaks=breaks), stop
     decoded.seek(0)  # again, with room for the note
     text, stop = _lines(decoded, arguments, max(space - len(_NOT_UTF8), space // 2), deadline, total)
-    return clean_text(text) + _NOT_UTF8, stop
+    return Output(clean_text(text) + _NOT_UTF8, line_breaks=breaks), stop
 
 
-def _count_lines(file: BinaryIO, deadline: Deadline) -> int | None:
+def _count_lines(file: BinaryIO, deadline: Deadline) -> tuple[int | None, int | None]:
+    """Return the number of lines, and that of line breaks."""
     try:
         size = file.seek(0, os.SEEK_END)
     except OSError:  # as in /proc
-        return None
+        return None, None
     count, last = 0, b"\n"
     file.seek(0)
     if not 0 < size <= _MAX_COUNTED:
-        return None
+        return None, None
     while chunk := file.read(_CHUNK):
         deadline.check()
         count, last = count + chunk.count(b"\n"), chunk[-1:]
     file.seek(0)
-    return count + (last != b"\n")
+    return count + (last != b"\n"), count
 
 
 def _skip(file: TextIO, arguments: ReadArguments, deadline: Deadline) -> int:

@@ -120,6 +120,7 @@ def _plan(arguments: _Either, path: Path, context: CallContext) -> _Change:
     if edited and (lines := changed_lines(output.detail["diff"])):
         output.text += f" It now reads:\n{lines}"
     output.effects.file_written = FileWritten(path=logged_path(path), digest=digest(stored), edited=edited)
+    output.versions = data, stored
     if path == context.workspace.memory:
         output.effects.memory_diff = output.detail["diff"]
     return _Change(path, shown, data, stored, output)
