@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from deep_worker.cli.suggest import did_you_mean
-from deep_worker.config.settings import OPTIONS, Flags, split_model
+from deep_worker.config.options import Option
+from deep_worker.config.settings import OPTIONS, Flags, parse_value, split_model
 from deep_worker.errors import Refused
 
 if TYPE_CHECKING:
@@ -87,8 +87,8 @@ def add_launch_flags(parser: Parser) -> None:
         shared["group"] = section.add_mutually_exclusive_group()
         kind: dict[str, Any] = {"action": "store_true"}
         if option.parse:
-            action = "append" if option.repeat else "store"
-            kind = {"action": action, "type": partial(_parse_flag, option.parse), "metavar": option.metavar}
+            action = "extend" if option.repeat else "store"
+            kind = {"action": action, "type": partial(_parse_flag, option), "metavar": option.metavar}
         parser.add_argument(*option.flags, help=option.help, **kind, **shared)
         shared["action"] = "store_const"
         # None drops the saved value. A switch with two states is turned off instead, whatever the config says.
@@ -126,8 +126,8 @@ def caller(flags: Flags | None = None) -> CallerBody:
     return {"cwd": cwd, "env": dict(os.environ), "flags": flags or {}}
 
 
-def _parse_flag(parse: Callable[[str], Any], text: str) -> Any:
+def _parse_flag(option: Option[Any], text: str) -> Any:
     try:
-        return parse(text)
+        return parse_value(option, text)
     except ValueError as error:  # argparse would drop its message
         raise argparse.ArgumentTypeError(str(error)) from None

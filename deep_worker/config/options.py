@@ -30,11 +30,13 @@ class Option(Generic[T]):
         flags: tuple[str, ...] = (),  # when they are not just the name with dashes
         off: str = "",  # a second way to say --no-X
         repeat: bool = False,
+        split: Callable[[str], list[str]] | None = None,  # where one text may list several values
         env: str = "",
         config: str = "",
     ) -> None:
         self.default, self.help, self.parse, self.metavar = default, help, parse, metavar
         self.flags, self.off, self.repeat, self.env, self.config = flags, off, repeat, env, config
+        self.split = split
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -57,6 +59,11 @@ def words(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty")
     return text.strip()
+
+
+def at_commas(text: str) -> list[str]:
+    """Split a list whose values never hold a comma. A text with no value is left for the parser to refuse."""
+    return [part.strip() for part in text.split(",") if part.strip()] or [""]
 
 
 def one_of(choices: Collection[str]) -> Callable[[str], str]:

@@ -39,6 +39,23 @@ def split_rule(text: str) -> tuple[str, str]:
     return match[1], "" if pattern == "*" else pattern
 
 
+def listed_rules(text: str) -> list[str]:
+    """Split `A,B(x,y)` at the commas outside parentheses. Unless every part is a rule, the text stays whole."""
+    parts, depth, start = [], 0, 0
+    for found in re.finditer(r"\\.|[(),]", text):
+        depth += {"(": 1, ")": -1}.get(found[0], 0)
+        if found[0] == "," and not depth:
+            parts.append(text[start : found.start()])
+            start = found.end()
+    parts = [part for part in (*parts, text[start:]) if part.strip()]
+    try:
+        for part in parts:
+            split_rule(part)
+    except ValueError:
+        return [text]
+    return parts or [text]
+
+
 def command_tokens(pattern: str) -> list[str]:
     """Split a command pattern into its words, still quoted, and its `>` and `>>`. Raises ValueError."""
     tokens, at = [], 0

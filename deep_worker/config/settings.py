@@ -13,7 +13,7 @@ from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
 from deep_worker.config.paths import DEFAULT_AGENT
 from deep_worker.config.providers import EFFORTS, PROVIDERS, Provider, find_provider, provider_name
-from deep_worker.config.rule_syntax import in_workspace
+from deep_worker.config.rule_syntax import in_workspace, listed_rules
 from deep_worker.errors import Refused
 
 # Flags hold only the settings that the user chose. The value None means "drop the saved value".
@@ -31,8 +31,14 @@ def _seconds(default: float, help: str, key: str) -> Option[float]:
     return Option(default, help, options.seconds, "SECONDS", config=f"limits.{key}")
 
 
-def _many(help: str, parse: Callable[[str], str], metavar: str, config: str = "") -> Option[Sequence[str]]:
-    return Option((), f"{help}; repeatable", parse, metavar, repeat=True, config=config)
+def _many(
+    help: str,
+    parse: Callable[[str], str],
+    metavar: str,
+    config: str = "",
+    split: Callable[[str], list[str]] | None = None,
+) -> Option[Sequence[str]]:
+    return Option((), f"{help}; repeatable", parse, metavar, repeat=True, split=split, config=config)
 
 
 class Settings:
@@ -67,7 +73,9 @@ class Settings:
     verify_tries = Option(5, "how often a failed check goes back to the model", whole_number(0), "N")
     verify_timeout = Option[float](1800, "the time-out of each --verify command", options.seconds, "SECONDS")
     require_tool = Option(False, "fail a turn that ends without a turn-ending tool")
-    fallback_model = _many("a model to use while the first one is out", options.words, "M", "fallbackModel")
+    fallback_model = _many(
+        "a model to use while the first one is out", options.words, "M", "fallbackModel", options.at_commas
+    )
 
     tool_mode = Option[str | None](
         None, "json, for a model with no tool calling; default: by the provider's list",
@@ -88,12 +96,12 @@ class Settings:
     )
     fetch_private = Option(False, "let fetch_url reach private and local addresses")
 
-    allow = _many("a call that needs no approval", options.rule, "RULE", "permissions.allow")
-    ask = _many("a call that needs approval", options.rule, "RULE", "permissions.ask")
-    deny = _many("a call that never runs", options.rule, "RULE", "permissions.deny")
+    allow = _many("a call that needs no approval", options.rule, "RULE", "permissions.allow", listed_rules)
+    ask = _many("a call that needs approval", options.rule, "RULE", "permissions.ask", listed_rules)
+    deny = _many("a call that never runs", options.rule, "RULE", "permissions.deny", listed_rules)
     sandbox = Option(False, "run commands confined, without asking")
     sandbox_network = Option(False, "as --sandbox, and commands may use the network")
-    pass_env = _many("a key's variable that commands may see", options.variable_name, "NAME")
+    pass_env = _many("a key's variable that commands may see", options.variable_name, "NAME", split=options.at_commas)
     budget = Option[float | None](None, "the most that a thread may spend", options.dollars, "USD", config="budget")
     daily_budget = Option[float | None](
         None, "the most that the agent may spend in a day", options.dollars, "USD", config="dailyBudget"
@@ -240,6 +248,8 @@ def _row(provider: str) -> Provider:
 def parse_value(option: Option[Any], value: Any) -> Any:
     """Check a value from `config.json` or the environment as its flag would be checked."""
     parse = option.parse or options.boolean
+    if option.split and isinstance(value, str):
+        value = option.split(value)
     if option.repeat:
         return [parse(str(item)) for item in (value if isinstance(value, list) else [value])]
     return parse(value if isinstance(value, str) else json.dumps(value))

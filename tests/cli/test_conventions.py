@@ -83,7 +83,7 @@ def test_a_later_flag_never_lifts_a_guard_unseen(world, model):
     closed = Settings(merge({"sandbox_network": True}, {"sandbox_network": False}))
     assert closed.sandbox and not closed.sandbox_network
     assert not Settings(merge({"sandbox_network": True}, {"sandbox": False})).sandbox
-    assert "one rule" in world.dw("a", "--deny", "read_file(.env), write_file(.env)", code=2).stderr
+    assert "one rule" in world.dw("a", "--deny", "read_file(.env); write_file(.env)", code=2).stderr
     world.dw("a", "--deny", "ls", "--base-url", f"{model.url}/elsewhere")
     assert "--deny ls" in world.dw("a", "--restart", "--deny", "grep", "--model", "anthropic:claude-opus-5-6").stderr
     world.cli("run", "--agent", "a", "--deny", "glob", "go")  # at Anthropic's own address, not at the old provider's
