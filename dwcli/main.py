@@ -58,7 +58,7 @@ COMMANDS = {
     "setup": Subcommand("attach", "", "choose a provider, a key and a model"),
     "usage": Subcommand("usage", "", "show spend and cache hits by agent, day and thread"),
     "config": Subcommand("config", "show | set KEY VALUE", "show or change config.json"),
-    "mcp": Subcommand("mcp", "add NAME ... | list | rm|login|logout NAME", "keep and sign in to MCP servers"),
+    "mcp": Subcommand("mcp", "add NAME ... | list | get|rm|login|logout NAME", "keep and sign in to MCP servers"),
     "demo": Subcommand("demo", "", "watch a scripted agent survive a crash; needs no key"),
     "completion": Subcommand("completion", "bash | zsh | fish", "print the script for Tab completion"),
     "help": Subcommand("about", "[COMMAND]", "show the commands, or one command's flags"),

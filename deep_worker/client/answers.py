@@ -126,6 +126,11 @@ class ContextUse(TypedDict):
     warnings: list[str]
 
 
+class HookListing(TypedDict):
+    hooks: Annotated[list[tuple[str, str, str, str, str]], "Each one's file, event, matcher, `if` and command."]
+    warnings: list[str]
+
+
 class ThreadResources(TypedDict):
     skills: list[Json]
     mcp: list[Json]

@@ -176,6 +176,9 @@ class RemoteAgent(NamedTuple):
     def context(self, caller: CallerBody, thread: str) -> answers.ContextUse:
         return self.client.post(self._path("context"), {**caller, "thread": thread})
 
+    def hooks(self, caller: CallerBody, thread: str) -> answers.HookListing:
+        return self.client.post(self._path("hooks"), {**caller, "thread": thread})
+
     def permissions(self, caller: CallerBody, thread: str, change: str = "", rule: str = "") -> answers.Permissions:
         return self.client.post(self._path("permissions"), {**caller, "thread": thread, "change": change, "rule": rule})
 

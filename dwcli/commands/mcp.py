@@ -1,4 +1,4 @@
-"""`mcp add`, `mcp list` and `mcp rm`, with the arguments of `claude mcp`."""
+"""`mcp add`, `mcp list`, `mcp get` and `mcp rm`, with the arguments of `claude mcp`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from deep_worker.cli.flags import Parser
-from deep_worker.cli.output import note, print_listing, print_result, print_table
+from deep_worker.cli.output import note, one_line, out, print_listing, print_result, print_table
 from deep_worker.config import mcp_servers
 from deep_worker.config.paths import Home
 from deep_worker.errors import NotFound, Refused
@@ -28,7 +28,7 @@ def mcp_command(parser: Parser, argv: list[str]) -> int:
     if argv and (action := _action(argv[0])) in _SIGN_IN:  # they have flags of their own
         parser.prog += f" {action}"
         return _SIGN_IN[action](parser, argv[1:])
-    actions = {"add": _add, "list": _list, "rm": _remove}
+    actions = {"add": _add, "list": _list, "get": _get, "rm": _remove}
     parser.add_argument("action", nargs="?", type=_action, choices=(*actions, *_SIGN_IN), default="list")
     parser.add_argument("words", nargs="*", metavar="NAME [URL | -- COMMAND...]")
     scopes = "local: for you in this folder (default); user: for you everywhere; project: in ./.mcp.json"
@@ -149,13 +149,38 @@ def _list(parser: Parser, args: Namespace, home: Home) -> int:
     return print_listing(args.format, _rows(home, args.scope), show, empty)
 
 
-def _remove(parser: Parser, args: Namespace, home: Home) -> int:
+def _named(parser: Parser, args: Namespace, home: Home) -> tuple[str, list[str]]:
+    """Return the server that the user named, and the scopes that have it."""
     if len(args.words) != 1:
-        parser.error("`mcp rm` takes one name")
+        parser.error(f"`mcp {args.action}` takes one name")
     name = args.words[0].strip()
     scopes = [row["scope"] for row in _rows(home, args.scope) if row["name"] == name]
     if not scopes:
         raise NotFound(f"There is no MCP server {name[:100]!r} here. See: dwcli mcp list")
+    return name, scopes
+
+
+def _get(parser: Parser, args: Namespace, home: Home) -> int:
+    """Variables and headers are shown by name alone, since a value may be a secret."""
+    (name, scopes), rows = _named(parser, args, home), list[dict[str, Any]]()
+    for scope in scopes:
+        entry = _table(mcp_servers.read(file := _file(home, scope)), scope)[name]
+        tables = {key: entry.get(key) if isinstance(entry, dict) else None for key in ("env", "headers")}
+        names = {key: list(table) if isinstance(table, dict) else [] for key, table in tables.items()}
+        rows.append({**_row(name, scope, entry), **names, "file": str(file)})
+
+    def show(rows: list[dict[str, Any]]) -> None:
+        for row in rows:
+            for key, value in row.items():
+                if text := ", ".join(value) if isinstance(value, list) else value:
+                    out(f"{'  ' * (key != 'name')}{key}: {one_line(text, 1000)}")
+        note("Arguments and values may hold secrets, so only the file shows them.")
+
+    return print_listing(args.format, rows, show, "")
+
+
+def _remove(parser: Parser, args: Namespace, home: Home) -> int:
+    name, scopes = _named(parser, args, home)
     if len(scopes) > 1:
         raise Refused(f"{name} is in the scopes {' and '.join(scopes)}. Choose one with --scope.")
     with mcp_servers.editing(home, file := _file(home, scopes[0])) as top:

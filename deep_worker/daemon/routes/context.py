@@ -1,11 +1,13 @@
-"""The route behind `/context`: what fills a thread's window, and which instruction files are in it."""
+"""The routes behind `/context` and `/hooks`: what fills a thread's window, and which files shape its work."""
 
 from __future__ import annotations
 
+import asyncio
 from pathlib import Path
 
 from starlette.requests import Request
 
+from deep_worker.agent.hook_listing import list_hooks
 from deep_worker.agent.worktrees import linked
 from deep_worker.client import answers
 from deep_worker.daemon.host import Host
@@ -60,3 +62,10 @@ async def context(host: Host, request: Request, body: Open) -> answers.ContextUs
         "files": files,
         "warnings": list(dict.fromkeys([*sources.warnings, *(text for text in said if " is skipped" in text)])),
     }
+
+
+@routes.post("/internal/agents/{name}/hooks", Audience.SOCKET)
+async def hooks(host: Host, request: Request, body: Open) -> answers.HookListing:
+    agent, thread_id, caller = await target(host, request, body)
+    settings = agent.settings.current(await overrides_for(agent, thread_id, caller))
+    return await asyncio.to_thread(list_hooks, agent.settings.config.home, settings)

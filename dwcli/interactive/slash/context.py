@@ -15,7 +15,7 @@ def context(chat: SlashContext, text: str) -> None:
     else:
         chat.say("Nothing has been sent yet.")
     for path, state, tokens, why in found["files"]:
-        size = f", about {tokens:,} tokens" * bool(tokens)
+        size = f", about {tokens:,} token{'s' * (tokens != 1)}" * bool(tokens)
         line = f"{state} {path} ({why}{size})".replace(f"{chat.opened['dir']}/", "")
         chat.say(one_line(line, 1000), "" if state == "loaded" else "dim")
     if not found["files"]:

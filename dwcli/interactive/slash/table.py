@@ -15,6 +15,7 @@ from deep_worker.errors import DeepWorkerError, Refused
 from dwcli.interactive.slash import changes, clipboard, custom, permissions, reports, settings, stored, threads
 from dwcli.interactive.slash.base import SlashContext, subcommand, words
 from dwcli.interactive.slash.context import context
+from dwcli.interactive.slash.hooks import hooks
 
 _KEYS = """Enter sends. During a turn, the agent gets your message before its next step.
 Esc or Ctrl-C interrupts the turn. Ctrl-D detaches, and the agent goes on.
@@ -160,6 +161,7 @@ COMMANDS = {
     "/init": SlashCommand(custom.init, "[WISHES]", "have the agent write an AGENTS.md"),
     "/jobs": SlashCommand(reports.jobs, "", "list this thread's background jobs"),
     "/context": SlashCommand(context, "", "show what fills the window, and the files loaded"),
+    "/hooks": SlashCommand(hooks, "", "list the hooks in force, and their files"),
     "/skills": SlashCommand(reports.skills, "", "list the agent's skills"),
     "/mcp": SlashCommand(reports.mcp, "", "list MCP servers and their tools"),
 }  # fmt: skip

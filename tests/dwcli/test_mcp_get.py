@@ -1,0 +1,10 @@
+"""`dwcli mcp get`."""
+
+
+def test_a_server_is_shown_without_its_values(world):
+    world.cli("mcp", "add", "shop", "-e", "TOKEN=made-up-1", "--", "serve", "made-up-2")
+    world.cli("mcp", "add", "-s", "project", "shop", "http://127.0.0.1:9/made-up-3", "-H", "X-Key: made-up-4")
+    shown = world.cli("mcp", "get", "shop").stdout
+    assert "env: TOKEN" in shown and "headers: X-Key" in shown and f"file: {world.workspace}/.mcp.json" in shown
+    assert "made-up" not in shown + str(world.cli_json("mcp", "get", "shop"))
+    assert "dwcli mcp list" in world.cli("mcp", "get", "shoe", code=1).stderr
