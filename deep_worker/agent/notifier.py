@@ -155,7 +155,9 @@ class Notifier:
                 self._unsaved[waiting.key] = waiting
             return
         if error:
-            self._log(waiting, f"{error} It is dropped after {waiting.tries} tries.")
+            self._log(
+                waiting, f"{error} It is dropped after {waiting.tries} {'try' if waiting.tries == 1 else 'tries'}."
+            )
         self._forget(waiting)
 
     async def _send(self, waiting: _Waiting) -> str | None:

@@ -116,7 +116,8 @@ def _held_back(thread: Thread, runtime: Runtime) -> TurnEnd | None:
     """Return a pause if the model must not be called."""
     turn, limit = thread.row.turn, runtime.settings.max_steps
     if limit and turn.steps - turn.resumed_at >= limit:
-        return _pause(thread, f"Reached the limit of {limit} steps (--max-steps). {_work_done(thread)}", "step_limit")
+        reached = f"Reached the limit of {limit} step{'s' * (limit != 1)} (--max-steps)."
+        return _pause(thread, f"{reached} {_work_done(thread)}", "step_limit")
     if problem := runtime.settings.model_problem(thread.store.agent.name, thread.root_id):
         return TurnEnd("paused", problem, "no_model")
     return None

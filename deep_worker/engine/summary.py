@@ -45,7 +45,7 @@ async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int
     if not evicted and not previous:
         return
     await before_summary(thread, runtime)
-    thread.notice(f"Summarising {len(evicted)} earlier messages.")
+    thread.notice(f"Summarising {len(evicted)} earlier message{'s' * (len(evicted) != 1)}.")
     try:
         text = await _write(thread, runtime, previous.text if previous else "", evicted, room)
     except ModelError as error:

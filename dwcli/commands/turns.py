@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.local import add_yes, prepare_local
-from deep_worker.cli.output import note, out, print_json, print_result
+from deep_worker.cli.output import counted, note, out, print_json, print_result
 from deep_worker.client.mentions import mentions
 from deep_worker.client.routes import FilesBody, RemoteAgent, RemoteDaemon, RemoteThread, connect
 from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name
@@ -107,7 +107,8 @@ def interrupt_command(parser: Parser, argv: list[str]) -> int:
 def summarize_command(parser: Parser, argv: list[str]) -> int:
     thread, _, args = _named_thread(parser, argv)
     done = thread.summarize(caller())
-    text = f"Moved {done['messages']} messages to {done['path']}" if done["messages"] else "Nothing to summarise."
+    moved = counted(done["messages"], "message")
+    text = f"Moved {moved} to {done['path']}" if done["messages"] else "Nothing to summarise."
     return print_result(args.format, done, text)
 
 

@@ -62,7 +62,7 @@ class OwnCommand:
             in_tail += len(line) + 1
             while in_tail > _HALF and len(tail) > 1:
                 in_tail, cut = in_tail - len(tail.popleft()) - 1, cut + 1
-        if rest := [f"[{cut:,} lines are left out]"] * bool(cut) + list(tail):
+        if rest := [f"[{cut:,} {'line is' if cut == 1 else 'lines are'} left out]"] * bool(cut) + list(tail):
             self._chat.say("\n".join(rest))
         return "\n".join(head + rest)
 

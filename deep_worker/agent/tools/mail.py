@@ -85,7 +85,7 @@ def mail_tools(name: str, threads: Threads, mailer: Mailer, tools: Collection[To
     async def send(arguments: MailArguments, context: CallContext) -> Output:
         mail, most = compose(arguments, context), context.settings.max_hops
         if mail.hops > most:
-            reason = f"A chain of {most} messages between agents reached its limit (--max-hops)."
+            reason = f"A chain of {most} message{'s' * (most != 1)} between agents reached its limit (--max-hops)."
             pause = Pause(reason=f"{reason} The next, to {mail.receiver}, was not sent.", code="hop_limit")
             return Output(f"Not sent. {reason}", "error", effects=Effects(pause=pause))
         # A mail that is stored must also wake its thread, even if this call is cancelled.

@@ -64,7 +64,7 @@ def _ls(arguments: LsArguments, context: CallContext, deadline: Deadline) -> Ite
     workspace = context.workspace
     path = existing(arguments.path, context, folders=True)
     if path.is_file():
-        yield f"{workspace.show(path)} ({path.stat().st_size} bytes)"
+        yield f"{workspace.show(path)} ({_size(path.stat().st_size)})"
         return
     matches = _matcher(arguments.pattern or "*", path)
     for entry in walk.listing(path, deadline):
@@ -74,7 +74,7 @@ def _ls(arguments: LsArguments, context: CallContext, deadline: Deadline) -> Ite
             if entry.is_symlink():
                 yield f"{entry.name} -> {os.readlink(entry.path)}"
             else:
-                yield f"{entry.name}/" if entry.is_dir() else f"{entry.name} ({entry.stat().st_size} bytes)"
+                yield f"{entry.name}/" if entry.is_dir() else f"{entry.name} ({_size(entry.stat().st_size)})"
 
 
 def _matcher(glob: str, top: Path) -> Callable[[str], bool]:
@@ -169,6 +169,10 @@ def _search(
             skipped.setdefault(str(why), []).append(shown)
 
 
+def _size(count: int) -> str:
+    return f"{count} byte{'s' * (count != 1)}"
+
+
 def _rows(matches: Iterator[Match], arguments: GrepArguments) -> Iterator[str]:
     shown = 0
     for match in islice(matches, min(arguments.limit, sys.maxsize)):
@@ -230,7 +234,8 @@ def _collect(rows: Iterator[str], limit: int, nothing: str) -> Output:
         for row in rows:
             space -= len(row) + 1
             if space < 0:
-                kept.append(f"[Cut after {len(kept)} results. For the rest, narrow the path or use a pattern.]")
+                shown = f"{len(kept)} result{'s' * (len(kept) != 1)}"
+                kept.append(f"[Cut after {shown}. For the rest, narrow the path or use a pattern.]")
                 break
             kept.append(row)
     except OutOfTime:

@@ -46,7 +46,8 @@ def price_table(source: str, given: Prices, rows: list[dict[str, Any]], columns:
         return f"{source} has no prices for {given.symbol} in that range."
     newest = sorted(rows, key=lambda row: row["date"], reverse=True)
     shown = newest[: given.limit]
-    head = f"{given.symbol} prices from {source}: {len(shown)} of {len(rows):,} rows, newest first."
+    count = f"{len(shown)} of {len(rows):,} row{'s' * (len(rows) != 1)}"
+    head = f"{given.symbol} prices from {source}: {count}, newest first."
     if len(shown) < len(rows):
         head += f" For older ones, pass to_date={newest[len(shown)]['date']}."
     return f"{head}\n{table([columns, *([row.get(column) for column in columns] for row in shown)])}"

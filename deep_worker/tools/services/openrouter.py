@@ -72,7 +72,7 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         rows = [model for model in listed if all(word in f"{model.id} {model.name}".lower() for word in words)]
         page = rows[given.offset : given.offset + MODELS_PER_PAGE]
         if not page:
-            return f"Nothing at offset {given.offset}: there are {len(rows)} models." if rows else "No results."
+            return f"Nothing at offset {given.offset}: the list ends after {len(rows)}." if rows else "No results."
         end = given.offset + len(page)
         more = f" Call again with offset={end} for more." if end < len(rows) else ""
         head = "id | context tokens | USD per million tokens in | out"

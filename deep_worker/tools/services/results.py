@@ -31,7 +31,8 @@ class Hit(NamedTuple):
 def clip(text: str | None, limit: int) -> str:
     """Shorten a text to `limit` characters, and say how many were left out."""
     text = (text or "").strip()
-    return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit:,} more characters]"
+    more = len(text) - limit
+    return text if more <= 0 else f"{text[:limit]}… [{more:,} more character{'s' * (more != 1)}]"
 
 
 def list_hits(hits: Iterable[Hit]) -> str:
