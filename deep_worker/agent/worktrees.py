@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from deep_worker.agent.prompt.sources import PromptSources
@@ -17,9 +18,11 @@ from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety.paths import Linked
+from deep_worker.store.log import read_settings
 from deep_worker.tools.base import CallContext, ToolError
 from deep_worker.worktrees import making, merging, record
 from deep_worker.worktrees.record import Worktree
+from deep_worker.worktrees.removing import running_jobs
 
 
 def check_worktree(agent: AgentDir, settings: Settings, state: Path) -> None:
@@ -88,7 +91,7 @@ async def enter_worktree(thread: Thread, agent: AgentSettings) -> Worktree | Non
 def linked(tree: Worktree) -> Linked:
     folders = tree.top, tree.checkout, tree.dir, tree.common, tree.admin
     top, checkout, dir, common, admin = map(Path, folders)
-    return Linked(top, checkout, dir, common, admin, tree.private, of_subagent=bool(tree.parent_id))
+    return Linked(top, checkout, dir, common, admin, tree.private, tree.origin, of_subagent=bool(tree.parent_id))
 
 
 def sources_for(sources: PromptSources, tree: Linked) -> PromptSources:
@@ -132,7 +135,7 @@ async def take_work(parent: Thread, child: Thread, context: CallContext) -> str:
         await open_window(parent, context)
         try:
             target = record.nearest(agent, [*parent.settings.ancestors, parent.id])
-            told = await asyncio.to_thread(merging.into_parent, agent, tree, target)
+            told = await asyncio.to_thread(merging.into_parent, agent, tree, target, await _job_of(child))
         except (DeepWorkerError, OSError) as error:
             told = f"Its work in {tree.top} could not be merged: {error}"
         finally:
@@ -145,3 +148,12 @@ async def take_work(parent: Thread, child: Thread, context: CallContext) -> str:
     except asyncio.CancelledError:  # the turn must not end while its files still change
         await asyncio.wait([merge])
         raise
+
+
+async def _job_of(child: Thread) -> str:
+    """Return the id of a running job that a sub-agent, or one of its own sub-agents, has started."""
+    for job in await asyncio.to_thread(running_jobs, child.store.agent):
+        ancestors = (await child.store.run(partial(read_settings, thread_id=job.thread_id))).ancestors
+        if child.id in (job.thread_id, *ancestors):
+            return job.id
+    return ""

@@ -126,7 +126,8 @@ def _mounts(
     needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
     readable = [path for path in (*workspace.readable, *(p for p in needed if inside(p, [_RUN]))) if path.exists()]
     if tree := workspace.worktree:
-        readable += [*[tree.checkout] * tree.in_setup, tree.common, tree.top]
+        is_covered = inside(tree.checkout.parent, [_TMP])  # by the sandbox's own /tmp, though hooks run its scripts
+        readable += [*[tree.checkout] * (tree.in_setup or is_covered), tree.common, tree.top]
     opened = [*roots, *readable]
     hidden = [p for p in _hidden(workspace, env) if inside(p, opened) or not inside(p, [_TMP, _RUN])]
     if inside(root, hidden) or workspace.in_state(root):

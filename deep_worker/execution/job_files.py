@@ -102,6 +102,16 @@ class JobFiles:
                 stack.callback(loop.remove_reader, pipe)
                 await ended.wait()
 
+    def is_running(self, job: Job) -> bool:
+        """Ask the keeper's pipe, since the record of a job that ended with no daemon there still says that it runs."""
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            stack.callback(os.close, pipe := os.open(self._file(job, _PIPE), os.O_RDONLY | os.O_NONBLOCK))
+            try:
+                os.read(pipe, 1)
+            except BlockingIOError:
+                return True
+        return False
+
     def exit_code(self, job: Job) -> int | None:
         try:
             return int(self._file(job, "exit").read_text())

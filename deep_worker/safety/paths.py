@@ -32,6 +32,7 @@ class Linked:
     common: Path  # the repository's git folder
     admin: Path  # the worktree's own part of that
     private: Path  # what a sandbox shows in place of `admin`
+    origin: str = ""  # the user's commit that it was made from
     of_subagent: bool = False
     in_setup: bool = False
 

@@ -13,7 +13,7 @@ from deep_worker.config.paths import AgentDir, make_private_dir
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.safety.paths import inside
-from deep_worker.worktrees import files, private, record
+from deep_worker.worktrees import files, ignored, private, record
 from deep_worker.worktrees.git import Git, Repository, find_repository, lock_of, variables
 from deep_worker.worktrees.record import Worktree
 from deep_worker.worktrees.removing import delete_folder, drop
@@ -45,7 +45,8 @@ def plan(agent: AgentDir, thread_id: str, settings: Settings, state: Path) -> Wo
 def plan_copy(source: Worktree, thread_id: str, message: str) -> Worktree:
     """Describe a worktree with the commits and the present files of another."""
     top = _top(os.path.dirname(source.top), source.checkout, thread_id)
-    copy = replace(source, thread_id=thread_id, top=top, parent_id="", stage="planned", announced=False, from_setup={})
+    copy = replace(source, thread_id=thread_id, top=top, parent_id="", stage="planned", announced=False)
+    copy.from_setup, copy.set_up_ns = {}, 0
     if source.stage != "ready":
         return copy
     require(source)
@@ -89,6 +90,7 @@ def finish_setup(agent: AgentDir, tree: Worktree) -> None:
         private.sync(tree)
         names = files.differing(Git(tree.admin, tree.top, tree.env))
         tree.from_setup, tree.stage = {name: files.stamp(tree.top, name) for name in names}, "set up"
+        tree.set_up_ns = ignored.last_change(tree)
         tree.save(agent)
         _fill(agent, tree)
 

@@ -7,7 +7,7 @@ import os
 from deep_worker.client.answers import Merged
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import Conflict, Refused
-from deep_worker.worktrees import files, private
+from deep_worker.worktrees import files, ignored, private
 from deep_worker.worktrees.git import Git, listed, lock_of
 from deep_worker.worktrees.making import require
 from deep_worker.worktrees.record import Worktree
@@ -66,8 +66,11 @@ def into_checkout(tree: Worktree, title: str, dry_run: bool) -> Merged:
         }
 
 
-def into_parent(agent: AgentDir, tree: Worktree, parent: Worktree | None) -> str:
-    """Merge a sub-agent's changes into its parent's files, with no commit, and return what to tell the parent."""
+def into_parent(agent: AgentDir, tree: Worktree, parent: Worktree | None, job: str) -> str:
+    """Merge a sub-agent's changes into its parent's files, with no commit, and return what to tell the parent.
+
+    `job` is the id of a background job that still runs in the worktree, if there is one.
+    """
     with lock_of(tree.common):
         require(tree)
         private.sync(tree)
@@ -91,6 +94,13 @@ def into_parent(agent: AgentDir, tree: Worktree, parent: Worktree | None) -> str
         tree.base = work
         tree.save(agent)
         told = "Its changes are merged into your files, uncommitted." if changed else "It left no changes to merge."
+        if job:
+            return (
+                f"{told} Its worktree {tree.top} stays, since the job {job} still runs there. To get its ignored files "
+                f"and what the job writes, call task with resume={tree.thread_id!r} once the job has ended."
+            )
+        if moved := ignored.hand_over(tree, git.top):
+            told += f" These ignored files of its own are now among yours: {listed(moved, 20)}."
         if left := state_of(tree)[1]:
             return f"{told} Its worktree {tree.top} still holds {left}."
         drop(agent, tree)

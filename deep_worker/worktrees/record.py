@@ -36,6 +36,7 @@ class Worktree:
     announced: bool = False
     merged: bool = False  # some of its work has been brought home
     from_setup: dict[str, list[int]] = field(default_factory=dict)  # what --setup changed, with each file's stamp
+    set_up_ns: int = 0  # an ignored file that last changed no later than this is the set-up's
 
     @property
     def workspace(self) -> str:

@@ -13,7 +13,8 @@ from typing import Literal
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import Conflict, DeepWorkerError
-from deep_worker.worktrees import files, private, record
+from deep_worker.execution.job_files import Job, JobFiles
+from deep_worker.worktrees import files, ignored, private, record
 from deep_worker.worktrees.git import Git, listed, lock_of
 from deep_worker.worktrees.record import Worktree
 
@@ -29,21 +30,31 @@ def state_of(tree: Worktree) -> tuple[State, str]:
             private.sync(tree)
             os.mkdir(f"{objects}/info")  # a mere look adds nothing to the user's repository
             Path(objects, "info/alternates").write_bytes(os.fsencode(f"{tree.common}/objects\n"))
-            return _examine(tree, objects)
+            found = _examine(tree, objects)
+            if found[0] != "unmerged" and os.path.isdir(tree.top) and (names := _results(tree)):
+                return "unmerged", f"ignored files, which no merge takes ({listed(names, 5)})"
+            return found
     except (DeepWorkerError, OSError) as error:
         return "unmerged", f"files that cannot be compared ({error})"
 
 
 def unmerged(agent: AgentDir, thread_ids: Iterable[str]) -> tuple[str, str] | None:
     """Return the first of these threads whose worktree must stay, and why."""
-    for id in thread_ids:
+    for id in (thread_ids := list(thread_ids)):
         try:
             tree = record.load(agent, id)
         except DeepWorkerError as error:
             return id, str(error).rstrip(".")
         if tree and (found := state_of(tree))[0] == "unmerged":
             return id, f"the worktree {tree.top} holds {found[1]}"
+        if tree and (job := next((job for job in running_jobs(agent) if job.thread_id in thread_ids), None)):
+            return id, f"the background job {job.id} still runs, and may write to the worktree {tree.top}"
     return None
+
+
+def running_jobs(agent: AgentDir) -> list[Job]:
+    jobs = JobFiles(agent)
+    return [job for job in jobs.unreported() if jobs.is_running(job)]
 
 
 def require_merged(agent: AgentDir) -> None:
@@ -52,7 +63,10 @@ def require_merged(agent: AgentDir) -> None:
 
 
 def remedy(thread_id: str) -> str:
-    return f"Keep the work with `dwcli merge {thread_id}`, or drop it with `dwcli rm {thread_id} --drop-worktree`."
+    return (
+        f"Keep the work with `dwcli merge {thread_id}` and move out what no merge takes, "
+        f"or drop it with `dwcli rm {thread_id} --drop-worktree`."
+    )
 
 
 def drop_all(agent: AgentDir) -> None:
@@ -91,6 +105,10 @@ def delete_folder(path: str) -> None:
                     if not os.path.islink(each):
                         os.chmod(each, stat.S_IRWXU)
         shutil.rmtree(path)
+
+
+def _results(tree: Worktree) -> list[str]:
+    return ignored.results(tree) if tree.stage == "ready" else []  # until then, only the set-up has run
 
 
 def _examine(tree: Worktree, objects: str) -> tuple[State, str]:

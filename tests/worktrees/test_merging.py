@@ -68,7 +68,7 @@ def test_a_merge_keeps_the_users_work_and_can_be_repeated(world, repo):
     tree = make(world)
     assert state_of(tree)[0] == "untouched"
     commit(tree.top, {"a": "committed\n"})
-    put(tree.top, {"new file": "1\n", "build.log": "ignored"})
+    put(tree.top, {"new file": "1\n", "node_modules/x": "left out"})
     commit(repo, {"mine": "later\n"})
     put(repo, {"b": "staged\n", "notes": "untracked\n"})
     git(repo, "add", "b")
