@@ -45,6 +45,7 @@ from deep_worker.daemon.routes import (
     schedules,
     search,
     threads,
+    voice,
     worktrees,
 )
 from deep_worker.errors import DeepWorkerError, Refused
@@ -66,6 +67,7 @@ _MODULES = (
     importing,
     search,
     schedules,
+    voice,
     dashboard,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]

@@ -13,6 +13,8 @@ const PATHS = {
   cross: "M4 4l8 8M12 4l-8 8",
   fork: "M8 14V9L3.5 5V2.5M8 9l4.5-4V2.5",
   stop: "M4 4h8v8H4Z",
+  microphone: "M6 3.75a2 2 0 0 1 4 0V7.5a2 2 0 0 1-4 0ZM3.5 7.5a4.5 4.5 0 0 0 9 0M8 12v2.25",
+  speaker: "M2 6h2.5L8 3v10l-3.5-3H2ZM10.5 6a2.8 2.8 0 0 1 0 4M12.5 4a5.6 5.6 0 0 1 0 8",
   play: "M5 3l8 5-8 5Z",
   send: "M8 13V3M3.5 7.5 8 3l4.5 4.5",
   down: "M8 3v10M3.5 8.5 8 13l4.5-4.5",
