@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from sqlite3 import Connection
 
 from deep_worker.config.settings import Settings
-from deep_worker.engine.ledger import CapReached, Reservation, ledger_of
+from deep_worker.engine.ledger import CapReached, Reservation, higher_cap, ledger_of
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Charge, Reply
 from deep_worker.log.parts import Usage
@@ -92,6 +92,12 @@ class ThreadMeter:
                     raise
         except CapReached as cap:
             raise ToolError(f"Not run. {cap}") from None
+
+
+async def raising_flag(thread: Thread, settings: Settings) -> str:
+    """Return the flag with which a thread that is paused at its budget can go on."""
+    spent = await thread.store.run(lambda db: spend.of_thread(db, thread.root_id))
+    return f"--budget {higher_cap(spent, settings.budget):.2f}"
 
 
 def is_capped(settings: Settings) -> bool:

@@ -8,6 +8,7 @@ whoever waits here waits for something that ends by itself.
 from __future__ import annotations
 
 import asyncio
+import math
 from dataclasses import dataclass
 from functools import partial
 from sqlite3 import Connection
@@ -88,17 +89,22 @@ def _try_to_admit(settings: Settings, wanted: Reservation, held: list[Reservatio
 def _has_room(settings: Settings, wanted: Reservation, held: list[Reservation], spent: _Spent) -> bool:
     thread = spent.thread + sum(other.most for other in held if other.root_id == wanted.root_id)
     today = spent.today + sum(other.most for other in held)
-    return not _reached(thread, settings.budget) and not _reached(today, settings.daily_budget)
+    return not reached(thread, settings.budget) and not reached(today, settings.daily_budget)
 
 
 def _check_caps(settings: Settings, spent: _Spent) -> None:
-    if _reached(spent.thread, settings.budget):
+    if reached(spent.thread, settings.budget):
         reason = f"This thread has spent ${spent.thread:.4f} of its ${settings.budget:g} budget."
-        raise CapReached(f"{reason} Raise it by adding --budget USD below.", "budget")
-    if _reached(spent.today, settings.daily_budget):
+        raise CapReached(reason, "budget")
+    if reached(spent.today, settings.daily_budget):
         reason = f"This agent has spent ${spent.today:.4f} today, of its ${settings.daily_budget:g} a day."
         raise CapReached(reason, "daily_budget")
 
 
-def _reached(spent: float, cap: float | None) -> bool:
+def reached(spent: float, cap: float | None) -> bool:
     return bool(cap and round(spent, 9) >= cap)  # ten times 0.1 is a little under 1
+
+
+def higher_cap(spent: float, cap: float | None) -> float:
+    """Return a cap to suggest, in whole cents, that leaves as much room again as the old one gave."""
+    return math.ceil(round((spent + (cap or 0)) * 100, 6)) / 100

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from deep_worker.engine.answer_checks import checked
+from deep_worker.engine.budget import raising_flag
 from deep_worker.engine.compaction import shrink
 from deep_worker.engine.folder_instructions import add_folder_instructions
 from deep_worker.engine.job_wait import JobWait
@@ -26,6 +27,13 @@ MAX_SERVER_PAUSES = 5
 
 async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -> TurnEnd:
     """Take steps until the turn ends, and return its end, not yet committed."""
+    end = await _take_steps(thread, runtimes, job_wait)
+    if end.code == "budget" and not thread.row.parent_id:  # the command that ends its reason would only pause again
+        end.reason += f" {await raising_flag(thread, (await runtimes(thread)).settings)}"
+    return end
+
+
+async def _take_steps(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -> TurnEnd:
     recorded = None
     while True:
         runtime = await runtimes(thread)

@@ -7,6 +7,7 @@ import random
 import time
 
 from deep_worker import clock
+from deep_worker.engine.ledger import higher_cap
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.log.entries import Parked, TurnEnd
@@ -33,7 +34,8 @@ async def park(thread: Thread, runtime: Runtime, why: Postponed) -> TurnEnd | No
     if not why.error:
         tomorrow = datetime.date.fromtimestamp(now) + datetime.timedelta(days=1)
         midnight = time.mktime(tomorrow.timetuple())
-        reason = f"{why} It goes on at midnight, or now with: dwcli resume {thread.root_id} --daily-budget USD"
+        cap = higher_cap(await thread.store.run(spend.of_today), runtime.settings.daily_budget)
+        reason = f"{why} It goes on at midnight, or now with: dwcli resume {thread.root_id} --daily-budget {cap:.2f}"
         await thread.commit(Parked(midnight, model, reason, "daily_budget", now))
         return None
     since, asked = turn.out_since or now, min(why.error.retry_after or 0, LONGEST_OUTAGE)

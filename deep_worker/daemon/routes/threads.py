@@ -14,7 +14,6 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.daemon.routes.bodies import FromCaller
 from deep_worker.log.entries import Summary
-from deep_worker.log.events import Json
 from deep_worker.snapshots.upkeep import copy_to_fork
 from deep_worker.store import log as sql
 from deep_worker.store.fork import fork
@@ -36,13 +35,6 @@ async def resume(host: Host, request: Request, body: FromCaller) -> answers.Resu
     if resumed := await agent.inbox.resume(thread_id, caller):
         state.update({"status": "running", "reason": "", "code": ""})
     return {**state, "resumed": resumed}
-
-
-@routes.post("/internal/threads/{id}/go-on", Audience.DASHBOARD)
-async def go_on(host: Host, request: Request) -> Json:
-    """Resume a thread of a running agent. A browser has no environment to start a stopped one with."""
-    dir, thread_id = await lookup.requested(host.agents, request)
-    return {"resumed": await host.agents.require_running(dir.name).inbox.resume(thread_id)}
 
 
 @routes.post("/internal/threads/{id}/summarize", Audience.SOCKET)
