@@ -56,7 +56,7 @@ class Changes:
             for root, changes in patch.by_root(recorded).items():
                 net = patch.net_changes(store.objects, changes)
                 diff["files"] += patch.describe(store.objects, root, net)
-                diff["warnings"] += patch.omissions(root, net)
+                diff["warnings"] += patch.omissions(store.objects, root, net)
                 text += patch.patch(store.objects, root, net) if with_patch else b""
             diff["patch"] = base64.b64encode(text).decode()
 

@@ -13,6 +13,7 @@ from deep_worker.errors import NotFound, Refused
 
 DEFAULT_AGENT = "default"
 SIGN_INS = "mcp.sign-in"  # the folder of OAuth tokens; no agent can have this name
+SNAPSHOT_KEY = "snapshots.key"  # it encrypts the secrets in the snapshots of the agents beside it
 _AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from collections.abc import Callable
-from typing import TypeVar
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 from deep_worker.engine.hooks import Hook, ToolCall
 from deep_worker.engine.thread import Thread
@@ -20,6 +22,7 @@ from deep_worker.snapshots.versions import Change
 from deep_worker.snapshots.windows import Window
 from deep_worker.store.log import read_row
 from deep_worker.tools.base import CallContext, Output
+from deep_worker.tools.execute import ExecuteArguments
 
 T = TypeVar("T")
 MAX_LISTED = 200  # files in a turn's result
@@ -35,7 +38,9 @@ class SnapshotHook(Hook):
         if call.thread and _may_change_files(call):
             name = getattr(call.arguments, "file_path", None) if call.tool.rule_kind == "path" else None
             neighbours.join(call.thread.root_id, os.fsencode(call.context.workspace.root))
-            await open_window(call.thread, call.context, name)
+            is_command = isinstance(call.arguments, ExecuteArguments)
+            words = call.arguments.command if is_command else (call.tool.name, call.arguments)
+            await open_window(call.thread, call.context, name, words)
 
     async def after_call(self, call: ToolCall, output: Output) -> None:
         thread, tag = call.thread, call.context.tag
@@ -66,8 +71,13 @@ def _may_change_files(call: ToolCall) -> bool:
     return not (call.tool.read_only or call.tool.repeatable or getattr(call.arguments, "only_reads", False))
 
 
-async def open_window(thread: Thread, context: CallContext, file_name: str | None = None) -> None:
-    """Save what a call might change: the named file, or else the whole workspace. A failure does not stop the call."""
+async def open_window(
+    thread: Thread, context: CallContext, file_name: str | None = None, words: str | tuple[str, Any] | None = None
+) -> None:
+    """Save what a call might change: the named file, or else the whole workspace. A failure does not stop the call.
+
+    `words` is the shell command, or a tool's name and arguments. Without it, all that changes counts as the call's.
+    """
     tree = context.workspace.worktree  # a sub-agent's changes in one of its own count only once they are merged
     if not context.settings.snapshots or (tree and tree.of_subagent):
         return
@@ -79,7 +89,7 @@ async def open_window(thread: Thread, context: CallContext, file_name: str | Non
         paths = dict.fromkeys([path])
     top = await thread.store.run(lambda db: read_row(db, thread.root_id)) if thread.row.parent_id else None
     env = {name: context.env[name] for name in _GIT_VARIABLES if name in context.env}
-    window = Window(context.tag, thread.root_id, (top or thread.row).steps, root, env, paths)
+    window = Window(context.tag, thread.root_id, (top or thread.row).steps, root, env, paths, words=words)
     slow = asyncio.get_running_loop().call_later(_SLOW_SECONDS, thread.notice, _SLOW)
     try:
         obstacle = await thread.snapshots.run(lambda recorder: recorder.open(window))
@@ -97,12 +107,23 @@ async def open_window(thread: Thread, context: CallContext, file_name: str | Non
 
 async def close_window(snapshots: Snapshots, tag: str) -> str:
     """Record what a call or a job has changed, and return the line that tells the model."""
+    ended = time.time_ns()  # the recorder may be busy for a while
 
     def finish(recorder: Recorder) -> str:
-        window = recorder.windows.get(tag)
-        return _told(recorder.finish(tag), window.root) if window else ""
+        if not (window := recorder.windows.get(tag)):
+            return ""
+        window.ended = ended
+        return _told(recorder.finish(tag), window.root)
 
     return await _try(snapshots, finish) or ""
+
+
+@asynccontextmanager
+async def while_asking(snapshots: Snapshots, tag: str) -> AsyncIterator[None]:
+    """Wrap a running call's wait for the user, who may well edit files before answering."""
+    await _try(snapshots, lambda recorder: recorder.set_asking(tag, True))
+    yield  # if the wait is cut off, the doubt stays for the rest of the call
+    await _try(snapshots, lambda recorder: recorder.set_asking(tag, False))
 
 
 async def with_changes(thread: Thread, end: TurnEnd) -> TurnEnd:
@@ -117,6 +138,7 @@ async def with_changes(thread: Thread, end: TurnEnd) -> TurnEnd:
         for root, changes in patch.by_root(store.changes(thread.id, thread.row.steps - thread.row.turn.steps)).items():
             total += len(net := patch.net_changes(store.objects, changes))
             files += patch.describe(store.objects, root, net[: MAX_LISTED - len(files)])
+        recorder.forget_secrets()
         return files, total
 
     end.changes, end.files_changed = await _try(thread.snapshots, count) or ([], 0)

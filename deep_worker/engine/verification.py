@@ -60,7 +60,7 @@ async def _run(thread: Thread, runtime: Runtime, command: str) -> Output:
     key, tag = f"{thread.row.last_seq}.{CHECK_KEY}", thread.call_tag(CHECK_KEY)
     context = CallContext(thread.id, key, tag, runtime.workspace, runtime.env, settings, thread.spill)
     try:
-        await open_window(thread, context)  # a check may format or generate files
+        await open_window(thread, context, words=command)  # a check may format or generate files
         output = await EXECUTE.run(EXECUTE.parse({"command": command}), context)
     except ToolError as error:
         return Output(str(error), "error")

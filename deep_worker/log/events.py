@@ -74,7 +74,7 @@ class Verification(TypedDict):
 class ChangedFile(TypedDict):
     path: Annotated[str, "From the workspace."]
     status: Annotated[str, "`added`, `modified` or `deleted`."]
-    added: Annotated[int | None, "Lines; null if the file is not text, or is too large."]
+    added: Annotated[int | None, "Lines; null if the file is not text, is too large, or holds secrets."]
     removed: int | None
     doubt: Annotated[str, "Why the change may be someone else's; or empty."]
 

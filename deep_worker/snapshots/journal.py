@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from deep_worker.client.answers import Undone
 from deep_worker.errors import DeepWorkerError
-from deep_worker.snapshots import patch, reversal, versions
+from deep_worker.snapshots import carried, patch, reversal, versions
 from deep_worker.snapshots.objects import Objects
 from deep_worker.snapshots.recorder import Recorder
 from deep_worker.snapshots.restore import restore
@@ -40,6 +40,11 @@ def begin(
         values = thread_id, key, redoes, json.dumps(report)
         id = store.db.execute("INSERT INTO undos VALUES (NULL, ?, ?, ?, 'planned', ?)", values).lastrowid or 0
         files = [(id, plan.root, *_dump(change)) for plan in plans for change in plan.changes.values()]
+        files += [
+            (id, plan.root, *_dump(move.as_change(plan.root)))
+            for plan in plans
+            for move in carried.in_order(plan.moves)
+        ]
         store.db.executemany("INSERT INTO undo_files VALUES (?, ?, ?, ?, ?)", files)
         marks = [(id, row in kept, row) for row in concerned]
         store.db.executemany("UPDATE changes SET undo = ?, kept = kept OR ? WHERE id = ?", marks)
@@ -108,12 +113,15 @@ def _write(recorder: Recorder, root: bytes, changes: list[Change]) -> list[bytes
     """Return the paths that were left alone. What someone has changed since the plan was made is merged again."""
     if not os.path.isdir(root):
         return [change.path for change in changes]
-    objects = recorder.store.objects
+    objects, moves = recorder.store.objects, carried.among(root, changes)
+    changes = [change for change in changes if not change.is_carried]
     with recorder.apart(root, {change.path: change.old for change in changes}) as window:
         window.changes = changes
         left = set(restore(objects, root, changes))
         merged = [new for change in changes if change.path in left and (new := _merged(objects, root, change))]
-        return sorted(left - {change.path for change in merged} | set(restore(objects, root, merged)))
+        left = left - {change.path for change in merged} | set(restore(objects, root, merged))
+        emptied = [change.path for change in changes if change.is_of_folder and not change.new]
+        return sorted(left | {move.target for move in carried.move(root, moves, emptied)})
 
 
 def _merged(objects: Objects, root: bytes, change: Change) -> Change | None:
@@ -125,7 +133,8 @@ def _merged(objects: Objects, root: bytes, change: Change) -> Change | None:
 
 def _abandon(recorder: Recorder, id: int, redoes: int | None, planned: dict[bytes, list[Change]]) -> None:
     for root, changes in planned.items():
-        _write(recorder, root, list(map(_reverse, changes)))
+        back = [move.reversed().as_change(root) for move in carried.among(root, changes)]
+        _write(recorder, root, [*(_reverse(change) for change in changes if not change.is_carried), *back])
     with transaction(db := recorder.store.db):
         db.execute(_GIVE_BACK, (id, redoes))
         db.execute("DELETE FROM undo_files WHERE undo = ?", (id,))

@@ -24,7 +24,10 @@ def with_doubts(changes: list[Change], seen_at: int) -> list[Change]:
     saved = {change.old.oid for change in changes if change.old}
     return [
         change._replace(doubt=_MOVED)
-        if change.new and change.new.oid not in saved and not change.doubt and _is_older(change.path, seen_at - TICK_NS)
+        if change.new
+        and change.new.oid not in saved
+        and not (change.doubt or change.is_carried)
+        and _is_older(change.path, seen_at - TICK_NS)
         else change
         for change in changes
     ]
@@ -38,6 +41,13 @@ def _is_older(path: bytes, time: int) -> bool:
         is_only_copy = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
         return is_only_copy and found.st_mtime_ns < time and (birth(path) or 0) < time
     return False
+
+
+def identity(path: bytes, found: os.stat_result) -> str:
+    """Return what a folder keeps when it is renamed. Its inode alone could be that of one just deleted."""
+    with suppress(OSError):
+        return f"{found.st_ino:x} {birth(path) or 0:x}"
+    return ""
 
 
 def birth(path: bytes) -> int | None:

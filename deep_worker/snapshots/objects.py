@@ -16,6 +16,7 @@ from pathlib import Path
 from deep_worker.config.paths import make_private_dir, private_opener, sync_dir, sync_file
 from deep_worker.pacing import give_way
 from deep_worker.snapshots import git, versions
+from deep_worker.snapshots.vault import Vault, is_secret
 from deep_worker.snapshots.versions import Version
 
 _MAX_LOOSE = 32  # more blobs than this go into one pack, which takes one sync
@@ -32,8 +33,8 @@ def oid_of(data: bytes) -> str:
 
 
 class Objects:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.env = folder, {"GIT_DIR": str(folder)}
+    def __init__(self, folder: Path, vault: Vault) -> None:
+        self.folder, self.env, self.vault = folder, {"GIT_DIR": str(folder)}, vault
         self._objects = folder / "objects"
         for needed in (self._objects / "pack", folder / "refs"):
             make_private_dir(needed)
@@ -43,9 +44,11 @@ class Objects:
             for made in (self._objects, folder, folder.parent):
                 sync_dir(made)
 
-    def add(self, data: bytes) -> str:
+    def add(self, data: bytes, is_secret: bool = False) -> str:
         """Store a blob durably. It is written in this process, since starting git would cost more than a snapshot."""
-        if not (path := self._loose(oid := oid_of(data))).exists():
+        if (oid := oid_of(data)) in self.vault or is_secret:  # a copy of a secret is one too, under any name
+            self.vault.add(oid, data)
+        elif not (path := self._loose(oid)).exists():
             is_new_folder = not path.parent.exists()
             with open(draft := make_private_dir(path.parent) / "tmp_blob", "wb", opener=private_opener) as file:
                 file.write(zlib.compress(_header(data) + data, 1))
@@ -61,7 +64,7 @@ class Objects:
         if len(files) <= _MAX_LOOSE or not git.find():
             return [self._save_file(path, found) for path, found in files]
         argv = git.command("-c", "fastimport.unpackLimit=0", "-c", "core.compression=1", "fast-import", "--depth=0")
-        saved = []
+        saved, sealed = [], self.vault.oids()
         with tempfile.TemporaryFile() as errors:
             with (
                 suppress(BrokenPipeError),
@@ -72,9 +75,14 @@ class Objects:
                 assert packer.stdin
                 for path, found in files:
                     give_way()
-                    if (data := versions.content(path, found)) is not None:
+                    if (data := versions.content(path, found)) is None:
+                        saved.append(versions.unsaved(found))
+                        continue
+                    saved.append(Version(found.st_mode, oid := oid_of(data)))
+                    if oid in sealed or is_secret(path, found.st_mode, data):
+                        self.vault.add(oid, data)
+                    else:
                         packer.stdin.write(b"blob\ndata %d\n%b\n" % (len(data), data))
-                    saved.append(versions.unsaved(found) if data is None else Version(found.st_mode, oid_of(data)))
             if packer.wait():
                 errors.seek(0)
                 raise git.GitFailed(f"git fast-import failed: {errors.readline().decode(errors='replace').strip()}")
@@ -94,6 +102,8 @@ class Objects:
         return Version(found.st_mode) if stat.S_ISDIR(found.st_mode) else self._save_file(path, found, save)
 
     def read(self, oid: str) -> bytes:
+        if (secret := self.vault.read(oid)) is not None:
+            return secret
         try:
             data = zlib.decompress(self._loose(oid).read_bytes()).partition(b"\0")[2]
         except FileNotFoundError:
@@ -106,6 +116,7 @@ class Objects:
 
     def keep_only(self, live: Collection[str]) -> None:
         """Erase every other object, and what a crash left half written."""
+        self.vault.erase([oid for oid in self.vault.oids() if oid not in live])
         for path in [*self._objects.glob("??/*"), *self._objects.glob("pack/tmp_*")]:
             give_way()
             if path.parent.name + path.name not in live:
@@ -131,7 +142,7 @@ class Objects:
     def _save_file(self, path: bytes, found: os.stat_result, save: bool = True) -> Version:
         if (data := versions.content(path, found)) is None:
             return versions.unsaved(found)
-        return Version(found.st_mode, self.add(data) if save else oid_of(data))
+        return Version(found.st_mode, self.add(data, is_secret(path, found.st_mode, data)) if save else oid_of(data))
 
     def _loose(self, oid: str) -> Path:
         return self._objects / oid[:2] / oid[2:]

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from deep_worker.log.events import ChangedFile
+from deep_worker.safety import secrets
 from deep_worker.snapshots import git, reversal, versions
 from deep_worker.snapshots.ignore import repository_top
 from deep_worker.snapshots.objects import Objects
@@ -40,7 +41,9 @@ def net_changes(objects: Objects, changes: Iterable[Change]) -> list[Change]:
 
 def describe(objects: Objects, root: bytes, changes: list[Change]) -> list[ChangedFile]:
     """`changes` has one change for each path."""
-    files, counts = [change for change in changes if not change.is_of_folder], _counts(objects, root, changes)
+    files = [change for change in changes if not change.is_of_folder]
+    shown = {change.path: change for change in files if not _why_left_out(objects, change)}
+    counts = _counts(objects, root, list(shown.values()))
     return [
         ChangedFile(
             path=versions.shown(change.path, root),
@@ -50,31 +53,37 @@ def describe(objects: Objects, root: bytes, changes: list[Change]) -> list[Chang
             doubt=change.doubt,
         )
         for change in sorted(files, key=lambda change: change.path)
-        for added, removed in [counts.get(change.path, (0, 0)) if is_saved(change) else (None, None)]
+        for added, removed in [counts.get(change.path, (0, 0)) if change.path in shown else (None, None)]
     ]
 
 
 def patch(objects: Objects, root: bytes, changes: list[Change]) -> bytes:
+    """A key that became known only after its file was saved is masked."""
+    changes = [change for change in changes if not _why_left_out(objects, change)]
     if not git.find():
-        return b"".join(_plain_patch(objects, root, change) for change in changes if is_saved(change))
+        return secrets.mask_bytes(b"".join(_plain_patch(objects, root, change) for change in changes))
     # `git apply` takes paths from the top of the repository, in whichever of its folders it runs.
     lead = (root[len(repository_top(root) or root) :] + b"/").lstrip(b"/")
-    return _diff(objects, root, changes, "--patch", "--binary", b"--src-prefix=a/" + lead, b"--dst-prefix=b/" + lead)
+    prefixes = b"--src-prefix=a/" + lead, b"--dst-prefix=b/" + lead
+    return secrets.mask_bytes(_diff(objects, root, changes, "--patch", "--binary", *prefixes))
 
 
-def omissions(root: bytes, changes: list[Change]) -> list[str]:
-    too_large = f"is over {versions.MAX_FILE_BYTES // 10**6} MB or unreadable, so the patch lacks it."
-    return [f"{versions.shown(change.path, root)} {too_large}" for change in changes if not is_saved(change)]
+def omissions(objects: Objects, root: bytes, changes: list[Change]) -> list[str]:
+    reasons = ((change.path, _why_left_out(objects, change)) for change in changes)
+    return [f"{versions.shown(path, root)} {why}, so the patch lacks it." for path, why in reasons if why]
 
 
-def is_saved(change: Change) -> bool:
-    return all(version is None or version.is_saved for version in (change.old, change.new))
+def _why_left_out(objects: Objects, change: Change) -> str:
+    sides = [version for version in (change.old, change.new) if version]
+    if not all(version.is_saved for version in sides):
+        return f"is over {versions.MAX_FILE_BYTES // 10**6} MB or unreadable"
+    return "may hold secrets" if any(version.oid in objects.vault for version in sides) else ""
 
 
 def _counts(objects: Objects, root: bytes, changes: list[Change]) -> dict[bytes, tuple[int | None, int | None]]:
     counts: dict[bytes, tuple[int | None, int | None]] = {}
     if not git.find():
-        for change in filter(is_saved, changes):
+        for change in changes:
             marks = [line[:1] for line in _plain_patch(objects, root, change).split(b"\n")[2:]]
             counts[change.path] = marks.count(b"+"), marks.count(b"-")
         return counts
@@ -86,7 +95,7 @@ def _counts(objects: Objects, root: bytes, changes: list[Change]) -> dict[bytes,
 
 def _diff(objects: Objects, root: bytes, changes: list[Change], *options: git.Word) -> bytes:
     """The trees and the index that git needs for this are kept out of the store."""
-    if not (files := [change for change in changes if is_saved(change) and not change.is_of_folder]):
+    if not (files := [change for change in changes if not change.is_of_folder]):
         return b""
     with tempfile.TemporaryDirectory() as folder:
         shared = '"{}"'.format(re.sub(r'(["\\])', r"\\\1", str(objects.folder / "objects")))  # it may hold a colon

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +21,10 @@ from deep_worker.store.schema import transaction
 from deep_worker.tools.files.store import remove_drafts
 
 _MAX_IDLE_SCANNERS = 4  # each holds one of the user's few inotify descriptors
+_ERASED = """
+    SELECT workspace, folder, name FROM files
+    WHERE substr(version, instr(version, ' ') + 1) IN (SELECT value FROM json_each(?))
+"""
 
 
 class Recorder:
@@ -38,6 +44,8 @@ class Recorder:
 
     def close(self) -> None:
         """The open windows stay stored, as after a crash."""
+        with suppress(sqlite3.Error):
+            self.forget_secrets()
         for window in self.windows.values():
             window.leave()
         for scanner in self._scanners.values():
@@ -51,7 +59,7 @@ class Recorder:
             try:
                 with self._step(window.root):
                     self._open(window)
-                self.windows[window.tag] = window
+                self.windows[window.tag], window.began = window, time.time_ns()
                 window.enter()
                 return ""
             except DeepWorkerError as error:
@@ -92,6 +100,27 @@ class Recorder:
                 self._cut(window.root)
                 window.is_job = True
                 self._db.execute("UPDATE windows SET data = ? WHERE tag = ?", (window.dump(), tag))
+
+    def set_asking(self, tag: str, is_asking: bool) -> None:
+        """Keep what changes while a call waits for the user apart from what the call does before and after."""
+        if window := self.windows.get(tag):
+            with self._step(window.root):
+                self._cut(window.root)
+            window.is_asking, window.began = is_asking, time.time_ns()
+
+    def forget_secrets(self) -> None:
+        """Erase the secrets that were saved only in case a call changed them. The next snapshot saves them again."""
+        vault = self.store.objects.vault
+        if self.windows or not (saved := vault.oids()) or not (unneeded := saved - self.store.in_changes()):
+            return
+        with transaction(self._db):
+            vault.erase(unneeded)
+            files = self._db.execute(_ERASED, (json.dumps([*unneeded]),)).fetchall()
+            self._db.executemany("UPDATE files SET stamp = '' WHERE (workspace, folder, name) = (?, ?, ?)", files)
+        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        for id, folder, name in files:
+            for scanner in (scanner for scanner in self._scanners.values() if scanner.id == id):
+                scanner.save_again(scanner.root + folder + b"/" + name)
 
     def catch_up(self, thread_id: str) -> None:
         """Record what the thread's jobs have changed so far. It has no call under way, so other windows close."""

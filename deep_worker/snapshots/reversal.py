@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from deep_worker.snapshots import git, versions
+from deep_worker.snapshots import carried, git, versions
 from deep_worker.snapshots.objects import Objects
+from deep_worker.snapshots.vault import Locked
 from deep_worker.snapshots.versions import Change, Version
 
 _NEW_FOLDER = Version(stat.S_IFDIR | 0o755)
@@ -29,12 +30,15 @@ class Plan:
     root: bytes
     changes: dict[bytes, Change] = field(default_factory=dict)
     conflicts: dict[bytes, str] = field(default_factory=dict)
+    moves: list[carried.Move] = field(default_factory=list)
 
 
 def by_path(changes: Iterable[Change]) -> dict[bytes, list[Change]]:
     """Group changes by path, and join those that nobody else's came between."""
     grouped = defaultdict[bytes, list[Change]](list)
     for change in changes:
+        if change.is_carried:
+            continue
         own = grouped[change.path]
         if own and own[-1].new == change.old:
             earlier = own.pop()
@@ -50,9 +54,11 @@ def without(objects: Objects, now: Version | None, changes: list[Change]) -> Ver
     return now
 
 
-def plan(objects: Objects, root: bytes, changes: Iterable[Change]) -> Plan:
+def plan(objects: Objects, root: bytes, changes: list[Change]) -> Plan:
     """Look at the workspace, and change nothing in it. What would be replaced is saved, for a redo."""
     result = Plan(root)
+    moves = carried.joined(carried.among(root, changes))
+    result.moves = [move.reversed() for move in moves if carried.exists(root, move.target)]
     for path, own in by_path(changes).items():
         try:
             now = objects.look(root, path)
@@ -60,8 +66,10 @@ def plan(objects: Objects, root: bytes, changes: Iterable[Change]) -> Plan:
                 continue
             if any(version and not version.is_saved for version in (now, wanted)):
                 raise Clash(_UNSAVED)
+            if wanted:
+                objects.vault.read(wanted.oid)  # a lost key must stop the undo before it begins
             result.changes[path] = Change(path, now, wanted, next((c.doubt for c in own if c.doubt), ""))
-        except Clash as why:
+        except (Clash, Locked) as why:
             result.conflicts[path] = str(why)
         except PermissionError:
             result.conflicts[path] = "its folder cannot be read"
@@ -71,12 +79,19 @@ def plan(objects: Objects, root: bytes, changes: Iterable[Change]) -> Plan:
 def fit_folders(objects: Objects, plan: Plan) -> None:
     """Keep the folders that still hold something, add those that are needed, and find what stands in the way."""
     changes = plan.changes
+
+    def will_be_folder(path: bytes) -> bool:
+        final = changes[path].new if path in changes else objects.look(plan.root, path, save=False)
+        return bool(final and final.is_folder)
+
+    plan.moves = [move for move in plan.moves if will_be_folder(os.path.dirname(move.target))]
+    leaving = {move.source for move in plan.moves}
     for path in sorted(changes, reverse=True):  # a folder comes after what is in it
         old, new = changes[path].old, changes[path].new
         if not (old and old.is_folder) or (new and new.is_folder):
             continue
         inside = (os.path.join(path, name) for name in os.listdir(path))
-        if any(inner not in changes or changes[inner].new for inner in inside):
+        if any(inner not in changes or changes[inner].new for inner in inside if inner not in leaving):
             del changes[path]
             if new:
                 plan.conflicts[path] = "it is now a folder that holds other files"
@@ -111,7 +126,12 @@ def _merge(objects: Objects, base: Version | None, ours: Version | None, theirs:
         return Version(mode, theirs.oid if ours.oid == base.oid else ours.oid)
     if not all(version.is_saved for version in (base, ours, theirs)):
         raise Clash(_UNSAVED)
-    return Version(mode, objects.add(_merge_lines(*(objects.read(version.oid) for version in (ours, base, theirs)))))
+    oids = [version.oid for version in (ours, base, theirs)]
+    try:
+        merged = _merge_lines(*map(objects.read, oids))
+    except Locked as why:
+        raise Clash(str(why)) from None
+    return Version(mode, objects.add(merged, is_secret=any(oid in objects.vault for oid in oids)))
 
 
 def _merge_lines(*texts: bytes) -> bytes:

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
-from deep_worker.snapshots import moves, versions
+from deep_worker.snapshots import carried, moves, versions
 from deep_worker.snapshots.ignore import Ignore
 from deep_worker.snapshots.store import SnapshotError, SnapshotStore
 from deep_worker.snapshots.versions import Change, Version
@@ -59,6 +59,9 @@ class Scanner:
         leading = [*versions.folders_between(self.root, path), path]
         self._pinned.update(each for each in leading if (row := self.row(each)) and not row[0])
 
+    def save_again(self, path: bytes) -> None:
+        self._pinned.add(path)
+
     def row(self, path: bytes) -> _Row | None:
         row: _Row | None = self.store.db.execute(
             f"SELECT version, stamp FROM files WHERE {_NAME}", self.key(path)
@@ -81,7 +84,7 @@ class Scanner:
             self.ignore = self._rules() if walk.new_rules else self.ignore
             walk.judge_all = walk.new_rules
             walk.run({self.root: None})
-        changes = moves.with_doubts(walk.changes, self.seen_at)
+        changes = moves.with_doubts(walk.with_carried(), self.seen_at)
         self.seen_at, self._inode, self._pinned = began, inode, set()
         return changes
 
@@ -97,10 +100,13 @@ class _Walk:
     def __init__(self, scanner: Scanner, wants_changes: bool, judge_all: bool) -> None:
         self.judge_all = judge_all  # whether known entries are put to the ignore rules again
         self.changes: list[Change] = []
-        self.new_rules = self.new_links = False
+        self.new_rules = self.new_links = self._has_lost_files = False
         self._scanner, self._db, self._wants_changes = scanner, scanner.store.db, wants_changes
         self._start = len(scanner.root)
-        self._lost_ignored = False
+        self._lost_ignored: list[bytes] = []
+        self._new_ignored: list[bytes] = []
+        self._departed: dict[bytes, str] = {}  # the folders that have left a path, each with its identity
+        self._arrived: dict[str, bytes] = {}
 
     def run(self, targets: Mapping[bytes, set[bytes] | None]) -> None:
         """`targets` has the names to look at in each folder. None stands for all that is below it."""
@@ -123,6 +129,15 @@ class _Walk:
         for entry, version in zip(self._unsaved, saved, strict=True):
             give_way()
             self._update(entry, version)
+
+    def with_carried(self) -> list[Change]:
+        """Return the changes, with what became of the ignored entries whose folder was renamed."""
+        sources = {}
+        for path in self._lost_ignored if self._wants_changes else ():
+            folder, name = os.path.split(path)
+            if to := self._arrived.get(self._departed.get(folder, "")):
+                sources[to + b"/" + name] = path
+        return carried.added_to(self.changes, self._scanner.root, sources, self._new_ignored)
 
     def _list(self, folder: bytes, names: set[bytes] | None) -> list[_Entry]:
         """Return the entries that are there, and forget those that are gone."""
@@ -168,6 +183,7 @@ class _Walk:
         if is_ignored:
             if not row or row[0]:
                 self._store(path, None, "")
+                self._new_ignored.append(path)
             return
         self._count += 1
         if is_folder:
@@ -186,36 +202,44 @@ class _Walk:
 
     def _update(self, entry: _Entry, new: Version) -> None:
         path, found, old = entry.path, entry.found, versions.parse(entry.row and entry.row[0])
-        is_settled = not new.is_folder and time.time_ns() - found.st_ctime_ns > _SETTLED_NS
-        if (row := (str(new), _stamp(found) if is_settled else "")) != entry.row:
-            self._store(path, *row)
+        is_settled = time.time_ns() - found.st_ctime_ns > _SETTLED_NS
+        stamp = moves.identity(path, found) if new.is_folder else _stamp(found) if is_settled else ""
+        if (str(new), stamp) != entry.row:
+            self._store(path, str(new), stamp)
+            if old and old.is_folder and entry.row:
+                self._departed[path] = entry.row[1]
+            if new.is_folder and stamp:
+                self._arrived[stamp] = path
         if new != old and not entry.is_adopted:
             # Undoing its creation would delete the only copy.
-            is_moved = self._lost_ignored and not old and found.st_mtime_ns < self._scanner.seen_at
+            is_moved = self._has_lost_files and not old and found.st_mtime_ns < self._scanner.seen_at
             self._note(Change(path, old, new, _MOVED if is_moved else ""))
 
     def _forget(self, path: bytes, row: _Row) -> None:
         self._db.execute(f"DELETE FROM files WHERE {_NAME}", self._scanner.key(path))
         self._forget_below(path, silently=False)
-        self._gone(path, row[0])
+        self._gone(path, *row)
 
     def _forget_below(self, folder: bytes, silently: bool) -> None:
         inner = folder[self._start :]
         span = self._scanner.id, inner, inner + b"/", inner + b"0"  # "0" follows "/"
         if not silently:
-            for below, name, version in self._db.execute(
-                f"SELECT folder, name, version FROM files WHERE {_BELOW}", span
+            for below, name, version, stamp in self._db.execute(
+                f"SELECT folder, name, version, stamp FROM files WHERE {_BELOW}", span
             ):
                 give_way()
-                self._gone(self._scanner.root + below + b"/" + name, version)
+                self._gone(self._scanner.root + below + b"/" + name, version, stamp)
         self._db.execute(f"DELETE FROM files WHERE {_BELOW}", span)
 
-    def _gone(self, path: bytes, version: str | None) -> None:
+    def _gone(self, path: bytes, version: str | None, stamp: str) -> None:
         self._scanner.linked.discard(path)
-        if version:
-            self._note(Change(path, versions.parse(version), None))
-        elif b"/__pycache__" not in path:
-            self._lost_ignored = True
+        if old := versions.parse(version):
+            self._note(Change(path, old, None))
+            if old.is_folder:
+                self._departed[path] = stamp
+        else:
+            self._lost_ignored.append(path)
+            self._has_lost_files |= b"/__pycache__" not in path
 
     def _note(self, change: Change) -> None:
         self.new_rules = self.new_rules or change.path.endswith(b"/.gitignore")

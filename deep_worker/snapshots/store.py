@@ -10,10 +10,11 @@ from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from deep_worker.config.paths import AgentDir, private_opener, sync_file
+from deep_worker.config.paths import SNAPSHOT_KEY, AgentDir, make_private_dir, private_opener, sync_file
 from deep_worker.errors import DeepWorkerError
 from deep_worker.snapshots import versions
 from deep_worker.snapshots.objects import Objects
+from deep_worker.snapshots.vault import Vault
 from deep_worker.snapshots.versions import Change
 from deep_worker.store.schema import BUSY_SECONDS
 
@@ -25,6 +26,7 @@ _TABLES = f"""
     CREATE TABLE users (thread_id TEXT, workspace INTEGER, PRIMARY KEY (thread_id, workspace)) WITHOUT ROWID;
 
     -- Each workspace as it was last seen, by the folder within it. An ignored entry has no version.
+    -- A file's stamp changes with its content, and a folder's is its identity.
     CREATE TABLE files (
         workspace INTEGER, folder BLOB, name BLOB, version TEXT, stamp TEXT NOT NULL,
         PRIMARY KEY (workspace, folder, name)
@@ -92,8 +94,7 @@ def explained(agent: AgentDir) -> Iterator[None]:
 
 class SnapshotStore:
     def __init__(self, agent: AgentDir) -> None:
-        self.objects = Objects(agent.snapshots)
-        if not (path := agent.snapshots / "changes.db").exists():
+        if not (path := make_private_dir(agent.snapshots) / "changes.db").exists():
             os.close(private_opener(str(path), os.O_CREAT | os.O_WRONLY))
         # A crash can leave an undo's plan written but not synced. Finishing it needs the plan to outlast a power cut.
         with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as wal:
@@ -107,6 +108,7 @@ class SnapshotStore:
                 raise SnapshotError(f"{path} is from a newer deep-worker, and was left as it is. Upgrade deep-worker.")
             if not version:
                 self.db.executescript(_TABLES)
+            self.objects = Objects(agent.snapshots, Vault(self.db, agent.path.parent / SNAPSHOT_KEY))
         except BaseException:
             self.db.close()
             raise
@@ -131,6 +133,13 @@ class SnapshotStore:
             Recorded(id, step, root, Change(path, versions.parse(old), versions.parse(new), doubt))
             for id, step, root, path, old, new, doubt in rows
         ]
+
+    def in_changes(self) -> set[str]:
+        """Return the contents that an undo or a redo may need."""
+        query = " UNION ALL ".join(
+            f"SELECT {side} FROM {of}" for of in ("changes", "undo_files") for side in ("old", "new")
+        )
+        return {version.partition(" ")[2] for (version,) in self.db.execute(query) if version}
 
     def add_gap(self, thread_id: str, step: int, reason: str) -> bool:
         """Note that a step's changes are unknown, and say whether the reason is new to this thread."""

@@ -12,10 +12,6 @@ from deep_worker.snapshots.windows import Window
 from deep_worker.store.schema import reading, transaction
 
 _BY_THREAD = ("users", "windows", "changes", "gaps", "undos")
-_VERSIONS = """
-    SELECT version FROM files UNION ALL SELECT old FROM changes UNION ALL SELECT new FROM changes
-    UNION ALL SELECT old FROM undo_files UNION ALL SELECT new FROM undo_files
-"""
 _ORPHANS = (
     "undo_files WHERE undo NOT IN (SELECT id FROM undos)",
     "workspaces WHERE id NOT IN (SELECT workspace FROM users)",
@@ -74,5 +70,7 @@ def sweep(agent: AgentDir) -> None:
             store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         windows = [Window.parse(*row) for row in store.db.execute("SELECT * FROM windows")]
         live = {old.oid for window in windows for old in (window.paths or {}).values() if old}
-        live.update(version.partition(" ")[2] for (version,) in store.db.execute(_VERSIONS) if version)
-        store.objects.keep_only(live)
+        live.update(
+            version.partition(" ")[2] for (version,) in store.db.execute("SELECT version FROM files") if version
+        )
+        store.objects.keep_only(live | store.in_changes())

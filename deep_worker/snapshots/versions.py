@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 MAX_FILE_BYTES = 50_000_000  # the content of a larger file is not saved
 _UNSAVED = "!"
+CARRIED = f"{_UNSAVED}from:"  # see `carried`
 
 
 class Version(NamedTuple):
@@ -39,6 +40,10 @@ class Change(NamedTuple):
     @property
     def is_of_folder(self) -> bool:
         return all(version is None or version.is_folder for version in (self.old, self.new))
+
+    @property
+    def is_carried(self) -> bool:
+        return bool(self.new and self.new.oid.startswith(CARRIED))
 
     @property
     def status(self) -> str:

@@ -9,9 +9,11 @@ from __future__ import annotations
 import json
 import os
 import threading
+import time
 from dataclasses import dataclass, field
+from typing import Any
 
-from deep_worker.snapshots import versions
+from deep_worker.snapshots import evidence, intent, versions
 from deep_worker.snapshots.versions import Change, Version
 
 _lock = threading.Lock()
@@ -29,6 +31,10 @@ class Window:
     is_job: bool = False
     is_lost: bool = False  # an earlier process opened it
     agent: str = ""  # the folder of its agent
+    words: str | tuple[str, Any] | None = None  # see `intent.of_call`. None is for what deep-worker writes itself
+    began: int = 0  # in nanoseconds: when the call started, or went on after a question
+    ended: int = 0
+    is_asking: bool = False
     changes: list[Change] = field(default_factory=list)
     # What closed windows did that this one's workspace has not been scanned for yet.
     _rivals: set[str] = field(default_factory=set)
@@ -76,13 +82,21 @@ class Window:
                 continue
             contested = "another thread edited it at the same time" if claim or change.path in held else ""
             share.append(change._replace(doubt=change.doubt or contested or doubt))
-        return share
+        return self._weighed(share)
 
     @property
     def doubt(self) -> str:
         if self.is_job:
             return "it changed while a background job ran"
+        if self.is_asking:
+            return "it changed while a question waited for you"
         return "it changed in a call that a crash cut off, or after that" if self.is_lost else ""
+
+    def _weighed(self, changes: list[Change]) -> list[Change]:
+        if self.words is None or all(change.doubt for change in changes):
+            return changes
+        run = evidence.timed(self.root, changes, self.began, self.ended or time.time_ns(), bool(self.ended))
+        return evidence.with_doubts(changes, intent.of_call(self.words, self.root), run)
 
     def _is_scanned_with(self, other: Window) -> bool:
         """Their workspace is scanned whenever either opens or closes."""

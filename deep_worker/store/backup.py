@@ -15,7 +15,16 @@ from typing import Any
 
 from deep_worker.config.file import Config
 from deep_worker.config.in_force import config_in_force
-from deep_worker.config.paths import SIGN_INS, AgentDir, Home, make_private_dir, private_opener, sync_dir, sync_file
+from deep_worker.config.paths import (
+    SIGN_INS,
+    SNAPSHOT_KEY,
+    AgentDir,
+    Home,
+    make_private_dir,
+    private_opener,
+    sync_dir,
+    sync_file,
+)
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety import secrets
 from deep_worker.store import checking, metadata
@@ -146,7 +155,7 @@ def _damage(agent: AgentDir) -> list[str]:
 
 
 def _copy_file_history(agent: AgentDir, copy: AgentDir, report: Backup) -> None:
-    """Snapshots hold the workspace's files as they were, and masking a key in one would spoil an undo."""
+    """Snapshots hold the workspace's files as they were, which may have secrets that no rule finds."""
     if not (database := agent.snapshots / "changes.db").exists():
         return
     if not report.with_keys:
@@ -183,7 +192,7 @@ def _summary_sizes(agent: AgentDir) -> dict[Path, int]:
 
 def _may_hold_keys(path: Path) -> bool:
     """A copy of the config has old keys, and an MCP server may take one in its command, address or headers."""
-    if path.name.startswith("config.json.") or path.name == SIGN_INS:
+    if path.name.startswith("config.json.") or path.name in (SIGN_INS, SNAPSHOT_KEY):
         return True
     if path.suffix != ".json" or not path.is_file():
         return False

@@ -117,7 +117,7 @@ def _file_lines(files: Sequence[ChangedFile], words: Mapping[str, str] | None = 
 
 def _counts(added: int | None, removed: int | None) -> Line:
     if added is None:
-        return [("binary or large", "dim")]
+        return [("binary, large or secret", "dim")]
     return [(f"+{added}", "green"), (" ", ""), (f"-{removed}", "red")]
 
 

@@ -28,9 +28,14 @@ def paths(result, key="changes"):
 def test_a_turn_tells_what_every_kind_of_step_changed(world, model):
     (world.workspace / "a").write_text("one\ntwo\n")
     (functions := world.root / "functions.py").write_text(
-        f"def make() -> int:\n    return open({str(world.workspace / 'by-function')!r}, 'wb').write(b'\\0')\n"
+        "def make(path: str) -> int:\n    return open(path, 'wb').write(b'\\0')\n"
     )
-    write = Say(calls=[("write_file", {"file_path": "new/b", "content": "b\n"}), ("make", {})])
+    write = Say(
+        calls=[
+            ("write_file", {"file_path": "new/b", "content": "b\n"}),
+            ("make", {"path": str(world.workspace / "by-function")}),
+        ]
+    )
     model.queue(shell("sed -i s/one/1/ a"), write, Say(calls=[("task", {"description": "x"})]))
     model.queue(shell("echo c > by-child"), "Made.", "Done.")
     before, told = tree(world.workspace), world.root / "told"

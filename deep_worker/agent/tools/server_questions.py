@@ -7,6 +7,7 @@ from contextlib import suppress
 from deep_worker.config.paths import new_id
 from deep_worker.engine import unattended
 from deep_worker.engine.approvals import wait_for_answer
+from deep_worker.engine.snapshots import while_asking
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import NotFound
 from deep_worker.log.entries import Ask
@@ -29,9 +30,10 @@ class ServerQuestions:
             self._unanswered = unattended.denied(_NOBODY, thread.id, step.calls[index], question, "its server asks you")
             return None
         await self._withdraw()
-        self._has_asked = True
-        await thread.commit(ask := Ask(new_id(), index, question=True, asked=question, options=options))
-        answer = await wait_for_answer(thread, step, ask)
+        async with while_asking(thread.snapshots, self._context.tag):
+            self._has_asked = True
+            await thread.commit(ask := Ask(new_id(), index, question=True, asked=question, options=options))
+            answer = await wait_for_answer(thread, step, ask)
         if not answer.approved:
             reason = f": {answer.text}" if answer.text else "."
             self._unanswered = Output(f"The user declined the server's question{reason}")

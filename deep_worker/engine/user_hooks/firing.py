@@ -89,7 +89,7 @@ async def _run(
     is_recorded, tasks = entry.name in _RECORDED, []
     try:
         if is_recorded:
-            await open_window(thread, context)
+            await open_window(thread, context, words="\n".join(handler.command for handler in handlers))
         async with asyncio.TaskGroup() as group:
             for number, handler in enumerate(handlers):
                 own = replace(context, tag=f"{tag}/{number}", env=env | {"CLAUDE_PROJECT_DIR": handler.project})
