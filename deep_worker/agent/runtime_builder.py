@@ -201,8 +201,8 @@ class RuntimeBuilder:
         kind = sources.kinds.get(lineage[-1]) if lineage else None
         opened: dict[tuple[str | None, str | None], Model] = {}
         answer_form = "" if depth else output_schema.instructions(settings.output_schema)
-        local = self._toolbox.local_names(settings, hub)
-        apart = [note_on_tools(tree, local)] if tree and local else []
+        staying = await asyncio.to_thread(self._toolbox.in_checkout, settings, hub, linked(tree)) if tree else {}
+        apart = [note_on_tools(tree, sorted({*staying.values()}))] if tree and staying else []
         advice = hub.instructions(t for t in tools.values() if not denied_outright(t.name, settings)) if hub else []
 
         async def model() -> tuple[Model, ModelFacts]:
@@ -234,7 +234,7 @@ class RuntimeBuilder:
                 own_files=own,
                 is_imported=touched.is_imported,
                 added=tuple(map(Path, settings.add_dir)),
-                worktree=linked(tree) if tree else None,
+                worktree=linked(tree, staying) if tree else None,
             ),
             tools=tools,
             turn_ending=self._toolbox.turn_ending(settings),
@@ -246,7 +246,7 @@ class RuntimeBuilder:
                 or any(source.changed() for source in (claude, trust, hooks))
             ),
             mcp_tools={tool.spec.name for tool in served or () if tool.priority is None},
-            warnings=[] if depth else warnings + unbound + apart,
+            warnings=[] if depth else warnings + unbound,
             notices={} if depth else dict.fromkeys(_untrusted(settings, trust), trust.decided),
             worktree=tree,
             instructions_for=touched.instructions,

@@ -26,6 +26,7 @@ from deep_worker.errors import CapabilityError, Refused
 from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.jobs import Jobs
 from deep_worker.safety import secrets
+from deep_worker.safety.paths import Linked
 from deep_worker.safety.rules import check_rules
 from deep_worker.safety.trust import Trust
 from deep_worker.store.agent_log import AgentLog
@@ -35,6 +36,7 @@ from deep_worker.tools.builtin import WORKSPACE_TOOLS
 from deep_worker.tools.jobs import job_tools
 from deep_worker.tools.mcp.config import ServerConfig, inherited, load_servers
 from deep_worker.tools.mcp.sign_ins import read_all
+from deep_worker.tools.mcp.worktrees import reaches_checkout
 from deep_worker.tools.python.environ import scoped_environ
 from deep_worker.tools.python.functions import load_tools
 from deep_worker.tools.services.registry import capability_tools
@@ -165,10 +167,13 @@ class Toolbox:
     def servers(self, hub: Hub | None) -> Sequence[ServerConfig]:
         return self._servers.get(hub, ()) if hub else ()
 
-    def local_names(self, settings: Settings, hub: Hub | None) -> list[str]:
-        """Name the user's Python tools, and the MCP servers that run on this machine."""
-        names = [tool.name for tool in (*self._given, *self.functions(settings)[0])]
-        return names + [server.name for server in self.servers(hub) if server.transport == "stdio"]
+    def in_checkout(self, settings: Settings, hub: Hub | None, tree: Linked) -> dict[str, str]:
+        """Return the tools that may change a worktree's checkout, each with its own or its server's name. It blocks."""
+        found = {tool.name: tool.name for tool in (*self._given, *self.functions(settings)[0])}
+        staying = {server.name for server in self.servers(hub) if reaches_checkout(server, tree)}
+        for server in hub.status() if hub else ():
+            found |= dict.fromkeys(server["tools"] if server["name"] in staying else (), server["name"])
+        return found
 
     async def _start_once(self, servers: Sequence[ServerConfig], env: Env, folder: str) -> Hub:
         """Shells that differ only in variables which no server sees share the same servers."""

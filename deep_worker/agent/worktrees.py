@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -57,11 +57,10 @@ def require_files(thread: Thread) -> None:
 
 
 def note_on_tools(tree: Worktree, names: Sequence[str]) -> str:
-    """Say which of the user's own tools do not move to the worktree. There they would run what an agent wrote."""
+    """Tell the model which of the user's own tools do not move to the worktree whole."""
     return (
-        f"These MCP servers and Python tools do not run in the worktree: {', '.join(names)}. A relative path may "
-        f"lead them into the checkout {tree.checkout}, where no change is recorded or can be undone. "
-        f"They need absolute paths under {tree.workspace}."
+        f"These MCP servers and Python tools are loaded from the user's checkout {tree.checkout}, where a relative "
+        f"path may lead them: {', '.join(names)}. Give them absolute paths under {tree.workspace}."
     )
 
 
@@ -88,10 +87,11 @@ async def enter_worktree(thread: Thread, agent: AgentSettings) -> Worktree | Non
     return tree
 
 
-def linked(tree: Worktree) -> Linked:
+def linked(tree: Worktree, tools_in_checkout: Iterable[str] = ()) -> Linked:
     folders = tree.top, tree.checkout, tree.dir, tree.common, tree.admin
     top, checkout, dir, common, admin = map(Path, folders)
-    return Linked(top, checkout, dir, common, admin, tree.private, tree.origin, of_subagent=bool(tree.parent_id))
+    found = Linked(top, checkout, dir, common, admin, tree.private, tree.origin, of_subagent=bool(tree.parent_id))
+    return replace(found, tools_in_checkout=frozenset(tools_in_checkout))
 
 
 def sources_for(sources: PromptSources, tree: Linked) -> PromptSources:

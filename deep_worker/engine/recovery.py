@@ -5,6 +5,7 @@ from __future__ import annotations
 from sqlite3 import Connection
 
 from deep_worker.engine.budget import is_capped
+from deep_worker.engine.checkout_changes import checkout_tag
 from deep_worker.engine.estimates import crash_charge
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window
@@ -36,6 +37,8 @@ async def close_crashed_calls(thread: Thread) -> list[Answer | Result]:
     lost = [index for index in step.open_calls() if index in step.started and not step.started[index].repeatable]
     for index in lost:
         await end_tagged(thread.call_tag(step.key(index)))
+    for index in step.open_calls():
+        await close_window(thread.snapshots, checkout_tag(thread.call_tag(step.key(index))))
     changed = {
         index: await close_window(thread.snapshots, thread.call_tag(step.key(index))) for index in step.open_calls()
     }

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from deep_worker.engine import loop_guard
 from deep_worker.engine.approvals import seek_permission
 from deep_worker.engine.budget import ThreadMeter
+from deep_worker.engine.checkout_changes import CHECKOUT_CHANGES
 from deep_worker.engine.folder_instructions import hold_back
 from deep_worker.engine.hooks import HOOKS, Hook, Ruling, ToolCall
 from deep_worker.engine.runtime import Runtime, RuntimeSource
@@ -50,7 +51,7 @@ async def call_tool(
     if refusal := await gate.permit(call):
         return refusal
     try:
-        for hook in (*HOOKS, SNAPSHOTS):
+        for hook in (*HOOKS, CHECKOUT_CHANGES, SNAPSHOTS):
             if substitute := await hook.before_call(call):
                 return substitute
             entered.append(hook)

@@ -35,6 +35,7 @@ class Linked:
     origin: str = ""  # the user's commit that it was made from
     of_subagent: bool = False
     in_setup: bool = False
+    tools_in_checkout: frozenset[str] = frozenset()  # the user's own tools that may still change the checkout
 
     def in_checkout(self, path: Path | str) -> str:
         return _moved(str(path), self.top, self.checkout)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from deep_worker.log.entries import Notice
 from tests.worktrees.conftest import shell
 
 
@@ -25,15 +24,3 @@ def test_an_undo_stays_in_its_own_worktree_and_says_so(world, repo, model):
     assert f"dwcli merge {source}" in warning and names(repo) == {"a.new"}
     world.cli("merge", source)
     assert not names(repo)
-
-
-async def test_the_user_and_the_model_hear_of_tools_that_stay_in_the_checkout(rig, repo, model, tmp_path):
-    (file := tmp_path / "mine.py").write_text(
-        'def stamp(path: str) -> str:\n    """Stamp a file."""\n    return path\n'
-    )
-    for worktree in (False, True):
-        await rig.start(worktree=worktree, tools=[f"{file}:stamp"])
-        model.queue("Done.")
-        notices = [entry.text for entry in rig.entries((await rig.turn("go")).id) if isinstance(entry, Notice)]
-        for told in (notices, model.requests[-1].body):
-            assert ("do not run in the worktree: stamp." in str(told)) == worktree

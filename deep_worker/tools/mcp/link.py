@@ -14,6 +14,7 @@ from deep_worker.tools.base import ToolError
 from deep_worker.tools.mcp.callers import Callers, User
 from deep_worker.tools.mcp.endpoint import Endpoint, SessionExpired
 from deep_worker.tools.mcp.listing import Listed, Offer
+from deep_worker.tools.mcp.worktree_links import WorktreeLinks
 
 if TYPE_CHECKING:
     from deep_worker.tools.mcp.connection import Connection
@@ -40,6 +41,7 @@ class Link:
         self._failures = 0  # how many attempts ended without a tool list
         self._since: float | None = None  # when this attempt first listed
         self._tried_login: float | None = None  # the login that the last failed attempt began with
+        self.worktrees: WorktreeLinks[Link] = WorktreeLinks(endpoint, lambda moved: Link(moved, log, lambda: None))
 
     async def start(self) -> None:
         """Connect in the background, and wait for the first listing or failure."""
@@ -66,6 +68,7 @@ class Link:
         self._wake.set()
         if self._connection:
             self._connection.stop()
+        await self.worktrees.close()
         if self._task:
             self._announce()
             await asyncio.wait([self._task], timeout=EXIT_GRACE)

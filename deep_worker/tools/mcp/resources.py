@@ -27,7 +27,8 @@ class ListResources(McpTool):
         return Action(self.name, aliases=self.aliases)
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Output:
-        found = await self.link.request(lambda connection: connection.list_resources(), context.settings.mcp_timeout)
+        async with self.link_for(context) as link:
+            found = await link.request(lambda connection: connection.list_resources(), context.settings.mcp_timeout)
         return Output("\n".join(map(_line, found)) or "It has no resources now.")
 
 
@@ -47,7 +48,8 @@ class ReadResource(McpTool):
 
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Output:
         seconds = context.settings.mcp_timeout
-        contents = await self.link.request(lambda connection: connection.read_resource(arguments["uri"]), seconds)
+        async with self.link_for(context) as link:
+            contents = await link.request(lambda connection: connection.read_resource(arguments["uri"]), seconds)
         blocks = [{"type": "resource", "resource": content} for content in contents]
         return await asyncio.to_thread(to_output, {"content": blocks}, self.name)
 

@@ -6,8 +6,8 @@ import asyncio
 import base64
 import json
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -49,10 +49,16 @@ class McpTool(Tool):
     async def action(self, arguments: dict[str, Any], context: CallContext) -> Action:
         return Action(self.name, asks=f"it calls the MCP server {self.link.server.name}", parts=fetches(arguments))
 
+    @asynccontextmanager
+    async def link_for(self, context: CallContext) -> AsyncIterator[Link]:
+        async with self.link.worktrees.use(context.workspace) as own:
+            yield own or self.link
+
     async def run(self, arguments: dict[str, Any], context: CallContext) -> Output:
         user = self._user(context) if self._user and context.meter else None  # only a thread can ask
         try:
-            result = await self.link.call(self._listed.name, arguments, context.settings.mcp_timeout, user)
+            async with self.link_for(context) as link:
+                result = await link.call(self._listed.name, arguments, context.settings.mcp_timeout, user)
         except ToolError as error:
             if not user:
                 raise

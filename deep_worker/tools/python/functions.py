@@ -92,8 +92,9 @@ def _runner(fn: Function, parameters: dict[str, inspect.Parameter]) -> Function:
                 positional.append(value)
             else:
                 named[parameter.name] = value
+        moved = {"PWD": str(context.workspace.root)} if context.workspace.worktree else {}
         try:
-            with scoped_environ(context.settings.env):
+            with scoped_environ({**context.settings.env, **moved}):
                 returned = await call(functools.partial(fn, *positional, **named))
         except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
             task = asyncio.current_task()
