@@ -49,7 +49,7 @@ COMMANDS = {
     "storage": Subcommand("storage", "", "show what takes the room in the state folder"),
     "backup": Subcommand("storage", "PATH", "copy the state folder, also while agents work"),
     "agents": Subcommand("agents", "", "show who is working, who is waiting, and the spend"),
-    "schedule": Subcommand("schedule", "add TASK | list | rm ID", "have an agent start work by itself"),
+    "schedule": Subcommand("schedule", "add TASK | list | rm ID | …", "have an agent start work by itself"),
     "acp": Subcommand("editors", "", "serve an editor, over the Agent Client Protocol"),
     "web": Subcommand("web", "", "open the dashboard in a browser"),
     "models": Subcommand("models", "[FILTER]", "list a provider's models, with context size and prices"),
@@ -83,7 +83,8 @@ _EXAMPLES = {
     "prune": "dwcli prune 30d --dry-run",
     "backup": "dwcli backup ~/backups/agents-$(date +%F)",
     "schedule": 'dwcli schedule add --agent triage --every 30m "Label the new issues"\n'
-    'dwcli schedule add --agent digest --cron "30 9 * * mon-fri" "Sum up the commits since the last digest"',
+    'dwcli schedule add --agent digest --cron "30 9 * * mon-fri" "Sum up the commits since the last digest"\n'
+    "dwcli schedule pause 3f2a",
     "acp": "dwcli acp --model ollama:qwen3 --sandbox",
     "models": "dwcli models --provider openrouter coder",
     "usage": "dwcli usage --days 7",

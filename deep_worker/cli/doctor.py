@@ -20,7 +20,7 @@ from deep_worker.client.revival import crash_loop
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import PROTOCOL, Client
 from deep_worker.client.upgrade import is_older
-from deep_worker.config import retention
+from deep_worker.config import retention, transcription
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.in_force import config_in_force, config_warning
 from deep_worker.config.paths import AgentDir, Home
@@ -114,6 +114,7 @@ def _misspelt(config: Config) -> Findings:
     """Unknown keys are kept for other programs and versions, so only those that are close to a setting are named."""
     known = [option.config for option in OPTIONS.values() if option.config]
     known += [*retention.KEYS, *TOP_LEVEL_KEYS.values(), "apiKeys", "baseUrls", "prices", "permissions", "limits"]
+    known += [transcription.MODEL_KEY]
     keys = list(config.data)
     for section in ("permissions", "limits"):
         keys += [f"{section}.{name}" for name in config.data.get(section) or ()]
@@ -127,7 +128,7 @@ def _keys(home: Home) -> Findings:
     settings = Settings({}, os.environ, config)
     if settings.row.extra and not find_spec(settings.row.extra):
         yield "problem", f"The {settings.provider} extra is not installed. Run: {how_to_install(settings.provider)}"
-    for service in set(config.data.get("apiKeys") or ()) - {*PROVIDERS, *SERVICES}:
+    for service in set(config.data.get("apiKeys") or ()) - {*PROVIDERS, *SERVICES, transcription.SERVICE}:
         yield "warning", f"No service is named {service[:20]!r}. {did_you_mean(service, [*PROVIDERS, *SERVICES])}"
     if problem := settings.model_problem():
         yield "problem", problem

@@ -206,6 +206,15 @@ class ScheduleId(TypedDict):
     agent: str
 
 
+class ScheduleResumed(ScheduleId):
+    next_run: Time | None
+    active: bool
+
+
+class ScheduleRun(ScheduleId):
+    thread_id: str
+
+
 class ScheduleAdded(ScheduleId):
     task: str
     kind: Literal["every", "cron", "at"]
@@ -213,6 +222,7 @@ class ScheduleAdded(ScheduleId):
     timezone: str
     flags: Json
     created: Time
+    paused: bool
     next_run: Time | None
     last_run: Json | None
     skipped: int

@@ -94,6 +94,15 @@ class RemoteDaemon(NamedTuple):
     def remove_schedule(self, prefix: str) -> answers.ScheduleId:
         return self.client.post(f"/internal/schedules/{_segment(prefix)}/remove")
 
+    def pause_schedule(self, prefix: str) -> answers.ScheduleId:
+        return self.client.post(f"/internal/schedules/{_segment(prefix)}/pause")
+
+    def resume_schedule(self, prefix: str) -> answers.ScheduleResumed:
+        return self.client.post(f"/internal/schedules/{_segment(prefix)}/resume")
+
+    def run_schedule(self, prefix: str) -> answers.ScheduleRun:
+        return self.client.post(f"/internal/schedules/{_segment(prefix)}/run")
+
     def mail(self, mail: Json) -> Receipt:
         return self.client.post("/internal/mail", mail)
 

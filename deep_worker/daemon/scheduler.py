@@ -10,6 +10,7 @@ from sqlite3 import Connection
 
 from deep_worker import clock
 from deep_worker.agent.agent import Agent
+from deep_worker.agent.inbox import agent_is_stopped
 from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir, new_id
 from deep_worker.daemon import schedule_times
@@ -57,6 +58,44 @@ class Scheduler:
         async with self._editing[dir.name]:
             await asyncio.to_thread(stored.remove, dir, id)
 
+    async def pause(self, dir: AgentDir, id: str) -> None:
+        async with self._editing[dir.name]:
+            await asyncio.to_thread(stored.pause, dir, id)
+
+    async def resume(self, dir: AgentDir, id: str) -> Schedule:
+        """Pass over the times that came during the pause. A task that is due only once still gets its run."""
+        async with self._editing[dir.name]:
+            schedules = await asyncio.to_thread(stored.load, dir)
+            schedule, now = stored.pick(schedules, id), self.clock()
+            if schedule.paused and schedule.kind != "at" and (due := schedule.next) is not None and due <= now:
+                schedule.next = schedule_times.following(schedule.kind, schedule.when, schedule.timezone, due, now)
+            schedule.paused = False
+            await asyncio.to_thread(stored.save, dir, schedules)
+        self.look_soon(dir.name)
+        return schedule
+
+    async def run_now(self, dir: AgentDir, id: str) -> str:
+        """Start one more run, and return its thread's id. The due times and a pause stay as they are."""
+        async with self._editing[dir.name]:
+            if (agent := self._agents.require_running(dir.name)).stopped:
+                raise agent_is_stopped(dir.name)
+            schedules = await asyncio.to_thread(stored.load, dir)
+            schedule = stored.pick(schedules, id)
+            before = schedule.last, schedule.skipped, schedule.problem
+            if not (run := schedule.last) or run.handed_over:  # else the run that could not start is tried again
+                if run and (problem := await _blocked_by(agent, run.thread_id)):
+                    raise Conflict(f"No run was started. {problem}")
+                run = Run(self.clock(), new_id())
+                schedule.last, schedule.skipped, schedule.problem = run, 0, ""
+                await asyncio.to_thread(stored.save, dir, schedules)
+            await self._hand_over(agent, schedule, schedules)
+            if not run.handed_over:  # whoever is told of a failure must not get the run later
+                problem = schedule.problem
+                schedule.last, schedule.skipped, schedule.problem = before
+                await asyncio.to_thread(stored.save, dir, schedules)
+                raise Conflict(f"No run was started. {problem}")
+            return run.thread_id
+
     def look_soon(self, name: str) -> None:
         task = asyncio.create_task(self.look(name))
         self._looking.add(task)
@@ -90,14 +129,15 @@ class Scheduler:
     async def _start_due(self, agent: Agent) -> float | None:
         """Start the runs that are due, and return the seconds until the next look, if one is needed."""
         schedules = await asyncio.to_thread(stored.load, agent.dir)
-        for schedule in schedules:
+        live = [schedule for schedule in schedules if not schedule.paused]
+        for schedule in live:
             await self._hand_over(agent, schedule, schedules)  # a run that a crash or a failure kept from starting
             if schedule.next is not None and schedule.next <= (now := self.clock()):
                 await self._advance(agent, schedule, schedule.next, now)
                 await asyncio.to_thread(stored.save, agent.dir, schedules)
                 await self._hand_over(agent, schedule, schedules)
-        waits = [schedule.next - self.clock() for schedule in schedules if schedule.next is not None]
-        waits += [_RETRY_SECONDS for schedule in schedules if schedule.last and not schedule.last.handed_over]
+        waits = [schedule.next - self.clock() for schedule in live if schedule.next is not None]
+        waits += [_RETRY_SECONDS for schedule in live if schedule.last and not schedule.last.handed_over]
         return min(waits, default=None)
 
     async def _advance(self, agent: Agent, schedule: Schedule, due: float, now: float) -> None:

@@ -41,6 +41,7 @@ class Schedule:
     skipped: int = 0  # how many due times were skipped since the last run
     problem: str = ""  # why the latest due time started nothing
     flags: Flags = field(default_factory=dict)
+    paused: bool = False  # `next` is kept meanwhile, so an interval keeps its rhythm
 
     def overrides(self) -> sql.ThreadSettings:
         return sql.ThreadSettings(self.flags | ({"dir": self.dir} if self.dir else {}), self.environment)
@@ -74,6 +75,18 @@ def remove(agent: AgentDir, id: str) -> None:
     save(agent, [schedule for schedule in load(agent) if schedule.id != id])
 
 
+def pause(agent: AgentDir, id: str) -> None:
+    schedules = load(agent)
+    pick(schedules, id).paused = True
+    save(agent, schedules)
+
+
+def pick(schedules: list[Schedule], id: str) -> Schedule:
+    if found := next((schedule for schedule in schedules if schedule.id == id), None):
+        return found
+    raise NotFound(f"Schedule {id} has just been removed.")
+
+
 def find(agents: Iterable[AgentDir], prefix: str) -> tuple[AgentDir, str]:
     """Return the agent and the id of the only schedule whose id starts with `prefix`."""
     prefix = check_prefix(prefix)
@@ -98,7 +111,8 @@ def describe(agent: AgentDir, schedule: Schedule) -> dict[str, Any]:
         **{name: getattr(schedule, name) for name in ("task", "kind", "when", "timezone", "skipped", "problem")},
         "flags": schedule.flags,
         "created": iso(schedule.created),
-        "next_run": schedule.next and iso(schedule.next),
+        "paused": schedule.paused,
+        "next_run": iso(schedule.next) if schedule.next and not schedule.paused else None,
         "last_run": schedule.last and _outcome(agent, schedule.last),
     }
 

@@ -63,7 +63,7 @@ def _candidates(program: str, *words: str) -> list[str]:
         return [flag for flag in parser.flags() if typed.startswith("--no") or not flag.startswith("--no-")]
     if before == ["config", "set"]:
         return [*PLAIN_KEYS, *(f"apiKeys.{service}" for service in (*PROVIDERS, *SERVICES))]
-    if before == ["schedule", "rm"]:
+    if before[:1] == ["schedule"] and before[1:] in (["pause"], ["resume"], ["run"], ["rm"]):
         return [row["id"] for row in schedules.report(Home().agents())[0]]
     if previous == "--provider":
         return list(PROVIDERS)

@@ -15,7 +15,7 @@ from deep_worker.cli.output import note, out, print_json, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
-from deep_worker.config import options, retention
+from deep_worker.config import options, retention, transcription
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, make_private_dir, private_opener
@@ -105,8 +105,9 @@ def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
 
 def spelling(typed: str) -> str:
     """Return the key as config.json spells it, whatever letter case was typed."""
-    key, services = typed.strip().lower(), (*PROVIDERS, *SERVICES)
-    for known in (*_SETTINGS, *retention.KEYS, *_TOP_LEVEL_KEYS):
+    key, services = typed.strip().lower(), (*PROVIDERS, *SERVICES, transcription.SERVICE)
+    names = [*_SETTINGS, *retention.KEYS, transcription.MODEL_KEY, *_TOP_LEVEL_KEYS]
+    for known in names:
         if key == known.lower():
             return known
     if key.startswith("prices.") and (model := typed.strip().partition(".")[2]):
@@ -117,7 +118,6 @@ def spelling(typed: str) -> str:
             if match[1] not in services and (hint := did_you_mean(match[1], services)):
                 raise Refused(f"There is no service {match[1][:20]!r}. {hint}")
             return f"{section}.{match[1]}"
-    names = [*_SETTINGS, *retention.KEYS, *_TOP_LEVEL_KEYS]
     listed = ", ".join([*names, *(f"{section}.SERVICE" for section in _SECTIONS), "prices.MODEL"])
     # The user may have typed a secret after an equals sign, or in place of the name. It must not be echoed.
     name = re.split("[=:]", typed)[0]
@@ -156,6 +156,8 @@ def _parse(key: str, text: str) -> Any:
         if len(prices) not in (2, 3, 4) or not all(re.fullmatch(r"[0-9]*\.?[0-9]{1,9}", price) for price in prices):
             raise ValueError("give INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]] in USD per million tokens, such as 3,15")
         return dict(zip(options.PRICE_FIELDS, map(float, prices), strict=False))
+    if key == transcription.MODEL_KEY:
+        return options.words(text)
     if key.startswith("baseUrls."):
         return options.url(text)
     if not re.fullmatch(r"[!-~]+", secret := options.words(text)):
@@ -167,7 +169,7 @@ def _variable(key: str) -> str:
     """Return the environment variable that overrides this key, if there is one."""
     if key in _SETTINGS:
         return _SETTINGS[key].env
-    if key in retention.KEYS:
+    if key in retention.KEYS or key == transcription.MODEL_KEY or key.endswith(f".{transcription.SERVICE}"):
         return ""
     service = key.rpartition(".")[2].removesuffix("ApiKey")
     return variable(service, "BASE_URL" if key.startswith("baseUrls.") else "API_KEY")

@@ -1,9 +1,9 @@
-"""`schedule` adds, lists and removes schedules. Only `add` starts a daemon, since a daemon runs what is due."""
+"""`schedule` manages schedules. `list`, `pause` and `rm` start no daemon, since a daemon runs what is due."""
 
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -14,7 +14,7 @@ from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import ScheduleId
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect
 from deep_worker.client.transport import Client, Json
-from deep_worker.config.paths import Home, check_agent_name
+from deep_worker.config.paths import AgentDir, Home, check_agent_name
 from deep_worker.config.settings import describe
 from deep_worker.errors import Refused
 from deep_worker.store import schedules as stored
@@ -24,7 +24,7 @@ _KINDS = ("every", "cron", "at")
 
 
 def schedule_command(parser: Parser, argv: list[str]) -> int:
-    parser.add_argument("action", nargs="?", type=str.lower, choices=("add", "list", "rm"), default="list")
+    parser.add_argument("action", nargs="?", type=str.lower, choices=("add", "list", *_BY_ID), default="list")
     parser.add_argument("words", nargs="*", metavar="TASK | ID", help="for add, - reads the task from stdin")
     parser.add_argument("--agent", metavar="A", help="who does the work; with list, this agent only")
     parser.add_argument("--every", metavar="INTERVAL", help="such as 30m, 2h or 1d; the first run is after one")
@@ -41,9 +41,15 @@ def schedule_command(parser: Parser, argv: list[str]) -> int:
         return _add(args, kinds[0])
     if stray := [*(f"--{name}" for name in given), *describe(launch_flags(args))]:
         parser.error(f"{stray[0].split()[0]} goes with `schedule add`")
-    if len(args.words) != (args.action == "rm"):
-        parser.error("`schedule rm` takes one id" if args.action == "rm" else "`schedule list` takes only flags")
-    return _remove(args.words[0], args.format) if args.action == "rm" else _list(args.agent, args.format)
+    if args.action == "list":
+        if args.words:
+            parser.error("`schedule list` takes only flags")
+        return _list(args.agent, args.format)
+    if len(args.words) != 1:
+        parser.error(f"`schedule {args.action}` takes one id")
+    if not args.words[0].strip():
+        raise Refused("The id is empty. `dwcli schedule list` shows the schedules.")
+    return _BY_ID[args.action](args.words[0], args.format)
 
 
 def _add(args: Namespace, kind: str) -> int:
@@ -86,7 +92,8 @@ def _print(rows: list[Json]) -> None:
     table = []
     for row in rows:
         last = [in_words(run["state"]), run["thread_id"]] if (run := row["last_run"]) else ["-", "-"]
-        table.append([row["id"], row["agent"], _when(row), _local(row["next_run"]), *last, one_line(row["task"], 60)])
+        due = "paused" if row["paused"] else _local(row["next_run"])
+        table.append([row["id"], row["agent"], _when(row), due, *last, one_line(row["task"], 60)])
     print_table(["ID", "AGENT", "WHEN", "NEXT RUN", "LAST RUN", "THREAD", "TASK"], table)
     for row in rows:
         if row["flags"]:
@@ -96,23 +103,54 @@ def _print(rows: list[Json]) -> None:
         if row["problem"]:
             note(f"{row['id']}: {counted(row['skipped'], 'due time')} skipped. {one_line(row['problem'], 300)}")
     for name in sorted({row["agent"] for row in rows if row["next_run"] and not row["active"]}):
-        note(f"Agent {name} is not running, so its schedules wait. Start it with: deep-worker {name}")
+        note(_waits(name))
     for name, row in {row["agent"]: row for row in rows if row["agent_problem"]}.items():
         note(trouble({"name": name, "state": row["agent_state"], "problem": row["agent_problem"]}))
 
 
+def _pause(prefix: str, format: str) -> int:
+    client = Client(Home())
+    paused = _offline(client, prefix, stored.pause) or RemoteDaemon(client).pause_schedule(prefix)
+    text = f"Paused schedule {paused['id']} of {paused['agent']}. Undo it with: dwcli schedule resume {paused['id']}"
+    return print_result(format, paused, text)
+
+
+def _resume(prefix: str, format: str) -> int:
+    resumed = RemoteDaemon(connect()).resume_schedule(prefix)
+    if not resumed["active"]:
+        note(_waits(resumed["agent"]))
+    text = f"Resumed schedule {resumed['id']} of {resumed['agent']}. Next run: {_local(resumed['next_run'])}"
+    return print_result(format, resumed, text)
+
+
+def _run(prefix: str, format: str) -> int:
+    run = RemoteDaemon(connect()).run_schedule(prefix)
+    text = f"Started a run of schedule {run['id']}. Follow it with: dwcli wait {run['thread_id']}"
+    return print_result(format, run, text)
+
+
 def _remove(prefix: str, format: str) -> int:
     client = Client(Home())
+    removed = _offline(client, prefix, stored.remove) or RemoteDaemon(client).remove_schedule(prefix)
+    return print_result(format, removed, f"Removed schedule {removed['id']} of {removed['agent']}. Its threads stay.")
 
-    def offline() -> ScheduleId:
+
+_BY_ID = {"pause": _pause, "resume": _resume, "run": _run, "rm": _remove}
+
+
+def _offline(client: Client, prefix: str, change: Callable[[AgentDir, str], None]) -> ScheduleId | None:
+    """Change a schedule in its file. Returns None if a daemon runs, which must then do it."""
+
+    def work() -> ScheduleId:
         dir, id = stored.find(client.home.agents(), prefix)
-        stored.remove(dir, id)
+        change(dir, id)
         return {"id": id, "agent": dir.name}
 
-    if not prefix.strip():
-        raise Refused("The id is empty. `dwcli schedule list` shows the schedules.")
-    removed = client.run_offline(offline) or RemoteDaemon(client).remove_schedule(prefix)
-    return print_result(format, removed, f"Removed schedule {removed['id']} of {removed['agent']}. Its threads stay.")
+    return client.run_offline(work)
+
+
+def _waits(agent: str) -> str:
+    return f"Agent {agent} is not running, so its schedules wait. Start it with: deep-worker {agent}"
 
 
 def _when(row: Json) -> str:

@@ -1,20 +1,26 @@
 // What the model calls have cost, by day, agent and thread.
 
-import { get } from "./api.js";
+import { get, withQuery } from "./api.js";
 import { chart } from "./chart.js";
 import { h, patch } from "./dom.js";
 import { compact, cost, counted } from "./format.js";
 import { agentTag, heading, section, threadLink, tile, titleOf, warnings } from "./parts.js";
+import { refresh, state } from "./state.js";
 
 const PERIODS = [7, 30, 90];
+const PAGE = 20;
 const FIGURES = ["Calls", "Tokens in", "Cached", "Tokens out", "Cost"];
 
 const percent = (rate) => `${Math.round(rate * 100)}%`;
 
 export function spend(query) {
   const days = PERIODS.find((period) => String(period) === query.get("days")) ?? 30;
+  const agent = query.get("agent") ?? "";
+  const link = (changes) => withQuery("#/spend", { days, agent, ...changes });
+  const agents = h("select", { "aria-label": "Agent", onchange: () => (location.hash = link({ agent: agents.value })) });
+  let limit = PAGE;
   const choice = (period) =>
-    h("a", { href: `#/spend?days=${period}`, "aria-current": period === days && "true" }, `${period} days`);
+    h("a", { href: link({ days: period }), "aria-current": period === days && "true" }, `${period} days`);
   const periods = h("nav.segments", { "aria-label": "Period" }, PERIODS.map(choice));
   const body = h(".flow");
 
@@ -22,6 +28,11 @@ export function spend(query) {
     const { total } = usage;
     const unpriced = `${counted(total.unpriced_calls, "call")} had no price, so the amounts with a + are too low.`;
     const remedy = "Give one with: dwcli config set prices.MODEL INPUT,OUTPUT";
+    const option = (name) => h("option", { key: name, value: name, selected: name === agent }, name || "All agents");
+    const agentCell = (row) => h("a.facts", { href: link({ agent: row.agent }) }, agentTag(row.agent));
+    const left = usage.thread_count - usage.threads.length;
+    const showMore = () => ((limit += 5 * PAGE), refresh());
+    patch(agents, ["", ...state.agents.map(({ name }) => name)].map(option));
     patch(
       body,
       warnings([...usage.problems, ...(total.unpriced_calls ? [`${unpriced} ${remedy}`] : [])]),
@@ -33,12 +44,13 @@ export function spend(query) {
         tile("Read from cache", percent(total.cache_hit_rate), `Of ${compact(total.input_tokens)} tokens in`),
       ),
       chart(usage, days),
-      table("By agent", "Agent", usage.agents, (row) => agentTag(row.agent)),
-      table("Dearest threads", "Thread", usage.threads, threadCell),
+      !agent && table("By agent", "Agent", usage.agents, agentCell),
+      table("By thread, dearest first", "Thread", usage.threads, threadCell),
+      left > 0 && h("button.centred", { onclick: showMore }, `Show more (${left} left)`),
     );
   }
-  const node = h(".page", heading("Spend", "What the model calls have cost, in US dollars.", periods), body);
-  return { title: "Spend", node, load: () => get("/internal/usage", { days }), draw };
+  const node = h(".page", heading("Spend", "What the model calls have cost, in US dollars.", agents, periods), body);
+  return { title: "Spend", node, load: () => get("/internal/usage", { days, agent, limit }), draw };
 }
 
 function threadCell(row) {

@@ -18,6 +18,7 @@ export function dictationButton(box) {
   let busy = false;
   let finish; // set while it records
   const button = iconButton(".quiet.dictate", "microphone", "Dictate", () => (finish ? finish(true) : run(dictate)));
+  button.type = "button"; // it submits no form
 
   function show(state, label, ...content) {
     Object.assign(button, { title: label, ariaLabel: label }).dataset.state = state;

@@ -98,5 +98,7 @@ async def get_threads(host: Host, request: Request) -> Json:
 async def get_usage(host: Host, request: Request) -> Json:
     """Report the spend, with the dearest threads. It names today, since a remote browser's date may differ."""
     days = number(request, "days") or 30
-    report = await asyncio.to_thread(lambda: usage.report(host.agents.dirs(), days))
-    return report | {"threads": report["threads"][:20], "today": spend.day_of(time.time())}
+    name, limit = request.query_params.get("agent") or None, number(request, "limit") or 20
+    report = await asyncio.to_thread(lambda: usage.report(host.agents.dirs(name), days))
+    threads = report["threads"]
+    return report | {"threads": threads[:limit], "thread_count": len(threads), "today": spend.day_of(time.time())}

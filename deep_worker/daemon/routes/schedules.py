@@ -1,4 +1,4 @@
-"""The routes of `dwcli schedule`."""
+"""The routes of `dwcli schedule`, and of the dashboard's page of schedules."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from starlette.requests import Request
 from deep_worker.agent.agent import Agent
 from deep_worker.agent.commands.catalog import may_be_command
 from deep_worker.client import answers
-from deep_worker.config.paths import DEFAULT_AGENT
+from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, iso
+from deep_worker.config.settings import describe
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import Audience, Routes
+from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.daemon.lookup import THREAD_ID
 from deep_worker.daemon.routes.bodies import FromCaller
 from deep_worker.errors import Refused
@@ -29,7 +30,7 @@ MAX_TASK_CHARS = 50_000
 routes = Routes()
 
 
-class Add(FromCaller):
+class Timed(Body):
     id: str = Field(pattern=f"^{THREAD_ID.pattern}$")
     task: str
     kind: Literal["every", "cron", "at"]
@@ -37,15 +38,17 @@ class Add(FromCaller):
     timezone: str = Field(max_length=200)
 
 
+class Add(Timed, FromCaller):
+    pass
+
+
+class AddPlain(Timed):
+    agent: str
+
+
 @routes.post("/internal/agents/{name}/schedules", Audience.SOCKET)
 async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
-    now = host.scheduler.clock()
-    if not body.task.strip():
-        raise Refused("The task is empty. Say what the agent should do.")
-    if len(body.task) > MAX_TASK_CHARS:
-        raise Refused(f"A scheduled task has at most {MAX_TASK_CHARS:,} characters. Put it in a file, and name that.")
-    zone = await asyncio.to_thread(schedule_times.zone_named, body.timezone)
-    when, due = schedule_times.first(body.kind, body.when, zone, now)
+    schedule = await _drafted(body, host.scheduler.clock())
     caller, name = body.caller(), request.path_params["name"]
     started = name not in host.agents.running
     agent = await host.ensure(name, caller)
@@ -55,10 +58,39 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
         await agent.builder.check(agent.settings.current(own))
     if may_be_command(body.task):  # and so is a misspelt command
         await (await agent.inbox.catalog(body.id, caller)).expand(body.task)
-    schedule = Schedule(body.id, mask_value(body.task), body.kind, when, zone, now, due, flags=dict(own.flags))
+    notes = [f"Agent {name} was stopped, and is now running."] if started and name != DEFAULT_AGENT else []
+    return await _store(host, agent, schedule, own, notes)
+
+
+@routes.post("/internal/schedules", Audience.DASHBOARD)
+async def add_plain(host: Host, request: Request, body: AddPlain) -> Json:
+    """Add a schedule that runs with its agent's saved settings alone. A stopped agent stays stopped."""
+    schedule = await _drafted(body, host.scheduler.clock())
+    if may_be_command(body.task):  # a command's file can allow tools and choose a model
+        raise Refused("This task reads as a /command. Begin it with a word, or add it with: dwcli schedule add")
+    async with host.agents.locked(host.agents.find(body.agent)) as agent:
+        learn(host.agents.config.current(), {})
+        own = await agent.settings.for_thread(None, ThreadSettings(), is_new=True)
+        added = await _store(host, agent, schedule, own, [])
+    return {"id": added["id"], "agent": added["agent"], "notes": mask_value(added["notes"])}
+
+
+async def _drafted(body: Timed, now: float) -> Schedule:
+    if not body.task.strip():
+        raise Refused("The task is empty. Say what the agent should do.")
+    if len(body.task) > MAX_TASK_CHARS:
+        raise Refused(f"A scheduled task has at most {MAX_TASK_CHARS:,} characters. Put it in a file, and name that.")
+    zone = await asyncio.to_thread(schedule_times.zone_named, body.timezone)
+    when, due = schedule_times.first(body.kind, body.when, zone, now)
+    return Schedule(body.id, body.task, body.kind, when, zone, now, due)
+
+
+async def _store(
+    host: Host, agent: Agent, schedule: Schedule, own: ThreadSettings, notes: list[str]
+) -> answers.ScheduleAdded:
+    schedule.task, schedule.flags = mask_value(schedule.task), dict(own.flags)
     schedule.dir, schedule.environment = schedule.flags.pop("dir", None) or "", own.environment
     schedule = await host.scheduler.add(agent.dir, schedule)
-    notes = [f"Agent {name} was stopped, and is now running."] if started and name != DEFAULT_AGENT else []
     described = await asyncio.to_thread(stored.describe, agent.dir, schedule)
     return cast(answers.ScheduleAdded, described | {"notes": notes + _cautions(agent, schedule)})
 
@@ -83,12 +115,41 @@ def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
 
 @routes.get("/internal/schedules", Audience.DASHBOARD)
 async def list_all(host: Host, request: Request) -> Json:
+    """A schedule's flags are only named, since a value such as an address to notify may hold a secret."""
     found, problems = await asyncio.to_thread(lambda: stored.report(host.agents.dirs()))
-    return {"schedules": [row | {"active": row["agent"] in host.agents.running} for row in found], "problems": problems}
+    for row in found:
+        named = dict.fromkeys(flag.split()[0] for flag in describe(row["flags"]))
+        row |= {"flags": list(named), "active": row["agent"] in host.agents.running}
+    return {"schedules": mask_value(found), "problems": problems}
 
 
 @routes.post("/internal/schedules/{id}/remove", Audience.DASHBOARD)
 async def remove(host: Host, request: Request) -> answers.ScheduleId:
-    dir, id = await asyncio.to_thread(lambda: stored.find(host.agents.dirs(), request.path_params["id"]))
+    dir, id = await _named(host, request)
     await host.scheduler.remove(dir, id)
     return {"id": id, "agent": dir.name}
+
+
+@routes.post("/internal/schedules/{id}/pause", Audience.DASHBOARD)
+async def pause(host: Host, request: Request) -> answers.ScheduleId:
+    dir, id = await _named(host, request)
+    await host.scheduler.pause(dir, id)
+    return {"id": id, "agent": dir.name}
+
+
+@routes.post("/internal/schedules/{id}/resume", Audience.DASHBOARD)
+async def resume(host: Host, request: Request) -> answers.ScheduleResumed:
+    dir, id = await _named(host, request)
+    due = (await host.scheduler.resume(dir, id)).next
+    next_run = None if due is None else iso(max(due, host.scheduler.clock()))
+    return {"id": id, "agent": dir.name, "next_run": next_run, "active": dir.name in host.agents.running}
+
+
+@routes.post("/internal/schedules/{id}/run", Audience.DASHBOARD)
+async def run_now(host: Host, request: Request) -> answers.ScheduleRun:
+    dir, id = await _named(host, request)
+    return {"id": id, "agent": dir.name, "thread_id": await host.scheduler.run_now(dir, id)}
+
+
+async def _named(host: Host, request: Request) -> tuple[AgentDir, str]:
+    return await asyncio.to_thread(lambda: stored.find(host.agents.dirs(), request.path_params["id"]))
