@@ -44,6 +44,10 @@ class AgentDir:
         return self.path / "schedules.json"
 
     @property
+    def dismissed(self) -> Path:
+        return self.path / "dismissed.json"
+
+    @property
     def summaries(self) -> Path:
         return self.path / "summaries"
 

@@ -25,6 +25,7 @@ from deep_worker.config.paths import (
 )
 from deep_worker.config.settings import ENVIRONMENT_ID, Flags, Settings, merge
 from deep_worker.daemon import erasure
+from deep_worker.daemon.attention import Attention
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
@@ -37,6 +38,7 @@ class Host:
     def __init__(self, home: Home, environments: Environments) -> None:
         self.home, self.agents = home, Registry(home, environments)
         self.scheduler = Scheduler(self.agents)
+        self.attention = Attention(self.agents)
         self.closing = False
         self._waking: set[asyncio.Task[None]] = set()
 

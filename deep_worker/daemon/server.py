@@ -39,6 +39,7 @@ from deep_worker.daemon.routes import (
     dashboard,
     going_on,
     importing,
+    inbox,
     messages,
     permissions,
     public,
@@ -71,6 +72,7 @@ _MODULES = (
     importing,
     search,
     schedules,
+    inbox,
     voice,
     dashboard,
 )

@@ -204,7 +204,7 @@ class Thread:
         for entry in entries:
             entry.seq, entry.time = row.last_seq + 1, now
             if isinstance(entry, TurnEnd):
-                entry.totals = row.turn.totals()
+                entry.totals, entry.unwatched = row.turn.totals(), not self.feed.followers
             row.add(mask_value(entry))
         taken = [queued for queued in self.inbox if any(queued.input is entry for entry in entries)]
         records = [record(self, e) for e in entries if e is not self._announced for record in self._recorders]

@@ -336,7 +336,7 @@ class Hooked(Entry):
 class TurnEnd(Entry):
     kind = "turn_end"
     verbatim = ("status", "code")
-    not_shown = ("totals",)
+    not_shown = ("totals", "unwatched")
     status: Outcome
     reason: str = ""  # for people
     code: str = ""  # for programs, such as "step_limit" or "no_model"
@@ -344,6 +344,7 @@ class TurnEnd(Entry):
     output: str = ""  # the answer as JSON text, once it has passed the output schema
     changes: list[ChangedFile] = field(default_factory=list)
     files_changed: int = 0
+    unwatched: bool = False  # no client followed the thread at that moment
 
 
 # `slots=True` replaces each class, but `__subclasses__` still lists the original, so the module is searched instead.

@@ -91,6 +91,8 @@ class Turn:
     changes: list[ChangedFile] = field(default_factory=list)
     files_changed: int = 0
     has_acted: bool = False  # it has started something that can change files
+    ended_at: float = 0.0
+    unwatched: bool = False  # see `TurnEnd`
 
     def totals(self) -> dict[str, Any]:
         totals = {"steps": self.steps, "usage": as_dict(self.usage), "cost_usd": self.cost_usd}
@@ -219,6 +221,7 @@ class ThreadRow:
             case TurnEnd():
                 self.status, self.reason, self.code, turn.open_asks = entry.status, entry.reason, entry.code, 0
                 turn.output, turn.changes, turn.files_changed = entry.output, entry.changes, entry.files_changed
+                turn.ended_at, turn.unwatched = entry.time, entry.unwatched
         if self.awaits_jobs:
             named = ", ".join(f"job {id} ({command})" for id, command in self.turn.jobs.items())
             self.reason, self.code = f"Waiting for {named}.", AWAITS_JOBS

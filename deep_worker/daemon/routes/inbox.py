@@ -1,0 +1,118 @@
+"""The routes of the dashboard's inbox: what needs a person, what finished unwatched, and dismissing either."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from sqlite3 import Connection
+
+from pydantic import Field
+from starlette.requests import Request
+
+from deep_worker.config.paths import iso
+from deep_worker.daemon import lookup
+from deep_worker.daemon.attention import Group
+from deep_worker.daemon.host import Host
+from deep_worker.daemon.http.routing import Audience, Body, Routes, number
+from deep_worker.errors import DeepWorkerError
+from deep_worker.log.events import Json
+from deep_worker.safety.secrets import mask
+from deep_worker.store import attention, spend
+from deep_worker.store import log as sql
+from deep_worker.store.attention import Matter
+from deep_worker.worktrees.record import folder_of
+
+_PAGE = 20
+
+routes = Routes()
+
+
+class Dismissal(Body):
+    seen: dict[str, float]  # the `time` of each item by its `key`, so that a run which ended since stays
+
+
+class DailyBudget(Body):
+    usd: float = Field(gt=0, le=1_000_000)
+
+
+@routes.get("/internal/inbox", Audience.DASHBOARD)
+async def get_inbox(host: Host, request: Request) -> Json:
+    """List every approval and question, oldest first, then the newest `limit` troubles and finished turns.
+
+    `count` is all that needs a person, with a schedule's like-ended runs as one. `finished` only awaits a review.
+    """
+    limit = number(request, "limit") or _PAGE
+
+    def listing() -> Json:
+        groups = sorted(host.attention.groups(), key=lambda group: group.matters[0].time, reverse=True)
+        asks, agents, stuck, finished = (
+            [group for group in groups if group.matters[0].kind in kinds]
+            for kinds in (("approval", "question"), ("agent",), ("stuck",), ("finished",))
+        )
+        shown = [*reversed(asks), *[*agents, *stuck][:limit], *finished[:limit]]
+        return {"items": list(map(_item, shown)), "count": len(groups) - len(finished), "finished": len(finished)}
+
+    return await asyncio.to_thread(listing)
+
+
+@routes.get("/internal/agents/{name}/inbox/{key}", Audience.DASHBOARD)
+async def get_runs(host: Host, request: Request) -> Json:
+    """List the newest `limit` runs that one item stands for."""
+    groups = await asyncio.to_thread(host.attention.groups, request.path_params["name"])
+    runs = next((group.matters for group in groups if group.key == request.path_params["key"]), [])
+    return {"runs": list(map(_described, runs[: number(request, "limit") or _PAGE])), "total": len(runs)}
+
+
+@routes.post("/internal/agents/{name}/dismiss", Audience.DASHBOARD)
+async def dismiss(host: Host, request: Request, body: Dismissal) -> Json:
+    return {"dismissed": await asyncio.to_thread(host.attention.dismiss, request.path_params["name"], body.seen)}
+
+
+@routes.post("/internal/agents/{name}/daily-budget", Audience.DASHBOARD)
+async def set_daily_budget(host: Host, request: Request, body: DailyBudget) -> Json:
+    await host.change_flags(host.agents.find(request.path_params["name"]), {"daily_budget": body.usd})
+    return {"daily_budget": body.usd}
+
+
+@routes.get("/internal/threads/{id}/review", Audience.DASHBOARD)
+async def get_review(host: Host, request: Request) -> Json:
+    """Get how the latest turn stands, with the thread's folder, model and caps."""
+    dir, thread_id = await lookup.requested(host.agents, request)
+
+    def surroundings(db: Connection) -> Json:
+        overrides = sql.read_settings(db, thread_id)
+        settings, root_id = host.agents.load(dir).settings.current(overrides), [*overrides.ancestors, thread_id][0]
+        return {
+            "dir": folder_of(dir, settings, root_id),
+            "spent_usd": spend.of_thread(db, root_id),
+            "today_usd": spend.of_today(db),
+            **{name: getattr(settings, name) for name in ("provider", "model", "budget", "daily_budget", "max_steps")},
+        }
+
+    review: Json = {**await lookup.thread_state(host.agents, dir, thread_id), "approval": None, "approvals": []}
+    with suppress(DeepWorkerError):  # damaged settings must not hide the answer
+        review |= await lookup.read(dir, surroundings)
+    return review
+
+
+@routes.get("/internal/threads/{id}/answers/{ask}", Audience.DASHBOARD)
+async def get_answer(host: Host, request: Request) -> Json:
+    """Say how an approval or a question was settled. `approved` is null if nobody has answered it."""
+    dir, thread_id = await lookup.requested(host.agents, request)
+    answer = await lookup.read(dir, lambda db: attention.answer_to(db, thread_id, request.path_params["ask"]))
+    return {"approved": answer and answer.approved, "text": answer.text if answer else ""}
+
+
+def _item(group: Group) -> Json:
+    return {"key": group.key, "agent": group.agent, "runs": len(group.matters), **_described(group.matters[0])}
+
+
+def _described(matter: Matter) -> Json:
+    thread_id = matter.approval["thread_id"] if matter.approval else None if matter.kind == "agent" else matter.id
+    return {
+        **{name: getattr(matter, name) for name in ("kind", "status", "title", "code", "time", "approval")},
+        "thread_id": thread_id,
+        "reason": mask(matter.reason),
+        "updated": iso(matter.time),
+        "scheduled": bool(matter.series),
+    }
