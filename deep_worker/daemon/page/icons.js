@@ -11,6 +11,7 @@ const PATHS = {
   plus: "M8 3v10M3 8h10",
   check: "M3.5 8.5l3 3 6-7",
   cross: "M4 4l8 8M12 4l-8 8",
+  copy: "M5.5 5.5h8v8h-8ZM10.5 5.5v-3h-8v8h3",
   fork: "M8 14V9L3.5 5V2.5M8 9l4.5-4V2.5",
   stop: "M4 4h8v8H4Z",
   microphone: "M6 3.75a2 2 0 0 1 4 0V7.5a2 2 0 0 1-4 0ZM3.5 7.5a4.5 4.5 0 0 0 9 0M8 12v2.25",

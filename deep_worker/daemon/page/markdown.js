@@ -1,108 +1,165 @@
-// The common part of Markdown, as nodes. HTML stays text, an image becomes a link, and links are http(s) only.
+// Markdown as nodes. The daemon parses, and answers with trees of `[tag, attributes, ...children]` and strings.
 
-import { h } from "./dom.js";
+import { ApiError, request } from "./api.js";
+import { h, patch } from "./dom.js";
+import { icon } from "./icons.js";
 import { plain } from "./text.js";
 
-const MAX_DEPTH = 8;
-const FENCE = /^ *(`{3,}(?=[^`]*$)|~{3,})/;
-const HEADING = /^(#{1,6}) +(.*)/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,200} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) +/;
-// Each span has a longest length, so that text full of openers cannot stall the page.
-const INLINE = new RegExp(
-  [
-    /\\(?<escaped>[!-/:-@[-`{-~])/,
-    /(?<ticks>`{1,3})(?<code>[^`].{0,500}?)\k<ticks>/,
-    /!?\[(?<label>[^[\]]{0,300})\]\((?<target>(?:[^\s()]|\([^\s()]{0,100}\)){1,2000})\)/,
-    /(?<url>https?:\/\/[^\s<>`*]{0,2000}[^\s<>`*.,;:!?'")\]])/,
-    /\*\*(?<strong>\S.{0,500}?)\*\*(?!\*)/,
-    /~~(?<del>\S.{0,500}?)~~/,
-    /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_].{0,500}?)(?<!\s)\k<mark>(?!\w)/,
-  ]
-    .map((pattern) => pattern.source)
-    .join("|"),
-  "g",
+const MAX_CHARS = 500_000; // of a text, and of a batch
+const MAX_TEXTS = 200;
+const KEPT_CHARS = 4_000_000;
+const PAUSE_MS = 250;
+const RETRY_MS = 3000;
+const COPIED_MS = 1500;
+const TAGS = new Set("p blockquote ul ol li hr thead tbody tr th td strong em code span".split(" "));
+const HEADINGS = { h1: "h2", h2: "h3", h3: "h4", h4: "h5", h5: "h6", h6: "h6" }; // the page has the one h1
+const PLAIN_WORDS = /^[^\n*_`~[\]<>|\\&#]*/;
+
+const trees = new Map(); // by text, oldest first; null for a text that the daemon will not parse
+const waiting = new Set();
+let latest = []; // the texts of the last batch, of which a reply under way is a continuation
+let keptChars = 0;
+let working = false;
+let unreachable = false;
+
+/** Returns a node at once. It is formatted once it is in the page, and then sends a bubbling "formatted" event. */
+export function markdown(text) {
+  const source = plain(text).toWellFormed();
+  return h("markdown-text", { source }, draw(source));
+}
+
+// `patch` keeps an old node and drops the fresh one, so only a node in the page knows which text is still wanted.
+customElements.define(
+  "markdown-text",
+  class extends HTMLElement {
+    static observedAttributes = ["source"];
+    connectedCallback() {
+      want(this);
+    }
+    attributeChangedCallback() {
+      if (this.isConnected) want(this);
+    }
+  },
 );
 
-export const markdown = (text) => blocks(plain(text).split("\n"), 0);
+const sourceOf = (node) => node.getAttribute("source");
+const isSettled = (text) => trees.has(text) || text.length > MAX_CHARS;
 
-function blocks(lines, depth) {
-  if (depth > MAX_DEPTH) return [h("p", lines.join("\n"))];
-  const made = [];
-  let at = 0;
-  const takeWhile = (fits) => {
-    const start = at;
-    while (at < lines.length && fits(lines[at])) at++;
-    return lines.slice(start, at);
-  };
-  const atTable = () => lines[at].includes("|") && isTableRule(lines[at + 1] ?? "");
-  const atBlock = () => [FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(lines[at])) || atTable();
+function want(node) {
+  waiting.add(node);
+  if (working) return;
+  working = true;
+  queueMicrotask(() => work().finally(() => (working = false)));
+}
 
-  while (at < lines.length) {
-    const line = lines[at];
-    let match;
-    if (!line.trim()) {
-      at++;
-    } else if ((match = FENCE.exec(line))) {
-      at++;
-      const code = takeWhile((next) => !next.trim().startsWith(match[1]));
-      at++;
-      made.push(h("pre", h("code", code.join("\n"))));
-    } else if ((match = HEADING.exec(line))) {
-      at++;
-      made.push(h(`h${Math.min(match[1].length + 1, 6)}`, inline(match[2])));
-    } else if (RULE.test(line)) {
-      at++;
-      made.push(h("hr"));
-    } else if (QUOTE.test(line)) {
-      const quoted = takeWhile((next) => QUOTE.test(next)).map((next) => next.replace(QUOTE, ""));
-      made.push(h("blockquote", blocks(quoted, depth + 1)));
-    } else if ((match = ITEM.exec(line))) {
-      const list = h(match[2] ? "ol" : "ul", { start: match[2] });
-      for (let item; (item = ITEM.exec(lines[at] ?? "")) && !item[2] === !match[2]; ) {
-        const first = lines[at++].slice(item[0].length);
-        const rest = takeWhile((next) => !next.trim() || indent(next) > item[1].length);
-        const body = rest.map((next) => next.slice(Math.min(indent(next), item[0].length)));
-        list.append(h("li", blocks([first, ...body], depth + 1)));
-      }
-      made.push(list);
-    } else if (atTable()) {
-      const styles = cells(lines[at + 1]).map(alignment);
-      const row = (tag, text) => h("tr", cells(text).map((cell, n) => h(tag, { style: styles[n] }, inline(cell))));
-      at += 2;
-      const body = takeWhile((next) => next.includes("|")).map((next) => row("td", next));
-      made.push(h(".scrolls", h("table", h("thead", row("th", line)), h("tbody", body))));
-    } else {
-      made.push(h("p", inline(takeWhile((next) => next.trim() && !atBlock()).join("\n"))));
+/** One request at a time, with a pause after each, so that a reply under way costs a few a second at most. */
+async function work() {
+  for (let texts; (texts = nextBatch()).length; ) {
+    const began = performance.now();
+    await parse(texts);
+    for (const node of waiting) redraw(node);
+    const pause = unreachable ? RETRY_MS : Math.max(PAUSE_MS, 2 * (performance.now() - began));
+    await new Promise((wake) => setTimeout(wake, pause));
+  }
+}
+
+function nextBatch() {
+  const texts = new Set();
+  let chars = 0;
+  for (const node of [...waiting].reverse()) { // the reader starts at the end
+    const text = sourceOf(node);
+    if (!node.isConnected) waiting.delete(node);
+    else if (isSettled(text)) redraw(node);
+    else if (texts.size < MAX_TEXTS && chars + text.length <= MAX_CHARS) {
+      texts.add(text);
+      chars += text.length;
     }
   }
+  return [...texts];
+}
+
+async function parse(texts) {
+  try {
+    const headers = { "content-type": "application/json" };
+    const response = await request("/internal/markdown", { method: "POST", headers, body: JSON.stringify({ texts }) });
+    (await response.json()).trees.forEach((tree, place) => keep(texts[place], tree));
+    latest = texts;
+    unreachable = false;
+  } catch (error) {
+    unreachable = true; // the regular refresh tells the user what is wrong
+    if (!(error instanceof ApiError)) console.warn(error);
+  }
+}
+
+function keep(text, tree) {
+  trees.set(text, tree);
+  keptChars += text.length;
+  for (const oldest of trees.keys()) {
+    if (keptChars <= KEPT_CHARS) break;
+    trees.delete(oldest);
+    keptChars -= oldest.length;
+  }
+}
+
+function redraw(node) {
+  const text = sourceOf(node);
+  const settled = isSettled(text);
+  if (settled) waiting.delete(node);
+  if (settled && node.drawn === text) return;
+  node.drawn = settled ? text : null;
+  patch(node, draw(text));
+  if (settled) node.dispatchEvent(new Event("formatted", { bubbles: true }));
+}
+
+function draw(text) {
+  if (isSettled(text)) return trees.get(text)?.map(build) ?? h("p.unformatted", text);
+  const start = latest.filter((known) => text.startsWith(known)).sort((a, b) => b.length - a.length)[0];
+  if (!start) return h(unreachable ? "p.unformatted" : "p.unformatted.awaited", text);
+  if (!trees.get(start)) return h("p.unformatted", text);
+  const blocks = trees.get(start).map(build);
+  if (unreachable) return [blocks, h("p.unformatted", text.slice(start.length))];
+  // New words join the last line at once. What may be markup waits for the parser, so that nothing jumps.
+  const words = PLAIN_WORDS.exec(text.slice(start.trimEnd().length))[0];
+  const last = blocks.at(-1);
+  const line = last && [last, ...last.querySelectorAll("p, pre > code")].at(-1);
+  if (words && line?.matches("p, code, h2, h3, h4, h5, h6")) {
+    line.append(words);
+    line.normalize();
+  }
+  return blocks;
+}
+
+function build(node) {
+  if (typeof node === "string") return plain(node); // an entity may have spelt a control
+  const [tag, attributes, ...children] = node;
+  const made = element(tag, attributes, children.map(build));
+  made.normalize();
   return made;
 }
 
-const indent = (line) => line.length - line.trimStart().length;
-const alignment = (rule) => (rule.endsWith(":") ? { "text-align": rule[0] === ":" ? "center" : "right" } : {});
-const isTableRule = (line) => line.includes("|") && cells(line).every((cell) => /^:?-+:?$/.test(cell));
-const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim());
-
-function inline(text, depth = 0) {
-  if (depth > MAX_DEPTH) return [text];
-  const made = [];
-  let at = 0;
-  for (const match of text.matchAll(INLINE)) {
-    made.push(text.slice(at, match.index), span(match, depth + 1));
-    at = match.index + match[0].length;
+function element(tag, { href, start, align }, children) {
+  if (tag === "pre") return h(".code-block", h("pre", h("code", children)), copyButton());
+  if (tag === "table") return h(".scrolls", h("table", children));
+  if (tag === "s") return h("del", children);
+  if (tag === "a" && /^https?:\/\//i.test(href)) {
+    return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
   }
-  return [...made, text.slice(at)];
+  if (tag in HEADINGS) return h(HEADINGS[tag], { dir: "auto" }, children);
+  const props = { start, dir: tag === "p" && "auto", style: align ? { "text-align": align } : {} };
+  return h(TAGS.has(tag) ? tag : "span", props, children);
 }
 
-function span({ 0: whole, groups }, depth) {
-  if (groups.escaped) return groups.escaped;
-  if (groups.code) return h("code", groups.code);
-  const tag = ["strong", "del", "em"].find((name) => groups[name]);
-  if (tag) return h(tag, inline(groups[tag], depth));
-  const href = groups.url ?? groups.target;
-  if (!/^https?:\/\//i.test(href)) return whole;
-  const label = groups.label?.replaceAll("`", "") || href;
-  return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
+function copyButton() {
+  return h("button.square.quiet.copy", { "aria-label": "Copy the code", title: "Copy", onclick: copy }, icon("copy"));
+}
+
+async function copy({ currentTarget: button }) {
+  const code = button.parentNode.querySelector("code");
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+  } catch {
+    return getSelection().selectAllChildren(code); // the browser refused, so the user's own keys must do it
+  }
+  patch(button, icon("check"), h("span.spoken", { role: "status" }, "Copied"));
+  setTimeout(() => patch(button, icon("copy")), COPIED_MS);
 }

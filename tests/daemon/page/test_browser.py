@@ -1,6 +1,5 @@
 """The dashboard in a real Chromium, against the real daemon. The `tab` fixture fails on any console error."""
 
-import random
 import re
 import threading
 
@@ -326,43 +325,3 @@ def test_agents_spend_and_schedules_at_a_glance(tab, world, model):
     button(page.get_by_role("dialog"), "Remove").click()
     expect(page.get_by_text("No schedules")).to_be_visible()
     assert world.client.get("/internal/schedules")["schedules"] == []
-
-
-def test_markdown_and_its_redrawing(tab, world):
-    world.client.ensure_daemon()
-    cases = {
-        "a *b* **c** `<d>` snake_case_name 2 * 3 * 4": (
-            "<p>a <em>b</em> <strong>c</strong> <code>&lt;d&gt;</code> snake_case_name 2 * 3 * 4</p>"
-        ),
-        "# T\n3. a\n   - b\n\n4. c": (
-            '<h2>T</h2><ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>'
-        ),
-        "> q\n---\n```py\n# *open*": "<blockquote><p>q</p></blockquote><hr><pre><code># *open*</code></pre>",
-        "a|b\n-:|:-\n1|x\\|y": (
-            '<div class="scrolls"><table><thead><tr><th style="text-align: right;">a</th><th>b</th></tr></thead>'
-            '<tbody><tr><td style="text-align: right;">1</td><td>x|y</td></tr></tbody></table></div>'
-        ),
-        "[a](data:text/html,b) [c](//d)": "<p>[a](data:text/html,b) [c](//d)</p>",
-    }
-    pieces = [*"*_`|>#-[]()!\\ \n\n", "**", "```", "- ", "1. ", "  ", "-|-", "é", "<b>", "[é](javascript:x)"]
-    pieces += ["[é](http://x)", " https://x "]
-    dice = random.Random(1)
-    texts = [*cases, *("".join(dice.choices(pieces, k=40)) for _ in range(500))]
-    texts += [opener * 20_000 for opener in ("> ", "- ", "[", "**a ", "`")]
-    # Each text is also patched over the one before it, which must give the same as drawing it afresh.
-    drawn = tab.sign_in().evaluate(
-        """async texts => {
-            const [{ markdown }, { h, patch }] = await Promise.all([import("/web/markdown.js"), import("/web/dom.js")]);
-            const patched = h("div");
-            return texts.map(text => {
-                const fresh = h("div", markdown(text));
-                patch(patched, markdown(text));
-                const links = [...fresh.querySelectorAll("a")].map(a => a.getAttribute("href"));
-                return [fresh.innerHTML, fresh.isEqualNode(patched), links];
-            });
-        }""",
-        texts,
-    )
-    assert [html for html, _, _ in drawn[: len(cases)]] == list(cases.values())
-    for text, (html, same, links) in zip(texts, drawn, strict=True):
-        assert same and "<b>" not in html and all(re.match("https?://", link) for link in links), text
