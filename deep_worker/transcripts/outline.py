@@ -1,4 +1,4 @@
-"""This module lays a thread out as sections of plain text with headings, for the Markdown and HTML exports."""
+"""This module lays a thread out as sections of plain text with headings, for the Markdown, HTML and PDF exports."""
 
 import re
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ class Block(NamedTuple):
     label: str
     text: str
     code: bool = False
+    markdown: bool = False
 
 
 class Section(NamedTuple):
@@ -51,7 +52,10 @@ def _describe(entry: Entry) -> tuple[str, list[Block]] | None:
             ]
         case Reply():
             calls = [Block(f"Call: {shown(call.name)}", arguments_text(call, 2), True) for call in entry.calls]
-            said = [Block("Thinking", entry.thinking), Block("Reply" if entry.thinking else "", entry.text)]
+            said = [
+                Block("Thinking", entry.thinking),
+                Block("Reply" if entry.thinking else "", entry.text, markdown=True),
+            ]
             return f"Assistant, step {entry.step}", [*said, *calls]
         case Result():
             images = [Block("Image, not included", image.source) for image in entry.images]

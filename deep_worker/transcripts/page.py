@@ -4,13 +4,20 @@ import html
 from base64 import b64encode
 from hashlib import sha256
 
+from deep_worker.transcripts.answer import Answer
 from deep_worker.transcripts.outline import Section, byline, sections, without_escapes
+from deep_worker.transcripts.prose import Node
 from deep_worker.transcripts.record import Record
 
-_STYLE = """
+_BASE = """
 :root { color-scheme: light dark; }
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem;
   overflow-wrap: anywhere; }
+pre { font: .8125rem/1.45 ui-monospace, monospace; background: #8882; border-radius: 4px; padding: .5rem .75rem; }
+@page { margin: 18mm; }
+@media print { :root { color-scheme: light; font-size: 13px; } body { font-size: 1rem; max-width: none; margin: 0; } }
+"""
+_THREAD_STYLE = """
 h1 { font-size: 1.5rem; line-height: 1.25; margin-bottom: .25rem; }
 h2, h3 { font-size: .875rem; margin: 0; break-after: avoid; }
 h3 { font-weight: 500; margin-top: .5rem; }
@@ -21,24 +28,54 @@ section { border-left: 3px solid #8886; margin: 1.25rem 0; padding-left: 1rem; }
 .reply { border-color: #2c9664; }
 .result { margin: -.5rem 0 1.25rem 1.2rem; }
 section div, pre { white-space: pre-wrap; margin: .25rem 0; }
-pre { font: .8125rem/1.45 ui-monospace, monospace; background: #8882; border-radius: 4px; padding: .5rem .75rem; }
-@page { margin: 18mm; }
-@media print { :root { color-scheme: light; font-size: 13px; } body { font-size: 1rem; max-width: none; margin: 0; } }
+"""
+_ANSWER_STYLE = """
+h1, h2, h3, h4 { line-height: 1.25; break-after: avoid; }
+p { white-space: pre-line; }
+li > p { margin: .25rem 0; }
+pre { white-space: pre-wrap; tab-size: 4; }
+code { font: .875em ui-monospace, monospace; background: #8882; border-radius: 4px; padding: .1em .3em; }
+blockquote { border-left: 3px solid #8886; margin-inline: 0; padding-left: 1rem; }
+table { border-collapse: collapse; display: block; margin: 1rem 0; overflow-x: auto; overflow-wrap: normal; }
+th, td { border-bottom: 1px solid #8886; padding: .3rem .6rem; text-align: start; }
+.center { text-align: center; }
+.right { text-align: right; }
+@media print { table { display: table; overflow-wrap: anywhere; } }
 """
 
 
 def render(record: Record) -> str:
-    digest = b64encode(sha256(_STYLE.encode()).digest()).decode()
+    title = record.row.title or record.row.id
+    header = f"<header><h1>{_text(title)}</h1><p>{_text(byline(record))}</p></header>\n"
+    return _page(title, _BASE + _THREAD_STYLE, f"{header}<main>\n{''.join(map(_section, sections(record)))}</main>")
+
+
+def render_answer(answer: Answer) -> str:
+    return _page(answer.title, _BASE + _ANSWER_STYLE, "<main>\n" + "\n".join(map(_element, answer.nodes)) + "\n</main>")
+
+
+def _page(title: str, style: str, body: str) -> str:
+    digest = b64encode(sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
-    title = _text(record.row.title or record.row.id)
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{title}</title>\n<style>{_STYLE}</style>\n</head>\n<body>\n"
-        f"<header><h1>{title}</h1><p>{_text(byline(record))}</p></header>\n"
-        f"<main>\n{''.join(map(_section, sections(record)))}</main>\n</body>\n</html>\n"
+        f"<title>{_text(title)}</title>\n<style>{style}</style>\n</head>\n<body>\n{body}\n</body>\n</html>\n"
     )
+
+
+def _element(node: Node) -> str:
+    if isinstance(node, str):
+        return _text(node)
+    tag, given, *children = node
+    names = {"href": "href", "start": "start", "align": "class"}
+    attributes = "".join(f' {names[name]}="{_text(str(value))}"' for name, value in given.items() if name in names)
+    if tag == "a":
+        attributes += ' rel="noreferrer"'
+    elif tag in ("p", "ul", "ol", "th", "td", "h1", "h2", "h3", "h4", "h5", "h6"):
+        attributes += ' dir="auto"'
+    return "<hr>" if tag == "hr" else f"<{tag}{attributes}>{''.join(map(_element, children))}</{tag}>"
 
 
 def _text(text: str) -> str:

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -22,34 +23,77 @@ from deep_worker.store.log import read_settings
 from deep_worker.store.reader import find_thread
 from deep_worker.store.schema import reading
 from deep_worker.transcripts import markdown, page, replay, wdagent
+from deep_worker.transcripts.answer import final_answer
 from deep_worker.transcripts.record import Record, load
 from deep_worker.worktrees.record import folder_of
 
-_RENDERERS = {"md": markdown.render, "html": page.render, "json": Record.as_json}
+_KINDS = ("md", "html", "pdf", "json", "wdagent")
 
 
 def export_command(parser: Parser, argv: list[str]) -> int:
-    parser.add_argument("--as", dest="kind", type=str.lower, choices=(*_RENDERERS, "wdagent"), required=True)
-    parser.add_argument("-o", "--output", metavar="PATH", help="a new file or folder; default: stdout, or ./ID")
+    parser.add_argument("--as", dest="kind", type=str.lower, choices=_KINDS, required=True)
+    parser.add_argument("--answer", action="store_true", help="the final answer alone, as a document")
+    parser.add_argument(
+        "-o", "--output", metavar="PATH", help="a new file or folder; default: stdout, or ./ID, or ./ID.pdf"
+    )
     args, agent, thread_id = _named_thread(parser, argv)
-    left_out: list[str] = []
-    if args.kind == "wdagent" and args.output == "-":
-        parser.error("A folder cannot go to stdout. Name it with -o PATH")
-    if args.kind != "wdagent" and args.output in (None, "-"):
-        if args.format == "json" and args.kind != "json":
-            parser.error(f"--format json reports on a file, so --as {args.kind} needs -o PATH with it")
-        out(_RENDERERS[args.kind](load(agent, thread_id)).removesuffix("\n"))
+    if not (name := _destination(parser, args, thread_id)):
+        content, warnings = _render(load(agent, thread_id), args.kind, args.answer)
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+        notes(warnings, "Warning: ")
         return 0
-    path = Path(os.path.expanduser(args.output or thread_id)).absolute()
+    path = Path(os.path.expanduser(name)).absolute()
+    left_out, warnings = [], []
     try:
         if args.kind == "wdagent":
             left_out = _write_folder(path, agent, thread_id)
         else:
-            _write_file(path, plain(_RENDERERS[args.kind](load(agent, thread_id))))
+            content, warnings = _render(load(agent, thread_id), args.kind, args.answer)
+            _write_file(path, content)
     except FileExistsError:
         raise Refused(f"{path} exists already. Remove it, or choose another name with -o.") from None
     notes(left_out, "Left out ")
-    return print_result(args.format, {"thread_id": thread_id, "path": str(path), "left_out": left_out}, str(path))
+    notes(warnings, "Warning: ")
+    result = {"thread_id": thread_id, "path": str(path), "left_out": left_out, "warnings": warnings}
+    return print_result(args.format, result, str(path))
+
+
+def _destination(parser: Parser, args: argparse.Namespace, thread_id: str) -> str | None:
+    """Return the name to write to, or None for stdout."""
+    if args.kind == "wdagent":
+        if args.answer:
+            parser.error("A WD Agent folder holds the whole thread. Use --answer with --as md, html, pdf or json")
+        if args.output == "-":
+            parser.error("A folder cannot go to stdout. Name it with -o PATH")
+        return str(args.output or thread_id)
+    if args.output not in (None, "-"):
+        return str(args.output or thread_id)
+    if args.kind == "pdf" and sys.stdout.isatty():
+        if args.output == "-":
+            parser.error("A PDF cannot be shown on a terminal. Name a file with -o PATH")
+        return f"{thread_id}.pdf"
+    if args.format == "json" and args.kind != "json":
+        parser.error(f"--format json reports on a file, so --as {args.kind} needs -o PATH with it")
+    return None
+
+
+def _render(record: Record, kind: str, answer_only: bool) -> tuple[bytes, list[str]]:
+    """Return the file's content, and the warnings about it."""
+    answer = final_answer(record) if answer_only else None
+    warnings = answer.warnings if answer else []
+    if kind == "pdf":
+        from deep_worker.transcripts import pdf
+
+        made = pdf.render_answer(answer) if answer else pdf.render(record)
+        return made.data, warnings + made.warnings
+    if kind == "html":
+        text = page.render_answer(answer) if answer else page.render(record)
+    elif kind == "md":
+        text = answer.text.rstrip() + "\n" if answer else markdown.render(record)
+    else:
+        text = (answer or record).as_json()
+    return plain(text).encode(), warnings
 
 
 def replay_command(parser: Parser, argv: list[str]) -> int:
@@ -80,10 +124,10 @@ def _named_thread(parser: Parser, argv: list[str]) -> tuple[argparse.Namespace, 
     return args, *find_thread(agents_named(Home(), args.agent), args.id)
 
 
-def _write_file(path: Path, text: str) -> None:
-    with open(path, "x", encoding="utf-8", opener=private_opener) as file:
+def _write_file(path: Path, content: bytes) -> None:
+    with open(path, "xb", opener=private_opener) as file:
         try:
-            file.write(text)
+            file.write(content)
             file.flush()
         except BaseException:
             path.unlink()
