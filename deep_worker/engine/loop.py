@@ -23,6 +23,9 @@ from deep_worker.log.entries import Input, Reply, Result, TurnEnd
 from deep_worker.providers.base import ModelError
 
 MAX_SERVER_PAUSES = 5
+_STILL_REPORT = "That was from the user. Heed it and finish your task. Your last reply is still your report."
+    "That was from the user. Heed it and finish your task: your last reply is still your report to your parent."
+)
 
 
 async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -> TurnEnd:
@@ -89,7 +92,8 @@ async def _take_steering(thread: Thread) -> None:
     if steering := [queued.input for queued in thread.inbox if queued.steer]:
         for input in steering:
             input.starts_turn = False
-        await thread.commit(*steering)
+        owes_report = thread.row.parent_id and any(input.source == "user" for input in steering)
+        await thread.commit(*steering, *([note(_STILL_REPORT)] if owes_report else []))
 
 
 def _ended_by_a_tool(thread: Thread) -> TurnEnd | None:

@@ -78,6 +78,16 @@ class Runner:
                 self._start()
             return receipt
 
+    async def withdraw(self, input_id: str) -> Input:
+        """Take back a queued message of the user's."""
+        async with self._lock:
+            for queued in self.thread.inbox:
+                # The turn clears `starts_turn` as it picks an input, before the commit that takes it from the queue.
+                if queued.input.id == input_id and queued.input.source == "user" and queued.input.starts_turn:
+                    await asyncio.shield(self.thread.dequeue(queued))
+                    return queued.input
+            raise Conflict("That message is no longer queued: the agent has read it, or it was withdrawn already.")
+
     async def answer(self, ask_id: str, approved: bool, text: str = "") -> None:
         async with self._lock:
             step = self.thread.step

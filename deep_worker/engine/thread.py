@@ -155,6 +155,20 @@ class Thread:
 
         await self._write(write)
 
+    def dequeue(self, queued: Queued) -> Awaitable[None]:
+        """Drop queued input. It leaves memory at once, so that the turn cannot take it during the write."""
+        place = self.inbox.index(queued)
+        del self.inbox[place]
+
+        async def write() -> None:
+            try:
+                await self.store.write(lambda db: sql.dequeue(db, self.id, queued.input.id))
+            except StoreError:
+                self.inbox.insert(place, queued)
+                raise
+
+        return self._write(write)
+
     async def change_settings(self, settings: ThreadSettings) -> None:
         if settings != self.settings:
             await self.store.write(lambda db: sql.save_settings(db, self.id, settings))

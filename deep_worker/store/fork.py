@@ -5,14 +5,28 @@ from __future__ import annotations
 import json
 import shutil
 import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from sqlite3 import Connection
+from typing import NamedTuple
 
 from deep_worker.config.paths import AgentDir, make_private_dir, new_id, write_private
 from deep_worker.errors import NotFound, Refused
-from deep_worker.log.entries import Entry, Input, Repair, Reply, Summary, TurnEnd, parse_entry
+from deep_worker.log.entries import Entry, Input, Repair, Reply, Result, Summary, TurnEnd, parse_entry
+from deep_worker.log.events import Json
 from deep_worker.log.state import ThreadRow
 from deep_worker.store import log, summaries
 from deep_worker.store.schema import transaction
+from deep_worker.store.seals import Damaged
+
+_RESUME_FORMS = ("resume='{}'", '"resume":"{}"')  # how a result and a call name a sub-agent to go on with
+
+
+class _Copy(NamedTuple):
+    row: ThreadRow
+    entries: list[Entry]
+    settings: log.ThreadSettings
 
 
 def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None, before: int | None = None) -> ThreadRow:
@@ -25,9 +39,47 @@ def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None, befo
         raise NotFound(f"Thread {source_id} has no messages.")
     if step is not None and not 0 <= step <= source.steps:
         raise Refused(f"Thread {source_id} has {source.steps} steps. Choose one from 0 to {source.steps}.")
-    row = ThreadRow(new_id())
     originals = [entry for entry in _up_to(db, source_id, step) if before is None or entry.seq < before]
-    entries = [_with_fork_paths(entry, agent, source_id, row.id) for entry in originals]
+    # The ancestors are dropped, because the fork of a sub-agent is a top-level thread.
+    copies = _copy(db, agent, source_id, originals, [])
+    row = copies[0].row
+    with transaction(db):
+        for copy in copies:
+            log.append(db, copy.row, copy.entries)
+            log.save_settings(db, copy.row.id, copy.settings)
+        log.save_receipt(db, _key(row.id), {"thread_id": row.id, "source": source_id, "step": row.steps})
+    return row
+
+
+def origin(db: Connection, thread_id: str) -> Json | None:
+    """Return the thread and the step that a fork was made from. The title is None once that thread is removed."""
+    made: Json = dict(log.read_receipt(db, _key(thread_id)) or {})
+    if "source" not in made:
+        return None
+    source = log.read_row(db, made["source"]) if log.is_readable(db, made["source"]) else None
+    return {"thread_id": made["source"], "step": made["step"], "title": source.title if source else None}
+
+
+def _key(fork_id: str) -> str:
+    return f"fork:{fork_id}"
+
+
+def _copy(db: Connection, agent: AgentDir, source_id: str, originals: list[Entry], ancestors: list[str]) -> list[_Copy]:
+    """Return the copy of a thread, followed by those of the sub-agents that its entries tell of."""
+    row = ThreadRow(new_id(), ancestors[-1] if ancestors else None)
+    below: dict[str, list[_Copy]] = {}
+    for child in (entry.effects.child for entry in originals if isinstance(entry, Result) and entry.effects.child):
+        old = child["thread_id"]
+        with suppress(Damaged):
+            if old not in below and (found := log.read_row(db, old)) and found.parent_id == source_id:
+                below[old] = _copy(db, agent, old, _up_to(db, old, None), [*ancestors, row.id])
+        if old in below:  # no model sees this field, so the change does not count as one below
+            child["thread_id"] = below[old][0].row.id
+    names = {str(place(source_id)): str(place(row.id)) for place in (agent.summary, agent.spill)}
+    changes = {log.dumps(old)[1:-1]: log.dumps(new)[1:-1] for old, new in names.items()}
+    for old, copies in below.items():
+        changes |= {form.format(old): form.format(copies[0].row.id) for form in _RESUME_FORMS}
+    entries = [_rewritten(entry, changes) for entry in originals]
     for entry in entries:
         row.add(entry)
     ending: list[Entry] = [Repair("thinking", "The fork has files of its own.")] if entries != originals else []
@@ -45,12 +97,9 @@ def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None, befo
         shutil.copytree(agent.spill(source_id), make_private_dir(agent.spill(row.id)), dirs_exist_ok=True)
     if text := _summary_file(entries):
         write_private(agent.summary(row.id), text)
-    with transaction(db):
-        log.append(db, row, entries + ending)
-        settings = log.read_settings(db, source_id)
-        # The ancestors are dropped, because the fork of a sub-agent is a top-level thread.
-        log.save_settings(db, row.id, log.ThreadSettings(settings.flags, settings.environment))
-    return row
+    own = log.read_settings(db, source_id)
+    settings = replace(own, ancestors=ancestors, kinds=own.kinds[len(own.kinds) - len(ancestors) :])
+    return [_Copy(row, entries + ending, settings), *chain.from_iterable(below.values())]
 
 
 def _up_to(db: Connection, thread_id: str, step: int | None) -> list[Entry]:
@@ -66,11 +115,11 @@ def _up_to(db: Connection, thread_id: str, step: int | None) -> list[Entry]:
     return entries
 
 
-def _with_fork_paths(entry: Entry, agent: AgentDir, old: str, new: str) -> Entry:
-    """Copy an entry, replacing the paths of the source's summary and spill files with those of the fork."""
+def _rewritten(entry: Entry, changes: dict[str, str]) -> Entry:
+    """Copy an entry, so that it names the fork's files and sub-agents in place of the source's."""
     data = log.dumps(entry.data())
-    for place in (agent.summary, agent.spill):
-        data = data.replace(log.dumps(str(place(old)))[1:-1], log.dumps(str(place(new)))[1:-1])
+    for old, new in changes.items():
+        data = data.replace(old, new)
     return parse_entry(entry.kind, entry.seq, entry.time, json.loads(data))
 
 

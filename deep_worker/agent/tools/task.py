@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from deep_worker.agent.tools.task_report import report
 from deep_worker.agent.worktrees import give_worktree, take_work
-from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
-from deep_worker.log.effects import Pause
 from deep_worker.log.entries import Input
 from deep_worker.log.state import TASK_TOOL, child_id, task_key
 from deep_worker.store import log as sql
@@ -52,9 +51,9 @@ def task_tool(threads: Threads, kinds: Mapping[str, str]) -> Tool:
                 await child.change_settings(replace(parent.settings, ancestors=ancestors, kinds=lineage))
                 await runner.submit(Input(fresh_id, arguments.description, "parent"), key=key)
             await runner.until_idle()
-            report = _report(child)
-            report.text += await take_work(parent, child, context)
-            return report
+            output = await report(child, fresh_id)
+            output.text += await take_work(parent, child, context)
+            return output
 
     description = (
         "Hand a large, separable job to a sub-agent with your tools, and get its report. It sees only `description`. "
@@ -82,15 +81,3 @@ def _kind(given: str | None, kinds: Mapping[str, str]) -> str:
     if wanted != GENERAL:
         raise ToolError(f"There is no sub-agent kind {given!r}. The kinds are: {', '.join([GENERAL, *kinds])}.")
     return ""
-
-
-def _report(child: Thread) -> Output:
-    row, turn, said = child.row, child.row.turn, child.reply.text.strip() if child.reply else ""
-    effects = row.for_parent()
-    if row.status == "completed":
-        return Output(said or str(turn.tool_result or "The sub-agent finished with no report."), effects=effects)
-    if row.status == "paused":  # it met a limit that the user set, so the parent must not just start another
-        effects.pause = Pause(reason=f"Sub-agent {child.id} paused: {row.reason}", code=row.code)
-    text = f"The sub-agent did not finish ({row.status}): {row.reason}\n"
-    text += f"Its last words: {said}\n" if said else ""
-    return Output(f"{text}To let it go on, call task with resume={child.id!r}.", "error", effects=effects)
