@@ -24,8 +24,6 @@ from deep_worker.providers.base import ModelError
 
 MAX_SERVER_PAUSES = 5
 _STILL_REPORT = "That was from the user. Heed it and finish your task. Your last reply is still your report."
-    "That was from the user. Heed it and finish your task: your last reply is still your report to your parent."
-)
 
 
 async def run_turn(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait) -> TurnEnd:
