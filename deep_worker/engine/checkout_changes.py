@@ -16,7 +16,7 @@ class CheckoutHook(Hook):
         if call.thread and (tree := _reached(call)):
             checkout = replace(call.context.workspace, root=tree.dir, worktree=None)
             context = replace(call.context, tag=_tag(call), workspace=checkout)
-            await open_window(call.thread, context)
+            await open_window(call.thread, context, words=(call.tool.name, call.arguments))
 
     async def after_call(self, call: ToolCall, output: Output) -> None:
         if call.thread and (tree := _reached(call)) and (told := await close_window(call.thread.snapshots, _tag(call))):
