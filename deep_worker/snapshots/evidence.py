@@ -56,10 +56,10 @@ def with_doubts(changes: list[Change], intent: Intent, run: Run) -> list[Change]
             "any": True,
         }
         return (
-            any(is_at[claim.when] and claim.covers(path, status) for claim in intent.claims)
-            or ((is_at["start"] or is_at["end"]) and os.path.basename(path) in mentioned)
+            ((is_at["start"] or is_at["end"]) and os.path.basename(path) in mentioned)
             or (is_at["end"] and intent.ends_with_program and (status == "added" or burst >= _LAST_BURST))
             or (burst >= _BURST and (intent.has_program or status == "added"))
+            or any(is_at[claim.when] and claim.covers(path, status) for claim in intent.claims)
             or _is_machine_made(change)
         )
 

@@ -58,6 +58,8 @@ class Claim(NamedTuple):
     status: str = ""  # the only kind of change that it explains, if there is one
 
     def covers(self, path: str, status: str) -> bool:
+        if _is_plain(self.pattern):  # a command can name thousands of files, and each pattern must be compiled
+            return self.status in ("", status) and f"/{self.pattern.lstrip('/')}/" in f"{path}/"
         pattern = self.pattern if self.pattern.startswith("/") else f"*/{self.pattern}"
         return self.status in ("", status) and (fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*"))
 
@@ -145,6 +147,10 @@ def _targets(part: Command, kind: _Kind, root: bytes) -> Iterator[tuple[str, str
     elif kind == "utility":
         status = {"rm": "deleted", "rmdir": "deleted", "mkdir": "added"}.get(part.program, "")
         yield from ((_pattern(word), status) for word in operands)
+
+
+def _is_plain(pattern: str) -> bool:
+    return "*" not in pattern and "?" not in pattern and "[" not in pattern
 
 
 def _is_path(text: str, root: bytes) -> bool:

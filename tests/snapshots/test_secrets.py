@@ -2,6 +2,8 @@
 
 import base64
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -68,6 +70,8 @@ def test_no_output_shows_a_secret_and_only_a_backup_with_keys_has_the_key(world,
     assert paths(result) == {".env": (None, None)} and "hush" not in json.dumps(result)
     assert not base64.b64decode(diff["patch"]) and diff["warnings"] == [".env may hold secrets, so the patch lacks it."]
     assert b"hush" not in readable(world.state / "default/snapshots")
+    with closing(sqlite3.connect(world.state / "default/snapshots/changes.db")) as db:
+        assert db.execute("SELECT count(*) FROM secrets").fetchone() == (1,)  # id_rsa went with the turn
     world.cli("backup", world.root / "plain")
     world.cli("backup", world.root / "whole", "--with-keys")
     assert [(world.root / name / SNAPSHOT_KEY).exists() for name in ("plain", "whole")] == [False, True]
