@@ -33,7 +33,7 @@ _ANSWER_STYLE = """
 h1, h2, h3, h4 { line-height: 1.25; break-after: avoid; }
 p { white-space: pre-line; }
 li > p { margin: .25rem 0; }
-pre { white-space: pre-wrap; tab-size: 4; }
+pre { white-space: pre-wrap; tab-size: 4; direction: ltr; }
 code { font: .875em ui-monospace, monospace; background: #8882; border-radius: 4px; padding: .1em .3em; }
 blockquote { border-left: 3px solid #8886; margin-inline: 0; padding-left: 1rem; }
 table { border-collapse: collapse; display: block; margin: 1rem 0; overflow-x: auto; overflow-wrap: normal; }
@@ -51,7 +51,8 @@ def render(record: Record) -> str:
 
 
 def render_answer(answer: Answer) -> str:
-    return _page(answer.title, _BASE + _ANSWER_STYLE, "<main>\n" + "\n".join(map(_element, answer.nodes)) + "\n</main>")
+    blocks = "\n".join(_element(node, outermost=True) for node in answer.nodes)
+    return _page(answer.title, _BASE + _ANSWER_STYLE, f"<main>\n{blocks}\n</main>")
 
 
 def _page(title: str, style: str, body: str) -> str:
@@ -65,7 +66,7 @@ def _page(title: str, style: str, body: str) -> str:
     )
 
 
-def _element(node: Node) -> str:
+def _element(node: Node, outermost: bool = False) -> str:
     if isinstance(node, str):
         return _text(node)
     tag, given, *children = node
@@ -73,7 +74,7 @@ def _element(node: Node) -> str:
     attributes = "".join(f' {names[name]}="{_text(str(value))}"' for name, value in given.items() if name in names)
     if tag == "a":
         attributes += ' rel="noreferrer"'
-    elif tag in ("p", "ul", "ol", "th", "td", "h1", "h2", "h3", "h4", "h5", "h6"):
+    elif outermost:  # so that a list's marks lie on the side of its words
         attributes += ' dir="auto"'
     return "<hr>" if tag == "hr" else f"<{tag}{attributes}>{''.join(map(_element, children))}</{tag}>"
 

@@ -70,7 +70,7 @@ def _block(block: Block, warnings: list[str]) -> list[Node]:
             return [*label, *parse(without_escapes(block.text))]
         except TooComplex as why:
             warnings.append(f"A reply is not formatted, because {why}.")
-    return [*label, ["pre" if block.code else "p", {}, block.text.rstrip()]]
+    return [*label, ["pre" if block.code else "p", {}, block.text.rstrip().expandtabs(4)]]
 
 
 def _typeset(title: str, nodes: list[Node], warnings: list[str]) -> Pdf:

@@ -11,8 +11,10 @@ import pypdf
 import pytest
 
 from deep_worker.errors import Refused
+from deep_worker.log.entries import TurnEnd
 from deep_worker.transcripts import pdf, prose
-from deep_worker.transcripts.answer import Answer
+from deep_worker.transcripts.answer import Answer, final_answer
+from deep_worker.transcripts.record import Record
 from tests.fakes.model_server import Say
 from tests.transcripts.test_prose import random_texts
 from tests.world import BIN
@@ -56,7 +58,7 @@ def test_a_thread_and_its_answer_are_shared(world, model):
     assert links == {"https://example.com/Tax_(law)", "https://example.com/c.png"}
 
     html = world.cli("export", id, "--as", "html", "--answer").stdout
-    assert '<td class="right" dir="auto">412</td>' in html and "<title>Findings</title>" in html
+    assert '<td class="right">412</td>' in html and "<title>Findings</title>" in html
     assert not any(part in html for part in ("<script", "<img", 'href="file', "My own prompt"))
     assert world.cli("export", id, "--as", "md", "--answer").stdout == REPORT + "\n"
     assert "whole thread" in world.cli("export", id, "--as", "wdagent", "--answer", code=2).stderr
@@ -75,6 +77,12 @@ def test_a_thread_and_its_answer_are_shared(world, model):
     model.queue(Say("No", stop="refusal"))
     unfinished = world.cli_json("run", "Another", code=None)["thread_id"]
     assert "no answer yet" in world.cli("export", unfinished, "--as", "pdf", "--answer", code=2).stderr
+
+
+@pytest.mark.parametrize("end", [{"output": '{\n  "a": "*b*"\n}'}, {"totals": {"tool_result": {"a": "*b*"}}}])
+def test_an_answer_that_is_data_is_shown_as_json(end):
+    answer = final_answer(Record("a", None, [TurnEnd("completed", **end)], []))
+    assert answer.nodes == [["pre", {"language": "json"}, '{\n  "a": "*b*"\n}']]
 
 
 def test_any_markdown_can_be_laid_out():

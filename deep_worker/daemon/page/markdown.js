@@ -8,6 +8,7 @@ import { plain } from "./text.js";
 const MAX_CHARS = 500_000; // of a text, and of a batch
 const MAX_TEXTS = 200;
 const KEPT_CHARS = 4_000_000;
+const RECENT_TEXTS = 8;
 const PAUSE_MS = 250;
 const RETRY_MS = 3000;
 const COPIED_MS = 1500;
@@ -17,7 +18,7 @@ const PLAIN_WORDS = /^[^\n*_`~[\]<>|\\&#]*/;
 
 const trees = new Map(); // by text, oldest first; null for a text that the daemon will not parse
 const waiting = new Set();
-let latest = []; // the texts of the last batch, of which a reply under way is a continuation
+let latest = []; // the texts parsed last, of which a reply under way is a continuation
 let keptChars = 0;
 let working = false;
 let unreachable = false;
@@ -83,7 +84,7 @@ async function parse(texts) {
     const headers = { "content-type": "application/json" };
     const response = await request("/internal/markdown", { method: "POST", headers, body: JSON.stringify({ texts }) });
     (await response.json()).trees.forEach((tree, place) => keep(texts[place], tree));
-    latest = texts;
+    latest = [...texts, ...latest.slice(0, RECENT_TEXTS)];
     unreachable = false;
   } catch (error) {
     unreachable = true; // the regular refresh tells the user what is wrong
@@ -112,11 +113,11 @@ function redraw(node) {
 }
 
 function draw(text) {
-  if (isSettled(text)) return trees.get(text)?.map(build) ?? h("p.unformatted", text);
+  if (isSettled(text)) return trees.get(text)?.map(block) ?? h("p.unformatted", text);
   const start = latest.filter((known) => text.startsWith(known)).sort((a, b) => b.length - a.length)[0];
   if (!start) return h(unreachable ? "p.unformatted" : "p.unformatted.awaited", text);
   if (!trees.get(start)) return h("p.unformatted", text);
-  const blocks = trees.get(start).map(build);
+  const blocks = trees.get(start).map(block);
   if (unreachable) return [blocks, h("p.unformatted", text.slice(start.length))];
   // New words join the last line at once. What may be markup waits for the parser, so that nothing jumps.
   const words = PLAIN_WORDS.exec(text.slice(start.trimEnd().length))[0];
@@ -127,6 +128,13 @@ function draw(text) {
     line.normalize();
   }
   return blocks;
+}
+
+/** Only the outermost nodes take their direction from their text, so a list's marks lie on the side of its words. */
+function block(node) {
+  const made = build(node);
+  made.dir = "auto";
+  return made;
 }
 
 function build(node) {
@@ -144,8 +152,8 @@ function element(tag, { href, start, align }, children) {
   if (tag === "a" && /^https?:\/\//i.test(href)) {
     return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
   }
-  if (tag in HEADINGS) return h(HEADINGS[tag], { dir: "auto" }, children);
-  const props = { start, dir: tag === "p" && "auto", style: align ? { "text-align": align } : {} };
+  if (tag in HEADINGS) return h(HEADINGS[tag], children);
+  const props = { start, style: align ? { "text-align": align } : {} };
   return h(TAGS.has(tag) ? tag : "span", props, children);
 }
 

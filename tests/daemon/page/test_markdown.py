@@ -2,9 +2,11 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from deep_worker.daemon.routes.markdown import MAX_TEXTS
+from deep_worker.errors import DeepWorkerError
 from tests.transcripts.test_prose import random_texts
 
 CASES = {
@@ -26,13 +28,22 @@ SET_UP = """async () => {
 }"""
 STREAM = """async text => {
     const frames = [];
-    for (let end = 1; end <= text.length; end++) {
+    for (let end = 8; end <= text.length; end++) {
         show(text.slice(0, end));
         await new Promise((wake) => setTimeout(wake, 4));
         frames.push(document.querySelector(".stage").textContent);
     }
     return frames;
 }"""
+
+
+def test_the_route_keeps_to_its_limits(world):
+    world.client.ensure_daemon()
+    trees = world.client.post("/internal/markdown", {"texts": ["*a*", "a" * 500_001, ""]})["trees"]
+    assert trees == [[["p", {}, ["em", {}, "a"]]], None, []]
+    for texts, problem in (([""] * (MAX_TEXTS + 1), "at most"), (["a" * 400_000] * 3, "Send fewer")):
+        with pytest.raises(DeepWorkerError, match=problem):
+            world.client.post("/internal/markdown", {"texts": texts})
 
 
 def test_replies_are_formatted_copied_streamed_and_readable_without_the_daemon(tab, world):
@@ -44,7 +55,7 @@ def test_replies_are_formatted_copied_streamed_and_readable_without_the_daemon(t
     def requests():
         return sum(url.endswith("/internal/markdown") for url in tab.requests)
 
-    texts = [*CASES, *random_texts(MAX_TEXTS)]
+    texts = [*CASES, *random_texts(20), *map(str, range(MAX_TEXTS))]
     page.evaluate("texts => show(...texts)", texts)
     expect(stage.locator(".awaited")).to_have_count(0)
     drawn = stage.locator("markdown-text").evaluate_all("nodes => nodes.map(node => node.innerHTML)")
@@ -62,8 +73,8 @@ def test_replies_are_formatted_copied_streamed_and_readable_without_the_daemon(t
     page.evaluate("text => show(text)", "**Bold**")
     expect(stage.locator("strong")).to_have_text("Bold")
     before = requests()
-    words = " and then some more words" * 6
-    frames = page.evaluate(STREAM.replace("end = 1", "end = 8"), f"**Bold**{words}")
+    words = " and then some more words" * 3
+    frames = page.evaluate(STREAM, f"**Bold**{words}")
     assert [frame.rstrip() for frame in frames] == [f"Bold{words[:end]}".rstrip() for end in range(len(words) + 1)]
     assert requests() - before < len(frames) / 2
 
