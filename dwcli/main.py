@@ -42,7 +42,7 @@ COMMANDS = {
     "fork": Subcommand("transcripts", "ID", "copy a thread, up to a step, into a new one"),
     "worktrees": Subcommand("worktrees", "", "list the threads' worktrees, and whether they are merged"),
     "merge": Subcommand("worktrees", "ID", "bring the work in a thread's worktree into your checkout"),
-    "export": Subcommand("transcripts", "ID", "write a thread as Markdown, HTML, JSON or a WD Agent folder"),
+    "export": Subcommand("transcripts", "ID", "write a thread or its answer as Markdown, HTML, PDF and more"),
     "summarize": Subcommand("turns", "ID", "move a thread's older messages out of the model's context"),
     "rm": Subcommand("threads", "ID", "remove a thread"),
     "prune": Subcommand("threads", "DATE", "remove what is older than a date, or an age such as 30d"),
