@@ -46,13 +46,13 @@ def first(kind: str, typed: str, zone: str, now: float) -> tuple[str, float]:
     when = _SHORTHANDS.get(when, when)
     example = "Give minute, hour, day, month and weekday in quotes, as in '30 9 * * mon-fri'."
     if len(when.split()) != 5:
-        raise Refused(f"--cron {typed!r} does not have five fields. {example}")
+        raise Refused(f"The cron expression {typed!r} does not have five fields. {example}")
     try:
         first_due = _cron_after(when, zone, now)
     except CronSimError as error:
-        raise Refused(f"--cron {typed!r}: {error}. {example}") from None
+        raise Refused(f"The cron expression {typed!r}: {error}. {example}") from None
     if first_due is None:
-        raise Refused(f"--cron {typed!r} is never due. {example}")
+        raise Refused(f"The cron expression {typed!r} is never due. {example}")
     return when, first_due
 
 

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import os
+import random
 import sqlite3
 import threading
 import time
@@ -21,6 +22,7 @@ from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.recovery import recover
 from deep_worker.engine import store_wait
+from deep_worker.errors import Conflict
 from deep_worker.net import close_clients
 from deep_worker.store import schedules as stored
 from deep_worker.store import schema
@@ -320,3 +322,60 @@ def test_a_damaged_or_newer_file_is_named_and_left(world):
         assert cause in world.cli("schedule", "add", "--agent", "a", "--every", "1h", "go", code=1).stderr
         assert path.read_text() == content
     world.cli("run", "--agent", "a", "still works")
+
+
+async def test_a_pause_outlasts_the_daemon_and_passes_over_its_times(clocked):
+    await clocked.start()
+    await clocked.add("every", "1h")
+    await clocked.add("at", "+2h")
+    ids = [schedule.id for schedule in stored.load(clocked.dir)]
+    for id in ids:
+        await clocked.host.scheduler.pause(clocked.dir, id)
+    await clocked.boot()
+    assert await clocked.reach(3.5 * HOUR) == 0 and not clocked.host.scheduler._timers
+    assert (clocked.shown["paused"], clocked.shown["next_run"]) == (True, None)
+    for id in ids:
+        await clocked.host.scheduler.resume(clocked.dir, id)
+    assert [await clocked.reach(time) for time in (3.5 * HOUR, 4 * HOUR - 1, 4 * HOUR)] == [1, 1, 2]
+
+
+async def test_any_order_of_pause_resume_and_run_gives_the_runs_that_are_owed(clocked):
+    await clocked.start()
+    await clocked.add("every", "1h")
+    dice, id, scheduler = random.Random(1), clocked.shown["id"], clocked.host.scheduler
+    hours, paused, owed = 0, False, 0
+    for action in dice.choices(["pause", "resume", "run_now", "wait"], k=30):
+        if action == "wait":
+            hours, owed = hours + dice.randint(1, 3), owed + (not paused)
+        else:
+            await getattr(scheduler, action)(clocked.dir, id)
+            paused, owed = {"pause": True, "resume": False}.get(action, paused), owed + (action == "run_now")
+        assert await clocked.reach(hours * HOUR + 1) == owed
+        assert clocked.shown["next_run"] == (None if paused else iso(START + (hours + 1) * HOUR))
+
+
+async def test_a_run_by_hand_that_is_refused_does_not_start_later(clocked):
+    await clocked.start()
+    await clocked.add("every", "1h")
+    inbox = clocked.host.agents.running["a"].inbox
+    with mock.patch.object(inbox, "start_scheduled", side_effect=Conflict("Locked.")), pytest.raises(Conflict):
+        await clocked.host.scheduler.run_now(clocked.dir, clocked.shown["id"])
+    assert await clocked.reach(60) == 0 and clocked.shown["last_run"] is None
+
+
+def test_the_commands_pause_resume_and_run(world, model):
+    world.dw("a")
+    id = world.cli_json("schedule", "add", "--agent", "a", "--every", "1d", "--model", "its-own", "tick")["id"]
+    world.kill_daemon()
+    world.cli("schedule", "Pause", id[:4])
+    assert not world.client.running() and "paused" in world.cli("schedule", "list").stdout
+    model.queue(Say("Still at it.", pings=True))
+    run = world.cli_json("schedule", "run", id)
+    eventually(lambda: model.requests)
+    assert model.requests[0].body["model"] == "its-own" and world.thread(run["thread_id"])["status"] == "running"
+    assert "The last run has not ended" in world.cli("schedule", "run", id, code=None).stderr
+    world.client.post("/internal/agents/a/stop")
+    resumed = world.cli("schedule", "resume", id)
+    assert "Next run: 2" in resumed.stdout and "is not running" in resumed.stderr
+    assert "No schedule starts with" in world.cli("schedule", "pause", "0" * 12, code=None).stderr
+    assert "takes one id" in world.cli("schedule", "run", code=2).stderr
