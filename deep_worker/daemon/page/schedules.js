@@ -47,7 +47,7 @@ function nextRun({ paused, active, next_run: next }) {
 
 function whileStopped({ agent, next_run: next }) {
   const due = new Date(next) > Date.now() ? `It is due ${moment(next)}` : "It is overdue";
-  return `${due}, and waits for its agent. Start that with: deep-worker ${agent}`;
+  return `${due}, and waits for its agent. Start that under Agents, or with: deep-worker ${agent}`;
 }
 
 function row(schedule, change) {
