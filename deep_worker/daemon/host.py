@@ -69,16 +69,34 @@ class Host:
             interrupted = await self._stop(old, "The agent was restarted.", for_good=False) if old else []
             if clean:
                 await erasure.erase_history(agent.dir, agents.feeds)
-            await agent.end_leftover_turns()
-            await asyncio.to_thread(_claim, agent)
-            agents.running[name] = agent
-            agent.log.write("agent_started", dir=plan.flags["dir"])
-            notes, warnings = await agent.builder.prepare()
-            await self.wake(agent)
-            await agent.log.flush()
-            report = await self.report(agent.dir, "restarted" if old else "started", notes)
-            warnings = [*launch.cautions(agent.settings, caller), *warnings]
+            report = await self._run(agent, "restarted" if old else "started")
+            warnings = [*launch.cautions(agent.settings, caller), *report["warnings"]]
             return {**report, "dropped": plan.dropped, "warnings": warnings, "interrupted": interrupted}
+
+    async def start_as_saved(self, name: str) -> answers.AgentStarted:
+        """Start an agent with exactly its saved settings and its kept environment. No caller adds anything."""
+        dir = self.agents.find(name)
+        async with self.agents.lock(name):
+            if self.closing:
+                raise Conflict("The daemon is shutting down. Start it again with: dwcli web")
+            if name in self.agents.running:
+                return await self.report(dir, "running")
+            saved = await asyncio.to_thread(metadata.load, dir)
+            if not saved or "dir" not in saved.flags:
+                raise Conflict(f"Agent {name} has no saved settings. Start it in its folder with: deep-worker {name}")
+            agent = self.agents.make(dir, saved.flags, saved.environment)
+            await agent.builder.check(agent.settings.current())
+            return await self._run(agent, "started")
+
+    async def _run(self, agent: Agent, outcome: str) -> answers.AgentStarted:
+        await agent.end_leftover_turns()
+        await asyncio.to_thread(_claim, agent)
+        self.agents.running[agent.name] = agent
+        agent.log.write("agent_started", dir=agent.settings.flags["dir"])
+        notes, warnings = await agent.builder.prepare()
+        await self.wake(agent)
+        await agent.log.flush()
+        return {**await self.report(agent.dir, outcome, notes), "warnings": warnings}
 
     async def ensure(self, name: str, caller: Caller) -> Agent:
         """Return the running agent. A stopped one starts with its saved settings, and `default` is created."""

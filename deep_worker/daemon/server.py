@@ -40,12 +40,14 @@ from deep_worker.daemon.routes import (
     going_on,
     importing,
     inbox,
+    live,
     markdown,
     messages,
     permissions,
     public,
     removal,
     rewind,
+    saved_agents,
     schedules,
     search,
     threads,
@@ -76,6 +78,8 @@ _MODULES = (
     schedules,
     inbox,
     voice,
+    live,
+    saved_agents,
     dashboard,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]

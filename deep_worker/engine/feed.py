@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Literal
 from weakref import WeakValueDictionary
 
+from deep_worker.engine.activity import Activity
 from deep_worker.log.events import Event, PieceEvent
 from deep_worker.log.text import clean_value
 
@@ -88,12 +89,14 @@ class Feeds:
 
     def __init__(self) -> None:
         self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self.activity = Activity()
 
     def of(self, thread_id: str) -> Feed:
         return self._feeds.setdefault(thread_id, Feed())
 
     def tell_gone(self, thread_ids: Iterable[str]) -> None:
         """End the streams of threads that were erased."""
+        self.activity.changed()
         for thread_id in thread_ids:
             if feed := self._feeds.get(thread_id):
                 feed.announce({"type": "gone"})

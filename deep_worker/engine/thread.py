@@ -18,6 +18,8 @@ from deep_worker.engine.context import RESHAPING, Context
 from deep_worker.engine.feed import Feeds
 from deep_worker.engine.store_wait import StoreWait
 from deep_worker.log.entries import (
+    Answer,
+    Ask,
     Entry,
     Input,
     ModelChange,
@@ -61,6 +63,10 @@ def agent_tag(agent: AgentDir) -> str:
 def note(text: str) -> Input:
     """Return a message from deep-worker itself to the model, within a turn."""
     return Input(new_id(), f"[deep-worker] {text}", source="system", starts_turn=False)
+
+
+def _asks_or_ends(entries: Sequence[Entry]) -> bool:
+    return any(isinstance(entry, Ask | Answer | TurnEnd) for entry in entries)
 
 
 class Thread:
@@ -200,8 +206,10 @@ class Thread:
         )
         self._observe(end)
         self._announced = end
+        self._feeds.activity.changed()
 
     def _announce_upwards(self, event: Event) -> None:
+        self._feeds.activity.changed()
         for thread_id in (self.id, *self.settings.ancestors):
             self._feeds.of(thread_id).announce(event)
 
@@ -235,6 +243,8 @@ class Thread:
                     more(db)
 
         await self.store.run(work)
+        if (activity := self._feeds.activity).watched:
+            activity.changed((row.status, row.code) != (self.row.status, self.row.code) or _asks_or_ends(entries))
         self.row = row
         for queued in taken:
             self.inbox.remove(queued)

@@ -24,15 +24,16 @@ class Guard:
         self._apps, self._token, self._sign_in = apps, token.encode(), sign_in
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._choose(scope["method"], scope["path"], Headers(scope=scope))(scope, receive, send)
+        await self._choose(scope)(scope, receive, send)
 
-    def _choose(self, method: str, path: str, headers: Headers) -> ASGIApp:
+    def _choose(self, scope: Scope) -> ASGIApp:
+        method, path, headers = scope["method"], scope["path"], Headers(scope=scope)
         host = ",".join(headers.getlist("host")).lower()
         if not _LOOPBACK.fullmatch(host):
             return _refuse(403, "The Host header must name 127.0.0.1 or localhost.")
         if any(origin.lower() != f"http://{host}" for origin in headers.getlist("origin")):
             return _refuse(403, "Requests from another origin are refused.")
-        app = self._apps[Audience.ANYONE] if path == "/" or path.startswith("/web/") else self._signed_in(headers)
+        app = self._apps[Audience.ANYONE] if path == "/" or path.startswith("/web/") else self._signed_in(scope)
         if not app:
             refusal = _refuse(
                 401, "Send `Authorization: Bearer TOKEN`, with the token in the state folder's .run/token."
@@ -44,14 +45,16 @@ class Guard:
             return _refuse(415, "Send `Content-Type: application/json`, also when there is no body.")
         return app
 
-    def _signed_in(self, headers: Headers) -> ASGIApp | None:
+    def _signed_in(self, scope: Scope) -> ASGIApp | None:
+        """Return what the caller may reach. A browser's session is put in the scope, for `session_of`."""
         # No cookie is used, since a browser would send it to every other port of 127.0.0.1 too.
-        scheme, _, given = headers.get("authorization", "").partition(" ")
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
         if hmac.compare_digest(given.strip().encode(), self._token):
             return self._apps[Audience.PROGRAMS]
-        return self._apps[Audience.DASHBOARD] if self._sign_in.is_session(given.strip()) else None
+        scope["user"] = self._sign_in.session(given.strip())
+        return self._apps[Audience.DASHBOARD] if scope["user"] else None
 
 
 def _refuse(status: int, reason: str) -> Response:

@@ -79,7 +79,7 @@ class Port:
             listener.close()
             raise
         self.close()
-        sign_in = SignIn(token)
+        sign_in = await asyncio.to_thread(SignIn, self._home, token)
         server = make_server(Guard(self._apps, token, sign_in))
         await server.startup([listener])
         self._server, self.number, self.sign_in = server, found.number, sign_in

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import uvicorn
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -19,6 +21,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deep_worker.client.transport import PROTOCOL, PROTOCOL_HEADER, protocol_mismatch
+from deep_worker.daemon.http.sign_in import Session
 from deep_worker.errors import DeepWorkerError, Refused
 
 MAX_BODY_BYTES = 16_000_000
@@ -26,6 +29,7 @@ MAX_STREAMS = 2000
 MAX_KEY_CHARS = 255  # of an Idempotency-Key
 HEADERS = {PROTOCOL_HEADER: str(PROTOCOL), "cache-control": "no-store", "x-content-type-options": "nosniff"}
 
+T = TypeVar("T")
 Handler = Callable[..., Awaitable[Any]]
 types_of = cache(get_type_hints)
 
@@ -54,9 +58,33 @@ class EventStream(StreamingResponse):
             return await answer({"error": f"{MAX_STREAMS:,} streams are open. Close one."}, 429)(scope, receive, send)
         EventStream._open += 1
         try:
+            if session := session_of(scope):
+                self.body_iterator = _during(session, aiter(self.body_iterator))
             await super().__call__(scope, receive, send)
         finally:
             EventStream._open -= 1
+
+
+def session_of(scope: Scope) -> Session | None:
+    """Return the dashboard session behind a request, if it comes from one."""
+    return scope.get("user")
+
+
+async def _during(session: Session, chunks: AsyncIterator[T]) -> AsyncIterator[T]:
+    """Pass the chunks on until the session is ended or expires."""
+    ended = asyncio.create_task(session.ended.wait())
+    coming: asyncio.Future[T | None] | None = None
+    try:
+        while True:
+            coming = asyncio.ensure_future(anext(chunks, None))
+            await asyncio.wait([coming, ended], timeout=session.until - time.time(), return_when="FIRST_COMPLETED")
+            if ended.done() or not coming.done() or time.time() >= session.until or (chunk := coming.result()) is None:
+                return
+            yield chunk
+    finally:
+        ended.cancel()
+        if coming:
+            coming.cancel()
 
 
 def make_server(app: ASGIApp) -> uvicorn.Server:
@@ -94,6 +122,7 @@ class Endpoint:
     status: int = 200
     reads: tuple[str, ...] = ()  # the query parameters and headers that the OpenAPI description lists
     any_protocol: bool = False
+    changes: bool = True  # false for a POST that only reads, so that the dashboard does not refresh after it
 
     def route(self) -> Route:
         return Route(self.path, self._serve, methods=[self.method])
@@ -107,6 +136,8 @@ class Endpoint:
                 raise TooLarge
             body = [await _read_body(request, model)] if (model := types_of(self.handler).get("body")) else []
             result = await self.handler(request.app.state.host, request, *body)
+            if self.method == "POST" and self.changes:
+                request.app.state.host.agents.feeds.activity.changed()
         except DeepWorkerError as error:
             return answer({"error": str(error)}, error.http_status)
         except ClientDisconnect:

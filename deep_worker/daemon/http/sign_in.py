@@ -1,42 +1,71 @@
-"""How a browser signs in: a code that works once, traded for a session."""
+"""How a browser signs in and out: a code that works once is traded for a session, which the daemon can end."""
 
 from __future__ import annotations
 
-import hashlib
-import hmac
+import asyncio
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from deep_worker.config.paths import Home
+from deep_worker.store import sessions as stored
+from deep_worker.store.sessions import Grant, digest
 
 CODE_SECONDS = 600
 SESSION_SECONDS = 7 * 86400
+LOCAL_USER = ""  # the owner of the sessions that `dwcli web` gives out: whoever runs the daemon
+
+
+@dataclass(slots=True)
+class Session:
+    id: str  # the hash of its token
+    owner: str
+    until: float
+    ended: asyncio.Event = field(default_factory=asyncio.Event)  # its open streams close on this
 
 
 class SignIn:
-    """A session is its expiry, signed with the port's token. So it outlasts the daemon, and ends with the token."""
+    """Sessions outlast the daemon, and all end with the port's token. Making one of these reads a file.
 
-    def __init__(self, token: str, clock: Callable[[], float] = time.time) -> None:
-        self._key, self._clock = token.encode(), clock
-        self._codes: dict[str, float] = {}  # by signature, so that the time of a look-up gives nothing away
+    Codes and sessions are looked up by their hashes, so that the time of a look-up gives nothing away.
+    """
 
-    def new_code(self) -> str:
+    def __init__(self, home: Home, token: str, clock: Callable[[], float] = time.time) -> None:
+        self._home, self._token, self._clock = home, token, clock
+        self._codes: dict[str, Grant] = {}
+        self._sessions = {id: Session(id, *grant) for id, grant in stored.load(home, token).items()}
+        self._saving = asyncio.Lock()
+
+    def new_code(self, owner: str = LOCAL_USER) -> str:
         code, now = secrets.token_urlsafe(24), self._clock()
-        self._codes = {known: until for known, until in self._codes.items() if until > now}
-        self._codes[self._sign(f"code {code}")] = now + CODE_SECONDS
+        self._codes = {known: grant for known, grant in self._codes.items() if grant.until > now}
+        self._codes[digest(code)] = Grant(owner, now + CODE_SECONDS)
         return code
 
-    def trade(self, code: str) -> str | None:
-        """Return a session for the code, unless the code is unknown, used or old."""
-        if self._codes.pop(self._sign(f"code {code}"), 0) <= self._clock():
+    async def trade(self, code: str) -> str | None:
+        """Return a session's token for the code, unless the code is unknown, used or old."""
+        grant = self._codes.pop(digest(code), None)
+        if not grant or grant.until <= self._clock():
             return None
-        until = int(self._clock() + SESSION_SECONDS)
-        return f"{until}.{self._sign(f'session {until}')}"
+        id = digest(token := secrets.token_urlsafe(32))
+        self._sessions[id] = Session(id, grant.owner, self._clock() + SESSION_SECONDS)
+        await self._save()
+        return token
 
-    def is_session(self, given: str) -> bool:
-        until, _, signature = given.partition(".")
-        return hmac.compare_digest(signature.encode(), self._sign(f"session {until}").encode()) and (
-            int(until) > self._clock()
-        )
+    def session(self, token: str) -> Session | None:
+        found = self._sessions.get(digest(token))
+        return found if found and found.until > self._clock() else None
 
-    def _sign(self, text: str) -> str:
-        return hmac.new(self._key, text.encode(errors="replace"), hashlib.sha256).hexdigest()
+    async def end(self, which: Callable[[Session], bool]) -> None:
+        """End these sessions for good, and close their streams."""
+        if ending := list(filter(which, self._sessions.values())):
+            for session in ending:
+                self._sessions.pop(session.id).ended.set()
+            await self._save()
+
+    async def _save(self) -> None:
+        async with self._saving:
+            now = self._clock()
+            valid = {id: Grant(one.owner, one.until) for id, one in self._sessions.items() if one.until > now}
+            await asyncio.to_thread(stored.save, self._home, self._token, valid)

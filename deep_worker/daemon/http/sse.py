@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from sqlite3 import Connection
 
 from deep_worker.config.paths import AgentDir
@@ -20,6 +21,14 @@ _BATCH_SECONDS = 0.015  # about a screen refresh: deltas that arrive within it g
 
 
 async def follow(dir: AgentDir, thread_id: str, feed: Feed, after: int, tail: int | None) -> AsyncIterator[bytes]:
+    async with aclosing(batches(dir, thread_id, feed, after, tail)) as coming:
+        async for events in coming:
+            yield _encode(events)
+
+
+async def batches(
+    dir: AgentDir, thread_id: str, feed: Feed, after: int, tail: int | None
+) -> AsyncGenerator[list[Event]]:
     # Joining before reading leaves no gap; the cursor then removes any repeat.
     with feed.follow() as follower:
         cursor = after
@@ -28,12 +37,12 @@ async def follow(dir: AgentDir, thread_id: str, feed: Feed, after: int, tail: in
             cursor = max(row.last_seq - tail, after) if row else 0
         while True:
             page, cursor = await read(dir, lambda db, cursor=cursor: _page(db, dir.name, thread_id, cursor))  # type: ignore[misc]
-            yield _encode(page)
+            yield page
             if page[-1]["type"] == "live":
                 break
         while not follower.dropped:
             events = await follower.take(cursor)
-            yield _encode(events)
+            yield events
             if any(event["type"] in ("closing", "gone") for event in events):
                 return
             await asyncio.sleep(_BATCH_SECONDS)

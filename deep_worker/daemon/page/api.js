@@ -2,7 +2,9 @@
 
 const SESSION = "deep-worker-session";
 const PROTOCOL = "x-deep-worker-protocol";
-let protocol = ""; // of the daemon that served this page
+const UNENDED = "deep-worker-unended"; // the hashes of sessions that were given up while the daemon did not answer
+export const UNREACHABLE = "The daemon does not answer. If it has stopped, start it with `dwcli web`.";
+export let protocol = ""; // of the daemon that served this page
 
 export class ApiError extends Error {
   /** `status` is 0 when no answer came. */
@@ -15,12 +17,39 @@ export class ApiError extends Error {
 export const isSignedIn = () => Boolean(localStorage.getItem(SESSION));
 
 export async function signIn(code) {
-  localStorage.setItem(SESSION, (await post("/web/sign-in", { code })).session);
+  const { session } = await post("/web/sign-in", { code });
+  await giveUp(() => localStorage.setItem(SESSION, session)); // or an earlier one would outlast the next Sign out
 }
 
-export function signOut() {
-  localStorage.removeItem(SESSION);
+export async function signOut() {
+  await giveUp(forget);
+  await endSessions();
   dispatchEvent(new Event("signed-out"));
+}
+
+const forget = () => localStorage.removeItem(SESSION);
+export const unended = () => localStorage.getItem(UNENDED)?.split(" ") ?? [];
+
+/** Note the present session as one to end, and `replace` it. Its hash is enough to end it, and no use to sign in. */
+async function giveUp(replace) {
+  if (isSignedIn()) {
+    const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(localStorage.getItem(SESSION)));
+    const id = Array.from(new Uint8Array(hash), (byte) => byte.toString(16).padStart(2, "0")).join("");
+    localStorage.setItem(UNENDED, [...unended(), id].join(" "));
+  }
+  replace();
+}
+
+/** Have the daemon end the sessions that were given up. If it does not answer, they stay noted. */
+export async function endSessions() {
+  const sessions = unended();
+  if (!sessions.length) return;
+  try {
+    await request("/web/sign-out", { ...posting({ sessions }), signal: AbortSignal.timeout(5000) });
+    if (String(unended()) === String(sessions)) localStorage.removeItem(UNENDED);
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+  }
 }
 
 /** Check the session, and learn the protocol. A session may be older than the daemon, so that is not stored. */
@@ -33,7 +62,10 @@ export async function request(path, options = {}) {
   const headers = { authorization: `Bearer ${session}`, [PROTOCOL]: protocol, ...options.headers };
   const response = await fetch(path, { ...options, headers }).catch(unreachable);
   if (response.ok) return response;
-  if (response.status === 401 && !path.startsWith("/web/") && session === localStorage.getItem(SESSION)) signOut();
+  if (response.status === 401 && !path.startsWith("/web/") && session === localStorage.getItem(SESSION)) {
+    forget();
+    dispatchEvent(new Event("signed-out"));
+  }
   if (protocol && response.headers.get(PROTOCOL) !== protocol) {
     throw new ApiError(response.status, "The daemon is of another version now. Reload this page.");
   }
@@ -41,7 +73,7 @@ export async function request(path, options = {}) {
 }
 
 function unreachable() {
-  throw new ApiError(0, "The daemon does not answer. If it has stopped, start it with `dwcli web`.");
+  throw new ApiError(0, UNREACHABLE);
 }
 
 export function withQuery(path, query) {
@@ -54,8 +86,11 @@ export async function get(path, query = {}) {
 }
 
 export async function post(path, body = {}, headers = {}) {
-  headers = { "content-type": "application/json", ...headers };
-  return (await request(path, { method: "POST", body: JSON.stringify(body), headers })).json().catch(unreachable);
+  return (await request(path, posting(body, headers))).json().catch(unreachable);
+}
+
+function posting(body, headers = {}) {
+  return { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json", ...headers } };
 }
 
 /** A template tag: the values become path segments, whatever they hold. */

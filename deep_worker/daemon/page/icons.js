@@ -7,6 +7,7 @@ const PATHS = {
   threads: "M2.5 3h11v8h-6l-3 2.5V11h-2Z",
   schedules: `${CIRCLE}M8 4.75V8l2.25 1.5`,
   spend: "M3 13.5V9M6.33 13.5V5.5M9.67 13.5V7.5M13 13.5v-11",
+  agents: "M3 5.5h10v8H3ZM8 5.5v-3M6 8.75v1M10 8.75v1",
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9ZM10.5 10.5l3 3",
   plus: "M8 3v10M3 8h10",
   check: "M3.5 8.5l3 3 6-7",

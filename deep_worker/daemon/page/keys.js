@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { openDialog } from "./parts.js";
 
 const HELP = [
-  [["1", "…", "5"], "Overview, inbox, threads, schedules, spend"],
+  [["1", "…", "6"], "Overview, inbox, threads, schedules, spend, agents"],
   [["/"], "Search"],
   [["N"], "New thread"],
   [["M"], "Write a message in the open thread"],

@@ -1,11 +1,13 @@
 // Where the page starts: sign in by the link's code or an earlier session, or say how to.
 
-import { ApiError, greet, isSignedIn, signIn } from "./api.js";
+import { ApiError, endSessions, greet, isSignedIn, signIn, unended } from "./api.js";
 import { h } from "./dom.js";
 import { showShell } from "./shell.js";
 import { message } from "./text.js";
 import { applyTheme } from "./theme.js";
 
+const UNENDED = "This browser has forgotten its session, but the daemon did not answer, so it could not end it. \
+It does so when this page next loads.";
 let shown;
 
 async function start() {
@@ -20,6 +22,7 @@ async function start() {
         refusal = "This link is used or has expired."; // no matter, if the browser has a session
       });
     }
+    await endSessions();
     if (!isSignedIn()) return showGate(refusal);
     await greet();
     shown?.abort();
@@ -41,6 +44,7 @@ function showGate(reason) {
       h("h1", "Sign in from your terminal"),
       h("p.muted", message(reason), " For a new link, run:"),
       h("pre.card", "dwcli web"),
+      !isSignedIn() && unended().length > 0 && h("p.warning", UNENDED),
     ),
   );
 }

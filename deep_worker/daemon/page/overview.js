@@ -1,13 +1,12 @@
 // The first page: who needs you, who is working, and what it costs.
 
+import { noAgents } from "./agents.js";
 import { get } from "./api.js";
 import { approvalList } from "./approvals.js";
 import { chart } from "./chart.js";
 import { h, patch } from "./dom.js";
 import { cost, counted, relative } from "./format.js";
-import {
-  agentLink, avatar, badge, empty, noThreads, section, threadLink, threadRow, tile, titleOf, warnings,
-} from "./parts.js";
+import { agentLink, avatar, badge, noThreads, section, threadLink, threadRow, tile, titleOf, warnings } from "./parts.js";
 import { state } from "./state.js";
 import { oneLine } from "./text.js";
 
@@ -33,23 +32,21 @@ export function overview() {
 
   function draw([active, recent, usage, { schedules }]) {
     const today = usage.days.filter((row) => row.day === usage.today);
-    const next = schedules.find((schedule) => schedule.next_run && schedule.active);
-    patch(top, h("h1", "Overview"), warnings(recent.problems), tiles(usage, today, next));
+    patch(top, h("h1", "Overview"), warnings(recent.problems), tiles(usage, today, schedules));
 
     // Those on show stay, wherever a newer one comes in the daemon's order.
     const shown = (approval) => Number(first.some(({ id }) => id === approval.id));
     first = state.approvals.toSorted((a, b) => shown(b) - shown(a)).slice(0, CARDS);
     approvals.show(first);
-    const unseen = state.approvals.length - first.length;
-    patch(waitingHead, h("h2", "Needs you"), more("#/inbox", unseen ? `${unseen} more in the inbox` : "Inbox"));
+    const unseen = state.inbox.count - first.length;
+    patch(waitingHead, h("h2", "Needs you"), more("#/inbox", unseen > 0 ? `${unseen} more in the inbox` : "Inbox"));
     waiting.hidden = !first.length;
 
     const sorted = state.agents.toSorted((a, b) => ORDER.indexOf(a.state) - ORDER.indexOf(b.state));
     const rows = sorted.map((agent) => agentRow(agent, active.threads, today));
-    const none = empty("overview", "No agents yet", "Start one in a project's folder with `deep-worker NAME`.");
     patch(
       right,
-      section("Agents", h("span.muted.small", "Spent today"), h(".card.list", rows.length ? rows : none)),
+      section("Agents", more("#/agents", "Start or stop"), h(".card.list", rows.length ? rows : noAgents())),
       section("Spend", more("#/spend", "Details"), chart(usage, DAYS)),
     );
 
@@ -59,21 +56,39 @@ export function overview() {
   return { title: "Overview", node: h(".page", top, h(".split", h(".half", waiting, lately), right)), load, draw };
 }
 
-function tiles(usage, today, next) {
-  const asking = [...new Set(state.approvals.map((approval) => approval.agent))];
+function tiles(usage, today, schedules) {
+  const { count, items } = state.inbox;
+  const asking = [...new Set(items.filter((item) => item.kind !== "finished").map((item) => item.agent))];
   const working = state.agents.filter((agent) => agent.working > agent.parked).map((agent) => agent.name);
-  const calling = { href: "#/inbox", "data-status": asking.length ? "waiting" : null };
+  const calling = { href: "#/inbox", "data-status": count ? "waiting" : null };
   return h(
     ".tiles",
-    tile("Needs you", state.approvals.length, asking.join(", ") || "Nothing to answer", calling),
-    tile("Working", `${working.length} of ${state.agents.length}`, working.join(", ") || "All is quiet", {
+    liveTile("Needs you", count, count ? asking.join(", ") : "Nothing to answer", calling),
+    liveTile("Working", `${working.length} of ${state.agents.length}`, working.join(", ") || quiet(), {
       href: "#/threads?status=running",
     }),
     tile("Spent today", cost(...today), `${cost(usage.total)} in ${counted(DAYS, "day")}`, { href: "#/spend" }),
-    tile("Next run", next ? relative(next.next_run) : "None", next ? oneLine(next.task) : "Nothing is scheduled", {
-      href: "#/schedules",
-    }),
+    liveTile("Next run", ...nextRun(schedules), { href: "#/schedules" }),
   );
+}
+
+/** A tile about the present, which only a daemon that answers can know. */
+function liveTile(label, value, note, props) {
+  return state.down ? tile(label, "Unknown", "The daemon does not answer") : tile(label, value, note, props);
+}
+
+function quiet() {
+  const stuck = state.agents.filter((agent) => ["blocked", "parked"].includes(agent.state));
+  return stuck.length ? `${stuck.map((agent) => agent.name).join(", ")} cannot work now` : "All is quiet";
+}
+
+function nextRun(schedules) {
+  const due = schedules.filter((schedule) => schedule.next_run && !schedule.paused);
+  const next = due.find((schedule) => schedule.active);
+  if (next) return [relative(next.next_run), oneLine(next.task)];
+  if (due.length) return ["None", `${counted(due.length, "schedule")} of a stopped agent`];
+  const paused = schedules.filter((schedule) => schedule.paused).length;
+  return ["None", paused ? `${counted(paused, "schedule")} paused` : "Nothing is scheduled"];
 }
 
 function agentRow(agent, active, today) {
@@ -81,16 +96,18 @@ function agentRow(agent, active, today) {
   const thread = own.find(({ status }) => status === "waiting") ?? own[0];
   const doing = thread && titleOf(thread) + (own.length > 1 ? ` and ${own.length - 1} more` : "");
   const resting = agent.problem ?? (agent.state === "stopped" ? "Not running" : "Ready for work");
+  const atRest = ["parked", "stopped", "blocked"].includes(agent.state);
+  const threads = own.length === 1 ? threadLink(agent.name, thread.thread_id) : agentLink(agent.name);
   return h(
     "a.row.agent-row",
-    { key: agent.name, href: own.length === 1 ? threadLink(agent.name, thread.thread_id) : agentLink(agent.name) },
+    { key: agent.name, href: agent.state === "blocked" ? "#/agents" : threads }, // where the whole cause is
     avatar(agent.name),
     h(
       "span.stack",
       h("span.clip", h("strong", agent.name), h("span.muted.small.model", agent.model ?? "no model")),
-      h("span.muted.small.clip", agent.state === "parked" ? resting : (doing ?? resting)),
+      h("span.muted.small.clip", state.down ? "Out of reach" : atRest ? resting : (doing ?? resting)),
     ),
     badge(agent.state),
-    h("span.number", cost(...today.filter((row) => row.agent === agent.name))),
+    h("span.number", { title: "Spent today" }, cost(...today.filter((row) => row.agent === agent.name))),
   );
 }

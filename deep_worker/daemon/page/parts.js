@@ -4,17 +4,21 @@ import { ApiError, path, withQuery } from "./api.js";
 import { h, patch } from "./dom.js";
 import { counted, moment, relative } from "./format.js";
 import { icon } from "./icons.js";
-import { colourOf, refresh } from "./state.js";
+import { colourOf, refresh, state, statusOf } from "./state.js";
 import { message, oneLine } from "./text.js";
 
-const STATUS_WORDS = { running: "Working", waiting: "Needs you", completed: "Done" };
+const STATUS_WORDS = { running: "Working", waiting: "Needs you", completed: "Done", cut_short: "Cut short" };
+const OF_THE_MOMENT = ["running", "working", "parked", "idle", "blocked", "starting"];
 
 export const threadLink = (agent, id, query = {}) => withQuery(path`#/threads/${agent}/${id}`, query);
 export const agentLink = (agent) => withQuery("#/threads", { agent });
 export const titleOf = (thread) => oneLine(thread.title ?? "") || "Untitled";
 export const statusWord = (status) => STATUS_WORDS[status] ?? status[0].toUpperCase() + status.slice(1);
 
-export const badge = (status) => h("span.badge", { "data-status": status }, h("i.dot"), statusWord(status));
+/** Only a daemon that answers can say what is going on now. */
+export const known = (status) => (state.down && OF_THE_MOMENT.includes(status) ? "unknown" : status);
+
+export const badge = (status) => h("span.badge", { "data-status": known(status) }, h("i.dot"), statusWord(known(status)));
 export const time = (iso) => h("time", { datetime: iso, title: moment(iso) }, relative(iso));
 export const agentTag = (name) => h("span.agent-tag", { style: { "--colour": colourOf(name) } }, h("i.swatch"), name);
 export const warnings = (texts) => texts.map((text) => h("p.warning", message(text)));
@@ -54,7 +58,7 @@ export function threadRow(thread) {
     { key: `${agent}/${id}`, href: threadLink(agent, id) },
     h("span.what", thread.parent_id && icon("child"), h("span.stack", h("span.clip", titleOf(thread)), why)),
     agentTag(agent),
-    badge(status),
+    badge(statusOf(thread)),
     h("span.muted.small.steps", counted(thread.steps, "step")),
     h("span.muted.small.when", time(thread.updated)),
   );

@@ -1,5 +1,6 @@
 // The frame around the pages: the sidebar, the choice of page by the address, and each refresh.
 
+import { agents } from "./agents.js";
 import { ApiError, signOut } from "./api.js";
 import { newThread } from "./composer.js";
 import { h, patch } from "./dom.js";
@@ -7,44 +8,58 @@ import { icon } from "./icons.js";
 import { inbox } from "./inbox.js";
 import { listenToKeys, showKeys } from "./keys.js";
 import { overview } from "./overview.js";
-import { agentLink, agentTag, empty, iconButton, statusWord } from "./parts.js";
+import { agentLink, agentTag, empty, iconButton, known, statusWord } from "./parts.js";
 import { schedules } from "./schedules.js";
 import { spend } from "./spend.js";
-import { poll, refresh, state } from "./state.js";
+import { keepFresh, refresh, state } from "./state.js";
 import { message } from "./text.js";
 import { switchTheme } from "./theme.js";
 import { thread } from "./thread.js";
 import { threads } from "./threads.js";
 
 // A page is {title, node, load(), draw(loaded)}, and may have `agent`, `focus` and `close()`.
-const PAGES = { overview, inbox, threads, schedules, spend };
+const PAGES = { overview, inbox, threads, schedules, spend, agents };
+const KEPT_PLACES = 10;
 
 /** Show the dashboard until `signal` aborts. */
 export function showShell(signal) {
-  const [nav, agents] = [h("nav.pages", { "aria-label": "Pages" }), h("nav.agents", { "aria-label": "Agents" })];
+  const [nav, roster] = [h("nav.pages", { "aria-label": "Pages" }), h("nav.agents", { "aria-label": "Agents" })];
   const main = h("main", { tabindex: -1 });
   const banner = h("p.banner", { role: "alert" });
   const spoken = h("p.spoken", { role: "status" });
-  let name, page;
+  const places = new Map(); // the pages that Back may return to, as they were left, by address
+  let name, page, loaded;
   let wereRunning = []; // null while the daemon does not answer
 
-  function navigate() {
+  function navigate(event) {
     if (location.hash.startsWith("#code=")) return;
+    if (event) keepPlace(event.oldURL);
     const [, where, query] = /^#?\/?([^?]*)\??(.*)/.exec(location.hash);
     const [first, agent, id] = where.split("/");
     name = Object.hasOwn(PAGES, first) ? first : "overview";
     page?.close?.();
     const given = new URLSearchParams(query);
-    page = name === "threads" && id ? thread(agent, id, given) : PAGES[name](given);
+    const place = history.state && places.get(location.href); // only an entry that was drawn before has a state
+    page = place?.page ?? (name === "threads" && id ? thread(agent, id, given) : PAGES[name](given));
+    loaded = place?.loaded;
     main.replaceChildren(page.node);
-    main.scrollTop = 0;
-    (page.focus ?? main).focus();
+    (place?.focused?.isConnected ? place.focused : (page.focus ?? main)).focus({ preventScroll: true });
+    main.scrollTop = place?.scrollTop ?? 0;
     drawSidebar();
     refresh();
   }
 
+  /** The page itself is kept, so a list is as long as it was. One that must be closed cannot be shown again. */
+  function keepPlace(address) {
+    places.delete(address);
+    if (page.close || !loaded) return;
+    const focused = main.contains(document.activeElement) ? document.activeElement : null;
+    places.set(address, { page, loaded, focused, scrollTop: main.scrollTop });
+    if (places.size > KEPT_PLACES) places.delete(places.keys().next().value);
+  }
+
   function drawSidebar() {
-    const waiting = state.approvals.length;
+    const waiting = state.down ? 0 : state.inbox.count;
     const link = (each) =>
       h(
         "a",
@@ -58,12 +73,24 @@ export function showShell(signal) {
         "a",
         { key: name, href: agentLink(name) },
         agentTag(name),
-        h("span.state", { "data-status": state }, statusWord(state)),
+        h("span.state", { "data-status": known(state) }, statusWord(known(state))),
       );
     patch(nav, Object.keys(PAGES).map(link));
-    patch(agents, state.agents.length > 0 && h("h2", "Agents"), state.agents.map(agent));
+    patch(roster, state.agents.length > 0 && h("h2", "Agents"), state.agents.map(agent));
     patch(spoken, waiting > 0 && `${waiting} waiting in the inbox`);
-    document.title = `${waiting ? `(${waiting}) ` : ""}${page.title} · deep-worker`;
+    const mark = state.down ? "Offline" : waiting;
+    document.title = `${mark ? `(${mark}) ` : ""}${page.title} · deep-worker`;
+  }
+
+  /** With the daemon down, what was last loaded is drawn again, so that nothing in it still claims to be at work. */
+  function redraw() {
+    shell.classList.toggle("down", Boolean(state.down));
+    if (state.down) {
+      wereRunning = null;
+      patch(banner, message(state.down));
+      if (loaded) page.draw(loaded.value);
+    }
+    drawSidebar();
   }
 
   async function draw(shared) {
@@ -76,13 +103,14 @@ export function showShell(signal) {
     if (common.reason) wereRunning = null;
     else dropOldRefusals();
     if (!error) {
-      page.draw(own.value);
+      page.draw((loaded = own).value);
+      if (!history.state) history.replaceState({}, "");
     } else if (error.status === 404) {
       page.close?.();
-      page = { title: "Not found", load() {}, draw() {} };
+      page = { title: "Not found", load() {}, draw() {}, close() {} };
       main.replaceChildren(h(".page", empty("search", "Not found", error.message)));
     }
-    drawSidebar();
+    redraw();
   }
 
   /** "The daemon does not answer" and "Agent a is stopped" must not outlast the return of either. */
@@ -95,6 +123,7 @@ export function showShell(signal) {
 
   function search() {
     if (!document.getElementById("search")) {
+      keepPlace(location.href);
       history.pushState(null, "", "#/threads");
       navigate();
     }
@@ -106,7 +135,7 @@ export function showShell(signal) {
     h("a.brand", { href: "#/overview" }, h("img", { src: "/web/logo.svg", alt: "" }), "deep-worker"),
     h("button.start", { onclick: start }, icon("plus"), "New thread", h("kbd", { "aria-hidden": "true" }, "N")),
     nav,
-    agents,
+    roster,
     h(
       ".tools",
       iconButton(".quiet", "theme", "Light or dark", switchTheme),
@@ -115,15 +144,13 @@ export function showShell(signal) {
     ),
   );
   const skip = h("button.skip", { onclick: () => main.focus() }, "Skip to the content");
-  document.body.replaceChildren(h(".shell", skip, sidebar, h(".content", banner, main), spoken));
+  const shell = h(".shell", skip, sidebar, h(".content", banner, main), spoken);
+  document.body.replaceChildren(shell);
 
   const digits = Object.keys(PAGES).map((each, place) => [place + 1, () => (location.hash = `#/${each}`)]);
   listenToKeys({ ...Object.fromEntries(digits), "/": search, n: start }, signal);
   addEventListener("hashchange", navigate, { signal });
-  signal.addEventListener("abort", () => {
-    page.close?.();
-    poll(null);
-  });
+  signal.addEventListener("abort", () => page.close?.());
   navigate();
-  poll(draw);
+  keepFresh(draw, redraw, signal);
 }

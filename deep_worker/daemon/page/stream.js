@@ -1,6 +1,7 @@
-// Following a thread's server-sent events. EventSource cannot send the session, so this reads them from fetch.
+// Following a thread's events, which come over the stream that all tabs share.
 
-import { path, request, withQuery } from "./api.js";
+import { ApiError, path, post } from "./api.js";
+import { listen, live } from "./live.js";
 
 const RETRY_MS = 1000;
 
@@ -10,33 +11,45 @@ const RETRY_MS = 1000;
  */
 export async function follow(agent, id, tail, signal, take) {
   let after = 0;
+  function pass(events) {
+    after = events.findLast((event) => event.seq)?.seq ?? after;
+    take(events);
+  }
   while (!signal.aborted) {
-    // A browser has six connections to a server for all its tabs, so a hidden one gives its own back.
-    const hiding = new AbortController();
-    document.addEventListener("visibilitychange", () => hiding.abort(), { signal: hiding.signal });
-    if (!document.hidden) {
-      const url = withQuery(path`/v1/threads/${id}/events`, after ? { agent, after } : { agent, tail });
-      for await (const events of batches(url, AbortSignal.any([signal, hiding.signal]))) {
-        after = events.findLast((event) => event.seq)?.seq ?? after;
-        take(events);
-      }
-      if (!signal.aborted) take([{ type: "reconnect" }]);
+    if (!live.stream) {
+      await until(({ type }) => type === "open", signal);
+      continue;
     }
-    await new Promise((wake) => setTimeout(wake, RETRY_MS));
-    hiding.abort();
+    const [key, began] = [crypto.randomUUID(), performance.now()];
+    const wanted = { key, agent, thread_id: id, ...(after ? { after } : { tail }) };
+    await navigator.locks.request(key, () => followOnce(wanted, signal, pass));
+    if (signal.aborted) return;
+    take([{ type: "reconnect" }]);
+    await new Promise((wake) => setTimeout(wake, began + RETRY_MS - performance.now()));
   }
 }
 
-async function* batches(url, signal) {
+async function followOnce(wanted, signal, pass) {
+  if (!live.stream || signal.aborted) return;
+  const refused = new AbortController();
+  const over = until((message) => {
+    if (message.key !== wanted.key) return ["open", "closed", "down"].includes(message.type);
+    if (message.type === "events") pass(message.events);
+    return message.type === "ended";
+  }, AbortSignal.any([signal, refused.signal]));
   try {
-    const reader = (await request(url, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-    let rest = "";
-    for (let chunk; !(chunk = await reader.read()).done; ) {
-      const lines = (rest + chunk.value).split("\n");
-      rest = lines.pop();
-      yield lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
-    }
-  } catch {
-    // The caller connects again. The regular refresh tells the user what is wrong.
+    if (!(await post(path`/internal/live/${live.stream}/follow`, wanted)).following) refused.abort();
+  } catch (error) {
+    refused.abort(); // the page's refresh tells the user what is wrong
+    if (!(error instanceof ApiError)) throw error;
   }
+  await over;
+}
+
+/** Give each message to `isLast` until it says so, or `signal` aborts. */
+function until(isLast, signal) {
+  const done = new AbortController();
+  const either = AbortSignal.any([signal, done.signal]);
+  listen((message) => isLast(message) && done.abort(), either);
+  return new Promise((resolve) => either.addEventListener("abort", resolve));
 }

@@ -41,6 +41,10 @@ class Code(Body):
     code: str
 
 
+class Hashes(Body):
+    sessions: list[str] = Field(max_length=1000)
+
+
 class Choice(Body):
     port: int | None = Field(ge=0, le=MAX_PORT)
 
@@ -65,12 +69,21 @@ async def make_link(host: Host, request: Request) -> answers.WebLink:
     return {"url": f"http://127.0.0.1:{port.number}/#code={port.sign_in.new_code()}", "opened_port": opened}
 
 
-@routes.post("/web/sign-in", Audience.ANYONE)
+@routes.post("/web/sign-in", Audience.ANYONE, changes=False)
 async def sign_in(host: Host, request: Request, body: Code) -> Json | Response:
     port: Port = request.app.state.port
-    if session := port.sign_in and port.sign_in.trade(body.code):
+    if session := port.sign_in and await port.sign_in.trade(body.code):
         return {"session": session, "protocol": PROTOCOL}
     return answer({"error": "This link is used or has expired. Get a new one with: dwcli web"}, 401)
+
+
+@routes.post("/web/sign-out", Audience.ANYONE, changes=False)
+async def sign_out(host: Host, request: Request, body: Hashes) -> Json:
+    """End sessions by their hashes, which a browser may keep after it has forgotten the sessions themselves."""
+    port: Port = request.app.state.port
+    if port.sign_in:
+        await port.sign_in.end(lambda session: session.id in body.sessions)
+    return {}
 
 
 @routes.get("/", Audience.ANYONE)

@@ -1,5 +1,6 @@
 """`dwcli web`, its link, and what a session reaches. No browser is needed."""
 
+import asyncio
 import http.client
 import json
 import signal
@@ -7,8 +8,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from deep_worker.client.transport import PROTOCOL, PROTOCOL_HEADER
+from deep_worker.config.paths import Home
 from deep_worker.daemon.http.sign_in import CODE_SECONDS, SESSION_SECONDS, SignIn
 from deep_worker.daemon.routes import dashboard
+from deep_worker.store.sessions import digest
 from tests.world import eventually
 
 
@@ -30,24 +33,44 @@ def trade(link, **headers):
     return status, json.loads(body).get("session")
 
 
-def test_codes_and_sessions_expire_and_cannot_be_altered():
-    now = [1000]
-    sign_in = SignIn("token", lambda: now[0])
-    prompt, late = sign_in.new_code(), sign_in.new_code()
-    now[0] += CODE_SECONDS - 1
-    session = sign_in.trade(prompt)
-    assert sign_in.is_session(session) and not sign_in.trade(prompt)
-    now[0] += 1
-    assert not any(map(sign_in.trade, [late, session, "", "\ud800"]))
+def test_codes_and_sessions_expire_and_end_for_good(tmp_path):
+    now, home = [1000], Home(tmp_path)
+    file = home.run / "sessions.json"
 
-    until, signature = session.split(".")
-    for wrong in [f"{int(until) + 1}.{signature}", session[:-1], until, late, "token", "", ".", "é.é"]:
-        assert not sign_in.is_session(wrong), wrong
-    assert not SignIn("another token", lambda: now[0]).is_session(session)
-    now[0] += SESSION_SECONDS - 2
-    assert sign_in.is_session(session)
-    now[0] += 1
-    assert not sign_in.is_session(session)
+    def restarted(token="token"):
+        return SignIn(home, token, lambda: now[0])
+
+    async def check():
+        sign_in = restarted()
+        prompt, late, theirs = sign_in.new_code(), sign_in.new_code(), sign_in.new_code("ada")
+        now[0] += CODE_SECONDS - 1
+        session, adas = await sign_in.trade(prompt), await sign_in.trade(theirs)
+        assert sign_in.session(session) and not await sign_in.trade(prompt)
+        now[0] += 1
+        assert not any([await sign_in.trade(code) for code in (late, session, "", "\ud800")])
+        for wrong in [session[:-1], digest(session), late, "token", "", "é"]:
+            assert not sign_in.session(wrong), wrong
+        assert session not in file.read_text() and file.stat().st_mode & 0o777 == 0o600
+        assert not restarted("another token").session(session)
+
+        sign_in = restarted()
+        ended = sign_in.session(adas).ended
+        await sign_in.end(lambda one: one.owner == "ada")
+        assert ended.is_set() and not sign_in.session(adas) and not restarted().session(adas)
+        now[0] += SESSION_SECONDS - 2
+        assert restarted().session(session)
+        now[0] += 1
+        assert not sign_in.session(session)
+
+        session = await sign_in.trade(sign_in.new_code())
+        file.with_suffix(".json.tmp").mkdir()  # so that nothing can be saved
+        await sign_in.end(lambda one: True)
+        assert not restarted().session(session)
+        for damaged in ("", "[]", json.dumps({"token": digest("token"), "sessions": {digest(session): 1}})):
+            file.write_text(damaged)
+            assert not restarted().session(session)
+
+    asyncio.run(check())
 
 
 def test_a_link_signs_in_once_and_its_session_reaches_only_the_dashboard(world):
