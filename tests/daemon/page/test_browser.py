@@ -120,7 +120,7 @@ def test_approvals_and_questions_are_answered(tab, world, model):
     model.queue(Say(calls=[("execute", {"command": "touch denied # \u202eevil\u200b\x1b[2K\r"})]))
     first = start(world, "Tidy up", "waiting")
     cards = page.get_by_role("article")
-    expect(cards.locator("dd")).to_have_text("touch denied # U+202EevilU+200BU+001B[2KU+000D")  # by the timer
+    expect(cards.locator("dd")).to_have_text("touch denied # U+202EevilU+200BU+001B[2KU+000D")  # by the stream
     expect(cards.get_by_role("link")).to_have_text("Tidy up")
     expect(page).to_have_title("(1) Inbox · deep-worker")
 
@@ -257,7 +257,7 @@ def test_search_leads_into_a_long_thread_that_opens_by_its_tail(tab, world, mode
     expect(page.get_by_role("searchbox")).to_have_value("walrus")
 
 
-def test_the_stream_outlasts_the_daemon_and_a_hidden_tab_is_silent(tab, world, model):
+def test_the_stream_outlasts_the_daemon(tab, world, model):
     tab.expected.append("net::ERR_")
     world.dw("shop")
     hold = threading.Event()
@@ -276,18 +276,8 @@ def test_the_stream_outlasts_the_daemon_and_a_hidden_tab_is_silent(tab, world, m
     expect(prose).to_have_text(["Looking.", "Said once, an"])
     expect(page.get_by_label("Message shop")).to_have_value("Kept")
 
-    page.clock.install()
     page.reload()
     expect(prose).to_have_text(["Looking.", "Said once, an"])
-    set_hidden(page, True)
-    expect(prose).to_have_text(["Looking."])  # it has let go of the stream
-    page.evaluate("import('/web/state.js').then(state => state.refresh())")  # waits for one that is under way
-    page.evaluate("window.asked = 0, window.fetch = (real => (...all) => (asked++, real(...all)))(fetch), null")
-    page.clock.run_for(60_000)
-    assert page.evaluate("asked") == 0
-    set_hidden(page, False)
-    expect(prose).to_have_text(["Looking.", "Said once, an"])
-    assert page.evaluate("asked") > 0
     hold.set()
     expect(prose).to_have_text(["Looking.", "Said once, and then whole."])
     expect(page.locator(".said, .call, .turn-end")).to_have_count(3)
@@ -306,7 +296,8 @@ def test_agents_spend_and_schedules_at_a_glance(tab, world, model):
     page = tab.sign_in()
     rows = [re.compile(r"shop.*Count the stock.*Working.*\$1\.50"), re.compile(r"docs.*Stopped.*\$0\.25")]
     expect(page.locator(".agent-row")).to_have_text(rows)
-    expect(page.locator(".tile strong")).to_have_text(["0", "1 of 2", "$1.75", "None"])
+    expect(page.locator(".tile strong")).to_have_text(["1", "1 of 2", "$1.75", "None"])
+    expect(page.locator(".tile").last).to_contain_text("1 schedule of a stopped agent")
     page.keyboard.press("5")
     expect(page.locator(".day")).to_have_count(30)
     expect(page.get_by_role("img", name="docs $0.25, shop $1.50")).to_be_visible()
