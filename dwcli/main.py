@@ -50,6 +50,7 @@ COMMANDS = {
     "backup": Subcommand("storage", "PATH", "copy the state folder, also while agents work"),
     "agents": Subcommand("agents", "", "show who is working, who is waiting, and the spend"),
     "schedule": Subcommand("schedule", "add TASK | list | rm ID | …", "have an agent start work by itself"),
+    "notify": Subcommand("notify", "test [URL...]", "send a test message to each address of --notify-url"),
     "acp": Subcommand("editors", "", "serve an editor, over the Agent Client Protocol"),
     "web": Subcommand("web", "", "open the dashboard in a browser"),
     "models": Subcommand("models", "[FILTER]", "list a provider's models, with context size and prices"),

@@ -58,7 +58,9 @@ class Agent:
     ) -> None:
         self.name, self.dir, self.settings = dir.name, dir, agent_settings(dir, flags, saved, config, environments)
         self.store, self.log = Store(dir), AgentLog(dir.log)
-        self.notifier = Notifier(self.store, self.log, self.settings, self._last_known_settings)
+        self.notifier = Notifier(
+            self.store, self.log, self.settings, self._last_known_settings, lambda id: self.threads.open(id)
+        )
         self._indexer = Indexer(self.store, self.log, lambda: not self.threads.runners)
         self._tracer = Tracer(self.settings, self.log, self._open_thread)
         observers = (log_entry, self.notifier.observe, self._index, self._tracer.observe)

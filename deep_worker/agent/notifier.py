@@ -1,197 +1,145 @@
-"""The sender behind `--notify`. It tells the user's command that a turn has ended, or needs them, at least once."""
+"""The sender behind `--notify` and `--notify-url`. It tells the user that a turn has ended, or needs them."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-import logging
 import os
 import signal
-import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from sqlite3 import Connection
 
-from deep_worker import clock
-from deep_worker.agent import notify_payload
+from deep_worker.agent import notify_payload, notify_text
 from deep_worker.agent.notify_payload import News
+from deep_worker.agent.notify_queue import Queue, Waiting
+from deep_worker.agent.notify_replies import OpenThread, Replies
 from deep_worker.agent.settings import AgentSettings
+from deep_worker.config.notify_urls import topic_of
 from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
-from deep_worker.errors import DeepWorkerError, Refused
-from deep_worker.log.entries import Ask, Entry, TurnEnd
+from deep_worker.errors import Refused
+from deep_worker.log.entries import Answer, Ask, Entry, TurnEnd
 from deep_worker.log.events import Json
+from deep_worker.notify import addresses
+from deep_worker.notify.message import Undelivered
 from deep_worker.safety.secrets import for_children
 from deep_worker.store import notifications as stored
+from deep_worker.store import offers
 from deep_worker.store.agent_log import AgentLog
+from deep_worker.store.notifications import COMMAND
+from deep_worker.store.offers import Offer
 from deep_worker.store.schema import reading
 from deep_worker.store.writer import Store, Work
 
 TIMEOUT_SECONDS = 30
-MAX_WAITING = 1000
-FIRST_WAIT, LONGEST_WAIT, MAX_TRIES = 5.0, 3600.0, 34  # the wait doubles, so that the tries span a day
-_STORE_RETRY_SECONDS = 30.0
-_CLOSING_SECONDS = 3
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class _Waiting(stored.Notification):
-    settings: Settings | None = None  # those at the event, in case config.json is broken at a try
-    unstored: News | None = None  # a failure that the store could not take
 
 
 class Notifier:
-    """One agent's commands run one at a time, and never hold up its work.
-
-    First tries go in order, and ahead of any retry: an event that the command always refuses must not delay the next.
-    """
+    """The command and each URL have a queue of their own, so that none holds up or repeats another, or the work."""
 
     def __init__(
-        self, store: Store, agent_log: AgentLog, settings: AgentSettings, settings_of: Callable[[Thread], Settings]
+        self,
+        store: Store,
+        agent_log: AgentLog,
+        settings: AgentSettings,
+        settings_of: Callable[[Thread], Settings],
+        open_thread: OpenThread,
     ) -> None:
-        self._store, self._agent_log, self._settings, self._settings_of = store, agent_log, settings, settings_of
-        self._waiting: dict[tuple[str, int], _Waiting] = {}
-        self._unsaved: dict[tuple[str, int], _Waiting] = {}  # those whose rows lag behind memory
-        self._save_after = 0.0
-        self._recorded = False
-        self._task: asyncio.Task[None] | None = None
-        self._timer: asyncio.Task[None] | None = None
+        self.two_way = True  # false where a program gives the answers
+        self._store, self._settings, self._settings_of = store, settings, settings_of
+        self._queues: defaultdict[str, Queue] = defaultdict(lambda: Queue(store, agent_log, self._send))
+        self._replies = Replies(store, agent_log, settings, open_thread)
+        # From an entry's transaction until it is observed: the addresses to tell, and the topics whose offers changed.
+        self._recorded: dict[tuple[str, int], tuple[list[str], list[str]]] = {}
 
     def record(self, thread: Thread, entry: Entry) -> Work[None] | None:
         """Return what to write in the entry's own transaction, so that no crash can come between the two."""
-        if not _is_told(thread, entry) or not self._settings_of(thread).notify:
+        if not isinstance(entry, Ask | Answer | TurnEnd):
             return None
-        self._recorded = True
-        return partial(stored.add, thread_id=thread.id, seq=entry.seq)
+        settings = self._settings_of(thread) if _is_told(thread, entry) else None
+        told = _addresses(settings) if settings else []
+        offered = _topics(settings) if settings and self.two_way else []
+
+        def write(db: Connection) -> None:
+            if isinstance(entry, Ask):
+                for address in (topics := offered):
+                    offers.add(db, thread.id, entry.id, address)
+            else:
+                topics = offers.withdraw(db, thread.id, entry.id if isinstance(entry, Answer) else None)
+            to = topics if isinstance(entry, Answer) else told  # an answer is confirmed wherever it was on offer
+            for address in to:
+                stored.add(db, thread_id=thread.id, seq=entry.seq, address=address)
+            self._recorded[thread.id, entry.seq] = to, topics
+
+        return write
 
     def observe(self, thread: Thread, entry: Entry) -> None:
-        if not _is_told(thread, entry) or (entry.seq and not self._recorded):
+        if not isinstance(entry, Ask | Answer | TurnEnd):
             return
-        waiting = _Waiting(thread.id, entry.seq, settings=self._settings_of(thread))
-        if not entry.seq and isinstance(entry, TurnEnd):
-            waiting.seq, waiting.unstored = -thread.row.last_seq, notify_payload.of_unstored(thread, entry)
-        self._add(waiting)
+        to, topics = self._recorded.pop((thread.id, entry.seq), ([], []))
+        seq, unstored = entry.seq, None
+        if not entry.seq and isinstance(entry, TurnEnd) and _is_told(thread, entry):
+            to = _addresses(self._settings_of(thread))
+            seq, unstored = -thread.row.last_seq, notify_payload.of_unstored(thread, entry)
+        for address in topics:
+            self._replies.follow(address)
+        for address in to:
+            waiting = Waiting(thread.id, seq, address, settings=self._settings_of(thread), unstored=unstored)
+            self._queues[address].add(waiting)
 
     async def recover(self) -> None:
-        """Go on with the notifications that a crash or a stop left."""
+        """Go on with the notifications and the offers that a crash or a stop left."""
 
-        def read() -> list[stored.Notification]:
+        def read() -> tuple[list[stored.Notification], list[Offer]]:
             with reading(self._store.agent) as db:
-                return stored.waiting(db)
+                return stored.waiting(db), offers.standing(db)
 
         if self._store.agent.database.exists():
-            for one in await asyncio.to_thread(read):
-                if one.key not in self._waiting and one.key not in self._unsaved:
-                    self._add(_Waiting(one.thread_id, one.seq, one.tries, one.due))
-        if self._waiting:  # also those of the turns that were ended before the start
-            self._start()
+            waiting, standing = await asyncio.to_thread(read)
+            for one in waiting:
+                if not (queue := self._queues[one.address]).knows(one):
+                    queue.add(Waiting(one.thread_id, one.seq, one.address, one.tries, one.due))
+            for address in {offer.address for offer in standing if self.two_way}:
+                self._replies.follow(address)
+        for queue in self._queues.values():  # also those of the turns that were ended before the start
+            queue.start()
 
     async def close(self) -> None:
-        """Give the notifications that are due a few seconds to go out. The rest stay stored."""
-        if self._timer:
-            self._timer.cancel()
-        if task := self._task:
-            await asyncio.wait([task], timeout=_CLOSING_SECONDS)
-            task.cancel()
-            await asyncio.wait([task])
-        if self._timer:
-            self._timer.cancel()
-        await self._save()
+        """Stop reading topics, and give the notifications that are due a few seconds. The rest stay stored."""
+        await self._replies.close()
+        await asyncio.gather(*(queue.close() for queue in self._queues.values()))
 
-    def _add(self, waiting: _Waiting) -> None:
-        self._waiting[waiting.key] = waiting
-        if len(self._waiting) > MAX_WAITING:
-            oldest = next(iter(self._waiting.values()))
-            self._log(oldest, f"{MAX_WAITING} notifications are waiting, so the oldest is dropped.")
-            self._forget(oldest)
-        self._start()
+    async def _send(self, waiting: Waiting) -> str | None:
+        def read(db: Connection) -> tuple[News | None, list[Offer]]:
+            if not stored.holds(db, waiting):
+                return None, []
+            news = notify_payload.of_stored(db, self._store.agent.name, waiting.thread_id, waiting.seq)
+            if news and waiting.address != COMMAND and notify_payload.is_outdated(db, news):
+                return None, []
+            return news, offers.standing(db)
 
-    def _forget(self, waiting: _Waiting) -> None:
-        self._waiting.pop(waiting.key, None)
-        if not waiting.unstored:
-            self._unsaved[waiting.key] = waiting
-
-    def _start(self) -> None:
-        self._task = self._task or asyncio.create_task(self._send_all())
-
-    async def _start_at(self, when: float) -> None:
-        await clock.sleep_until(when)
-        self._start()
-
-    async def _send_all(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        try:
-            while True:
-                await self._save()
-                now = time.time()
-                due = (one for one in self._waiting.values() if one.due <= now)
-                if not (waiting := min(due, key=lambda one: one.due, default=None)):
-                    break
-                await self._try(waiting)
-            times = [one.due for one in self._waiting.values()] + [self._save_after] * bool(self._unsaved)
-            self._timer = asyncio.create_task(self._start_at(min(times))) if times else None
-        finally:
-            self._task = None
-
-    async def _try(self, waiting: _Waiting) -> None:
-        try:
-            error = await self._send(waiting)
-        except (OSError, DeepWorkerError) as failure:
-            error = str(failure)
-        except Exception as failure:  # it must not keep the others from going out
-            logger.exception("A notification failed in thread %s", waiting.thread_id)
-            error = f"{type(failure).__name__}: {failure}"
-        waiting.tries += 1
-        if error and waiting.tries < MAX_TRIES:
-            wait = min(FIRST_WAIT * 2 ** (waiting.tries - 1), LONGEST_WAIT)
-            waiting.due = time.time() + wait
-            self._log(waiting, f"{error} It is tried again in {wait:g} s.")
-            if not waiting.unstored:
-                self._unsaved[waiting.key] = waiting
-            return
-        if error:
-            self._log(
-                waiting, f"{error} It is dropped after {waiting.tries} {'try' if waiting.tries == 1 else 'tries'}."
-            )
-        self._forget(waiting)
-
-    async def _send(self, waiting: _Waiting) -> str | None:
-        def read(db: Connection) -> News | None:
-            agent = self._store.agent.name
-            return notify_payload.of_stored(db, agent, *waiting.key) if stored.holds(db, waiting) else None
-
-        if not (news := waiting.unstored or await self._store.run(read)):
-            return None  # its thread was removed
+        news, standing = (waiting.unstored, []) if waiting.unstored else await self._store.run(read)
+        if not news:
+            return None  # its thread was removed, or it would ask a person what is settled
         try:
             settings = self._settings.current(news.overrides)  # so that a command that was mended gets it
         except Refused:
             if not waiting.settings:
                 raise
             settings = waiting.settings
-        return await self._run(settings, news.payload(settings, self._store.agent)) if settings.notify else None
-
-    async def _save(self) -> None:
-        """Bring the rows up to date. While the store refuses that, memory alone keeps a repeat from going out."""
-        if not self._unsaved or time.time() < self._save_after:
-            return
-        changed = list(self._unsaved.values())
-        put_off = [one for one in changed if one.key in self._waiting]
-        done = [one for one in changed if one.key not in self._waiting]
-        try:
-            await self._store.write(lambda db: stored.settle(db, put_off, done))
-        except DeepWorkerError:
-            self._save_after = time.time() + _STORE_RETRY_SECONDS
-            return
-        for one in (*done, *(one for one in put_off if one.key in self._waiting)):
-            self._unsaved.pop(one.key, None)
-
-    def _log(self, waiting: _Waiting, error: str) -> None:
-        self._agent_log.write("notify_failed", thread_id=waiting.thread_id, error=error)
+        told = news.payload(settings, self._store.agent)
+        if waiting.address == COMMAND:
+            return await self._run(settings, told) if settings.notify else None
+        if url := addresses.find(settings, waiting.address):
+            wanted = told["approval"] and (told["approval"]["id"], waiting.address)
+            offer = next((one for one in standing if (one.ask_id, one.address) == wanted), None)
+            message = notify_text.of_answer(told, news.answer) if news.answer else notify_text.of_event(told, offer)
+            time = await addresses.send(url, message, for_children(settings))
+            if offer and told["event"] == "question":
+                self._replies.asked(offer, time)
+        return None
 
     async def _run(self, settings: Settings, payload: Json) -> str | None:
         """Run the command, and return what went wrong, if anything did."""
@@ -219,3 +167,16 @@ def _is_told(thread: Thread, entry: Entry) -> bool:
     return isinstance(entry, Ask) or (
         isinstance(entry, TurnEnd) and not (thread.row.parent_id or thread.settings.ancestors)
     )
+
+
+def _addresses(settings: Settings) -> list[str]:
+    return [COMMAND] * bool(settings.notify) + addresses.names(settings)
+
+
+def _topics(settings: Settings) -> list[str]:
+    found = []
+    for name in addresses.names(settings):
+        with suppress(Undelivered):  # the try to send to it says so
+            if topic_of(addresses.find(settings, name) or ""):
+                found.append(name)
+    return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from sqlite3 import Connection
 
 from deep_worker.config.paths import AgentDir, iso
@@ -12,7 +12,7 @@ from deep_worker.config.settings import Settings
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log import views
-from deep_worker.log.entries import Ask, Input, TurnEnd
+from deep_worker.log.entries import Answer, Ask, Input, TurnEnd
 from deep_worker.log.events import Json
 from deep_worker.log.state import ThreadRow
 from deep_worker.safety.secrets import mask_value
@@ -44,6 +44,7 @@ class News:
     title: str
     time: float
     state: Json
+    answer: Answer | None = None  # set if the news is that the approval in `state` was settled
 
     def payload(self, settings: Settings, agent: AgentDir) -> Json:
         root_id, approval = next(iter(self.overrides.ancestors), self.thread_id), self.state.get("approval")
@@ -69,6 +70,8 @@ def of_unstored(thread: Thread, end: TurnEnd) -> News:
 
 def of_stored(db: Connection, agent: str, thread_id: str, seq: int) -> News | None:
     row, entry = sql.read_row(db, thread_id), next(sql.read_entries(db, thread_id, seq - 1, 1), None)
+    if isinstance(entry, Answer):
+        return _of_answer(db, agent, thread_id, entry)
     if not row or not isinstance(entry, Ask | TurnEnd):
         return None
     reply, overrides = None, sql.ThreadSettings()
@@ -85,6 +88,23 @@ def of_stored(db: Connection, agent: str, thread_id: str, seq: int) -> News | No
         state = dict(views.thread_state(agent, row if row.last_seq == seq else _row_at(db, thread_id, seq), step))
         state["approval"] = next(one for one in views.approvals(agent, thread_id, step) if one["id"] == entry.id)
     return News(f"{thread_id}-{seq}", agent, thread_id, overrides, row.title, entry.time, state)
+
+
+def is_outdated(db: Connection, news: News) -> bool:
+    """Say whether the news asks for an answer that nothing waits for any more."""
+    if news.answer or not (approval := news.state.get("approval")):
+        return False
+    row = sql.read_row(db, news.thread_id)
+    step = sql.latest_step(db, row) if row else None
+    return not step or all(ask.id != approval["id"] for ask in step.open_asks())
+
+
+def _of_answer(db: Connection, agent: str, thread_id: str, answer: Answer) -> News | None:
+    reply = sql.reply_before(db, thread_id, answer.seq)
+    step = sql.read_entries(db, thread_id, reply.seq, answer.seq - reply.seq) if reply else ()
+    ask = next((entry for entry in step if isinstance(entry, Ask) and entry.id == answer.id), None)
+    news = of_stored(db, agent, thread_id, ask.seq) if ask else None
+    return news and replace(news, answer=answer)
 
 
 def _row_at(db: Connection, thread_id: str, seq: int) -> ThreadRow:

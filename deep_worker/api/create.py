@@ -27,6 +27,7 @@ from deep_worker.config.settings import ENVIRONMENT_ID, OPTIONS, Flags, parse_va
 from deep_worker.config.turn_ending import TurnEndingTool
 from deep_worker.engine.feed import Feeds
 from deep_worker.errors import Refused
+from deep_worker.notify.addresses import with_names
 from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel
 from deep_worker.tools.python.functions import function_tool
 
@@ -61,7 +62,7 @@ def create_cli_agent(
         raise Refused("The agent 'default' belongs to dwcli. Choose another assistant_id.")
     if isinstance(model, ClaudeCodeChatModel):
         model = f"{model.provider}:{model.name}"
-    flags = _flags({"model": model, "dir": project_memory_dir} | settings)
+    flags = with_names(home, _flags({"model": model, "dir": project_memory_dir} | settings))
     plan = launch.plan(stored, Caller(os.getcwd(), env, flags), None, False, config.current())
     functions, declared = [function_tool(fn) for fn in _listed("tools", tools)], _declarations(turn_ending_tools)
     scratch = _Scratch()

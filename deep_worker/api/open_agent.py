@@ -64,6 +64,7 @@ async def _opened(agent: Agent) -> AsyncIterator[Agent]:
         await agent.builder.check(agent.settings.current())
         for warning in (await agent.builder.prepare())[1]:
             logger.warning("%s", warning)
+        agent.notifier.two_way = False
         await agent.notifier.recover()
         yield agent
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config.options import Option
+from deep_worker.config.paths import Home
 from deep_worker.config.settings import OPTIONS, Flags, parse_value, split_model
 from deep_worker.errors import Refused
 
@@ -108,6 +109,10 @@ def launch_flags(args: argparse.Namespace) -> Flags:
         raise Refused(
             f"--provider {given['provider']} and --model {given['model']} name different providers. Drop one."
         )
+    if flags.get("notify_url"):
+        from deep_worker.notify.addresses import with_names
+
+        return with_names(Home(), flags)
     return flags
 
 

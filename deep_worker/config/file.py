@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from deep_worker.config import syntax
+from deep_worker.config import notify_urls, syntax
 from deep_worker.config.binding import binding_of, same_address
 from deep_worker.config.paths import Home, write_private
 from deep_worker.config.providers import PROVIDERS
@@ -28,6 +28,7 @@ class Config:
 
     def __init__(self, data: dict[str, Any] | None = None) -> None:
         self.data = data or {}
+        self.saved_urls: dict[str, str] = {}  # those that came as --notify-url, by name; they are not in the file
 
     @classmethod
     def load(cls, home: Home) -> Config:
@@ -78,8 +79,11 @@ class Config:
         return stored if same_address(address, self.address(service, {})) else None
 
     def secrets(self) -> list[str]:
-        """Return every API key in the file."""
+        """Return every API key in the file, and the credentials of every address for notifications."""
         values = [*map(self.get, TOP_LEVEL_KEYS.values()), *self._section("apiKeys").values()]
+        listed = self.data.get(notify_urls.CONFIG_KEY)
+        urls = [*(listed if isinstance(listed, list) else [listed]), *self.saved_urls.values()]
+        values += [secret for url in urls if isinstance(url, str) for secret in notify_urls.secrets_in(url)]
         return [value.strip() for value in values if isinstance(value, str)]
 
     def base_url(self, service: str, env: Env) -> str | None:

@@ -6,7 +6,7 @@ import json
 import threading
 from typing import NamedTuple
 
-from deep_worker.config import last_good, options
+from deep_worker.config import last_good, notify_urls, options
 from deep_worker.config.file import Config
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS
@@ -27,7 +27,7 @@ class ConfigFile:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.warning: str | None = None  # set while the last good content stands in
-        self._stamp: tuple[int, ...] | None = None
+        self._stamp: tuple[object, ...] | None = None
         self._config = Config()
         self._good: Config | None = None
         self._reading = threading.Lock()
@@ -37,11 +37,13 @@ class ConfigFile:
         with self._reading:
             try:
                 stat = self.home.config.stat()
-                stamp: tuple[int, ...] = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
+                stamp: tuple[object, ...] = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino
             except OSError:
                 stamp = (self.home.config.is_symlink(),)
+            stamp += tuple(notify_urls.saved_names(self.home))
             if stamp != self._stamp:
-                self._config, is_good, self.warning = _read(self.home, self._good)
+                config, is_good, self.warning = _read(self.home, self._good)
+                self._config = _with_saved_urls(config, self.home)
                 self._stamp = stamp
                 if is_good:
                     self._good = self._config if self.home.config.exists() else None
@@ -51,7 +53,7 @@ class ConfigFile:
 
 def config_in_force(home: Home) -> Config:
     """Read the content once, and write nothing. Raises Refused if the file is faulty and no good one is known."""
-    return _read(home).config
+    return _with_saved_urls(_read(home).config, home)
 
 
 def config_warning(home: Home) -> str | None:
@@ -60,6 +62,11 @@ def config_warning(home: Home) -> str | None:
         return _read(home).warning
     except Refused:  # whatever needs the file says so
         return None
+
+
+def _with_saved_urls(config: Config, home: Home) -> Config:
+    config.saved_urls = notify_urls.load(home)
+    return config
 
 
 def _read(home: Home, remembered: Config | None = None) -> _Reading:

@@ -95,7 +95,7 @@ def _withhold(value: Any, key: str, secrets: Iterable[str]) -> Any:
 
 def _fill(value: Any, texts: dict[str, str]) -> Any:
     if isinstance(value, list):
-        return [_fill(item, texts) for item in value]
+        return [filled for item in value if (filled := _fill(item, texts)) is not None]
     if not isinstance(value, dict):
         return value
     if _WITHHELD in value:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from deep_worker.config import options
+from deep_worker.config import notify_urls, options
 from deep_worker.config.binding import UNKNOWN, binding_of, without_login
 from deep_worker.config.file import Config, Env, variable
 from deep_worker.config.options import Option, whole_number
@@ -110,6 +110,9 @@ class Settings:
         "", "gets JSON on stdin when a turn ends, fails, pauses or needs you", options.command, "COMMAND",
         config="notifyCommand",
     )  # fmt: skip
+    notify_url = _many(
+        "an ntfy topic, Slack, mail or other Apprise address to tell", notify_urls.parse, "URL", notify_urls.CONFIG_KEY
+    )
 
     context_limit = Option[int | None](None, "the context window to assume", whole_number(1000), "TOKENS")
     history_memory = Option(False, "offer the history_memory tool", flags=("-m", "--history-memory"))

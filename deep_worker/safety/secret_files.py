@@ -16,7 +16,7 @@ _NAMES = (
     r"\.(ssh|gnupg|aws|azure|password-store|mozilla)/.+", r"\.kube/config", r"\.docker/config\.json",
     r"\.config/(gh/hosts\.yml|git/credentials|(gcloud|rclone|google-chrome|chromium)/.+)", r"\.codex/auth\.json",
     r"\.(cargo|gem)/credentials", r"\.local/share/keyrings/.+", r"library/keychains/.+", r"huggingface/token",
-    r"\.(deep_worker|wdagent)/config\.json", r"etc/g?shadow-?", r"proc/.+/environ",
+    r"\.(deep_worker|wdagent)/config\.json", r"etc/g?shadow-?", r"proc/.+/environ", r"\.notify-urls/.+",
 )  # fmt: skip
 _SECRET = re.compile(rf"/({'|'.join(_NAMES)})\Z", re.IGNORECASE | re.DOTALL)
 _PUBLIC = re.compile(

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from deep_worker.config import notify_urls
 from deep_worker.config.file import Config
 from deep_worker.config.in_force import config_in_force
 from deep_worker.config.paths import (
@@ -30,7 +31,7 @@ from deep_worker.safety import secrets
 from deep_worker.store import checking, metadata
 from deep_worker.store.schema import reading
 
-_SECRET_NAME = re.compile(r"(key|keys|token|secret|password|authorization)$|^(env|headers)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(key|keys|token|secret|password|authorization)$|^(env|headers|notifyUrls)$", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 # Jobs belong to live processes, and an MCP server may log its keys. The rest is scratch, or is copied otherwise.
 _NOT_COPIED = ("jobs", "mcp", "damaged", "rebuilt", "cleaned", "trash", "summaries", "snapshots")
@@ -62,7 +63,8 @@ def back_up(home: Home, target: Path, with_keys: bool) -> Backup:
         agents = home.agents()
         for agent in agents:
             _copy_agent(agent, AgentDir(draft / agent.name), report)
-        hidden = [path.name for path in home.root.glob(".*") if path.name != ".answered"]
+        wanted = [".answered", *[notify_urls.FOLDER] * with_keys]
+        hidden = [path.name for path in home.root.glob(".*") if path.name not in wanted]
         _copy_tree(home.root, draft, report, [home.config.name, *hidden, *(agent.name for agent in agents)])
         draft.replace(target)
         sync_dir(target.parent)

@@ -104,15 +104,24 @@ MIGRATIONS = [
     """,
     # Entries and turns also have new fields, which an older release must refuse rather than misread.
     """
-    -- The entries that `--notify` has yet to tell of, each with its failed tries and the next one's time.
+    -- The entries that an address has yet to hear of, each with its failed tries and the next one's time.
     CREATE TABLE notifications (
         id INTEGER PRIMARY KEY,
         thread_id TEXT NOT NULL,
         seq INTEGER NOT NULL,
+        address TEXT NOT NULL DEFAULT '',
         tries INTEGER NOT NULL DEFAULT 0,
         due REAL NOT NULL DEFAULT 0,
-        UNIQUE (thread_id, seq)
-    )
+        UNIQUE (thread_id, seq, address)
+    );
+    -- The approvals and questions that an ntfy topic may answer.
+    CREATE TABLE offers (
+        thread_id TEXT NOT NULL,
+        ask_id TEXT NOT NULL,
+        address TEXT NOT NULL,
+        secret TEXT NOT NULL,
+        PRIMARY KEY (thread_id, ask_id, address)
+    ) WITHOUT ROWID
     """,
 ]
 VERSION = len(MIGRATIONS)

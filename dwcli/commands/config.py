@@ -15,7 +15,7 @@ from deep_worker.cli.output import note, out, print_json, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
-from deep_worker.config import options, retention, transcription
+from deep_worker.config import notify_urls, options, retention, transcription
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, make_private_dir, private_opener
@@ -26,7 +26,8 @@ from deep_worker.errors import Refused
 from dwcli.stdin import read_stdin
 
 _SETTINGS = {option.config: option for option in OPTIONS.values() if option.config}
-PLAIN_KEYS = {key: option.help for key, option in _SETTINGS.items()}  # those that never hold a secret
+# These never hold a secret.
+PLAIN_KEYS = {key: option.help for key, option in _SETTINGS.items() if key != notify_urls.CONFIG_KEY}
 _TOP_LEVEL_KEYS = tuple(TOP_LEVEL_KEYS.values())
 _SECTIONS = ("apiKeys", "baseUrls")
 _SECRET_NAME = re.compile(r"key|token|secret|password|authorization", re.IGNORECASE)
@@ -91,6 +92,10 @@ def _tell_daemon(home: Home) -> list[str]:
 def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
     """Set one key. A single rule is added to the existing rules, while a JSON list replaces them."""
     value = parse_setting(key, text)
+    if key == notify_urls.CONFIG_KEY:
+        from deep_worker.notify.addresses import check
+
+        check(value)
     with _editing(home) as config:
         if isinstance(value, list) and not text.lstrip().startswith("["):
             value = list(dict.fromkeys([*parse_value(_SETTINGS[key], config.get(key) or []), *value]))
@@ -177,7 +182,10 @@ def _variable(key: str) -> str:
 
 def _masked(value: Any, secret: bool = False) -> Any:
     if isinstance(value, dict):
-        return {k: _masked(v, secret or bool(_SECRET_NAME.search(k))) for k, v in value.items()}
+        return {
+            k: _names(v) if k.lower().startswith("notifyurl") else _masked(v, secret or bool(_SECRET_NAME.search(k)))
+            for k, v in value.items()
+        }
     if isinstance(value, list):
         return [_masked(item, secret) for item in value]
     if not isinstance(value, str) or not value:
@@ -185,6 +193,10 @@ def _masked(value: Any, secret: bool = False) -> Any:
     if secret:
         return "****" + (value[-4:] if len(value) >= 16 else "")
     return re.sub(r"(?<=://)[^/@\s]+@", "****@", value)
+
+
+def _names(urls: Any) -> list[str]:
+    return [notify_urls.name_of(str(url)) for url in (urls if isinstance(urls, list) else [urls]) if url]
 
 
 def _flattened(data: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

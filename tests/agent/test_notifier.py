@@ -4,7 +4,7 @@ import random
 import sqlite3
 from contextlib import closing
 
-from deep_worker.agent import notifier
+from deep_worker.agent import notifier, notify_queue
 from deep_worker.store import notifications, schema
 from tests.fakes.model_server import Fail, Say
 from tests.world import alive, eventually
@@ -106,7 +106,7 @@ async def test_an_end_is_not_stored_without_its_notification(rig, world, monkeyp
 
 
 async def test_failures_and_restarts_lose_nothing_and_first_tries_keep_their_order(rig, world, monkeypatch):
-    monkeypatch.setattr(notifier, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(notify_queue, "FIRST_WAIT", 0.01)
     chance, path, tries = random.Random(15), world.root / "told", world.root / "tries"
     refused = "|".join(str(n) for n in range(1, 16) if chance.random() < 0.5)
     command = f"""line=$(cat); printf '%s\\n' "$line" >> {tries}
@@ -123,7 +123,7 @@ async def test_failures_and_restarts_lose_nothing_and_first_tries_keep_their_ord
 
 
 async def test_a_late_try_tells_an_approval_as_it_was(rig, world, model, monkeypatch):
-    monkeypatch.setattr(notifier, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(notify_queue, "FIRST_WAIT", 0.01)
     path, gate = world.root / "told", world.root / "gate"
     agent = await rig.start(notify=f"cat >> {path}; test -e {gate}", skip_permissions=False)
     id = (await rig.turn("an earlier turn")).id
@@ -143,9 +143,9 @@ async def test_a_late_try_tells_an_approval_as_it_was(rig, world, model, monkeyp
 
 
 async def test_the_tries_and_the_store_are_bounded(rig, world, monkeypatch):
-    monkeypatch.setattr(notifier, "MAX_WAITING", 2)
-    monkeypatch.setattr(notifier, "MAX_TRIES", 2)
-    monkeypatch.setattr(notifier, "FIRST_WAIT", 600)
+    monkeypatch.setattr(notify_queue, "MAX_WAITING", 2)
+    monkeypatch.setattr(notify_queue, "MAX_TRIES", 2)
+    monkeypatch.setattr(notify_queue, "FIRST_WAIT", 600)
     await rig.start(notify="exit 1")
     threads = [(await rig.turn("go")).id for _ in range(4)]
     await rig.agent.release()
@@ -158,7 +158,7 @@ async def test_the_tries_and_the_store_are_bounded(rig, world, monkeypatch):
 
 
 async def test_a_removed_thread_is_not_told(rig, world, monkeypatch):
-    monkeypatch.setattr(notifier, "FIRST_WAIT", 600)
+    monkeypatch.setattr(notify_queue, "FIRST_WAIT", 600)
     await rig.start(notify="exit 1")
     id = (await rig.turn("a private matter")).id
     await rig.agent.stop("done")
