@@ -3,6 +3,7 @@
 import { fold, h } from "./dom.js";
 import { counted, duration } from "./format.js";
 import { icon } from "./icons.js";
+import { fileList } from "./images.js";
 import { threadLink } from "./parts.js";
 import { argumentList, diffLines, diffView, oneLine, plain } from "./text.js";
 
@@ -34,7 +35,7 @@ export function openCall(call, phase) {
   return h(".call", { "data-phase": phase }, fold("", head, () => argumentList(Object.entries(call.arguments))));
 }
 
-export function finishedCall(call, result, agent) {
+export function finishedCall(call, result, agent, id) {
   const { diff, todos, child, exit_code: code } = result.detail;
   const failed = result.status !== "ok";
   const lines = diff ? diffLines(diff) : [];
@@ -48,7 +49,6 @@ export function finishedCall(call, result, agent) {
   const body = () => [
     todos ? todoList(todos) : argumentList(Object.entries(call.arguments)),
     !todos && h("pre.output", plain(result.text) || "No output."),
-    result.images.map((source) => h("p.aside", `Image: ${plain(source)}`)),
   ];
   const rest = lines.slice(DIFF_LINES);
   const mailed = result.detail.mailed && threadLink(result.detail.mailed, result.detail.thread_id);
@@ -56,6 +56,7 @@ export function finishedCall(call, result, agent) {
     ".call",
     { "data-phase": failed ? "failed" : "ok" },
     fold("", summary(call, icon(failed ? "cross" : "check"), facts), body),
+    fileList(agent, id, result.seq, result.images),
     diff && diffView(lines.slice(0, DIFF_LINES)),
     rest.length > 0 && fold(".rest", counted(rest.length, "more line"), () => diffView(rest)),
     child && aside(threadLink(agent, child.thread_id), `Sub-agent, ${counted(child.steps, "step")}`),

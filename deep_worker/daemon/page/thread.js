@@ -2,20 +2,22 @@
 
 import { get, path, post, withQuery } from "./api.js";
 import { approvalList } from "./approvals.js";
-import { todoList } from "./calls.js";
 import { composer } from "./composer.js";
 import { h, patch } from "./dom.js";
-import { compact, counted, money, tokens } from "./format.js";
+import { showHit } from "./found.js";
 import { icon } from "./icons.js";
-import { actions, agentLink, agentTag, badge, section, threadLink, titleOf, warnings } from "./parts.js";
-import { agentNamed, refresh } from "./state.js";
+import { chooseModel, formDialog, raiseCap } from "./models.js";
+import { actions, threadLink, titleOf } from "./parts.js";
+import { railSections } from "./rail.js";
+import { title, tools, underWay } from "./standing.js";
+import { refresh } from "./state.js";
 import { follow } from "./stream.js";
-import { oneLine } from "./text.js";
 import { Transcript } from "./transcript.js";
+import { readAloud, readAloudSwitch } from "./voice.js";
 
 const TAIL = 200; // entries
 const NEAR_END = 60; // pixels
-const CHANGES = ["live", "input", "ask", "answer", "resumed", "turn_end", "gone"];
+const CHANGES = ["live", "input", "ask", "answer", "resumed", "parked", "turn_end", "gone"];
 
 export function thread(agent, id, query) {
   const act = actions();
@@ -25,22 +27,37 @@ export function thread(agent, id, query) {
   const column = h(".column", earlier, holder, approvals.node, status);
   const scroller = h(".scroller", { tabindex: 0, role: "region", "aria-label": "Transcript", onscroll }, column);
   const latest = h("button.latest", { hidden: true, onclick: toEnd }, icon("down"), "Latest");
-  const writing = h("footer.dock", latest, act.problem, composer(`Message ${agent}`, () => agent, id, sent));
-  let wantedStep = Number(query.get("step")) || 0;
+  const [heading, buttons] = [h(".stack"), h(".tools")];
+  head.append(heading, h(".tools", buttons, readAloudSwitch()));
+  const box = composer(`Message ${agent}`, () => agent, id, sent);
+  const writing = h("footer.dock", latest, act.problem, box.node);
+  let wantedStep = /^\d+$/.test(query.get("step")) ? Number(query.get("step")) : null;
   let pinned = true;
   let scrolledTo = 0;
-  let queued = [];
   let transcript, following, known;
 
   const route = (kind, action) => withQuery(`/${kind}${path`/threads/${id}/${action}`}`, { agent });
-  const command = (kind, action) => () => act(() => post(route(kind, action)).then(refresh));
-  const fork = (step) =>
-    act(async () => {
-      location.hash = threadLink(agent, (await post(route("internal", "fork"), { step })).thread_id);
-    });
+  const does = {
+    interrupt: () => act(() => post(route("v1", "interrupt")).then(refresh)),
+    resume: () => act(() => raiseCap(agent, id)),
+    retry: () => chooseModel(agent, id, { retry: true }),
+    switchModel: () => chooseModel(agent, id, { chosen: refresh }),
+    toggleRail: () => node.classList.toggle("with-rail"),
+    withdraw: (input) =>
+      act(async () => {
+        box.restore((await post(route("internal", "withdraw"), { input_id: input })).text);
+        await refresh();
+      }),
+    fork(step) {
+      const part = step ? `up to the end of step ${step}` : "as it is now";
+      const what = h("p", `This opens a copy of the conversation ${part}. The original stays, and no file is taken back.`);
+      formDialog(step ? `Fork after step ${step}?` : "Fork this thread?", "Fork", what, async () => {
+        location.hash = threadLink(agent, (await post(route("internal", "fork"), { step })).thread_id);
+      });
+    },
+  };
 
-  function sent(receipt, text) {
-    if (receipt.queued) queued.push({ id: receipt.input_id, text });
+  function sent() {
     toEnd();
     refresh();
   }
@@ -65,85 +82,54 @@ export function thread(agent, id, query) {
   function open(tail) {
     following?.abort();
     following = new AbortController();
-    const fresh = new Transcript(agent, fork);
+    const fresh = new Transcript(agent, id, does.fork);
     follow(agent, id, tail, following.signal, (events) => {
       fresh.take(events);
+      const answers = events.filter(({ type, status }) => type === "turn_end" && status === "completed");
+      if (fresh === transcript) answers.forEach(({ text }) => readAloud(text)); // never those that were there before
       if (fresh !== transcript && events.some(({ type }) => type === "live")) reveal(fresh, tail);
       if (fresh !== transcript) return;
-      if (events.some(({ type }) => CHANGES.includes(type))) refresh();
+      const unparked = known?.now.code === "parked" && events.some(({ type }) => type === "reply");
+      if (unparked || events.some(({ type }) => CHANGES.includes(type))) refresh();
       if (known && events.some((event) => event.seq)) draw(known);
     });
   }
 
   function reveal(fresh, tail) {
     const partial = fresh.firstSeq > 1;
-    if (partial && wantedStep && fresh.firstStep >= wantedStep) return open(tail * 4);
+    if (partial && wantedStep !== null && fresh.firstStep >= wantedStep) return open(tail * 4);
     const fromEnd = scroller.scrollHeight - scroller.scrollTop;
     holder.replaceChildren((transcript = fresh).node);
     const onclick = () => ((pinned = false), open(tail * 4));
     if (!partial && earlier.contains(document.activeElement)) scroller.focus();
     patch(earlier, partial && h("button.centred", { onclick }, "Show earlier steps"));
     scroller.scrollTop = scroller.scrollHeight - fromEnd;
-    const step = wantedStep && holder.querySelector(`[data-step="${wantedStep}"]`);
-    if (step) {
-      pinned = false;
-      step.classList.add("found");
-      step.scrollIntoView();
-    } else if (pinned) {
-      toEnd();
-    }
-    wantedStep = 0;
+    if (wantedStep !== null && showHit(fresh.node, wantedStep, query.get("q") ?? "", following.signal)) pinned = false;
+    else if (pinned) toEnd();
+    wantedStep = null;
   }
 
   async function load() {
-    const [now, children] = await Promise.all([
+    const [now, details, children] = await Promise.all([
       get(path`/v1/threads/${id}`, { agent }),
+      get(route("internal", "details")),
       get("/internal/threads", { agent, parent: id }),
     ]);
     if (!following) open(TAIL);
-    return { now, children: children.threads };
+    return { now, details, children: children.threads };
   }
 
-  function draw({ now, children }) {
-    known = { now, children };
+  function draw(loaded) {
+    known = loaded;
+    const { now, details } = loaded;
     page.title = titleOf(now);
-    const busy = ["running", "waiting"].includes(now.status);
-    const mayResume = !busy && now.status !== "completed" && !now.parent_id;
-    patch(
-      head,
-      h(
-        ".stack",
-        h("h1.clip", titleOf(now)),
-        h(
-          "p.facts.small",
-          badge(now.status),
-          h("a", { href: agentLink(agent) }, agentTag(agent)),
-          now.parent_id && h("a.more", { href: threadLink(agent, now.parent_id) }, "Parent thread"),
-          h("span.muted.id", id),
-        ),
-      ),
-      h(
-        ".tools",
-        busy && tool("stop", "Interrupt", command("v1", "interrupt")),
-        mayResume && tool("play", "Resume", command("internal", "go-on")),
-        tool("fork", "Fork", () => fork(null)),
-        tool("details", "Details", () => node.classList.toggle("with-rail")),
-      ),
-    );
+    details.queue = details.queue.filter((input) => !transcript?.inputs.has(input.id));
+    patch(heading, title(loaded));
+    patch(buttons, tools(loaded, does));
     approvals.show(now.approvals);
-    queued = queued.filter((input) => !transcript?.inputs.has(input.id));
-    const others = now.queued - queued.length;
-    const stopped = agentNamed(agent)?.state === "stopped";
-    const todo = transcript?.todos.find((each) => each.status === "in_progress");
-    const doing = now.code === "parked" ? "Waiting to go on" : (todo?.content ?? "Working");
-    patch(
-      status,
-      now.status === "running" && h("p.working.muted", h("i.spinner"), oneLine(doing)),
-      queued.map(({ text }) => h(".input.queued", h("p.small.muted", "Queued for the next turn"), h("p.said", text))),
-      others > 0 && h("p.remark", `${counted(others, "message")} queued for later turns.`),
-      stopped && warnings([`This agent is stopped. To write to it, start it with: deep-worker ${agent}`]),
-    );
-    patch(rail, railSections(now, children, transcript));
+    box.show(now);
+    patch(status, underWay(loaded, transcript?.todos ?? [], does));
+    patch(rail, railSections(loaded, transcript, does.switchModel));
   }
 
   function close() {
@@ -152,34 +138,7 @@ export function thread(agent, id, query) {
     growth.disconnect();
   }
   const node = h(".thread", head, h(".talk", scroller, writing), rail);
+  box.takeFilesFrom(node);
   const page = { title: "Thread", agent, node, load, draw, close, focus: scroller };
   return page;
-}
-
-function tool(symbol, label, onclick) {
-  return h("button", { key: symbol, "aria-label": label, title: label, onclick }, icon(symbol), h("span", label));
-}
-
-function railSections(now, children, transcript) {
-  const todos = transcript?.todos ?? [];
-  const done = todos.filter((todo) => todo.status === "completed").length;
-  const child = (row) =>
-    h(
-      "a.child",
-      { key: row.thread_id, href: threadLink(row.agent, row.thread_id) },
-      h("span.clip", titleOf(row)),
-      h("span.facts.small.muted", badge(row.status), counted(row.steps, "step")),
-    );
-  const figures = {
-    Model: transcript?.model || "None yet",
-    Steps: now.steps,
-    Tokens: compact(tokens(now.usage)),
-    Cost: now.cost_usd === null ? "Unknown" : money(now.cost_usd),
-  };
-  const pairs = Object.entries(figures).map(([name, value]) => [h("dt", name), h("dd.clip", value)]);
-  return [
-    todos.length > 0 && section("Todos", h("span.muted.small", `${done} of ${todos.length}`), todoList(todos)),
-    children.length > 0 && section("Sub-agents", null, children.map(child)),
-    section("Latest turn", null, h("dl.pairs", pairs)),
-  ];
 }

@@ -1,15 +1,21 @@
 // A thread's events as nodes. Stored entries are added once; the reply under way is drawn again as it grows.
 
+import { path } from "./api.js";
 import { finishedCall, openCall } from "./calls.js";
 import { fold, h, patch } from "./dom.js";
 import { compact, counted, moment, money, tokens } from "./format.js";
 import { icon } from "./icons.js";
+import { fileList } from "./images.js";
 import { markdown } from "./markdown.js";
 import { statusWord } from "./parts.js";
 import { message, plain } from "./text.js";
 
 const LONG_INPUT = 1500;
 const THINKING_CHARS = 300;
+const SENDERS = { user: "You", parent: "Parent agent", system: "deep-worker" };
+
+export const senderOf = (source) => SENDERS[source] ?? source.replace("agent:", "Agent ");
+export const changesLink = (agent, id) => path`#/changes/${agent}/${id}`;
 
 export class Transcript {
   todos = [];
@@ -23,8 +29,9 @@ export class Transcript {
   #calls = []; // of the latest reply: {call, node}
   node = h(".transcript", this.#stored, this.#partial);
 
-  constructor(agent, forkAt) {
+  constructor(agent, id, forkAt) {
     this.agent = agent;
+    this.id = id;
     this.forkAt = forkAt;
   }
 
@@ -49,22 +56,22 @@ export class Transcript {
     else if (type === "result") this.#result(event);
     else if (type === "started") this.#redraw(event.index, (call) => openCall(call, "started"));
     else if (type === "ask" && event.seq) this.#redraw(event.index, (call) => openCall(call, "asked"));
-    else if (type === "turn_end") this.#stored.append(turnEnd(event));
+    else if (type === "turn_end") this.#stored.append(turnEnd(event, changesLink(this.agent, this.id)));
     else if (type === "summary") this.#summary(event);
     else if (remark(event)) this.#stored.append(h("p.remark", message(remark(event))));
   }
 
-  #input({ id, text, source, time }) {
+  #input({ id, seq, text, source, time, attachments }) {
     this.inputs.add(id);
     if (source === "system") return this.#stored.append(note("A note to the model", text));
-    const from = { user: "You", parent: "Parent agent" }[source] ?? source.replace("agent:", "Agent ");
     const rest = text.slice(LONG_INPUT);
     this.#stored.append(
       h(
         ".input",
-        h("p.small", h("strong", from), h("time.muted", { datetime: time }, moment(time))),
+        h("p.small", h("strong", senderOf(source)), h("time.muted", { datetime: time }, moment(time))),
         h("p.said", plain(text.slice(0, LONG_INPUT))),
         rest && note(counted(rest.length, "more character"), rest),
+        fileList(this.agent, this.id, seq, attachments),
       ),
     );
   }
@@ -92,7 +99,7 @@ export class Transcript {
     // The tail may start after the reply that holds the call.
     const unseen = { name: result.name, arguments: {} };
     this.#calls[result.index] ??= { call: unseen, node: this.#stored.appendChild(h("div")) };
-    this.#redraw(result.index, (call) => finishedCall(call, result, this.agent));
+    this.#redraw(result.index, (call) => finishedCall(call, result, this.agent, this.id));
   }
 
   #redraw(index, draw) {
@@ -114,12 +121,13 @@ export class Transcript {
 
 const note = (title, text) => fold(".note", title, () => h("p", plain(text)));
 
-function turnEnd({ status, reason, steps = 0, usage, cost_usd: usd }) {
+function turnEnd({ status, reason, steps = 0, usage, cost_usd: usd, files_changed: files }, href) {
   const facts = [counted(steps, "step"), tokens(usage) && `${compact(tokens(usage))} tokens`, usd && money(usd)];
+  const changed = files > 0 && h("a.more", { href }, `${counted(files, "file")} changed`);
   return h(
     ".turn-end",
     { "data-status": status },
-    h("p.small.muted", h("strong", statusWord(status)), facts.filter(Boolean).join(" · ")),
+    h("p.small.muted", h("strong", statusWord(status)), facts.filter(Boolean).join(" · "), changed),
     reason && h("p.reason", message(reason)),
   );
 }
