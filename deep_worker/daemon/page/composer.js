@@ -49,7 +49,9 @@ export function composer(label, agentName, threadId, sent) {
       const [agent, text] = [agentName(), box.value];
       if (!text.trim()) return box.focus();
       // The same words go the same way with the same key, so that they do not run twice if a receipt is lost.
-      if (attempt?.text !== text || attempt.agent !== agent) attempt = { agent, text, question, key: crypto.randomUUID() };
+      if (attempt?.text !== text || attempt.agent !== agent) {
+        attempt = { agent, text, question, key: crypto.randomUUID() };
+      }
       keep();
       const receipt = await (attempt.question ? answer(attempt) : deliver(attempt));
       attempt = null;
@@ -92,7 +94,8 @@ export function composer(label, agentName, threadId, sent) {
     box.focus();
   }
 
-  const buttons = h(".tools", attached.button, when, hint, dictationButton(box), iconButton(".primary", "send", "Send", send));
+  const sending = iconButton(".primary", "send", "Send", send);
+  const buttons = h(".tools", attached.button, when, hint, dictationButton(box), sending);
   const node = h(".composer", act.problem, h(".box", attached.node, box, buttons));
   return { node, show, restore, keep, takeFilesFrom: attached.takeFrom };
 }

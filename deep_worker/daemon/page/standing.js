@@ -35,11 +35,11 @@ export function title({ now, details: { forked_from: source } }) {
 
 export function tools({ now }, does) {
   const busy = ["running", "waiting"].includes(now.status);
-  const changes = { key: "changes", href: changesLink(now.agent, now.thread_id), "aria-label": "Changes", title: "Changes" };
+  const showChanges = () => (location.hash = changesLink(now.agent, now.thread_id));
   return [
     busy && tool("stop", "Interrupt", does.interrupt),
     !busy && now.status !== "completed" && !now.parent_id && tool("play", "Resume", does.resume),
-    !now.parent_id && h("a.button", changes, icon("changes"), h("span", "Changes")),
+    !now.parent_id && tool("changes", "Changes", showChanges),
     tool("fork", "Fork", () => does.fork(null)),
     tool("details", "Details", does.toggleRail),
   ];
@@ -60,11 +60,12 @@ export function underWay({ now, details }, todos, does) {
   ];
 }
 
-function remedies({ code }, status, does) {
+function remedies({ code, reason }, status, does) {
   const button = (label, onclick) => h("button", { key: label, onclick }, label);
   const otherModel = button("Retry with another model", does.retry);
+  const capped = status === "parked" ? reason.includes("--daily-budget") : code === "budget";
+  if (capped) return h(".remedies", button("Raise the cap", does.resume));
   if (status === "parked") return h(".remedies", button("Go on now", does.resume), otherModel);
-  if (status === "paused" && code === "budget") return h(".remedies", button("Raise the cap", does.resume));
   return (status === "failed" || code === "no_model") && h(".remedies", otherModel);
 }
 

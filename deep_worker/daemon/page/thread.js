@@ -50,7 +50,7 @@ export function thread(agent, id, query) {
       }),
     fork(step) {
       const part = step ? `up to the end of step ${step}` : "as it is now";
-      const what = h("p", `This opens a copy of the conversation ${part}. The original stays, and no file is taken back.`);
+      const what = h("p", `This opens a copy of the thread ${part}. The original stays, and no file is taken back.`);
       formDialog(step ? `Fork after step ${step}?` : "Fork this thread?", "Fork", what, async () => {
         location.hash = threadLink(agent, (await post(route("internal", "fork"), { step })).thread_id);
       });

@@ -1,7 +1,6 @@
 """Talking to a thread in a real Chromium."""
 
 import io
-import os
 import threading
 
 from PIL import Image
@@ -21,13 +20,6 @@ BRING = """(node, [type, name]) => {
 def png(colour):
     Image.new("RGB", (480, 240), colour).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
-
-
-def shot(page, name):  # SHOT
-    for w, scheme in ((1200, "light"), (390, "dark")):  # SHOT
-        page.set_viewport_size({"width": w, "height": 760}); page.emulate_media(color_scheme=scheme); page.wait_for_timeout(300)  # SHOT
-        page.screenshot(path=f"/tmp/wt/talk/.venv/{name}{w}.png")  # SHOT
-    page.set_viewport_size({"width": 1200, "height": 760})  # SHOT
 
 
 def test_a_task_with_files_is_sent_once_then_steered_answered_and_raised_past_its_cap(tab, world, model):
@@ -70,7 +62,6 @@ def test_a_task_with_files_is_sent_once_then_steered_answered_and_raised_past_it
         expect(page.locator(".queued")).to_have_count(count)
     page.reload()
     expect(page.locator(".queued .said")).to_have_text(["Be quick", "Then tidy", "A slip"])
-    box.evaluate(BRING, ["drop", "plan.txt"]); shot(page, "a")  # SHOT
     for text in ("A slip", "Then tidy"):
         button(page.locator(".queued", has_text=text), "Withdraw").click()
         expect(page.locator(".queued", has_text=text)).to_have_count(0)
@@ -89,7 +80,6 @@ def test_a_task_with_files_is_sent_once_then_steered_answered_and_raised_past_it
     box.press("Enter")
     button(page, "Raise the cap").click()
     expect(page.get_by_role("dialog")).to_contain_text("of $1.00")
-    shot(page, "b")  # SHOT
     button(page, "Raise and go on").click()
     expect(transcript).to_contain_text("Painted.")
     assert "Teal" in model.requests[2].last_text and "A slip" not in str(model.requests[2].body)
@@ -124,8 +114,7 @@ def test_a_hit_is_unfolded_a_fork_is_marked_and_a_parked_thread_says_so(tab, wor
     page.keyboard.press("Enter")
     expect(page.locator(".thread-head .badge")).to_have_text("Parked")
     expect(page.locator(".thread")).not_to_contain_text("Working")
-    shot(page, "c")  # SHOT
     model.queue("Went on.")
-    button(page, "Go on now").click()
+    button(page, "Raise the cap").click()
     button(page, "Raise and go on").click()
     expect(page.locator(".thread-head .badge")).to_have_text("Done")
