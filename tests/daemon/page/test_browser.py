@@ -108,6 +108,7 @@ def test_a_turn_streams_and_is_interrupted_resumed_and_forked(tab, world, model)
     expect(box).to_have_value("A draft")
     source = page.url
     button(page, "Fork after step 2").click()
+    button(page.get_by_role("dialog"), "Fork").click()
     expect(page).not_to_have_url(source)
     expect(transcript.locator(".said")).to_have_text(["Fix the cart"])
     assert world.history(page.url.rpartition("/")[2])[-1]["content"] == "The first half, and then **the rest**."
