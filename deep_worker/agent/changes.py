@@ -32,8 +32,13 @@ class Changes:
         self._store, self._threads, self._snapshots = store, threads, snapshots
         self._undoing = asyncio.Lock()
 
-    async def diff(self, thread_id: str, turn: int | None, step: int | None, with_patch: bool) -> Diff:
-        """Return the changes of one turn, of one step, or else of the whole thread. What is undone is left out."""
+    async def diff(
+        self, thread_id: str, turn: int | None, step: int | None, with_patch: bool, only: Callable[[str], bool] = bool
+    ) -> Diff:
+        """Return the changes of one turn, of one step, or else of the whole thread. What is undone is left out.
+
+        `only` picks among the files, by their paths in the workspace.
+        """
         row, starts = await self._read(thread_id)
         after, to = 0, LAST_STEP
         if turn is not None:
@@ -50,6 +55,7 @@ class Changes:
                 recorder.keep_for_job(window.tag)
             diff["warnings"] = store.gaps(thread_id, after, to)
             recorded = store.changes(thread_id, after, to)
+            recorded = [each for each in recorded if only(versions.shown(each.change.path, each.root))]
             steps = {(versions.shown(each.change.path, each.root), each.step) for each in recorded}
             for path, number in sorted(steps):
                 diff["steps"].setdefault(path, []).append(number)

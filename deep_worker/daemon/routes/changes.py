@@ -47,9 +47,9 @@ class Undo(Redo):
 
 @routes.post("/internal/threads/{id}/diff", Audience.SOCKET)
 async def diff(host: Host, request: Request, body: Range) -> answers.Diff:
-    async with _changes(host, request) as (changes, thread_id):
+    async with changes_of(host, request) as (changes, thread_id):
         found = await changes.diff(thread_id, body.turn, body.step, body.with_patch)
-    found["warnings"] += await _if_off(host, request)
+    found["warnings"] += await if_off(host, request)
     return found
 
 
@@ -62,15 +62,15 @@ async def undo_changes(host: Host, request: Request, body: Undo) -> answers.Undo
 
 async def take_back(host: Host, request: Request, body: Undo) -> answers.Undone:
     """Undo. Each warning in the report tells of changes that could not be taken back."""
-    async with _changes(host, request) as (changes, thread_id):
+    async with changes_of(host, request) as (changes, thread_id):
         report = await changes.undo(body.of(thread_id), body.to)
-    report["warnings"] += await _if_off(host, request)
+    report["warnings"] += await if_off(host, request)
     return report
 
 
 @routes.post("/internal/threads/{id}/redo", Audience.SOCKET)
 async def redo_changes(host: Host, request: Request, body: Redo) -> answers.Undone:
-    async with _changes(host, request) as (changes, thread_id):
+    async with changes_of(host, request) as (changes, thread_id):
         report = await changes.redo(body.of(thread_id))
     report["warnings"] += await if_merged(host, request, report)
     return report
@@ -88,7 +88,7 @@ async def if_merged(host: Host, request: Request, report: answers.Undone) -> lis
     return []
 
 
-async def _if_off(host: Host, request: Request) -> list[str]:
+async def if_off(host: Host, request: Request) -> list[str]:
     """Without this warning, an empty answer would read as if the thread had changed nothing."""
     with suppress(DeepWorkerError):  # damaged settings must not stand in the way of an undo
         dir, thread_id = await lookup.requested(host.agents, request)
@@ -98,7 +98,7 @@ async def _if_off(host: Host, request: Request) -> list[str]:
 
 
 @asynccontextmanager
-async def _changes(host: Host, request: Request) -> AsyncIterator[tuple[Changes, str]]:
+async def changes_of(host: Host, request: Request) -> AsyncIterator[tuple[Changes, str]]:
     dir, thread_id = await lookup.requested(host.agents, request)
     async with host.agents.locked(dir, with_settings=False) as agent:
         yield agent.changes, thread_id
