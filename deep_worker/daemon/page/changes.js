@@ -64,7 +64,7 @@ export function changes(agent, id, query) {
   const label = "Filter the files";
   const filter = h("input", { type: "search", placeholder: label, "aria-label": label, oninput: () => draw(latest) });
   const [head, outcome, notices] = [h("header.heading"), h("p.outcome-note", { role: "status" }), h(".flow")];
-  const [tools, index, list] = [h(".tools"), h("nav", { "aria-label": "Changed files" }), h(".files")];
+  const [tools, index, list] = [h(".tools"), h("nav", { "aria-label": "Changed files" }), h(".diffs")];
   const summary = h("summary");
   const contents = h("details.contents", { open: !NARROW.matches }, summary, index);
   const bar = h(".filters", { hidden: true }, h("label.search", icon("search"), filter), tools);

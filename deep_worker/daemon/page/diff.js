@@ -12,7 +12,7 @@ const KINDS = { "+": ".added", "-": ".removed", " ": "" };
 const WORDS = /[\p{L}\p{N}_]+|\s+|./gsu;
 
 export const statusMark = ({ status }) =>
-  h("span.mark", { "data-change": status, title: status, role: "img", "aria-label": status }, status[0].toUpperCase());
+  h("span.change-mark", { "data-change": status, title: status, role: "img", "aria-label": status }, status[0].toUpperCase());
 
 export function lineCounts({ added, removed }) {
   const count = (selector, sign, lines) => lines > 0 && h(selector, sign + lines.toLocaleString("en"));
@@ -125,7 +125,7 @@ function code({ sign, text, parts, remarks }) {
     exact(start),
     changed && h(sign === "+" ? "ins" : "del", exact(changed)),
     exact(end.replace(/\r$/, "")),
-    remarks.map((remark) => h("span.remark", remark)),
+    remarks.map((remark) => h("span.footnote", remark)),
   );
 }
 
