@@ -15,9 +15,10 @@ from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import NotFound, Refused
 from deep_worker.log import views
-from deep_worker.log.events import Approval, ThreadState
+from deep_worker.log.events import Approval, Json, ThreadState
 from deep_worker.store import log as sql
-from deep_worker.store.reader import check_prefix, find_thread
+from deep_worker.store.fork import forks_among
+from deep_worker.store.reader import check_prefix, collect, find_thread
 from deep_worker.store.schema import StoreError, reading
 
 THREAD_ID = re.compile(r"[0-9a-f]{12}")
@@ -72,6 +73,19 @@ async def thread_state(agents: Registry, dir: AgentDir, thread_id: str) -> Threa
     elif runner and runner.trouble:
         state.update({"reason": runner.trouble, "code": "parked"})
     return state
+
+
+async def with_forks_marked(agents: Registry, rows: list[Json]) -> list[Json]:
+    """Add `is_fork` to rows that name an `agent` and a `thread_id`."""
+
+    def forks(dir: AgentDir) -> list[str]:
+        if not (ids := [row["thread_id"] for row in rows if row["agent"] == dir.name]):
+            return []
+        with reading(dir) as db:
+            return forks_among(db, ids)
+
+    found, _ = await asyncio.to_thread(lambda: collect(agents.dirs(None), forks))
+    return [{**row, "is_fork": row["thread_id"] in found} for row in rows]
 
 
 async def approvals(agents: Registry) -> list[Approval]:

@@ -60,6 +60,10 @@ def origin(db: Connection, thread_id: str) -> Json | None:
     return {"thread_id": made["source"], "step": made["step"], "title": source.title if source else None}
 
 
+def forks_among(db: Connection, thread_ids: list[str]) -> list[str]:
+    return [id for id in thread_ids if log.read_receipt(db, _key(id))]
+
+
 def _key(fork_id: str) -> str:
     return f"fork:{fork_id}"
 

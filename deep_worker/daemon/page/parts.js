@@ -53,10 +53,11 @@ export function tile(label, value, note, props = {}) {
 export function threadRow(thread) {
   const { agent, thread_id: id, status } = thread;
   const why = status !== "completed" && thread.reason && h("span.muted.small.clip", oneLine(thread.reason));
+  const title = h("span.clip", thread.is_fork && h("span.fork-tag", icon("fork"), "Fork"), titleOf(thread));
   return h(
     "a.row.thread-row",
     { key: `${agent}/${id}`, href: threadLink(agent, id) },
-    h("span.what", thread.parent_id && icon("child"), h("span.stack", h("span.clip", titleOf(thread)), why)),
+    h("span.what", thread.parent_id && icon("child"), h("span.stack", title, why)),
     agentTag(agent),
     badge(statusOf(thread)),
     h("span.muted.small.steps", counted(thread.steps, "step")),

@@ -12,6 +12,7 @@ from starlette.responses import FileResponse, Response
 
 from deep_worker.client import answers
 from deep_worker.client.transport import PROTOCOL
+from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import HEADERS, Audience, Body, Routes, answer, number
@@ -104,7 +105,8 @@ async def get_threads(host: Host, request: Request) -> Json:
     rows, problems = await asyncio.to_thread(lambda: list_threads(host.agents.dirs(name or None)))
     rows = [row for row in rows if row["status"] in status.split(",")] if status else rows
     rows = [row for row in rows if (row["parent_id"] or "none") == parent] if parent else rows
-    return {"threads": rows[:limit], "total": len(rows), "problems": problems}
+    shown = await lookup.with_forks_marked(host.agents, rows[:limit])
+    return {"threads": shown, "total": len(rows), "problems": problems}
 
 
 @routes.get("/internal/usage", Audience.DASHBOARD)
