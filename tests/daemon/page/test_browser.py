@@ -204,12 +204,12 @@ def test_markup_stays_text_everywhere(tab, world, model):
     page.get_by_text("Thinking").click()
     for place in [".output", ".said", ".prose", ".step .note", ".rail .todos", ".approval .diff"]:
         expect(page.locator(place)).to_contain_text(MARKUP)
-    assert [a.get_attribute("href") for a in page.locator(".prose a").all()] == ["https://other.example/a.png"]
+    expect(page.locator(".prose a")).to_have_attribute("href", "https://other.example/a.png")
     planted = page.locator("main :is(img, script, b)")
     assert planted.count() == 0
     for place, holder in {
         "overview": ".agent-row", "threads": ".thread-row", "threads?q=planted": ".snippet",
-        "schedules": ".schedule-row", "spend": ".figures a",
+        "schedules": ".schedule-row", "spend": ".figures a[href*=threads]",
     }.items():  # fmt: skip
         tab.go(place)
         expect(page.locator(holder).first).to_contain_text("<img src=")
