@@ -7,6 +7,7 @@ import os
 import random
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -54,20 +55,17 @@ class Attention:
             self._views = self._views | views if name else views
         return [group for view in views.values() for group in view.groups]
 
-    def dismiss(self, name: str, seen: dict[str, float]) -> int:
-        """Hide the matters of some groups, each up to the time given for its key. Returns how many it hid."""
-        dir = self._agents.find(name)
+    def dismiss(self, name: str | None, is_meant: Callable[[Group, Matter], bool]) -> int:
+        """Hide some matters of one agent or of all, and return how many. An approval can only be answered."""
+        count = 0
         with self._lock:
-            view = self._view(dir)
-            marks = {
-                matter.id: matter.mark
-                for group in view.groups
-                for matter in group.matters
-                if matter.time <= seen.get(group.key, -1) and not matter.approval
-            }
-            if marks:
-                attention.save_dismissed(dir, view.dismissed | marks)
-        return len(marks)
+            for dir in self._agents.dirs(name):
+                view = self._view(dir)
+                meant = (matter for group in view.groups for matter in group.matters if is_meant(group, matter))
+                if marks := {matter.id: matter.mark for matter in meant if not matter.approval}:
+                    attention.save_dismissed(dir, view.dismissed | marks)
+                    count += len(marks)
+        return count
 
     def _view(self, dir: AgentDir) -> _View:
         agents, now, old = self._agents, time.time(), self._views.get(dir.path) or _View()
@@ -107,7 +105,7 @@ class Attention:
         if not problem and status["state"] == "stopped":
             cut_short = sum(turn["state"] == "cut_short" for turn in status["turns"])
             try:
-                due = sum(schedule.next is not None for schedule in schedules.load(dir))
+                due = sum(schedule.next is not None and not schedule.paused for schedule in schedules.load(dir))
             except DeepWorkerError as error:
                 problem, due = str(error), 0
             if due:

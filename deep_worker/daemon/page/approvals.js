@@ -1,14 +1,22 @@
 // The cards on which approvals and questions are answered.
 
-import { get, path, post } from "./api.js";
+import { ApiError, get, path, post } from "./api.js";
 import { fold, h } from "./dom.js";
+import { counted } from "./format.js";
+import { tellOvertaken } from "./overtaken.js";
 import { actions, avatar, textBox, threadLink, titleOf } from "./parts.js";
-import { refresh } from "./state.js";
+import { agentNamed, refresh } from "./state.js";
 import { argumentList, diffLines, diffView, exact, plain } from "./text.js";
 
 const IN_THE_DIFF = ["content", "old_string", "new_string"];
 const WISHES = { execute: "run a command", edit_file: "edit a file", write_file: "write a file", propose_plan: "carry out a plan" };
 const SETTLE_MS = 600;
+const TALL_LINES = 24;
+const TALL_CHARS = 2400;
+const CUT_DIFF = "[The rest of the diff is not shown.]\n";
+
+export const isStopped = (agent) => agentNamed(agent)?.state === "stopped";
+export const startAgent = (agent) => post(path`/internal/saved-agents/${agent}/start`).then(refresh);
 
 /** A card is built once and new ones go last, so a refresh neither wipes a reason nor swaps what is being read. */
 export function approvalList(openThread) {
@@ -25,9 +33,11 @@ export function approvalList(openThread) {
   }
 
   function show(approvals) {
+    cards.forEach((card) => card.update());
     if (approvals.length === cards.size && approvals.every(({ id }) => cards.has(id))) return;
     for (const [id, card] of cards) {
       if (approvals.some((approval) => approval.id === id)) continue;
+      card.leave();
       // To the next card, never to its button: a second Enter must approve nothing.
       if (card.contains(document.activeElement)) (card.nextSibling ?? node.closest("main")).focus();
       card.remove();
@@ -44,22 +54,61 @@ export function approvalList(openThread) {
 function approvalCard(approval, openThread) {
   const { agent, thread_id: threadId, question, tool } = approval;
   const act = actions();
+  let sent = false; // this card's own answer is under way, or has been taken
+  const typed = () => card.querySelector("textarea").value.trim();
   const settle = (verdict) =>
     act(async () => {
-      await post(path`/v1/approvals/${approval.id}`, verdict);
+      sent = true;
+      try {
+        await post(path`/v1/approvals/${approval.id}`, verdict);
+      } catch (error) {
+        sent = error instanceof ApiError && error.status === 404;
+        if (!sent) throw error;
+        await tellOvertaken(approval, typed(), true);
+      }
       await refresh();
     });
+
   const wish = question ? "has a question" : `wants to ${WISHES[tool] ?? `use ${plain(tool)}`}`;
   const link = threadId !== openThread && h("a.more.clip", { href: threadLink(agent, threadId) }, "Open the thread");
-  const name = (thread) => (link.textContent = `${thread.parent_id ? "Sub-agent: " : ""}${titleOf(thread)}`);
-  if (link) get(path`/v1/threads/${threadId}`, { agent }).then(name, () => {}); // the link works without a title too
-  return h(
+  const folder = h("span.muted.small.folder");
+  let named = false;
+  function name(thread) {
+    if (link) link.textContent = `${thread.parent_id ? "Sub-agent: " : ""}${titleOf(thread)}`;
+    if (thread.dir) folder.replaceChildren("In ", ...exact(thread.dir));
+  }
+  const start = button("button", `Start ${agent}`, () => act(() => startAgent(agent)));
+  const stopped = h("p.warning.with-button", "The agent is stopped, and takes no answer until it runs.", start);
+  const card = h(
     "article.approval.card",
     { tabindex: -1, "aria-label": `${agent} ${wish}` },
-    h("header", avatar(agent), h("span.stack", h("span", h("strong", agent), ` ${wish}`), link)),
+    h("header", avatar(agent), h("span.stack", h("span", h("strong", agent), ` ${wish}`), link, folder)),
+    stopped,
     question ? questionBody(approval, settle) : approvalBody(approval, settle),
     act.problem,
   );
+  card.update = () => {
+    stopped.hidden = !isStopped(agent);
+    if (!named) get(path`/internal/threads/${threadId}/review`, { agent }).then(name, () => (named = false));
+    named = true;
+  };
+  // A card that goes from under the pointer, or with a reason in it, would look as if this answer had been taken.
+  card.leave = () => !sent && (typed() || card.querySelector("footer:hover")) && tellOvertaken(approval, typed(), false);
+  card.update();
+  return card;
+}
+
+/** Arguments and a diff, whole. If they are long, they scroll in their box, under a line that says how long. */
+export function exactBox(entries, diff = "") {
+  const box = h(".exact", entries.length > 0 && argumentList(entries), diff && diffView(diffLines(diff)));
+  const values = entries.map(([, value]) => (typeof value === "string" ? value : JSON.stringify(value, null, 2)));
+  const text = [...values, ...(diff ? diffLines(diff) : [])].join("\n");
+  const lines = text.replace(/\n$/, "").split("\n").length;
+  if (lines <= TALL_LINES && text.length <= TALL_CHARS) return box;
+  const size = lines > TALL_LINES ? counted(lines, "line") : counted(text.length, "character");
+  Object.assign(box, { tabIndex: 0, role: "region", ariaLabel: size });
+  box.classList.add("tall");
+  return [h("p.small.length", h("strong", size), ". Scroll in the box to read it all."), box];
 }
 
 /** It takes no click while it is held, nor the second of a double click, however slow. */
@@ -69,8 +118,8 @@ function button(selector, label, choose) {
 
 function questionBody(approval, settle) {
   const answer = () => (box.value.trim() ? settle({ answer: box.value }) : box.focus());
-  const box = textBox("Your answer", answer);
-  const decline = button("button", "Decline", () => settle({ approve: false }));
+  const box = textBox("Your answer, or why you decline", answer);
+  const decline = button("button", "Decline", () => settle({ approve: false, text: box.value.trim() }));
   const options = (approval.arguments.options ?? []).map((option, at) =>
     button("button", `${at + 1}. ${plain(option)}`, () => settle({ answer: option.trim() ? option : `${at + 1}` })),
   );
@@ -94,10 +143,13 @@ function approvalBody({ arguments: given, reason: why, preview, always, similar 
   const inDiff = ([name]) => (preview && IN_THE_DIFF.includes(name) ? "folded" : "shown");
   const { shown = [], folded } = Object.groupBy(Object.entries(given), inDiff);
   const rules = (list) => list.map((rule) => [" ", h("code", exact(rule))]);
+  // A long diff is cut short, so the whole text then comes first. No diff shows line endings.
+  const texts =
+    folded && preview.endsWith(CUT_DIFF)
+      ? [exactBox([...shown, ...folded]), fold(".note", "The start of the diff", () => exactBox([], preview))]
+      : [exactBox(shown, preview), folded && fold(".note", "The text as the model gave it", () => exactBox(folded))];
   return [
-    h(".exact", shown.length > 0 && argumentList(shown), preview && diffView(diffLines(preview))),
-    // A long diff is cut short, and none shows line endings.
-    folded && fold(".note", "The text as the model gave it", () => h(".exact", argumentList(folded))),
+    texts,
     h("footer", reason, button("button", "Deny", deny), agreeing),
     h("p.muted.small", why && ["Asked because ", exact(why), ". "], always.length > 0 && ["Always would allow", rules(always)]),
     similar.length > 0 && h("p.muted.small", "Similar too would allow", rules(similar)),

@@ -14,7 +14,8 @@ from deep_worker.daemon import lookup
 from deep_worker.daemon.attention import Group
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes, number
-from deep_worker.errors import DeepWorkerError
+from deep_worker.engine.ledger import reached
+from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.log.events import Json
 from deep_worker.safety.secrets import mask
 from deep_worker.store import attention, spend
@@ -28,7 +29,12 @@ routes = Routes()
 
 
 class Dismissal(Body):
-    seen: dict[str, float]  # the `time` of each item by its `key`, so that a run which ended since stays
+    """Either one item, by `agent` and `key`, or all that are `finished` or all that are not."""
+
+    until: float  # the `time` of the newest that was on show, so that what has come since stays
+    agent: str | None = None
+    key: str | None = None
+    finished: bool | None = None
 
 
 class DailyBudget(Body):
@@ -63,20 +69,28 @@ async def get_runs(host: Host, request: Request) -> Json:
     return {"runs": list(map(_described, runs[: number(request, "limit") or _PAGE])), "total": len(runs)}
 
 
-@routes.post("/internal/agents/{name}/dismiss", Audience.DASHBOARD)
+@routes.post("/internal/inbox/dismiss", Audience.DASHBOARD)
 async def dismiss(host: Host, request: Request, body: Dismissal) -> Json:
-    return {"dismissed": await asyncio.to_thread(host.attention.dismiss, request.path_params["name"], body.seen)}
+    def is_meant(group: Group, matter: Matter) -> bool:
+        named = group.key == body.key if body.key else (matter.kind == "finished") == body.finished
+        return named and matter.time <= body.until
+
+    return {"dismissed": await asyncio.to_thread(host.attention.dismiss, body.agent, is_meant)}
 
 
 @routes.post("/internal/agents/{name}/daily-budget", Audience.DASHBOARD)
 async def set_daily_budget(host: Host, request: Request, body: DailyBudget) -> Json:
-    await host.change_flags(host.agents.find(request.path_params["name"]), {"daily_budget": body.usd})
+    """Raise the agent's own cap, which also binds its schedules' later runs."""
+    dir = host.agents.find(request.path_params["name"])
+    if reached(today := await lookup.read(dir, spend.of_today), body.usd):
+        raise Conflict(f"This agent has spent ${today:.4f} today. Raise the daily budget above that.")
+    await host.change_flags(dir, {"daily_budget": body.usd})
     return {"daily_budget": body.usd}
 
 
 @routes.get("/internal/threads/{id}/review", Audience.DASHBOARD)
 async def get_review(host: Host, request: Request) -> Json:
-    """Get how the latest turn stands, with the thread's folder, model and caps."""
+    """Get how the latest turn stands, with the thread's folder and step limit."""
     dir, thread_id = await lookup.requested(host.agents, request)
 
     def surroundings(db: Connection) -> Json:
@@ -84,9 +98,7 @@ async def get_review(host: Host, request: Request) -> Json:
         settings, root_id = host.agents.load(dir).settings.current(overrides), [*overrides.ancestors, thread_id][0]
         return {
             "dir": folder_of(dir, settings, root_id),
-            "spent_usd": spend.of_thread(db, root_id),
-            "today_usd": spend.of_today(db),
-            **{name: getattr(settings, name) for name in ("provider", "model", "budget", "daily_budget", "max_steps")},
+            "max_steps": settings.max_steps,
         }
 
     review: Json = {**await lookup.thread_state(host.agents, dir, thread_id), "approval": None, "approvals": []}
