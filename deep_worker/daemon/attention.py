@@ -22,7 +22,7 @@ from deep_worker.store.schema import reading
 
 _COARSE_CLOCK_SECONDS = 2  # a file this fresh can change again and keep its time of change
 # Some trouble shows in no file of the agent's, such as a workspace that is gone or a key that has come.
-_TRUST_HEALTH_SECONDS, _TRUST_TROUBLE_SECONDS = 120, 1
+_TRUST_STOPPED_SECONDS, _TRUST_HEALTH_SECONDS, _TRUST_TROUBLE_SECONDS = 3600, 120, 1
 
 
 class Group(NamedTuple):
@@ -92,7 +92,8 @@ class Attention:
         view.dismissed = saved if problem else hidden
         view.groups = _grouped(dir.name, [matter for id, matter in matters.items() if id not in hidden])
         if now - max(changed) > _COARSE_CLOCK_SECONDS:  # the jitter keeps a thousand agents from expiring together
-            trust = _TRUST_TROUBLE_SECONDS if problem or (trouble and agent) else _TRUST_HEALTH_SECONDS
+            trust = _TRUST_HEALTH_SECONDS if agent else _TRUST_STOPPED_SECONDS
+            trust = _TRUST_TROUBLE_SECONDS if problem or (trouble and agent) else trust
             view.expires = now + trust * random.uniform(0.5, 1)
         return view
 
