@@ -31,7 +31,6 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     runs.get_by_text("3 runs failed").click()
     runs.locator(".run > summary").last.click()
     expect(runs.locator(".run .cause")).to_contain_text("Cause 0")
-    #SHOT stuck
     button(runs, "Dismiss 3 runs").click()
     expect(runs).to_have_count(0)
 
@@ -58,7 +57,6 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     for part in ("Verified", "echo all is well", "stock.txt", "$2.0"):
         expect(card).to_contain_text(part)
     expect(card.get_by_role("link", name="Review the changes")).to_have_attribute("href", f"#/changes/shop/{capped}")
-    #SHOT finished
     button(finished, "Dismiss all").click()
     button(page.get_by_role("dialog"), "Dismiss all").click()
     expect(page.get_by_role("article")).to_have_count(0)
@@ -93,7 +91,6 @@ def test_approvals_name_their_folder_stay_small_and_tell_when_another_client_was
     notices = page.locator(".overtaken")
     expect(notices).to_contain_text("Another client approved this first")
     expect(cards).to_have_count(3)
-    #SHOT approvals
     cards.first.get_by_label("Reason to deny").fill("Not in this folder")
     world.cli("approve", threads[1])
     expect(notices.last).to_contain_text("Not in this folder")
