@@ -75,7 +75,7 @@ function itemList(title, finished, showMore) {
       patch(card.querySelector(".when"), items[at].kind !== "agent" && time(items[at].updated));
     });
     const all = total > 1 && h("button.quiet", { onclick: () => confirmAll(items, total) }, "Dismiss all");
-    patch(head, h("h2", title, h("span.muted.total", total.toLocaleString("en"))), all);
+    patch(head, h("h2", title, " ", h("span.muted.total", total.toLocaleString("en"))), all);
     patch(more, `Show more (${total - items.length} left)`);
     more.hidden = total <= items.length;
     node.hidden = !items.length;
@@ -89,7 +89,7 @@ function itemCard(item, opened) {
   const [folder, details] = [h("span.folder"), h(".details")];
   function fill(turn) {
     if (turn.dir) folder.replaceChildren(" in ", ...exact(turn.dir));
-    details.replaceChildren(...h("div", outcome(turn)).childNodes);
+    patch(details, outcome(turn));
   }
   if (id && item.code !== "damaged") reviewOf(agent, id).then(fill, (error) => patch(act.problem, message(error.message)));
 
@@ -129,7 +129,7 @@ function runList({ agent, key, runs, status }, opened) {
       more.hidden = list.children.length >= found.total;
     });
   const ended = status === "completed" ? "finished" : status === "interrupted" ? "were interrupted" : status;
-  const node = fold(".note", `${counted(runs, "run")} ${ended}. This is the latest; see them all`, () => {
+  const node = fold(".note", `${counted(runs, "run")} ${ended}; the latest is above`, () => {
     load();
     return [list, more, act.problem];
   });
@@ -143,7 +143,7 @@ function runRow(run) {
   return fold(".run", summary, () => {
     const act = actions();
     const details = h(".details");
-    act(async () => details.append(...h("div", outcome(await reviewOf(run.agent, run.thread_id))).childNodes));
+    act(async () => patch(details, outcome(await reviewOf(run.agent, run.thread_id))));
     const open = h("a.more.when", { href: threadLink(run.agent, run.thread_id) }, "Open the thread");
     const footer = h("footer", open, buttons(act, remedies(run), false));
     return h(".item", run.reason && h("p.cause", message(run.reason)), details, footer, act.problem);

@@ -20,14 +20,18 @@ export function outcome(turn) {
     turn.denied.length > 0 && denied(turn.denied),
     turn.files_changed > 0 && files(turn),
     turn.memory_diff && h(".stack.part", h("strong.small", "It changed its memory"), exactBox([], turn.memory_diff)),
-    h(
-      "p.facts.muted.small",
-      h("span", turn.cost_usd == null ? "Cost unknown" : money(turn.cost_usd)),
-      h("span", counted(turn.steps, "step")),
-      done && !turn.verification && h("span", "Not verified"),
-      done && !turn.files_changed && h("span", "No file changes recorded"),
-    ),
+    turn.steps > 0 && figures(turn, done),
   ];
+}
+
+function figures(turn, done) {
+  return h(
+    "p.facts.muted.small",
+    h("span", turn.cost_usd == null ? "Cost unknown" : money(turn.cost_usd)),
+    h("span", counted(turn.steps, "step")),
+    done && !turn.verification && h("span", "Not verified"),
+    done && !turn.files_changed && h("span", "No file changes recorded"),
+  );
 }
 
 function answer({ text, output, tool_result: result }) {

@@ -34,7 +34,9 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     button(runs, "Dismiss 3 runs").click()
     expect(runs).to_have_count(0)
 
-    model.queue(Say(calls=[("write_file", {"file_path": "stock.txt", "content": "3\n"})]), "There are **three**.")
+    memory = str(world.state / "shop" / "AGENTS.md")
+    writes = [("write_file", {"file_path": name, "content": "Three in stock.\n"}) for name in ("stock.txt", memory)]
+    model.queue(Say(calls=writes), "There are **three**.")
     button(stuck, "Raise the budget").click()
     button(page, "Raise and go on").click()
     world.until_status(capped, "completed")
@@ -54,7 +56,7 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     card = finished.get_by_role("article", name="Capped")
     expect(card.locator(".prose strong")).to_have_text("three")
-    for part in ("Verified", "echo all is well", "stock.txt", "$2.0"):
+    for part in ("Verified", "echo all is well", "stock.txt", "changed its memory", "$2.0"):
         expect(card).to_contain_text(part)
     expect(card.get_by_role("link", name="Review the changes")).to_have_attribute("href", f"#/changes/shop/{capped}")
     button(finished, "Dismiss all").click()
