@@ -41,7 +41,9 @@ export function listenToKeys(commands, signal) {
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
     const command = all[event.key.toLowerCase()];
     if (event.target.matches("input, textarea, select")) {
-      if (event.key === "Escape") event.target.parentNode.closest("[tabindex]").focus();
+      if (event.key !== "Escape") return;
+      event.preventDefault(); // which would empty a search box
+      event.target.parentNode.closest("[tabindex]").focus();
     } else if (command) {
       event.preventDefault();
       command();

@@ -95,7 +95,7 @@ function agentRow(agent, active, today) {
   const own = active.filter((thread) => thread.agent === agent.name);
   const thread = own.find(({ status }) => status === "waiting") ?? own[0];
   const doing = thread && titleOf(thread) + (own.length > 1 ? ` and ${own.length - 1} more` : "");
-  const resting = agent.problem ?? (agent.state === "stopped" ? "Not running" : "Ready for work");
+  const resting = agent.problem?.split(". ")[0] ?? (agent.state === "stopped" ? "Not running" : "Ready for work");
   const atRest = ["parked", "stopped", "blocked"].includes(agent.state);
   const threads = own.length === 1 ? threadLink(agent.name, thread.thread_id) : agentLink(agent.name);
   return h(
