@@ -24,7 +24,8 @@ export function inbox() {
   }
   const approvals = approvalList();
   const moreApprovals = h("button.centred", { hidden: true, onclick: showMore });
-  const quiet = h(".card", { hidden: true }, empty("done", "Nothing needs you", "Approvals, questions and stuck work arrive here."));
+  const nothing = empty("done", "Nothing needs you", "Approvals, questions and stuck work arrive here.");
+  const quiet = h(".card", { hidden: true }, nothing);
   const stuck = itemList("Stuck", false, showMore);
   const finished = itemList("Finished while you were away", true, showMore);
 

@@ -35,5 +35,6 @@ async function raiseStepLimit(agent, id) {
 
 function raiseDailyBudget(agent) {
   const raise = (usd) => post(path`/internal/agents/${agent}/daily-budget`, { usd }).then(refresh);
-  askForNumber("Raise the daily budget", `What ${agent} may spend each day, in USD`, "Raise", { min: 0, step: "any" }, raise);
+  const label = `What ${agent} may spend each day, in USD`;
+  askForNumber("Raise the daily budget", label, "Raise", { min: 0, step: "any" }, raise);
 }
