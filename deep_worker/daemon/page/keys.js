@@ -14,7 +14,7 @@ const HELP = [
   [["Esc"], "Leave a text box, or close a dialog"],
   [["?"], "This list"],
 ];
-const STOPS = "main :is(a.row, .schedule-row > button, .approval, .call > details:first-child > summary)";
+const STOPS = "main :is(a.row, .schedule-row > button, .approval, article.item, .call > details:first-child > summary)";
 
 export function showKeys() {
   const cap = (key) => (key === "…" ? key : h("kbd", key));
