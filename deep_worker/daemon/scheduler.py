@@ -119,6 +119,7 @@ class Scheduler:
                     logger.error("The schedules of %s: %s", name, trouble)
                 self._agents.schedule_trouble[name] = trouble
             finally:
+                self._agents.feeds.activity.changed()
                 if wait is not None:
                     self._timers[name] = asyncio.create_task(self._look_at(name, time.time() + wait))
 

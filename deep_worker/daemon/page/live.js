@@ -21,11 +21,12 @@ export function listen(listener, signal) {
   signal.addEventListener("abort", () => listeners.delete(listener));
 }
 
+/** Whether a message says how the stream itself stands. */
+export const isStanding = ({ type }) => ["open", "closed", "down"].includes(type);
 export const tellOthers = (message) => channel?.postMessage(message);
 
 function hear(message) {
-  if (message.type === "open") live.stream = message.stream;
-  if (["closed", "down"].includes(message.type)) live.stream = null;
+  if (isStanding(message)) live.stream = message.stream ?? null;
   for (const listener of [...listeners]) {
     try {
       listener(message);
@@ -47,7 +48,9 @@ export function join(signal) {
     const until = AbortSignal.any([signal, mine.signal]);
     navigator.locks.request(name, steal ? { steal } : { signal: until }, () => lead(until)).catch((error) => {
       if (error.name !== "AbortError") throw error;
-      if (!until.aborted) queue(false); // another tab has taken over
+      if (until.aborted) return;
+      queue(false); // another tab has taken over
+      tellOthers({ type: "ask" });
     });
   }
   function ask() {
@@ -58,7 +61,9 @@ export function join(signal) {
     patience = setTimeout(() => live.leading || signal.aborted || queue(true), ANSWER_MS);
   }
   own.onmessage = ({ data }) => {
-    if (["open", "closed", "down"].includes(data.type)) clearTimeout(patience);
+    if (isStanding(data)) clearTimeout(patience);
+    // A leader that was frozen may speak once more before it learns that it leads no longer. The new one corrects it.
+    if (isStanding(data) && live.leading) return hear({ type: "ask" });
     if (data.type !== "open" || data.stream !== live.stream) hear(data);
   };
   document.addEventListener("visibilitychange", ask, { signal });
@@ -77,7 +82,7 @@ async function lead(signal) {
   let wake;
   function tell(message) {
     if (signal.aborted) return;
-    if (["open", "closed", "down"].includes(message.type)) standing = message;
+    if (isStanding(message)) standing = message;
     tellOthers(message);
     hear(message);
   }

@@ -2,6 +2,7 @@
 
 import { agents } from "./agents.js";
 import { ApiError, signOut } from "./api.js";
+import { changes } from "./changes.js";
 import { newThread } from "./composer.js";
 import { h, patch } from "./dom.js";
 import { icon } from "./icons.js";
@@ -19,6 +20,7 @@ import { threads } from "./threads.js";
 
 // A page is {title, node, load(), draw(loaded)}, and may have `agent`, `focus` and `close()`.
 const PAGES = { overview, inbox, threads, schedules, spend, agents };
+const THREAD_PAGES = { threads: thread, changes }; // at #/PAGE/AGENT/ID
 const KEPT_PLACES = 10;
 
 /** Show the dashboard until `signal` aborts. */
@@ -36,11 +38,12 @@ export function showShell(signal) {
     if (event) keepPlace(event.oldURL);
     const [, where, query] = /^#?\/?([^?]*)\??(.*)/.exec(location.hash);
     const [first, agent, id] = where.split("/");
-    name = Object.hasOwn(PAGES, first) ? first : "overview";
+    const ofThread = id && Object.hasOwn(THREAD_PAGES, first) && THREAD_PAGES[first];
+    name = ofThread ? "threads" : Object.hasOwn(PAGES, first) ? first : "overview";
     page?.close?.();
     const given = new URLSearchParams(query);
     const place = history.state && places.get(location.href); // only an entry that was drawn before has a state
-    page = place?.page ?? (name === "threads" && id ? thread(agent, id, given) : PAGES[name](given));
+    page = place?.page ?? (ofThread ? ofThread(agent, id, given) : PAGES[name](given));
     loaded = place?.loaded;
     main.replaceChildren(page.node);
     (place?.focused?.isConnected ? place.focused : (page.focus ?? main)).focus({ preventScroll: true });

@@ -1,7 +1,7 @@
 // Following a thread's events, which come over the stream that all tabs share.
 
 import { ApiError, path, post } from "./api.js";
-import { listen, live } from "./live.js";
+import { isStanding, listen, live } from "./live.js";
 
 const RETRY_MS = 1000;
 
@@ -33,7 +33,7 @@ async function followOnce(wanted, signal, pass) {
   if (!live.stream || signal.aborted) return;
   const refused = new AbortController();
   const over = until((message) => {
-    if (message.key !== wanted.key) return ["open", "closed", "down"].includes(message.type);
+    if (message.key !== wanted.key) return isStanding(message);
     if (message.type === "events") pass(message.events);
     return message.type === "ended";
   }, AbortSignal.any([signal, refused.signal]));

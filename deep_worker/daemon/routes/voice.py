@@ -40,7 +40,7 @@ async def describe(host: Host, request: Request) -> Json:
     return {"server": server and urlsplit(server.url).hostname, "max_seconds": MAX_SECONDS}
 
 
-@routes.post("/internal/transcription", Audience.DASHBOARD)
+@routes.post("/internal/transcription", Audience.DASHBOARD, changes=False)
 async def transcribe(host: Host, request: Request, body: Recording) -> Json:
     config = host.agents.config.current()
     if not (server := transcription.server(config)):
