@@ -36,7 +36,7 @@ def test_what_needs_a_person_is_counted_until_it_is_dismissed_and_returns_when_s
         ("finished", done),
     ]
     assert (found["count"], found["finished"]) == (2, 1)
-    review = world.client.get(f"/internal/threads/{done}/review")
+    review = world.client.get(f"/internal/threads/{done}/outcome")
     assert (review["text"], review["dir"], review["max_steps"]) == ("Nobody saw this.", str(world.workspace), 1)
 
     world.client.post(f"/internal/threads/{done}/fork", {})

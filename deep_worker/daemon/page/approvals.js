@@ -89,7 +89,7 @@ function approvalCard(approval, openThread) {
   );
   card.update = () => {
     stopped.hidden = !isStopped(agent);
-    if (!named) get(path`/internal/threads/${threadId}/review`, { agent }).then(name, () => (named = false));
+    if (!named) get(path`/internal/threads/${threadId}/outcome`, { agent }).then(name, () => (named = false));
     named = true;
   };
   // A card that goes from under the pointer, or with a reason in it, would look as if this answer had been taken.

@@ -14,7 +14,7 @@ import { exact, message, oneLine } from "./text.js";
 const PAGE = 20; // as many of each kind as `state.inbox` has
 
 const dismiss = (which) => post("/internal/inbox/dismiss", which).then(refresh);
-const reviewOf = (agent, id) => get(path`/internal/threads/${id}/review`, { agent });
+const outcomeOf = (agent, id) => get(path`/internal/threads/${id}/outcome`, { agent });
 
 export function inbox() {
   let limit = PAGE;
@@ -92,7 +92,7 @@ function itemCard(item, opened) {
     if (turn.dir) folder.replaceChildren(" in ", ...exact(turn.dir));
     patch(details, outcome(turn));
   }
-  if (id && item.code !== "damaged") reviewOf(agent, id).then(fill, (error) => patch(act.problem, message(error.message)));
+  if (id && item.code !== "damaged") outcomeOf(agent, id).then(fill, (error) => patch(act.problem, message(error.message)));
 
   const title = id ? titleOf(item) : `Agent ${agent}`;
   const href = id ? threadLink(agent, id) : /schedule/i.test(reason) ? "#/schedules" : "#/agents";
@@ -144,7 +144,7 @@ function runRow(run) {
   return fold(".run", summary, () => {
     const act = actions();
     const details = h(".details");
-    act(async () => patch(details, outcome(await reviewOf(run.agent, run.thread_id))));
+    act(async () => patch(details, outcome(await outcomeOf(run.agent, run.thread_id))));
     const open = h("a.more.when", { href: threadLink(run.agent, run.thread_id) }, "Open the thread");
     const footer = h("footer", open, buttons(act, remedies(run), false));
     return h(".item", run.reason && h("p.cause", message(run.reason)), details, footer, act.problem);

@@ -27,7 +27,7 @@ function askForNumber(title, label, button, props, work) {
 }
 
 async function raiseStepLimit(agent, id) {
-  const { max_steps: limit } = await get(path`/internal/threads/${id}/review`, { agent });
+  const { max_steps: limit } = await get(path`/internal/threads/${id}/outcome`, { agent });
   const props = { min: 1, value: Math.max(2 * (limit ?? 0), 50) };
   const raise = (steps) => goOn(agent, id, { max_steps: steps });
   askForNumber("Raise the step limit", "Steps that this thread may take at a time", "Raise and go on", props, raise);

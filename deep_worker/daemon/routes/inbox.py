@@ -88,8 +88,8 @@ async def set_daily_budget(host: Host, request: Request, body: DailyBudget) -> J
     return {"daily_budget": body.usd}
 
 
-@routes.get("/internal/threads/{id}/review", Audience.DASHBOARD)
-async def get_review(host: Host, request: Request) -> Json:
+@routes.get("/internal/threads/{id}/outcome", Audience.DASHBOARD)
+async def get_outcome(host: Host, request: Request) -> Json:
     """Get how the latest turn stands, with the thread's folder and step limit."""
     dir, thread_id = await lookup.requested(host.agents, request)
 

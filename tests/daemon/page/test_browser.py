@@ -120,7 +120,7 @@ def test_approvals_and_questions_are_answered(tab, world, model):
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     model.queue(Say(calls=[("execute", {"command": "touch denied # \u202eevil\u200b\x1b[2K\r"})]))
     first = start(world, "Tidy up", "waiting")
-    cards = page.get_by_role("article")
+    cards = page.locator(".approval")
     expect(cards.locator("dd")).to_have_text("touch denied # U+202EevilU+200BU+001B[2KU+000D")  # by the stream
     expect(cards.get_by_role("link")).to_have_text("Tidy up")
     expect(page).to_have_title("(1) Inbox · deep-worker")
@@ -163,7 +163,7 @@ def test_a_card_that_has_just_moved_takes_no_click(tab, world, model):
         start(world, name, "waiting")
     tab.page.clock.install()
     page = tab.sign_in("inbox")
-    cards = page.get_by_role("article")
+    cards = page.locator(".approval")
     approve = button(cards.filter(has_text="touch seen"), "Approve")
     expect(approve).to_be_enabled()
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)

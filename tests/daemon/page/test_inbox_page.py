@@ -44,7 +44,7 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     button(stuck, "Raise the step limit").click()
     button(page, "Raise and go on").click()
     world.until_status(limited, "completed")
-    assert world.client.get(f"/internal/threads/{limited}/review")["max_steps"] == 50
+    assert world.client.get(f"/internal/threads/{limited}/outcome")["max_steps"] == 50
     expect(stuck).to_contain_text("This model is <b>gone</b>")
     model.queue("With the other model.")
     button(stuck.get_by_role("article", name="Broken"), "Retry with another model").click()
