@@ -118,3 +118,6 @@ def test_a_hit_is_unfolded_a_fork_is_marked_and_a_parked_thread_says_so(tab, wor
     button(page, "Raise the cap").click()
     button(page, "Raise and go on").click()
     expect(page.locator(".thread-head .badge")).to_have_text("Done")
+    button(page, "Changes").click()
+    expect(page.locator(".thread")).to_have_count(0)
+    assert "#/changes/shop/" in page.url
