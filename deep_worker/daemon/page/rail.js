@@ -4,6 +4,7 @@ import { todoList } from "./calls.js";
 import { h } from "./dom.js";
 import { compact, counted, money, tokens } from "./format.js";
 import { badge, section, threadLink, titleOf } from "./parts.js";
+import { statusOf } from "./state.js";
 
 export function railSections({ now, children, details }, transcript, switchModel) {
   const todos = transcript?.todos ?? [];
@@ -13,7 +14,7 @@ export function railSections({ now, children, details }, transcript, switchModel
       "a.child",
       { key: row.thread_id, href: threadLink(row.agent, row.thread_id) },
       h("span.clip", titleOf(row)),
-      h("span.facts.small.muted", badge(row.status), counted(row.steps, "step")),
+      h("span.facts.small.muted", badge(statusOf(row)), counted(row.steps, "step")),
     );
   const figures = {
     "Answered by": transcript?.model || "None yet",

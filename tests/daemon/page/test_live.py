@@ -84,9 +84,10 @@ def test_a_session_follows_starts_saved_agents_and_ends_with_its_streams(world, 
     assert "It has its key." in json.dumps(passed) and passed["events"][-1]["type"] == "live"
 
     events = stream(link, f"/v1/threads/{thread_id}/events", session)
+    assert any(event["type"] == "live" for event in events)
     others = stream(link, "/internal/live", other)
     assert post("/web/sign-out", {"sessions": [digest(session)]}, None)[0] == 200
-    assert list(events)[-1]["type"] == "live" and {message["type"] for message in messages} <= {"changed"}  # both end
+    assert not list(events) and {message["type"] for message in messages} <= {"changed"}  # both end
     assert post("/internal/saved-agents/shop/stop")[0] == 401
     assert post("/internal/saved-agents/shop/stop", who=other)[0] == 200
     assert [next(others)["type"] for _ in range(2)] == ["open", "changed"]
