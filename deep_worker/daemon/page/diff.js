@@ -130,7 +130,7 @@ function code({ sign, text, parts, remarks }) {
 }
 
 // Numbers and signs are drawn by the stylesheet, so that copying takes only the code.
-const gutter = (line, number) => h(`span.gutter${KINDS[line.sign]}`, { "data-number": number });
+const gutter = (line, number) => h(`span.line-number${KINDS[line.sign]}`, { "data-number": number });
 const hunkHead = (text) => h(".hunk-head", exact(text.replace(/\r$/, "")));
 
 function inOneColumn({ head, same, removed, added }) {

@@ -32,7 +32,7 @@ class Search(Body):
     semantic_model: str = ""  # from the caller's environment
 
 
-@routes.post("/internal/search", Audience.DASHBOARD)
+@routes.post("/internal/search", Audience.DASHBOARD, changes=False)
 async def search(host: Host, request: Request, body: Search) -> answers.SearchResults:
     if body.semantic_model and session_of(request.scope):  # it would name a download, or a folder on this machine
         raise Refused("The dashboard cannot choose the embedding model.")
