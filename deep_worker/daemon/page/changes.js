@@ -13,6 +13,8 @@ import { merge, reverse } from "./undo.js";
 const SPLIT = "deep-worker-split-diffs";
 const NARROW = matchMedia("(max-width: 720px)");
 
+const folderOf = ({ path }) => path.slice(0, path.lastIndexOf("/") + 1);
+
 export function changes(agent, id, query) {
   const route = (rest = "") => path`/internal/threads/${id}/review` + rest;
   const address = (rest) => withQuery(route(rest), { agent });
@@ -83,8 +85,7 @@ export function changes(agent, id, query) {
   }
 
   function drawHead({ thread, worktree }) {
-    const note =
-      worktree?.merged && `This changes only the worktree. What was merged stays in ${worktree.checkout} until you merge again.`;
+    const note = worktree?.merged && "This changes only the worktree. What was merged stays until you merge again.";
     const ask = (verb, title, to) => () =>
       reverse({ verb, title, to, note, done, address: address(`/${verb.toLowerCase()}`) });
     const own = thread.turns.find((each) => String(each.turn) === turn);
@@ -130,7 +131,7 @@ export function changes(agent, id, query) {
   function drawCards({ files, turn }) {
     const before = cards;
     cards = new Map();
-    for (const file of files) {
+    for (const file of files.toSorted((a, b) => folderOf(a).localeCompare(folderOf(b)))) {
       const key = JSON.stringify([turn, file]);
       const fetchRows = (start, limit) => get(route("/file"), { agent, turn, path: file.path, start, limit });
       const link = threadLink(agent, id, { step: file.steps[0] });
@@ -155,18 +156,18 @@ export function changes(agent, id, query) {
     for (const { file, node } of cards.values()) node.hidden = !file.path.toLowerCase().includes(wanted);
     const shown = [...cards.values()].filter((card) => !card.node.hidden);
     const sum = (side) => shown.reduce((total, { file }) => total + file[side], 0);
-    const folderOf = ({ file }) => file.path.slice(0, file.path.lastIndexOf("/") + 1);
     function entry(card) {
       const { file, node } = card;
       function onclick() {
+        card.load(); // before its neighbours
         node.open = true;
         node.scrollIntoView();
         node.firstChild.focus({ preventScroll: true });
       }
-      const name = h("span.clip", exact(file.path.slice(folderOf(card).length)));
+      const name = h("span.clip", exact(file.path.slice(folderOf(file).length)));
       return h("button.quiet", { key: file.path, title: file.path, onclick }, statusMark(file), name, lineCounts(file));
     }
-    const folders = [...Map.groupBy(shown, folderOf)].sort(([a], [b]) => (a < b ? -1 : 1));
+    const folders = [...Map.groupBy(shown, (card) => folderOf(card.file))];
     const amount = (wanted ? `${shown.length} of ` : "") + counted(cards.size, "file");
     patch(summary, h("strong", amount), lineCounts({ added: sum("added"), removed: sum("removed") }));
     patch(index, folders.map(([folder, own]) => [folder && h("p.muted.small", exact(folder)), own.map(entry)]));

@@ -36,7 +36,7 @@ export function fileCard(file, link, fetchRows, isSplit) {
       const left = total - (fetched += limit);
       pages.push(rows);
       body.append(blocks(rows, isSplit()));
-      const label = left > MORE_ROWS ? `Show more (${counted(left, "line")} left)` : `Show ${counted(left, "more line")}`;
+      const label = `Show more (${counted(left, "line")} left)`;
       const said = notes.join(" ") || (!total && "No lines have changed.");
       patch(foot, said && h("span.muted", said), left > 0 && h("button.quiet", { onclick: more }, label));
     } catch (error) {

@@ -55,6 +55,7 @@ function confirmFirst({ title, address, asked = {}, view, done }) {
 
 /** `verb` is "Undo" or "Redo". Without `to`, an undo takes the last turn that has changes left. */
 export function reverse({ verb, title, address, to, note, done }) {
+  const [does, did] = verb === "Redo" ? ["brings", "Redone"] : ["takes", "Undone"];
   function view(preview, redraw) {
     const obstacles = new Map(preview.conflicts.map((each) => [each.path, each]));
     const files = new Map(preview.files.map((file) => [file.path, file]));
@@ -85,7 +86,7 @@ export function reverse({ verb, title, address, to, note, done }) {
     return () => {
       const [open, taken, keep] = [having(null).length, having(verb).length, having("Keep")];
       const range = preview.step ? `after step ${preview.step}` : "from its start";
-      const lead = `This ${verb === "Redo" ? "brings" : "takes"} back the thread's changes ${range}. Your own edits stay.`;
+      const lead = `This ${does} back the thread's changes ${range}. Your own edits stay.`;
       const bulk = obstacles.size > 1 && [
         h("button", { onclick: choose([...obstacles.keys()], "Keep") }, `Keep all ${obstacles.size} in question`),
         unsure.length > 0 && h("button", { onclick: choose(unsure, verb) }, `${verb} ${unsure.length} unsure`),
@@ -103,7 +104,7 @@ export function reverse({ verb, title, address, to, note, done }) {
       return { content, label, ready: !open, choices: { keep, undo_unsure: true } };
     };
   }
-  const said = ({ files }) => done(`${verb === "Redo" ? "Redone" : "Undone"}: ${counted(files.length, "file")} changed.`);
+  const said = ({ files }) => done(`${did}: ${counted(files.length, "file")} changed.`);
   confirmFirst({ title, address, asked: to == null ? {} : { to }, view, done: said });
 }
 
