@@ -11,8 +11,10 @@ const BLOCK_ROWS = 100; // the browser lays out only the blocks in view
 const KINDS = { "+": ".added", "-": ".removed", " ": "" };
 const WORDS = /[\p{L}\p{N}_]+|\s+|./gsu;
 
-export const statusMark = ({ status }) =>
-  h("span.change-mark", { "data-change": status, title: status, role: "img", "aria-label": status }, status[0].toUpperCase());
+export function statusMark({ status }) {
+  const props = { "data-change": status, title: status, role: "img", "aria-label": status };
+  return h("span.change-mark", props, status[0].toUpperCase());
+}
 
 export function lineCounts({ added, removed }) {
   const count = (selector, sign, lines) => lines > 0 && h(selector, sign + lines.toLocaleString("en"));

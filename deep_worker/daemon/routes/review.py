@@ -8,7 +8,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from sqlite3 import Connection
 from typing import Any
 
@@ -24,7 +24,7 @@ from deep_worker.daemon.routes.changes import changes_of, if_off
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound, Refused
 from deep_worker.log.entries import Input
 from deep_worker.log.events import Json
-from deep_worker.safety.secrets import mask, mask_value
+from deep_worker.safety.secrets import learn, mask, mask_value
 from deep_worker.snapshots import undo
 from deep_worker.store import log as sql
 from deep_worker.worktrees import record
@@ -70,6 +70,7 @@ async def get_review(host: Host, request: Request) -> Json:
 @routes.get("/internal/threads/{id}/review/file", Audience.DASHBOARD)
 async def get_file(host: Host, request: Request) -> Json:
     """Return `limit` rows of one file's diff, from row `start` on."""
+    await asyncio.to_thread(_learn_keys, host)
     path, start = request.query_params.get("path"), number(request, "start") or 0
     end = start + min(number(request, "limit") or _MAX_ROWS, _MAX_ROWS)
     async with changes_of(host, request) as (changes, thread_id):
@@ -140,6 +141,14 @@ def _thread(db: Connection, thread_id: str, whole: answers.Diff) -> Json:
         if files := sum(any(after < step <= to for step in steps) for steps in whole["steps"].values()):
             turns.append({"turn": turn, "after": after, "task": mask(task)[:_TASK_CHARS], "files": files})
     return {"title": row.title, "status": row.status, "turns": turns}
+
+
+def _learn_keys(host: Host) -> None:
+    """A file may hold what became a key only later, of an agent that has not run since the daemon started."""
+    for dir in host.agents.dirs(None):
+        with suppress(DeepWorkerError):  # damaged settings must not hide a diff
+            settings = host.agents.load(dir).settings.current()
+            learn(settings.config, settings.env)
 
 
 def _masked(answer: Json) -> Json:

@@ -76,6 +76,16 @@ def test_a_session_reads_no_secret_names_no_other_path_and_confirms_only_what_it
     assert not (world.workspace / "binary").exists() and "B=1" in (world.workspace / ".env").read_text()
 
 
+def test_what_became_a_key_later_is_masked_after_a_restart(world, model):
+    model.queue(write({"notes": "use sk-made-up-later\n"}), "Done.")
+    _, id = run(world, "Note it")
+    world.dw("--shutdown")
+    world.write_config(apiKeys={"exa": "sk-made-up-later"})
+    world.cli("web", "--no-open")
+    rows = world.client.get(f"/internal/threads/{id}/review/file?path=notes")["rows"]
+    assert rows[-1] == ["+", None, 1, "use [masked key]"]
+
+
 def test_a_change_is_reviewed_undone_redone_and_merged(tab, world, model):
     tab.expected += ["400", "409"]
     git(world.workspace, "init", "-qb", "main")
