@@ -59,6 +59,7 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     for part in ("Verified", "echo all is well", "stock.txt", "changed its memory", "$2.0"):
         expect(card).to_contain_text(part)
     expect(card.get_by_role("link", name="Review the changes")).to_have_attribute("href", f"#/changes/shop/{capped}")
+    expect(finished.get_by_role("article")).to_have_count(3)  # one that came later would rightly stay
     button(finished, "Dismiss all").click()
     button(page.get_by_role("dialog"), "Dismiss all").click()
     expect(page.get_by_role("article")).to_have_count(0)
