@@ -11,6 +11,7 @@ from deep_worker.agent.agent import Agent
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import LOST, Settings
 from deep_worker.engine.budget import is_capped, no_price
+from deep_worker.engine.ledger import higher_cap, reached
 from deep_worker.models.prices import configured_rates
 from deep_worker.store import log as sql
 from deep_worker.store import schedules, spend
@@ -67,11 +68,11 @@ def _of_schedules(agent: Agent) -> str:
 
 
 def _of_budget(db: Connection, name: str, settings: Settings) -> str:
-    if not settings.daily_budget or round(spend.of_today(db), 9) < settings.daily_budget:
+    if not settings.daily_budget or not reached(today := spend.of_today(db), settings.daily_budget):
         return ""
     return (
         f"Today's budget of ${settings.daily_budget:g} is spent. It lifts at midnight, "
-        f"or now with: deep-worker {name} --restart --daily-budget USD"
+        f"or now with: deep-worker {name} --restart --daily-budget {higher_cap(today, settings.daily_budget):.2f}"
     )
 
 

@@ -71,6 +71,8 @@ async def test_an_agent_that_cannot_work_is_not_idle(clocked, world, model, monk
                 agent.dir.schedules.write_text("{")
         state, problem = await status(clocked)
     assert state == "blocked" and cause in problem
+    if cause == "is spent":
+        assert problem.endswith("deep-worker a --restart --daily-budget 2.50")
     if cause == "locked":
         assert await status(clocked) == ("idle", "")
 
