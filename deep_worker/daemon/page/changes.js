@@ -19,6 +19,7 @@ export function changes(agent, id, query) {
   const route = (rest = "") => path`/internal/threads/${id}/review` + rest;
   const address = (rest) => withQuery(route(rest), { agent });
   let turn = query.get("turn") ?? "";
+  let step = query.get("step"); // names the turn to open with, until that is known
   let cards = new Map(); // by all that a diff depends on, so a refresh leaves alone what is being read
   let latest;
 
@@ -74,6 +75,11 @@ export function changes(agent, id, query) {
   const node = h(".page.changes", head, outcome, notices, bar, review, nothing);
 
   async function load() {
+    if (step) {
+      const { turns } = (await get(route(), { agent })).thread;
+      const own = step === "last" ? turns.at(-1) : turns.find(({ after, to }) => after < step && step <= to);
+      [step, turn] = [null, String(own?.turn ?? "")];
+    }
     const asked = turn;
     try {
       return { ...(await get(route(), { agent, turn: asked })), turn: asked };

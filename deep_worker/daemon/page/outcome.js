@@ -1,12 +1,12 @@
 // What a turn came to, for review in the inbox: its answer, checks, refused calls, files, memory and cost.
 
-import { path } from "./api.js";
 import { exactBox } from "./approvals.js";
 import { fold, h } from "./dom.js";
 import { counted, money } from "./format.js";
 import { icon } from "./icons.js";
 import { markdown } from "./markdown.js";
 import { exact, plain } from "./text.js";
+import { changesLink } from "./transcript.js";
 
 const FILES = 6;
 const TALL_CHARS = 1200;
@@ -77,7 +77,7 @@ function files({ agent, thread_id: id, changes, files_changed: total }) {
     h(
       "span.facts",
       h("strong.small", `${counted(total, "file")} changed`),
-      h("a.more", { href: path`#/changes/${agent}/${id}` }, "Review the changes"),
+      h("a.more", { href: changesLink(agent, id, "last") }, "Review the changes"),
     ),
     shown.map(line),
     total > shown.length && h("span.muted.small", `and ${total - shown.length} more`),

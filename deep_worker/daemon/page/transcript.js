@@ -1,6 +1,6 @@
 // A thread's events as nodes. Stored entries are added once; the reply under way is drawn again as it grows.
 
-import { path } from "./api.js";
+import { path, withQuery } from "./api.js";
 import { finishedCall, openCall } from "./calls.js";
 import { fold, h, patch } from "./dom.js";
 import { compact, counted, moment, money, tokens } from "./format.js";
@@ -15,7 +15,8 @@ const THINKING_CHARS = 300;
 const SENDERS = { user: "You", parent: "Parent agent", system: "deep-worker" };
 
 export const senderOf = (source) => SENDERS[source] ?? source.replace("agent:", "Agent ");
-export const changesLink = (agent, id) => path`#/changes/${agent}/${id}`;
+/** With a `step`, or "last", the page opens at that step's turn. */
+export const changesLink = (agent, id, step) => withQuery(path`#/changes/${agent}/${id}`, { step });
 
 export class Transcript {
   todos = [];
@@ -23,6 +24,7 @@ export class Transcript {
   firstSeq = 0;
   firstStep = 0;
   model = "";
+  #step; // of the latest reply
   #stored = h(".entries");
   #partial = h(".partial");
   #deltas = { text: "", thinking: "" };
@@ -56,7 +58,7 @@ export class Transcript {
     else if (type === "result") this.#result(event);
     else if (type === "started") this.#redraw(event.index, (call) => openCall(call, "started"));
     else if (type === "ask" && event.seq) this.#redraw(event.index, (call) => openCall(call, "asked"));
-    else if (type === "turn_end") this.#stored.append(turnEnd(event, changesLink(this.agent, this.id)));
+    else if (type === "turn_end") this.#stored.append(turnEnd(event, changesLink(this.agent, this.id, this.#step)));
     else if (type === "summary") this.#summary(event);
     else if (remark(event)) this.#stored.append(h("p.remark", message(remark(event))));
   }
@@ -78,6 +80,7 @@ export class Transcript {
 
   #reply({ step, text, thinking, calls, model }) {
     this.firstStep ||= step;
+    this.#step = step;
     this.model = model || this.model;
     this.#calls = calls.map((call) => ({ call, node: openCall(call, "queued") }));
     const label = `Fork after step ${step}`;

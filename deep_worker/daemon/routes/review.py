@@ -139,7 +139,7 @@ def _thread(db: Connection, thread_id: str, whole: answers.Diff) -> Json:
     starts, turns = sql.turn_starts(db, thread_id), []
     for turn, (task, after, to) in enumerate(zip(tasks, starts, [*starts[1:], row.steps], strict=False), 1):
         if files := sum(any(after < step <= to for step in steps) for steps in whole["steps"].values()):
-            turns.append({"turn": turn, "after": after, "task": mask(task)[:_TASK_CHARS], "files": files})
+            turns.append({"turn": turn, "after": after, "to": to, "task": mask(task)[:_TASK_CHARS], "files": files})
     return {"title": row.title, "status": row.status, "turns": turns}
 
 

@@ -58,7 +58,8 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     expect(card.locator(".prose strong")).to_have_text("three")
     for part in ("Verified", "echo all is well", "stock.txt", "changed its memory", "$2.0"):
         expect(card).to_contain_text(part)
-    expect(card.get_by_role("link", name="Review the changes")).to_have_attribute("href", f"#/changes/shop/{capped}")
+    review = card.get_by_role("link", name="Review the changes")
+    expect(review).to_have_attribute("href", f"#/changes/shop/{capped}?step=last")
     expect(finished.get_by_role("article")).to_have_count(3)  # one that came later would rightly stay
     button(finished, "Dismiss all").click()
     button(page.get_by_role("dialog"), "Dismiss all").click()

@@ -96,7 +96,10 @@ def test_a_change_is_reviewed_undone_redone_and_merged(tab, world, model):
     run(world, "--thread", id, "Note it")
     [tree] = world.client.post("/internal/worktrees", {})["worktrees"]
     folder = world.root / tree["path"]
-    page = tab.sign_in(f"changes/{agent}/{id}")
+    page = tab.sign_in(f"threads/{agent}/{id}")
+    page.get_by_role("link", name="2 files changed", exact=True).click()
+    expect(page.locator(".diffs h2")).to_have_text(["notes", "page.html"])
+    page.get_by_label("Turn", exact=True).select_option("")
     dialog = page.get_by_role("dialog")
 
     expect(page.locator(".contents > summary")).to_contain_text("44 files")
