@@ -3,7 +3,7 @@
 import { path, post } from "./api.js";
 import { h, patch } from "./dom.js";
 import { actions, empty, iconButton, openDialog, textBox, threadLink } from "./parts.js";
-import { state } from "./state.js";
+import { agentNamed, state } from "./state.js";
 import { encoded, uploads } from "./uploads.js";
 import { dictationButton } from "./voice.js";
 
@@ -109,8 +109,11 @@ export function newThread(preferred) {
   // A task was written for one agent's folder. If that agent has stopped, no other silently takes its place.
   const draft = draftOf("new");
   const chosen = draft.text?.trim() ? draft.agent : preferred;
-  const option = (name) =>
-    h("option", { value: name, selected: name === chosen }, names.includes(name) ? name : `${name} (stopped)`);
+  function option(name) {
+    const standing = agentNamed(name)?.state ?? "stopped";
+    const label = ["stopped", "blocked"].includes(standing) ? `${name} (${standing})` : name;
+    return h("option", { value: name, selected: name === chosen }, label);
+  }
   const select = h("select", [...new Set(draft.text?.trim() ? [...names, chosen] : names)].map(option));
   const opened = (receipt) => {
     dialog.close();

@@ -21,8 +21,11 @@ export function exact(text) {
 /** One of the daemon's messages, which put commands in backticks or after a last colon. */
 export function message(text) {
   const marked = plain(text).replace(/: ((?:dwcli|deep-worker) [^`\n]*)$/, ": `$1`");
-  return marked.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+  return marked.split(/`([^`]+)`/).map((part, place) => (place % 2 ? command(part) : part));
 }
+
+/** A line never breaks at the hyphens of a flag or of the command's name. */
+const command = (text) => h("code", text.split(/(--[\w-]+|^deep-worker)/).map((part, place) => (place % 2 ? h("span.flag", part) : part)));
 
 export function diffLines(diff) {
   const lines = diff.replace(/\n$/, "").split("\n");
