@@ -173,7 +173,8 @@ async def test_python_attaches_only_what_it_is_given(world, files):
         agent, _ = create()
         events = [event async for event in agent.stream("See @shot.png", attach=[files / "notes.txt"])]
         sections = list(outline.sections(record.load(world.home.agent("assistant"), events[0]["thread_id"])))
-    assert events[0]["attachments"] == ["notes.txt"] and ("Attached", "notes.txt", False) in sections[0].blocks
+    assert events[0]["attachments"] == ["notes.txt"]
+    assert outline.Block("Attached", "notes.txt") in sections[0].blocks
 
 
 def test_run_attaches_what_was_typed_and_nothing_piped_or_posted(world, files):

@@ -18,7 +18,7 @@ from deep_worker.tools.base import ToolError
 from deep_worker.tools.python import functions
 from deep_worker.tools.python.functions import function_tool, load_tools
 
-CONTEXT = SimpleNamespace(settings=SimpleNamespace(env={}))
+CONTEXT = SimpleNamespace(settings=SimpleNamespace(env={}), workspace=SimpleNamespace(worktree=None))
 
 
 class Line(BaseModel):
