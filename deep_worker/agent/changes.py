@@ -6,6 +6,7 @@ import asyncio
 import base64
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from deep_worker.agent.worktrees import require_files
@@ -114,11 +115,14 @@ class Changes:
         what = "brought back" if report["redo"] else "undone"
         listed = ", ".join(f"{file['path']!r} ({file['status']})" for file in files[:_MAX_TOLD])
         more = f", and {len(files) - _MAX_TOLD:,} more" if len(files) > _MAX_TOLD else ""
+        by = report.get("by", "")
+        who = f"The team member {by}" if by else "The user"
         text = (
-            f"The user has {what} your changes to files after step {report['step']}. That changed: {listed}{more}. "
+            f"{who} has {what} your changes to files after step {report['step']}. That changed: {listed}{more}. "
             "Read a file again before you rely on it. Do not reverse this unless the user asks."
         )
-        await thread.commit(note(text), also=partial(sql.save_receipt, key=key, answer={"thread_id": thread.id}))
+        told = replace(note(text), by=by)
+        await thread.commit(told, also=partial(sql.save_receipt, key=key, answer={"thread_id": thread.id}))
 
     async def _read(self, thread_id: str) -> tuple[ThreadRow, list[int]]:
         row, starts = await self._store.run(lambda db: (sql.read_row(db, thread_id), sql.turn_starts(db, thread_id)))

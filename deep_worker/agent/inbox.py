@@ -70,6 +70,7 @@ class Inbox:
         steer: bool = False,
         key: str | None = None,
         files: Wanted | None = None,
+        by: str = "",
     ) -> Receipt:
         """Store an input for a thread, and return the receipt. A repeated key gets the first receipt."""
         if not text.strip():
@@ -80,7 +81,7 @@ class Inbox:
             if key and (first := await self._receipt(key)):
                 return first
             async with self._threads.open(await self.pick_thread(which, caller)) as runner:
-                thread, input = runner.thread, Input(new_id(), text)
+                thread, input = runner.thread, Input(new_id(), text, by=by)
                 overrides = await self._checked(caller, thread)
                 if files:
                     settings, state = self._settings.current(overrides), self._settings.config.home.root

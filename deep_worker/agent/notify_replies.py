@@ -149,6 +149,6 @@ class Replies:
             # A typed code is short, so it answers only a question, and never approves a call.
             if ask and (not answer.approved or ask.question == bool(answer.text)):
                 with suppress(NotFound):
-                    await runner.answer(answer.id, answer.approved, answer.text)
+                    await runner.answer(answer.id, answer.approved, answer.text, offer.address)
                     return True
         return False

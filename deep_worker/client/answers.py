@@ -60,6 +60,7 @@ class HistoryMessage(TypedDict):
     content: str
     timestamp: Time
     source: NotRequired[Annotated[str, "Of a `user` message that no user wrote: `system`, `parent` or `agent:NAME`."]]
+    by: NotRequired[Annotated[str, "The member who wrote a `user` message. Absent for the daemon's owner."]]
     queued: NotRequired[Annotated[bool, "True for a `user` message that still waits."]]
     attachments: NotRequired[Annotated[list[str], "The names of the files attached to a `user` message."]]
     tool_calls: NotRequired[Annotated[list[Call], "Of an `assistant` message."]]
@@ -293,6 +294,7 @@ class Undone(TypedDict):
     files: Annotated[list[ChangedFile], "What happens to each file: `deleted` means that the undo deletes it."]
     conflicts: Annotated[list[Obstacle], "If there is one, no file was changed."]
     warnings: list[str]
+    by: NotRequired[Annotated[str, "The member who asked for it. Absent for the daemon's owner."]]
 
 
 class Rewound(TypedDict):

@@ -88,12 +88,12 @@ class Runner:
                     return queued.input
             raise Conflict("That message is no longer queued: the agent has read it, or it was withdrawn already.")
 
-    async def answer(self, ask_id: str, approved: bool, text: str = "") -> None:
+    async def answer(self, ask_id: str, approved: bool, text: str = "", by: str = "") -> None:
         async with self._lock:
             step = self.thread.step
             if not step or all(ask.id != ask_id for ask in step.open_asks()):
                 raise NotFound(f"Approval {ask_id} is answered already.")
-            await self.thread.commit(Answer(ask_id, approved, text))
+            await self.thread.commit(Answer(ask_id, approved, text, by))
 
     async def resume(self) -> bool:
         """Go on with a turn that was paused, interrupted or failed. A parked one tries again at once."""

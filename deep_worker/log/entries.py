@@ -36,7 +36,7 @@ class Input(Entry):
     """A message that the thread has taken from its queue."""
 
     kind = "input"
-    verbatim = ("id", "source", "objection")
+    verbatim = ("id", "source", "objection", "by")
     not_shown = ("objection",)
     id: str
     text: str
@@ -47,6 +47,7 @@ class Input(Entry):
     reply_to: str = ""
     attachments: list[Attachment] = field(default_factory=list)
     objection: str = ""  # the code of the check that sends the answer back with this note
+    by: str = ""  # the member who wrote it, or whose undo it tells of; empty for the daemon's owner
 
     @property
     def sender(self) -> str:
@@ -183,9 +184,11 @@ class Ask(Entry):
 @dataclass(slots=True)
 class Answer(Entry):
     kind = "answer"
+    verbatim = ("by",)
     id: str
     approved: bool
     text: str = ""
+    by: str = ""  # a member, or a topic as `ntfy#...` or `ntfys#...`; empty for the daemon's owner
 
 
 @dataclass(slots=True)

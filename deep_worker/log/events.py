@@ -12,6 +12,7 @@ Outcome = Literal["completed", "paused", "interrupted", "failed"]
 Status = Literal["running", "waiting", Outcome]
 Time = Annotated[str, "ISO 8601, in UTC."]
 Cost = Annotated[float | None, "Null when a price is unknown."]
+By = Annotated[str, "Who did it: a member's name, `ntfy#...` for a topic, or empty for the daemon's owner."]
 Index = Annotated[int, "The call's place in the latest reply, from 0."]
 
 
@@ -141,6 +142,7 @@ class InputEvent(_Stored):
     hops: Annotated[int, "For mail: its place in the chain of messages that led to it."]
     reply_to: Annotated[str, "For mail: the thread that wrote it."]
     attachments: Annotated[list[str], "The names of the files that the user attached."]
+    by: By
 
 
 class ReplyEvent(_Stored):
@@ -195,6 +197,7 @@ class AnswerEvent(_MaybeStored):
     id: str
     approved: bool
     text: str
+    by: By
 
 
 class TurnEndEvent(_MaybeStored, TurnResult):

@@ -31,6 +31,7 @@ class Request:
     keep: Sequence[str] = ()  # files and folders to leave as they are: absolute, or relative
     unsure: Literal["keep", "undo"] | None = None  # what to do with the changes that may be someone else's
     folder: str = ""  # the user's current one. `keep` starts there if it is in the workspace, or else at the top
+    by: str = ""  # the member who asks; empty for the daemon's owner
 
 
 def undo(recorder: Recorder, request: Request, to: int | None, turn_starts: Sequence[int]) -> Undone:
@@ -140,6 +141,8 @@ def _report(store: SnapshotStore, request: Request, step: int, plans: list[Plan]
     report = Undone(
         thread_id=request.thread_id, step=step, redo=False, applied=False, files=[], conflicts=[], warnings=warnings
     )
+    if request.by:
+        report["by"] = request.by
     for plan in plans:
         report["files"] += patch.describe(store.objects, plan.root, list(plan.changes.values()))
         doubted = [c for c in plan.changes.values() if c.doubt and not c.is_of_folder and request.unsure != "undo"]

@@ -43,4 +43,6 @@ def _message(entry: Input | Reply | Result) -> HistoryMessage:
         message["source"] = entry.source
     elif entry.attachments:
         message["attachments"] = entry.attached
+    if isinstance(entry, Input) and entry.by:
+        message["by"] = entry.by
     return message
