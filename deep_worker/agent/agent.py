@@ -65,7 +65,7 @@ class Agent:
         self._tracer = Tracer(self.settings, self.log, self._open_thread)
         observers = (log_entry, self.notifier.observe, self._index, self._tracer.observe)
         self.snapshots = Snapshots(dir, config.home.root)
-        self.jobs: Jobs = Jobs(dir, lambda *end: self.inbox.job_ended(*end), partial(close_window, self.snapshots))
+        self.jobs: Jobs = Jobs(dir, self._job_ended, partial(close_window, self.snapshots))
         self.threads: Threads = Threads(
             self.store, self.log, feeds, self._runtime, observers, self.jobs, [self.notifier.record], self.snapshots
         )
@@ -151,6 +151,10 @@ class Agent:
     def _open_thread(self, thread_id: str) -> Thread | None:
         runner = self.threads.runners.get(thread_id)
         return runner.thread if runner else None
+
+    async def _job_ended(self, thread_id: str, job_id: str, text: str) -> None:
+        tags = [job.tag for job in await self.jobs.of_thread(thread_id) if job.id == job_id]
+        await self.inbox.job_ended(thread_id, job_id, text, self.snapshots.take_touched(*tags))
 
     def _index(self, thread: Thread, entry: Entry) -> None:
         runtime = self.builder.cached(thread)

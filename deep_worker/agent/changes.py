@@ -14,6 +14,7 @@ from deep_worker.client.answers import Diff, Undone
 from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
+from deep_worker.log.audit import touched
 from deep_worker.log.state import ThreadRow
 from deep_worker.snapshots import journal, patch, undo, versions
 from deep_worker.snapshots.recorder import Recorder
@@ -121,7 +122,9 @@ class Changes:
             f"{who} has {what} your changes to files after step {report['step']}. That changed: {listed}{more}. "
             "Read a file again before you rely on it. Do not reverse this unless the user asks."
         )
-        told = replace(note(text), by=by)
+        audit = touched([{"path": each["path"], "status": each["status"], "unsure": False} for each in files])
+        audit |= {"kind": "redo" if report["redo"] else "undo", "subject": f"the changes after step {report['step']}"}
+        told = replace(note(text), by=by, audit=audit)
         await thread.commit(told, also=partial(sql.save_receipt, key=key, answer={"thread_id": thread.id}))
 
     async def _read(self, thread_id: str) -> tuple[ThreadRow, list[int]]:

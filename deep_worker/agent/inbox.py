@@ -20,6 +20,7 @@ from deep_worker.engine.job_wait import job_note
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import Conflict, Refused
+from deep_worker.log.audit import Audit
 from deep_worker.log.entries import Input, Notice
 from deep_worker.log.events import Receipt
 from deep_worker.safety import secrets
@@ -177,7 +178,7 @@ class Inbox:
                 await child.resume()
             return await runner.resume() or bool(children)
 
-    async def job_ended(self, thread_id: str, job_id: str, text: str) -> None:
+    async def job_ended(self, thread_id: str, job_id: str, text: str, audit: Audit) -> None:
         """Tell a thread that its background job has ended. Work that was stopped or paused stays so."""
         key = f"job/{thread_id}/{job_id}"
         async with self._taking:
@@ -188,7 +189,7 @@ class Inbox:
             ancestors = (await self._store.run(lambda db: sql.read_settings(db, thread_id))).ancestors
             for id in [thread_id, *reversed(ancestors)]:
                 async with self._threads.open(id) as runner:
-                    thread, message = runner.thread, job_note(job_id, text)
+                    thread, message = runner.thread, replace(job_note(job_id, text), audit=audit)
                     if not thread.row.last_seq:
                         return  # the thread was removed
                     if thread.row.parent_id and not thread.row.unfinished:

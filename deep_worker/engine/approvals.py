@@ -6,11 +6,14 @@ import asyncio
 from dataclasses import replace
 
 from deep_worker.config.paths import new_id
-from deep_worker.config.settings import PLAN_TOOL
+from deep_worker.config.settings import PLAN_TOOL, Settings
 from deep_worker.engine import unattended
 from deep_worker.engine.hooks import Ruling, ToolCall
 from deep_worker.engine.runtime import RuntimeSource
 from deep_worker.engine.thread import Thread
+from deep_worker.execution.executors import executor_for
+from deep_worker.execution.plain import Plain
+from deep_worker.log.audit import Audit
 from deep_worker.log.entries import Answer, Ask
 from deep_worker.log.state import Step
 from deep_worker.safety import planning
@@ -32,7 +35,7 @@ async def _judge_with_hooks(call: ToolCall, ruling: Ruling) -> tuple[Action, Dec
     if ruling.arguments is not None and decision.verdict != "deny":
         _, first = await _judge_for_model(replace(call, arguments=ruling.original), is_vouched=True)
         if first.verdict == "deny" or (first.verdict, decision.verdict) == ("ask", "allow"):
-            decision = Decision(first.verdict, first.reason)
+            decision = replace(first, always=(), similar=())
     if ruling.permission == "ask" and decision.verdict != "deny":
         reasons = decision.reason, f"a hook asks for it ({ruling.reason or 'it gave no reason'})"
         decision = Decision("ask", ", and ".join(filter(None, reasons)))
@@ -49,11 +52,33 @@ async def _judge_for_model(call: ToolCall, is_vouched: bool) -> tuple[Action, De
     """Apply plan mode too, which binds the model but not a program's own calls."""
     in_plan_mode = call.context.settings.plan
     if in_plan_mode and (refusal := planning.tool_refusal(call.tool, call.tool.read_only)):
-        return Action(call.tool.name), Decision("deny", refusal)
+        return Action(call.tool.name), Decision("deny", refusal, authority="mode", grounds="plan")
     action = await call.tool.action(call.arguments, call.context)
     if in_plan_mode and (refusal := planning.command_refusal(action)):
-        return action, Decision("deny", refusal)
-    return action, await _decide(_vouched(action) if is_vouched else action, call)
+        return action, Decision("deny", refusal, authority="mode", grounds="plan")
+    decision = await _decide(action, call)
+    if is_vouched and decision.verdict == "ask":
+        decision = await _decide(_vouched(action), call)
+        if decision.verdict == "allow":
+            decision = replace(decision, authority="hook", grounds="PreToolUse")
+    return action, decision
+
+
+def _for_audit(action: Action, decision: Decision, settings: Settings) -> Audit:
+    """Say what settled a call. A command that needs no approval owes that to where it runs, or to a setting."""
+    audit = Audit(authority=decision.authority, grounds=decision.grounds)
+    if decision.verdict != "deny" and any(each.rule_kind == "command" for each in (action, *action.parts)):
+        audit["ran_in"] = place = place_of(settings)
+        if decision.authority == "default" and executor_for(settings).confined:
+            audit |= {"authority": "confinement", "grounds": place}
+        elif decision.authority == "default" and not settings.confirm_shell:
+            audit |= {"authority": "mode", "grounds": "no-confirm-shell"}
+    return audit
+
+
+def place_of(settings: Settings) -> str:
+    executor = executor_for(settings)
+    return "host" if isinstance(executor, Plain) else type(executor).__name__.lower()
 
 
 async def _decide(action: Action, call: ToolCall) -> Decision:
@@ -64,20 +89,22 @@ async def _decide(action: Action, call: ToolCall) -> Decision:
 
 
 async def seek_permission(
-    thread: Thread, runtimes: RuntimeSource, step: Step, index: int, call: ToolCall, ruling: Ruling
+    thread: Thread, runtimes: RuntimeSource, step: Step, index: int, call: ToolCall, ruling: Ruling, audit: Audit
 ) -> Output | None:
-    """Return None once the call may run, or the refusal of a rule or of the user."""
+    """Return None once the call may run, or the refusal of a rule or of the user. `audit` gets what settled it."""
 
     async def judge_now() -> tuple[Decision, Output | None]:
         if step.asks:  # the step has waited, maybe for hours, and the rules may have changed since
             call.context.settings = (await runtimes(thread)).settings
         action, decision = await _judge_with_hooks(call, ruling)
+        audit.update(_for_audit(action, decision, call.context.settings))
         given, why = step.calls[index], decision.reason
         if not call.context.settings.unattended:
             return decision, Output(why, "denied") if decision.verdict == "deny" else None
         if decision.verdict == "deny":
             return decision, unattended.denied(why, thread.id, given, action.subject, why)
         if decision.verdict == "ask" and index not in step.asks:  # an approval that was given still counts
+            audit.update({"authority": "mode", "grounds": "unattended"})
             return decision, unattended.instead_of_asking(thread.id, given, action, decision)
         return decision, None
 
@@ -98,9 +125,11 @@ async def seek_permission(
         preview = await call.tool.preview(call.arguments, call.context)
         if preview.basis == ask.basis:
             call.context.approved = ask.basis
+            audit.update({"authority": "person", "grounds": ""})  # the answer's entry says who
             return None
         reason = ask.reason.removesuffix(_CHANGED) + _CHANGED
         await thread.commit(ask := replace(ask, id=new_id(), reason=reason, preview=preview.text, basis=preview.basis))
+    audit.update({"authority": "person", "grounds": ""})
     is_plan = call.tool.name == PLAN_TOOL
     return declined("The user did not accept the plan" if is_plan else "The user denied this call", answer)
 

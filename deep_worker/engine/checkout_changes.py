@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from deep_worker.engine.hooks import Hook, ToolCall
 from deep_worker.engine.snapshots import close_window, open_window
+from deep_worker.engine.thread import checkout_tag
 from deep_worker.log.entries import Notice
 from deep_worker.safety.paths import Linked
 from deep_worker.tools.base import Output
@@ -37,10 +38,6 @@ CHECKOUT_CHANGES = CheckoutHook()
 def _reached(call: ToolCall) -> Linked | None:
     tree = call.context.workspace.worktree
     return tree if tree and call.tool.name in tree.tools_in_checkout and not call.tool.read_only else None
-
-
-def checkout_tag(call_tag: str) -> str:
-    return f"{call_tag}/checkout"
 
 
 def _tag(call: ToolCall) -> str:

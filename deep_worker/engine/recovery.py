@@ -5,11 +5,10 @@ from __future__ import annotations
 from sqlite3 import Connection
 
 from deep_worker.engine.budget import is_capped
-from deep_worker.engine.checkout_changes import checkout_tag
 from deep_worker.engine.estimates import crash_charge
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window
-from deep_worker.engine.thread import Thread
+from deep_worker.engine.thread import Thread, checkout_tag
 from deep_worker.engine.user_hooks.firing import end_crashed_hooks
 from deep_worker.engine.verification import CHECK_KEY
 from deep_worker.execution.executors import end_tagged

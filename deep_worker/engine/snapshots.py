@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from deep_worker.engine.hooks import Hook, ToolCall
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import DeepWorkerError
+from deep_worker.log.audit import TouchedFile
 from deep_worker.log.entries import Notice, TurnEnd
 from deep_worker.log.events import ChangedFile
 from deep_worker.snapshots import neighbours, patch, reversal, versions
@@ -109,13 +110,16 @@ async def close_window(snapshots: Snapshots, tag: str) -> str:
     """Record what a call or a job has changed, and return the line that tells the model."""
     ended = time.time_ns()  # the recorder may be busy for a while
 
-    def finish(recorder: Recorder) -> str:
+    def finish(recorder: Recorder) -> list[TouchedFile] | None:
         if not (window := recorder.windows.get(tag)):
-            return ""
+            return None
         window.ended = ended
-        return _told(recorder.finish(tag), window.root)
+        return _net(recorder.finish(tag), window.root)
 
-    return await _try(snapshots, finish) or ""
+    if (files := await _try(snapshots, finish)) is None:
+        return ""
+    snapshots.hold_touched(tag, files)
+    return _told(files)
 
 
 @asynccontextmanager
@@ -156,14 +160,20 @@ async def _try(snapshots: Snapshots, work: Callable[[Recorder], T]) -> T | None:
     return None
 
 
-def _told(changes: list[Change], root: bytes) -> str:
-    net = [Change(path, own[0].old, own[-1].new) for path, own in sorted(reversal.by_path(changes).items())]
-    if not (files := [change for change in net if not change.is_of_folder]):
+def _net(changes: list[Change], root: bytes) -> list[TouchedFile]:
+    return [
+        TouchedFile(path=versions.shown(path, root), status=net.status, unsure=any(each.doubt for each in own))
+        for path, own in sorted(reversal.by_path(changes).items())
+        if not (net := Change(path, own[0].old, own[-1].new)).is_of_folder
+    ]
+
+
+def _told(files: list[TouchedFile]) -> str:
+    if not files:
         return ""
-    names = [versions.shown(change.path, root) for change in files[:_MAX_TOLD]]
     listed = [
-        f"{name if name.isprintable() else ascii(name)} ({change.status})"
-        for name, change in zip(names, files, strict=False)
+        f"{file['path'] if file['path'].isprintable() else ascii(file['path'])} ({file['status']})"
+        for file in files[:_MAX_TOLD]
     ]
     more = f", and {len(files) - _MAX_TOLD:,} more" if len(files) > _MAX_TOLD else ""
     return f"\n[deep-worker] Changed files: {', '.join(listed)}{more}."

@@ -25,6 +25,7 @@ from deep_worker.log.entries import (
     ModelChange,
     Prompt,
     Reply,
+    Result,
     Summary,
     Toolset,
     TurnEnd,
@@ -58,6 +59,10 @@ logger = logging.getLogger(__name__)
 def agent_tag(agent: AgentDir) -> str:
     """Return the tag that marks an agent's processes. It differs between state folders."""
     return f"{hashlib.sha256(os.fsencode(agent.path)).hexdigest()[:12]}/{agent.name}"
+
+
+def checkout_tag(call_tag: str) -> str:
+    return f"{call_tag}/checkout"
 
 
 def note(text: str) -> Input:
@@ -227,6 +232,9 @@ class Thread:
             entry.seq, entry.time = row.last_seq + 1, now
             if isinstance(entry, TurnEnd):
                 entry.totals, entry.unwatched = row.turn.totals(), not self.feed.followers
+            elif isinstance(entry, Result) and self.step:  # here, so that a call that was cut off has its files too
+                tag = self.call_tag(self.step.key(entry.index))
+                entry.audit = entry.audit | self.snapshots.take_touched(tag, checkout_tag(tag))
             row.add(mask_value(entry))
         taken = [queued for queued in self.inbox if any(queued.input is entry for entry in entries)]
         records = [record(self, e) for e in entries if e is not self._announced for record in self._recorders]

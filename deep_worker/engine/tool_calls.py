@@ -20,6 +20,7 @@ from deep_worker.engine.snapshots import SNAPSHOTS
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.turn_ending import end_turn_if_declared
 from deep_worker.engine.user_hooks.calls import CallHooks
+from deep_worker.log.audit import Audit
 from deep_worker.log.entries import Result, Started
 from deep_worker.log.parts import Call
 from deep_worker.log.state import Step
@@ -102,6 +103,8 @@ class _LoggedCall:
     index: int
     started: float | None = None
     ruling: Ruling = field(default_factory=Ruling)
+    is_permitted: bool = False
+    audit: Audit = field(default_factory=Audit)  # what allowed or denied the call
 
     async def run(self) -> None:
         thread, runtime, call = self.thread, self.runtime, self.step.calls[self.index]
@@ -129,8 +132,12 @@ class _LoggedCall:
         await thread.commit(result, *end_turn_if_declared(thread, runtime, self.step, result, output))
 
     async def _call_between(self, hooks: CallHooks) -> Output:
-        if not (output := await hooks.before()):
+        if output := await hooks.before():
+            self.audit = Audit(authority="hook", grounds="PreToolUse")
+        else:
             self.ruling = hooks.ruling
+            if self.ruling.arguments is not None:
+                self.audit["arguments"] = self.ruling.arguments
             try:
                 output = await call_tool(hooks.tool, hooks.call.arguments, hooks.context, self, self.thread)
             except ToolError as error:
@@ -144,11 +151,14 @@ class _LoggedCall:
         is_new = self.index not in self.step.asks
         if is_new and (held := await hold_back(self.thread, self.runtime, self.step, call, self.ruling)):
             return held
-        return await seek_permission(self.thread, self.runtimes, self.step, self.index, call, self.ruling)
+        thread, step = self.thread, self.step
+        refusal = await seek_permission(thread, self.runtimes, step, self.index, call, self.ruling, self.audit)
+        self.is_permitted = not refusal
+        return refusal
 
     async def record_start(self, call: ToolCall) -> None:
         if not call.tool.read_only and self.index not in self.step.started:
-            await self.thread.commit(Started(self.index, call.tool.repeatable))
+            await self.thread.commit(Started(self.index, call.tool.repeatable, audit=self.audit))
         self.started = time.monotonic()
 
     def _find_tool(self, call: Call) -> Tool:
@@ -182,5 +192,10 @@ class _LoggedCall:
             digest,
             effects=output.effects,
         )
+        if output.status == "denied" and self.index not in self.step.started:
+            if not self.is_permitted:
+                result.audit = self.audit
+            elif not self.started:  # only a plug-in's hook stands between the permission and the start
+                result.audit = Audit(authority="hook", grounds="plug-in")
         loop_guard.guard(self.thread.row.turn, self.step, result, settings.max_repeats)
         return result

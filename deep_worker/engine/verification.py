@@ -7,6 +7,7 @@ import time
 from copy import copy
 from pathlib import Path
 
+from deep_worker.engine.approvals import place_of
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
@@ -27,12 +28,14 @@ async def failed_checks(thread: Thread, runtime: Runtime) -> list[tuple[Checked,
     """Run every command, and return those that failed, each with its output for the model."""
     failed, commands = [], runtime.settings.verify
     for index, command in enumerate(commands):
-        await thread.commit(Checking(index, len(commands), command))
+        await thread.commit(Checking(index, len(commands), command, audit={"ran_in": place_of(runtime.settings)}))
         started = time.monotonic()
         output = await _run(thread, runtime, command)
         duration, text = round((time.monotonic() - started) * 1000), mask(output.text)
         evidence = text if len(text) <= _MAX_EVIDENCE else excerpt(text, text, "cut", _MAX_EVIDENCE)
-        await thread.commit(checked := Checked(command, output.detail.get("exit_code"), evidence, duration))
+        checked = Checked(command, output.detail.get("exit_code"), evidence, duration)
+        checked.audit = thread.snapshots.take_touched(thread.call_tag(CHECK_KEY))
+        await thread.commit(checked)
         if checked.exit_code != 0:
             failed.append((checked, text))
     return failed

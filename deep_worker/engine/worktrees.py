@@ -7,10 +7,12 @@ import logging
 from copy import copy
 from dataclasses import replace
 
+from deep_worker.engine.approvals import place_of
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import DeepWorkerError
 from deep_worker.execution.executors import end_tagged
+from deep_worker.log.audit import Audit
 from deep_worker.log.entries import Notice
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.execute import EXECUTE
@@ -66,7 +68,8 @@ async def _set_up(thread: Thread, runtime: Runtime, tree: Worktree) -> None:
     spill = thread.spill / "setup" if thread.row.steps else thread.spill  # its /tmp must hold nothing of the agent's
     context = CallContext(thread.id, f"{thread.row.last_seq}.setup", tag, workspace, env, settings, spill)
     await end_tagged(tag)  # a try that a crash cut off
-    await thread.commit(Notice(f"Setting up the worktree: {settings.setup}"))
+    audit = Audit(kind="setup", subject=settings.setup or "", ran_in=place_of(settings))
+    await thread.commit(Notice(f"Setting up the worktree: {settings.setup}", audit=audit))
     if settings.sandbox:
         await asyncio.to_thread(_sync, tree, True)
     try:

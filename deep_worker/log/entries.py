@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
+from deep_worker.log.audit import Audit
 from deep_worker.log.effects import Effects
 from deep_worker.log.events import ChangedFile
 from deep_worker.log.events import Outcome as Outcome
@@ -24,7 +25,10 @@ class Entry:
 
     def data(self) -> dict[str, Any]:
         """Return the stored fields, ready for JSON."""
-        return {name: getattr(self, name) for name in _FIELDS[self.kind]}
+        data = {name: getattr(self, name) for name in _FIELDS[self.kind]}
+        if audit := getattr(self, "audit", None):  # most entries have none, and store no key for it
+            data["audit"] = audit
+        return data
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> Self:
@@ -48,6 +52,7 @@ class Input(Entry):
     attachments: list[Attachment] = field(default_factory=list)
     objection: str = ""  # the code of the check that sends the answer back with this note
     by: str = ""  # the member who wrote it, or whose undo it tells of; empty for the daemon's owner
+    audit: Audit = field(default_factory=Audit, kw_only=True)
 
     @property
     def sender(self) -> str:
@@ -136,6 +141,7 @@ class Started(Entry):
     kind = "started"
     index: int
     repeatable: bool = False  # a second run would find the first one's effect, and add none
+    audit: Audit = field(default_factory=Audit, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -151,6 +157,7 @@ class Result(Entry):
     detail: dict[str, Any] = field(default_factory=dict)  # for clients to show, such as a diff or an exit code
     digest: str = ""  # of the call and what came of it, for the loop guard
     effects: Effects = field(default_factory=Effects, kw_only=True)
+    audit: Audit = field(default_factory=Audit, kw_only=True)
 
     def data(self) -> dict[str, Any]:
         images = [as_dict(image) for image in self.images]
@@ -287,6 +294,7 @@ class Notice(Entry):
 
     kind = "notice"
     text: str
+    audit: Audit = field(default_factory=Audit, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -311,6 +319,7 @@ class Checking(Entry):
     index: int
     of: int
     command: str
+    audit: Audit = field(default_factory=Audit, kw_only=True)
 
 
 @dataclass(slots=True)
@@ -320,6 +329,7 @@ class Checked(Entry):
     exit_code: int | None  # None if it timed out or could not start
     output: str
     duration_ms: int
+    audit: Audit = field(default_factory=Audit, kw_only=True)
 
 
 @dataclass(slots=True)

@@ -103,7 +103,8 @@ class Turn:
     def take_check(self, entry: Checking | Checked) -> None:
         known: dict[str, Any] = self.verification or {"rounds": 0, "checks": []}
         if isinstance(entry, Checked):
-            checks, self.checks_left, self.recoveries = [*known["checks"], entry.data()], self.checks_left - 1, 0
+            shown = {name: value for name, value in entry.data().items() if name != "audit"}
+            checks, self.checks_left, self.recoveries = [*known["checks"], shown], self.checks_left - 1, 0
             passed = not self.checks_left and all(check["exit_code"] == 0 for check in checks)
             self.verification = known | {"passed": passed, "checks": checks}
         elif not entry.index:

@@ -17,6 +17,7 @@ from deep_worker.log.state import Step, ThreadRow, Turn
 def to_event(entry: Entry, reply: Reply | None, agent: str, thread_id: str) -> Event:
     """Return the event of a stored entry. `reply` is the latest one up to it, which asks and turn ends refer to."""
     data = {name: value for name, value in entry.data().items() if name not in entry.not_shown}
+    data.pop("audit", None)
     match entry:
         case Input():
             data["attachments"] = entry.attached

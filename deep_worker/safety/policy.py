@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from deep_worker.config.settings import Settings
@@ -59,6 +59,8 @@ class Decision:
     reason: str = ""
     always: tuple[str, ...] = ()  # the allow rules that an answer of "always" would add
     similar: tuple[str, ...] = ()  # wider ones that could be added instead, if there are any
+    authority: str = ""  # the kind of thing that allows or denies the call, such as "rule", for the audit
+    grounds: str = ""  # which one
 
 
 def decide(action: Action, settings: Settings) -> Decision:
@@ -67,7 +69,9 @@ def decide(action: Action, settings: Settings) -> Decision:
     if denial := next((decision for decision in decisions if decision.verdict == "deny"), None):
         return denial
     if not (asks := [decision for decision in decisions if decision.verdict == "ask"]):
-        return decisions[0]
+        named = [decision for decision in decisions if decision.authority != "default"] or decisions
+        named.sort(key=lambda decision: decision.authority != "rule")
+        return replace(named[0], grounds=", ".join(dict.fromkeys(filter(None, (each.grounds for each in named)))))
     always = tuple(dict.fromkeys(rule for ask in asks for rule in ask.always))
     similar = tuple(dict.fromkeys(rule for ask in asks for rule in ask.similar or ask.always))
     reason = ", and ".join(dict.fromkeys(ask.reason for ask in asks))
@@ -80,26 +84,33 @@ def _decide_one(action: Action, settings: Settings) -> Decision:
     """Apply the blocked list, then the deny, ask and allow rules, then the tool's own default."""
     script = parse(action.subject) if action.rule_kind == "command" else None
     if script and (reason := blocked_reason(script, action.cwd)):
-        return Decision("deny", f"This command is never run: {reason}.")
+        return Decision("deny", f"This command is never run: {reason}.", authority="blocked", grounds=reason)
     deny, ask = action.limits(settings.deny), action.limits(settings.ask)
     if rule := _first_match(deny, action, script):
-        return Decision("deny", f"The user's rule {rule.text} denies this call. Do not try to get round it.")
+        text = f"The user's rule {rule.text} denies this call. Do not try to get round it."
+        return Decision("deny", text, authority="rule", grounds=rule.text)
     if action.insists:
         return Decision("ask", action.asks)
     doubt = _why_uncheckable(deny, script)
     allow = rules_for(settings.allow, action.tool, action.aliases)
     if settings.skip_permissions:
         if doubt:
-            return Decision("deny", f"Not run: {doubt}. Write the command out, with literal names and arguments.")
-        if action.escapes and not _granted(allow, action, script):
-            return Decision("deny", f"Denied: {action.asks}. The user can pass --allow '{_rule_for(action)}'.")
-        return Decision("allow")
+            text = f"Not run: {doubt}. Write the command out, with literal names and arguments."
+            return Decision("deny", text, authority="rule", grounds=doubt)
+        if not action.escapes:
+            return Decision("allow", authority="mode", grounds="skip-permissions")
+        if _granted(allow, action, script):
+            return _by_rules(allow, action, script)
+        text = f"Denied: {action.asks}. The user can pass --allow '{_rule_for(action)}'."
+        return Decision("deny", text, authority="default", grounds=action.asks)
     if rule := _first_match(ask, action, script):
         return Decision("ask", f"it matches the ask rule {rule.text}")
     if doubt := doubt or _why_uncheckable(ask, script):
         return Decision("ask", doubt)
-    if not action.asks or _granted(allow, action, script):
-        return Decision("allow")
+    if not action.asks:
+        return Decision("allow", authority="default")
+    if _granted(allow, action, script):
+        return _by_rules(allow, action, script)
     if script and allow and (unclear := script.problems or script.dynamic):
         return Decision("ask", f"{action.asks}, and no rule can cover it: {unclear[0]}")
     return Decision("ask", action.asks, _always(allow, action, script), _always(allow, action, script, wide=True))
@@ -146,6 +157,18 @@ def _granted(rules: Sequence[Rule], action: Action, script: Script | None) -> bo
         unclear = script.problems or script.dynamic
         return bool(rules or action.reading.parts) and not (unclear or _uncovered(rules, action, script))
     return any(rule.pattern and _matches(rule.pattern, action, False) for rule in rules)
+
+
+def _by_rules(rules: Sequence[Rule], action: Action, script: Script | None) -> Decision:
+    """Name the rules that a granted call needed. A command that only reads needs none."""
+    used = [] if action.escapes else [rule for rule in rules if not rule.pattern][:1]
+    if not used and script:
+        parts = _uncovered((), action, script)
+        used = [next(rule for rule in rules if command_rules.covers(rule.pattern, part)) for part in parts]
+    elif not used:
+        used = [next(rule for rule in rules if rule.pattern and _matches(rule.pattern, action, False))]
+    grounds = ", ".join(dict.fromkeys(rule.text for rule in used))
+    return Decision("allow", authority="rule" if used else "read-only", grounds=grounds)
 
 
 def _uncovered(rules: Sequence[Rule], action: Action, script: Script) -> list[Command]:

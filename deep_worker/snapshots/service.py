@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from deep_worker.config.paths import AgentDir
+from deep_worker.log.audit import Audit, TouchedFile, touched
 from deep_worker.pacing import paced
 from deep_worker.snapshots import store
 from deep_worker.snapshots.recorder import Recorder
 from deep_worker.snapshots.windows import Window
 
 T = TypeVar("T")
+_MAX_HELD = 256
 LINGER_SECONDS = 600  # after that, the next command first looks at every file again
 
 
@@ -23,6 +25,7 @@ class Snapshots:
         self._agent, self._state = agent, os.fsencode(state)
         self._recorder: Recorder | None = None
         self.missed: list[tuple[Window, str]] = []  # see Recorder
+        self._touched: dict[str, list[TouchedFile]] = {}
         self._turn = asyncio.Lock()  # callers wait here, so that they hold no thread
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[object]] = set()
@@ -30,6 +33,17 @@ class Snapshots:
     @property
     def exist(self) -> bool:
         return bool(self.missed) or store.exists(self._agent)
+
+    def hold_touched(self, tag: str, files: list[TouchedFile]) -> None:
+        """Keep what a closed window changed, for the entry that tells of its end. Some have none, so old ones go."""
+        self._touched[tag] = files
+        if len(self._touched) > _MAX_HELD:
+            del self._touched[next(iter(self._touched))]
+
+    def take_touched(self, *tags: str) -> Audit:
+        """Return what these windows changed, or nothing if none was recorded."""
+        held = [self._touched.pop(tag) for tag in tags if tag in self._touched]
+        return touched([file for files in held for file in files]) if held else Audit()
 
     async def run(self, work: Callable[[Recorder], T]) -> T:
         """Run blocking work on the recorder. It goes on to its end even if the caller is cancelled."""
