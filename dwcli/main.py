@@ -58,6 +58,7 @@ COMMANDS = {
     "trust": Subcommand("trust", "[DIR]", "review and load a workspace's hooks, allow rules and .mcp.json"),
     "setup": Subcommand("attach", "", "choose a provider, a key and a model"),
     "usage": Subcommand("usage", "", "show spend and cache hits by agent, day and thread"),
+    "audit": Subcommand("audit", "", "list every call with effects, who allowed it, and what came of it"),
     "config": Subcommand("config", "show | set KEY VALUE", "show or change config.json"),
     "mcp": Subcommand("mcp", "add NAME ... | list | get|rm|login|logout NAME", "keep and sign in to MCP servers"),
     "demo": Subcommand("demo", "", "watch a scripted agent survive a crash; needs no key"),
@@ -89,6 +90,7 @@ _EXAMPLES = {
     "acp": "dwcli acp --model ollama:qwen3 --sandbox",
     "models": "dwcli models --provider openrouter coder",
     "usage": "dwcli usage --days 7",
+    "audit": "dwcli audit --since 7d\ndwcli audit --agent reviewer --format csv > audit.csv",
     "config": "dwcli config set apiKeys.exa - < key.txt\ndwcli config set permissions.allow 'execute(git status*)'",
     "mcp": "dwcli mcp add --scope user time -- uvx mcp-server-time\n"
     "dwcli mcp add --transport http notes https://example.com/mcp -H 'Authorization: Bearer ${NOTES_TOKEN}'",

@@ -78,7 +78,7 @@ def _for_audit(action: Action, decision: Decision, settings: Settings) -> Audit:
 
 def place_of(settings: Settings) -> str:
     executor = executor_for(settings)
-    return "host" if isinstance(executor, Plain) else type(executor).__name__.lower()
+    return "host" if type(executor) is Plain else type(executor).__name__.lower()
 
 
 async def _decide(action: Action, call: ToolCall) -> Decision:

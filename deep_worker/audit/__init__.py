@@ -1,0 +1,1 @@
+"""Reading the logs as a list of all that had effects, for `dwcli audit`."""
