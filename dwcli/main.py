@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
 
+from deep_worker.cli import remote
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import guarded
 from deep_worker.config.paths import Home
@@ -102,7 +104,33 @@ _ALIASES = {"summarise": "summarize", "-h": "help", "--help": "help", "--version
 
 
 def main() -> int:
-    return guarded("dwcli", lambda: dispatch(sys.argv[1:]))
+    return guarded("dwcli", lambda: _here_or_there(sys.argv[1:]))
+
+
+def _here_or_there(argv: list[str]) -> int:
+    if argv == [remote.FAR_END]:
+        from deep_worker.cli.remote.holder import serve
+
+        return serve()
+    choice, argv = remote.choose(argv)
+    name = _ALIASES.get(argv[0], argv[0]) if argv else ""
+    name = name if name in COMMANDS else "attach"
+    all_hosts = name == "agents" and "--all-hosts" in argv
+    if choice and choice.by_flag and all_hosts:
+        raise Refused("--all-hosts asks every host in config.json, so it goes with neither --host nor --via.")
+    # A shell asks for its completion script at every start, which must not wait for a server.
+    if not choice or all_hosts or (name == "completion" and not choice.by_flag and "--words" not in argv):
+        return dispatch(argv)
+    if name == "web":
+        from dwcli.commands.web import web_command
+
+        return web_command(_parser(name), argv[1:], choice)
+    from deep_worker.cli.remote.client import run
+
+    signs_in = argv[:2] == ["mcp", "login"]
+    reads_stdin = name in ("run", "acp") or "-" in argv or signs_in
+    takes_keys = (name in ("attach", "resume", "setup") and os.isatty(1)) or (signs_in and os.isatty(2))
+    return run(choice, "dwcli", argv, reads_stdin, takes_keys)
 
 
 def dispatch(argv: list[str]) -> int:
@@ -110,9 +138,13 @@ def dispatch(argv: list[str]) -> int:
     if (word := name.lstrip("-")) in _DAEMON_ACTIONS and not Home().agent(word).metadata.exists():
         raise Refused(f"Did you mean: deep-worker --{word}")
     name, argv = (name, argv[1:]) if name in COMMANDS else ("attach", argv)
+    return handler(name)(_parser(name), argv)
+
+
+def _parser(name: str) -> Parser:
     command = COMMANDS[name]
     usage = f"dwcli {name} [flags] {command.arguments}"
-    return handler(name)(Parser(f"dwcli {name}", usage, command.summary, _EXAMPLES.get(name, "")), argv)
+    return Parser(f"dwcli {name}", usage, command.summary, _EXAMPLES.get(name, ""))
 
 
 def handler(name: str) -> Callable[[Parser, list[str]], int]:

@@ -7,9 +7,9 @@ import select
 import stat
 import sys
 import time
-from contextlib import suppress
 
 from deep_worker.cli.output import note
+from deep_worker.cli.pipes import is_output_of_a_command
 from deep_worker.errors import DeepWorkerError, Refused
 
 MAX_BYTES = 8_000_000
@@ -41,7 +41,7 @@ class PipedInput:
                 if not (chunk := os.read(0, 1 << 16)):
                     break
                 raw += chunk
-            elif _is_output_of_a_command():
+            elif is_output_of_a_command():
                 if not in_pipeline:
                     note("Waiting for the command that writes to stdin to end.")
                 in_pipeline = True
@@ -62,16 +62,6 @@ class PipedInput:
 
 def _readable(seconds: float) -> bool:
     return bool(select.select([0], [], [], seconds)[0])
-
-
-def _is_output_of_a_command() -> bool:
-    """Say whether stdin is the stdout of a live process, as in a shell's pipeline. Only Linux shows that."""
-    pipe = os.fstat(0)
-    for pid in os.listdir("/proc") if stat.S_ISFIFO(pipe.st_mode) and os.path.isdir("/proc") else ():
-        with suppress(OSError):
-            if pid.isdigit() and os.path.samestat(os.stat(f"/proc/{pid}/fd/1"), pipe):
-                return True
-    return False
 
 
 def _decode(raw: bytes) -> str:

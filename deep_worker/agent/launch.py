@@ -38,7 +38,8 @@ def plan(dir: AgentDir, caller: Caller, saved: Metadata | None, restart: bool, c
         flags = merge(
             saved.flags, switch_provider(Settings(saved.flags, saved.environment, config).provider, caller.flags)
         )
-    flags.setdefault("dir", caller.folder)
+    if "dir" not in flags:
+        flags["dir"] = caller.folder
     earlier = with_unknown_keys(saved.environment) if saved and inherits else {}
     env = capture(caller.env, flags, config, earlier, inherited_url=not caller.flags.get("base_url"))
     if not inherits and env.get("DEEP_WORKER_ENV", "").strip().lower() == "test":

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from deep_worker.agent.environments import Environments, capture, rebound, saved_part
 from deep_worker.config.binding import EDITOR_SERVERS, PREFIX
 from deep_worker.config.file import Env
+from deep_worker.config.hosts import check_folder
 from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import ENVIRONMENT_ID, Flags, Settings, overlay, resolve_script_path, switch_provider
@@ -27,6 +28,8 @@ class Caller:
 
     @property
     def folder(self) -> str:
+        if not self.flags.get("dir"):
+            check_folder(self.env, self.cwd)
         return self.flags.get("dir") or os.path.realpath(self.cwd)
 
 

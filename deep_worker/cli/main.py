@@ -8,7 +8,7 @@ from argparse import Namespace
 from functools import partial
 
 from deep_worker import __version__
-from deep_worker.cli import agents, port, threads
+from deep_worker.cli import agents, port, remote, threads
 from deep_worker.cli.flags import Parser, add_launch_flags, launch_flags
 from deep_worker.cli.local import add_yes, prepare_local
 from deep_worker.cli.output import guarded, print_result
@@ -37,7 +37,8 @@ _USAGE = """deep-worker NAME [launch flags] [--restart] [--clean]
        deep-worker [NAME | --serve] --port N | --no-port
        deep-worker --stop NAME | --shutdown | --status | --serve | --install-service | --doctor [--repair] | --version
        deep-worker --list [--with-counts] [--agent A] | --history [ID] [--agent A] | --list-summaries [--agent A]
-       deep-worker -rm ID [--dry-run] | --remove-before DATE [--agent A] [--dry-run] [--force]"""
+       deep-worker -rm ID [--dry-run] | --remove-before DATE [--agent A] [--dry-run] [--force]
+       deep-worker --host HOST[:DIR] ... | --via COMMAND ...    any of these, on another machine"""
 _EXAMPLES = """deep-worker my_agent                        start an agent in this folder
 deep-worker nightly --sandbox --budget 2    one that is safe to leave alone
 deep-worker my_agent --restart --model openrouter:qwen/qwen3-coder
@@ -87,6 +88,11 @@ def make_parser() -> Parser:
 
 
 def _run(argv: list[str]) -> int:
+    choice, argv = remote.choose(argv)
+    if choice:
+        from deep_worker.cli.remote.client import run
+
+        return run(choice, "deep_worker.cli", argv)
     parser = make_parser()
     args = parser.read(argv)
     flags = launch_flags(args)

@@ -14,6 +14,7 @@ from deep_worker.agent.environments import Environments, saved_part
 from deep_worker.agent.registry import Registry
 from deep_worker.agent.settings import Caller
 from deep_worker.client import answers
+from deep_worker.config.hosts import lacks_folder
 from deep_worker.config.paths import (
     DEFAULT_AGENT,
     AgentDir,
@@ -103,7 +104,8 @@ class Host:
         if name not in self.agents.running:
             if name != DEFAULT_AGENT:
                 self.agents.find(name)
-            await self.start(name, Caller(caller.cwd, caller.env, {}), in_passing=name != DEFAULT_AGENT)
+            cwd = lacks_folder(caller.env, caller.cwd) and caller.flags.get("dir")
+            await self.start(name, Caller(cwd or caller.cwd, caller.env, {}), in_passing=name != DEFAULT_AGENT)
         return self.agents.running[name]
 
     async def wake(self, agent: Agent) -> None:

@@ -22,6 +22,7 @@ def help_command(parser: Parser, argv: list[str]) -> int:
         out(f"  {name + ' ' + command.arguments:32}  {command.summary}")
     out('\nStart with `dwcli`, or `dwcli run "TASK"`. `dwcli help COMMAND` has flags and examples.')
     out("An ID is any unique prefix of four characters or more. Start agents with: deep-worker NAME")
+    out("To run any command on another machine, add --host HOST[:DIR], or --via COMMAND.")
     out("Exit codes: 0 done, 1 failed, 2 refused, 3 waiting or paused, 130 interrupted.")
     return 0
 

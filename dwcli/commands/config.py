@@ -15,7 +15,7 @@ from deep_worker.cli.output import note, out, print_json, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client
-from deep_worker.config import notify_urls, options, retention, transcription
+from deep_worker.config import hosts, notify_urls, options, retention, transcription
 from deep_worker.config.file import TOP_LEVEL_KEYS, Config, variable
 from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, make_private_dir, private_opener
@@ -117,13 +117,15 @@ def spelling(typed: str) -> str:
             return known
     if key.startswith("prices.") and (model := typed.strip().partition(".")[2]):
         return f"prices.{model}"
+    if re.fullmatch(r"hosts\.\w[\w.@-]*", key):
+        return f"hosts.{typed.strip().partition('.')[2]}"
     for section in _SECTIONS:
         if match := re.fullmatch(rf"{section.lower()}\.([a-z0-9_-]+)", key):
             # Other names are kept, since any key in the file is masked and withheld from commands.
             if match[1] not in services and (hint := did_you_mean(match[1], services)):
                 raise Refused(f"There is no service {match[1][:20]!r}. {hint}")
             return f"{section}.{match[1]}"
-    listed = ", ".join([*names, *(f"{section}.SERVICE" for section in _SECTIONS), "prices.MODEL"])
+    listed = ", ".join([*names, *(f"{section}.SERVICE" for section in _SECTIONS), "prices.MODEL", "hosts.NAME"])
     # The user may have typed a secret after an equals sign, or in place of the name. It must not be echoed.
     name = re.split("[=:]", typed)[0]
     shown = repr(name) if re.fullmatch(r"[A-Za-z._-]{0,30}", name) else "That"
@@ -152,6 +154,10 @@ def _parse(key: str, text: str) -> Any:
     if key in retention.KEYS:
         retention.KEYS[key][0](text)
         return " ".join(text.split())
+    if key.startswith("hosts."):
+        host = json.loads(text) if text.lstrip().startswith("{") else text.strip()
+        hosts.entry(key.partition(".")[2], host)
+        return host
     if key.startswith("prices."):
         if text.lstrip().startswith("{"):  # as config.json has it
             if not options.are_prices(given := json.loads(text)):
@@ -175,6 +181,8 @@ def _variable(key: str) -> str:
     if key in _SETTINGS:
         return _SETTINGS[key].env
     if key in retention.KEYS or key == transcription.MODEL_KEY or key.endswith(f".{transcription.SERVICE}"):
+        return ""
+    if key.startswith("hosts."):
         return ""
     service = key.rpartition(".")[2].removesuffix("ApiKey")
     return variable(service, "BASE_URL" if key.startswith("baseUrls.") else "API_KEY")

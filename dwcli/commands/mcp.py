@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, one_line, out, print_listing, print_result, print_table
 from deep_worker.config import mcp_servers
+from deep_worker.config.hosts import check_folder
 from deep_worker.config.paths import Home
 from deep_worker.errors import NotFound, Refused
 from dwcli.commands.mcp_login import login, logout
@@ -82,6 +83,8 @@ def _add(parser: Parser, args: Namespace, home: Home) -> int:
     if not re.fullmatch(r"\w[\w.-]{0,127}", name):
         parser.error("a server's name comes first, and has only letters, digits, '_', '.' and '-'")
     entry = _entry(parser, args)
+    if scope != "user":
+        check_folder(os.environ, os.getcwd())
     with mcp_servers.editing(home, file := _file(home, scope)) as top:
         if name in (table := _table(top, scope)):
             raise Refused(f"There is a server {name} already. Remove it first: dwcli mcp rm {name} --scope {scope}")

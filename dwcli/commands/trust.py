@@ -8,6 +8,7 @@ from pathlib import Path
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, notes, out, print_listing, print_result, print_table
+from deep_worker.config.hosts import check_folder
 from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
 from deep_worker.execution.processes import TAG_VARIABLE
@@ -27,6 +28,8 @@ def trust_command(parser: Parser, argv: list[str]) -> int:
         return _list(home, args.format)
     if os.environ.get(TAG_VARIABLE):
         raise Refused("An agent's command cannot change what is trusted. Run `dwcli trust` in your own terminal.")
+    if not args.folder:
+        check_folder(os.environ, os.getcwd())
     folder = os.path.expanduser(args.folder or ".")
     if args.revoke:
         had = list(map(str, Trust(home, folder).revoke()))

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from argparse import Namespace
 from subprocess import DEVNULL, Popen
+from urllib.parse import urlsplit
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, print_result
+from deep_worker.cli.remote import Choice
 from deep_worker.client.routes import RemoteDaemon, connect
 
+_SIGNS_IN = "The link signs in one browser, once, within 10 minutes."
 
-def web_command(parser: Parser, argv: list[str]) -> int:
+
+def web_command(parser: Parser, argv: list[str], choice: Choice | None = None) -> int:
     parser.add_argument("--no-open", action="store_true", help="only print the link")
     args = parser.parse(argv)
+    if choice:
+        return _forward(choice, args)
     link = RemoteDaemon(connect()).web_link()
     if link["opened_port"]:
         note("The daemon now also listens on 127.0.0.1. Close that port with: deep-worker --no-port")
-    print_result(args.format, {"url": link["url"]}, link["url"])
-    note("The link signs in one browser, once, within 10 minutes.")
+    _open(link["url"], args)
+    return 0
+
+
+def _forward(choice: Choice, args: Namespace) -> int:
+    """Serve another machine's dashboard on this one's loopback."""
+    from deep_worker.cli.remote import client, tunnel
+
+    host = client.host_of(choice)
+    code, printed, said = client.capture(host, ["web", "--no-open", "--format", "json"])
+    for line in said.decode(errors="replace").splitlines():
+        if line != _SIGNS_IN:
+            note(f"{host.name}: {line}")
+    if code:
+        return code
+    url = urlsplit(json.loads(printed)["url"])
+    with tunnel.listen(port := url.port or 80) as listener:
+        _open(f"http://127.0.0.1:{listener.getsockname()[1]}/#{url.fragment}", args)
+        note(f"This command carries the dashboard of {host.name}. Ctrl-C ends that, and the agents go on.")
+        return tunnel.forward(host, listener, port)
+
+
+def _open(url: str, args: Namespace) -> None:
+    print_result(args.format, {"url": url}, url)
+    note(_SIGNS_IN)
     # With no screen, webbrowser would pick a text browser, which cannot show the page.
     has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
     if has_screen and not args.no_open and args.format == "text":
         # Use a separate process, because a browser may block until it is closed, and may print to the terminal.
-        command = [sys.executable, "-I", "-m", "webbrowser", "-t", link["url"]]
+        command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
         Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
-    return 0
