@@ -84,6 +84,7 @@ def test_examples_use_flags_that_exist_and_links_lead_somewhere(page):
     text = page.read_text()
     for program, rest in re.findall(r"(?:^|[`(]|\| )(deep-worker|dwcli) ([^`|#;)\n]*)", text, re.MULTILINE):
         words = re.sub(r"""".*?"|'.*?'""", "", rest)
+        words = re.sub(r"--(host|via)( \S+)?", "", words)  # they are taken out before a command is parsed
         name = next(iter(words.split()), "")
         parser = _parser_of(name if name in COMMANDS else "attach") if program == "dwcli" else make_parser()
         assert flags_in(words) <= {*parser.flags(), "--version"}, f"{program} {rest}"
