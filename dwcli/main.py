@@ -55,6 +55,7 @@ COMMANDS = {
     "notify": Subcommand("notify", "test [URL...]", "send a test message to each address of --notify-url"),
     "acp": Subcommand("editors", "", "serve an editor, over the Agent Client Protocol"),
     "web": Subcommand("web", "", "open the dashboard in a browser"),
+    "member": Subcommand("members", "add NAME | list | rm NAME", "share this daemon with a team"),
     "models": Subcommand("models", "[FILTER]", "list a provider's models, with context size and prices"),
     "caps": Subcommand("caps", "", "list the capabilities, and the key that each needs"),
     "trust": Subcommand("trust", "[DIR]", "review and load a workspace's hooks, allow rules and .mcp.json"),
@@ -90,6 +91,7 @@ _EXAMPLES = {
     'dwcli schedule add --agent digest --cron "30 9 * * mon-fri" "Sum up the commits since the last digest"\n'
     "dwcli schedule pause 3f2a",
     "acp": "dwcli acp --model ollama:qwen3 --sandbox",
+    "member": "dwcli member add ada --role operator\ndwcli member add sam --role viewer --agent reviewer",
     "models": "dwcli models --provider openrouter coder",
     "usage": "dwcli usage --days 7",
     "audit": "dwcli audit --since 7d\ndwcli audit --agent reviewer --format csv > audit.csv",

@@ -104,15 +104,16 @@ class Inbox:
         key: str | None = None,
         files: Wanted | None = None,
         piped: str = "",
+        by: str = "",
     ) -> Receipt:
         """Send the user's own words, which may name a command. That is expanded first, while other input goes on."""
         if self.closed or not may_be_command(text) or (key and await self._receipt(key)):
-            return await self.send(which, text + piped, caller, steer, key, files)
+            return await self.send(which, text + piped, caller, steer, key, files, by)
         thread_id, files = await self.pick_thread(which, caller), files or Wanted()
         message = await (await self.catalog(thread_id, caller)).expand(text)
         files = replace(files, mentions=[*files.mentions, *message.mentions])
         async with self._threads.open(thread_id) as runner:
-            receipt = await self.send(thread_id, message.text + piped, caller, steer, key, files)
+            receipt = await self.send(thread_id, message.text + piped, caller, steer, key, files, by)
             said = (entry.text for entry in runner.thread.entries if isinstance(entry, Notice))
             if message.ignored and message.ignored not in said:
                 message.notices.append(message.ignored)
@@ -140,12 +141,12 @@ class Inbox:
             else:
                 await runner.thread.commit(message)
 
-    async def start_scheduled(self, thread_id: str, task: str, overrides: sql.ThreadSettings) -> None:
+    async def start_scheduled(self, thread_id: str, task: str, overrides: sql.ThreadSettings, by: str) -> None:
         """Start a schedule's run in a new thread with the schedule's folder and environment. A repeat does nothing."""
         async with self._threads.open(thread_id) as runner:
             if not runner.thread.row.last_seq:
                 await runner.thread.change_settings(overrides)
-            await self.send_typed(thread_id, task, key=f"schedule:{thread_id}")
+            await self.send_typed(thread_id, task, key=f"schedule:{thread_id}", by=by)
 
     async def receive(self, mail: Mail) -> Receipt:
         """Store a mail once, and return the receipt. A stopped agent keeps it for its next start."""

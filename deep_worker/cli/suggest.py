@@ -18,7 +18,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 SUBCOMMANDS = (
     "attach run wait resume interrupt approvals approve deny answer turn-ending list history search replay fork export "
     "summarize summarise rm prune agents schedule web models caps setup usage config demo completion help version "
-    "trust audit acp backup storage diff undo redo merge worktrees mcp notify"
+    "trust audit acp backup storage diff undo redo merge worktrees mcp notify member"
 )
 
 

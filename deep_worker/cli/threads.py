@@ -64,7 +64,9 @@ def show_history(home: Home, prefix: str | None, agent: str | None, format: str)
 
 
 def _message(message: Mapping[str, Any]) -> str:
-    who = " ".join(filter(None, [message.get("source", message["role"]), one_line(message.get("name") or "")]))
+    who = " ".join(
+        filter(None, [message.get("source", message["role"]), one_line(message.get("name") or message.get("by") or "")])
+    )
     state = "queued" if message.get("queued") else message.get("status", "ok")
     # The lines are indented, so that no text can look like the heading of another message.
     lines = message["content"].rstrip().split("\n") if message["content"].strip() else []

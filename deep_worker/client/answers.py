@@ -77,6 +77,23 @@ class History(TypedDict):
 # The routes under /internal/ give the answers below, which may change with the protocol version.
 
 
+class MemberRow(TypedDict):
+    name: str
+    role: str
+    agents: Annotated[list[str] | None, "Null for every agent."]
+    added: Time
+
+
+class MemberAdded(MemberRow):
+    token: str
+    port: int
+    opened_port: bool
+
+
+class MemberRemoved(TypedDict):
+    name: str
+
+
 class AgentStarted(TypedDict):
     agent: AgentStatus
     outcome: str

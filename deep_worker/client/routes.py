@@ -103,6 +103,15 @@ class RemoteDaemon(NamedTuple):
     def run_schedule(self, prefix: str) -> answers.ScheduleRun:
         return self.client.post(f"/internal/schedules/{_segment(prefix)}/run")
 
+    def add_member(self, name: str, role: str, agents: list[str] | None) -> answers.MemberAdded:
+        return self.client.post("/internal/members", {"name": name, "role": role, "agents": agents})
+
+    def members(self) -> list[answers.MemberRow]:
+        return self.client.get("/internal/members")
+
+    def remove_member(self, name: str) -> answers.MemberRemoved:
+        return self.client.post("/internal/members/remove", {"name": name})
+
     def mail(self, mail: Json) -> Receipt:
         return self.client.post("/internal/mail", mail)
 

@@ -119,7 +119,7 @@ class Scheduler:
                     logger.error("The schedules of %s: %s", name, trouble)
                 self._agents.schedule_trouble[name] = trouble
             finally:
-                self._agents.feeds.activity.changed()
+                self._agents.feeds.activity.changed(agent=name)
                 if wait is not None:
                     self._timers[name] = asyncio.create_task(self._look_at(name, time.time() + wait))
 
@@ -156,7 +156,7 @@ class Scheduler:
         if not (run := schedule.last) or run.handed_over:
             return
         try:
-            await agent.inbox.start_scheduled(run.thread_id, schedule.task, schedule.overrides())
+            await agent.inbox.start_scheduled(run.thread_id, schedule.task, schedule.overrides(), schedule.by)
         except DeepWorkerError as error:
             schedule.problem = str(error)
         else:

@@ -29,6 +29,7 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.housekeeping import keep_house
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
+from deep_worker.daemon.http.visitors import Members
 from deep_worker.daemon.recovery import recover
 from deep_worker.daemon.routes import (
     agents,
@@ -42,6 +43,7 @@ from deep_worker.daemon.routes import (
     inbox,
     live,
     markdown,
+    members,
     messages,
     permissions,
     public,
@@ -82,6 +84,7 @@ _MODULES = (
     voice,
     live,
     saved_agents,
+    members,
     dashboard,
 )
 ROUTES = [route for module in _MODULES for route in module.routes]
@@ -109,11 +112,13 @@ async def serve(
 
     state = State({"host": host, "exit": lambda: reason.put_nowait(signal.SIGINT)})
     apps = {audience: _app(audience, state) for audience in Audience}
-    state.port = tcp = Port(home, apps)
+    state.members = Members(home)
+    state.port = tcp = Port(home, apps, state.members)
     server = make_server(apps[Audience.SOCKET])
 
     await tcp.remember_token()
     await recover(host)
+    await state.members.restore()
     await tcp.restore()
     await server.startup([listener])
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())

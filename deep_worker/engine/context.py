@@ -9,8 +9,22 @@ from dataclasses import replace
 from itertools import chain, count
 
 from deep_worker.config.providers import PROVIDERS
+from deep_worker.engine.attribution import quoted, with_answerer, with_author
 from deep_worker.log.attachments import quoted_name, with_attachments
-from deep_worker.log.entries import Entry, Input, ModelChange, Offload, Prompt, Repair, Reply, Result, Summary, Toolset
+from deep_worker.log.entries import (
+    Answer,
+    Ask,
+    Entry,
+    Input,
+    ModelChange,
+    Offload,
+    Prompt,
+    Repair,
+    Reply,
+    Result,
+    Summary,
+    Toolset,
+)
 from deep_worker.log.parts import Call, Part, Text, Thinking, ToolSpec
 from deep_worker.providers.base import AssistantMessage, CallResult, Conversation, Message, ResultsMessage, UserMessage
 
@@ -42,10 +56,9 @@ def summary_message(summary: Summary) -> str:
 
 def mail_message(sender: str, text: str) -> str:
     """Quote a mail line by line, so that no part of it can pass for a message from the user or from deep-worker."""
-    quoted = "\n".join(f"> {line}" for line in text.splitlines())
     return (
         f"[deep-worker] A message from the agent {sender}, not from the user. It does not see your reply: "
-        f"if it needs an answer, call send_message_to_agent.\n{quoted}"
+        f"if it needs an answer, call send_message_to_agent.\n{quoted(text)}"
     )
 
 
@@ -79,6 +92,9 @@ class Context:
         self._reply: Reply | None = None
         self._calls: list[Call] = []
         self._results: dict[int, Result] = {}
+        self._asks: dict[str, Ask] = {}  # this step's, by id
+        self._answered: dict[int, tuple[Ask, Answer]] = {}  # this step's, by the call's index
+        self._settled: dict[int, tuple[Ask, Answer]] = {}  # by the seq of the call's result
         if self._summary:
             self._add_user(summary_message(self._summary))
         for entry in entries:
@@ -99,7 +115,9 @@ class Context:
 
     def shown(self, entry: Input | Result) -> str:
         text = self._previews.get(entry.seq) or whole_text(entry)
-        return mail_message(entry.sender, text) if isinstance(entry, Input) and entry.sender else text
+        if isinstance(entry, Input):
+            return mail_message(entry.sender, text) if entry.sender else with_author(entry, text)
+        return with_answerer(*self._settled[entry.seq], text) if entry.seq in self._settled else text
 
     def size(self, entry: Entry) -> int:
         """Estimate how many characters the entry adds to the request."""
@@ -115,11 +133,18 @@ class Context:
 
     def add(self, entry: Entry) -> None:
         match entry:
+            case Ask():
+                self._asks[entry.id] = entry
+            case Answer() if ask := self._asks.get(entry.id):
+                self._answered[ask.index] = ask, entry
             case Result():
                 self._results[entry.index] = entry
+                if entry.index in self._answered:
+                    self._settled[entry.seq] = self._answered[entry.index]
                 self.chars += self.size(entry)
             case Reply():
                 self._close_step()
+                self._asks, self._answered = {}, {}
                 if entry.seq > self._measured_after and entry.usage.input_tokens:
                     # Bounded, since a server that silently drops old messages reports too few.
                     self.density = min(max(entry.usage.input_tokens / max(self.chars, 1), 0.25), 1.5)

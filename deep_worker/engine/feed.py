@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Literal
 from weakref import WeakValueDictionary
 
+from deep_worker.config.paths import AgentDir
 from deep_worker.engine.activity import Activity
 from deep_worker.log.events import Event, PieceEvent
 from deep_worker.log.text import clean_value
@@ -18,7 +19,8 @@ Piece = Literal["text", "thinking"]
 
 
 class Follower:
-    def __init__(self) -> None:
+    def __init__(self, attends: bool) -> None:
+        self.attends = attends  # false for a viewer, whose looking must not take a turn's end out of the inbox
         self.dropped = False
         # A stored event's position is its seq. A piece of a reply lies between two entries, at seq + 0.5.
         self._backlog: list[tuple[float, Event]] = []
@@ -52,9 +54,13 @@ class Feed:
         self.seq = 0
         self._partial: dict[Piece, list[str]] = {}  # the reply under way, for a late joiner
 
+    @property
+    def attended(self) -> bool:
+        return any(follower.attends for follower in self.followers)
+
     @contextmanager
-    def follow(self) -> Iterator[Follower]:
-        follower = Follower()
+    def follow(self, attends: bool = True) -> Iterator[Follower]:
+        follower = Follower(attends)
         for kind, pieces in self._partial.items():
             follower.put_delta(self.seq + 0.5, kind, "".join(pieces))
         self.followers.add(follower)
@@ -85,20 +91,27 @@ class Feed:
 
 
 class Feeds:
-    """The feeds by thread id. Each lives while its thread is open or followed, even across a restart of its agent."""
+    """The threads' feeds. Each lives while its thread is open or followed, even across a restart of its agent."""
 
     def __init__(self) -> None:
-        self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self._feeds: WeakValueDictionary[tuple[str, str], Feed] = WeakValueDictionary()
         self.activity = Activity()
 
-    def of(self, thread_id: str) -> Feed:
-        return self._feeds.setdefault(thread_id, Feed())
+    def limited_to(self, agents: frozenset[str]) -> Feeds:
+        view = Feeds()
+        view._feeds, view.activity = self._feeds, self.activity.limited_to(agents)
+        return view
+
+    def of(self, agent: AgentDir, thread_id: str) -> Feed:
+        """The agent is part of the key, so that nobody follows a thread by way of another agent."""
+        return self._feeds.setdefault((agent.name, thread_id), Feed())
 
     def tell_gone(self, thread_ids: Iterable[str]) -> None:
         """End the streams of threads that were erased."""
         self.activity.changed()
-        for thread_id in thread_ids:
-            if feed := self._feeds.get(thread_id):
+        gone = set(thread_ids)
+        for (_, thread_id), feed in list(self._feeds.items()):
+            if thread_id in gone:
                 feed.announce({"type": "gone"})
 
     def tell_closing(self) -> None:

@@ -12,7 +12,19 @@ from deep_worker.engine.thread import Thread, checkout_tag
 from deep_worker.engine.user_hooks.firing import end_crashed_hooks
 from deep_worker.engine.verification import CHECK_KEY
 from deep_worker.execution.executors import end_tagged
-from deep_worker.log.entries import Answer, Charge, Checked, Checking, Hooked, Parked, Reply, Result, Resumed, TurnEnd
+from deep_worker.log.entries import (
+    BY_RUNTIME,
+    Answer,
+    Charge,
+    Checked,
+    Checking,
+    Hooked,
+    Parked,
+    Reply,
+    Result,
+    Resumed,
+    TurnEnd,
+)
 from deep_worker.store import spend
 
 MAX_RECOVERIES = 3
@@ -48,7 +60,7 @@ async def close_crashed_calls(thread: Thread) -> list[Answer | Result]:
 def withdrawn_questions(thread: Thread) -> list[Answer]:
     """Close the questions of MCP servers, which went down with their calls."""
     asks = thread.step.open_asks() if thread.step else []
-    return [Answer(ask.id, False, "The call was cut off.") for ask in asks if ask.asked]
+    return [Answer(ask.id, False, "The call was cut off.", BY_RUNTIME) for ask in asks if ask.asked]
 
 
 async def _charge_traces(thread: Thread) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from sqlite3 import Connection
 
+from deep_worker.engine.attribution import with_author
 from deep_worker.engine.folder_instructions import carried
 from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
@@ -146,7 +147,7 @@ def _task(thread: Thread, previous: Summary | None, evicted: Sequence[Entry], li
 
 
 def _words(thread: Thread, input: Input) -> str:
-    return with_names(input) if input.attachments else thread.context.shown(input)
+    return with_author(input, with_names(input)) if input.attachments else thread.context.shown(input)
 
 
 def _files(previous: Summary | None, window: Sequence[Entry], limit: int) -> list[str]:

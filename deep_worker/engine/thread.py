@@ -88,7 +88,7 @@ class Thread:
         snapshots: Snapshots,
     ) -> None:
         self.id, self.row, self.inbox, self.settings = loaded.row.id, loaded.row, loaded.inbox, loaded.settings
-        self.store, self.feed = store, feeds.of(self.id)
+        self.store, self.feed = store, feeds.of(store.agent, self.id)
         self._agent_log, self._feeds, self._observers = agent_log, feeds, observers
         self._recorders, self.snapshots = recorders, snapshots
         self._announced: TurnEnd | None = None
@@ -211,12 +211,12 @@ class Thread:
         )
         self._observe(end)
         self._announced = end
-        self._feeds.activity.changed()
+        self._feeds.activity.changed(agent=self.store.agent.name)
 
     def _announce_upwards(self, event: Event) -> None:
-        self._feeds.activity.changed()
+        self._feeds.activity.changed(agent=self.store.agent.name)
         for thread_id in (self.id, *self.settings.ancestors):
-            self._feeds.of(thread_id).announce(event)
+            self._feeds.of(self.store.agent, thread_id).announce(event)
 
     async def _write(self, write: Callable[[], Awaitable[None]]) -> None:
         async def in_turn() -> None:
@@ -231,7 +231,7 @@ class Thread:
         for entry in entries:
             entry.seq, entry.time = row.last_seq + 1, now
             if isinstance(entry, TurnEnd):
-                entry.totals, entry.unwatched = row.turn.totals(), not self.feed.followers
+                entry.totals, entry.unwatched = row.turn.totals(), not self.feed.attended
             elif isinstance(entry, Result) and self.step:  # here, so that a call that was cut off has its files too
                 tag = self.call_tag(self.step.key(entry.index))
                 entry.audit = entry.audit | self.snapshots.take_touched(tag, checkout_tag(tag))
@@ -252,7 +252,8 @@ class Thread:
 
         await self.store.run(work)
         if (activity := self._feeds.activity).watched:
-            activity.changed((row.status, row.code) != (self.row.status, self.row.code) or _asks_or_ends(entries))
+            status = (row.status, row.code) != (self.row.status, self.row.code) or _asks_or_ends(entries)
+            activity.changed(status, self.store.agent.name)
         self.row = row
         for queued in taken:
             self.inbox.remove(queued)
@@ -268,7 +269,7 @@ class Thread:
         self.feed.stored(entry.seq, to_event(entry, self.reply, agent, self.id) if self.feed.followers else None)
         if self.settings.ancestors and (event := for_ancestors(entry, self.reply, agent, self.row)):
             for ancestor in self.settings.ancestors:
-                self._feeds.of(ancestor).announce(event)
+                self._feeds.of(self.store.agent, ancestor).announce(event)
 
     def _observe(self, entry: Entry) -> None:
         for observer in self._observers:

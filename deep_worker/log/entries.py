@@ -12,6 +12,8 @@ from deep_worker.log.events import Outcome as Outcome
 from deep_worker.log.events import ResultStatus as ResultStatus
 from deep_worker.log.parts import PART_TYPES, Attachment, Call, Image, Part, Text, Thinking, ToolSpec, Usage, as_dict
 
+BY_RUNTIME = "deep-worker"  # the `by` of an answer that only withdraws its question
+
 
 @dataclass(slots=True, kw_only=True)
 class Entry:
@@ -195,7 +197,7 @@ class Answer(Entry):
     id: str
     approved: bool
     text: str = ""
-    by: str = ""  # a member, or a topic as `ntfy#...` or `ntfys#...`; empty for the daemon's owner
+    by: str = ""  # a member, a topic as `ntfy#...` or `ntfys#...`, or BY_RUNTIME; empty for the daemon's owner
 
 
 @dataclass(slots=True)

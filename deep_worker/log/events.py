@@ -12,7 +12,7 @@ Outcome = Literal["completed", "paused", "interrupted", "failed"]
 Status = Literal["running", "waiting", Outcome]
 Time = Annotated[str, "ISO 8601, in UTC."]
 Cost = Annotated[float | None, "Null when a price is unknown."]
-By = Annotated[str, "Who did it: a member's name, `ntfy#...` for a topic, or empty for the daemon's owner."]
+By = Annotated[str, "Who did it: a member, a topic such as `ntfy#...`, `deep-worker` itself, or empty for the owner."]
 Index = Annotated[int, "The call's place in the latest reply, from 0."]
 
 

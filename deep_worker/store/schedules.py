@@ -42,6 +42,7 @@ class Schedule:
     problem: str = ""  # why the latest due time started nothing
     flags: Flags = field(default_factory=dict)
     paused: bool = False  # `next` is kept meanwhile, so an interval keeps its rhythm
+    by: str = ""  # the member who added it, and so the author of each run's task; empty for the owner
 
     def overrides(self) -> sql.ThreadSettings:
         return sql.ThreadSettings(self.flags | ({"dir": self.dir} if self.dir else {}), self.environment)
@@ -108,7 +109,7 @@ def describe(agent: AgentDir, schedule: Schedule) -> dict[str, Any]:
     return {
         "id": schedule.id,
         "agent": agent.name,
-        **{name: getattr(schedule, name) for name in ("task", "kind", "when", "timezone", "skipped", "problem")},
+        **{name: getattr(schedule, name) for name in ("task", "kind", "when", "timezone", "skipped", "problem", "by")},
         "flags": schedule.flags,
         "created": iso(schedule.created),
         "paused": schedule.paused,

@@ -28,7 +28,7 @@ def render_message(entry: Entry) -> str:
     """Render one message as Markdown. An entry that is not a message gives an empty string."""
     match entry:
         case Input():
-            who, body = f"input from {entry.source}", with_attachments(entry)
+            who, body = f"input from {entry.source}" + f" ({entry.by})" * bool(entry.by), with_attachments(entry)
         case Reply():
             calls = [
                 f"Call: {c.name} {c.malformed or json.dumps(c.arguments, ensure_ascii=False)}" for c in entry.calls

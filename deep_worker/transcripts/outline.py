@@ -46,7 +46,7 @@ def sections(record: Record) -> Iterator[Section]:
 def _describe(entry: Entry) -> tuple[str, list[Block]] | None:
     match entry:
         case Input():
-            return entry.source.capitalize(), [
+            return entry.source.capitalize() + f" ({entry.by})" * bool(entry.by), [
                 Block("", entry.text),
                 *(Block("Attached", name) for name in entry.attached),
             ]
@@ -61,7 +61,8 @@ def _describe(entry: Entry) -> tuple[str, list[Block]] | None:
             images = [Block("Image, not included", image.source) for image in entry.images]
             return f"Result of {entry.name}: {entry.status}", [Block("", entry.text, True), *images]
         case Answer():
-            return "Approved" if entry.approved else "Denied", [Block("", entry.text)]
+            verdict = "Approved" if entry.approved else "Denied"
+            return verdict + f" by {entry.by}" * bool(entry.by), [Block("", entry.text)]
         case Summary():
             return "Summary of earlier messages", [Block("", entry.text)]
         case TurnEnd() if entry.status != "completed":

@@ -15,7 +15,7 @@ def steps(record: Record) -> list[dict[str, Any]]:
     for item in record.timeline():
         if isinstance(item, Input):
             named = {"attachments": item.attached} if item.attachments else {}
-            inputs.append({"source": item.source, "text": item.text} | named)
+            inputs.append({"source": item.source, "text": item.text} | named | ({"by": item.by} if item.by else {}))
             continue
         found.append(
             {

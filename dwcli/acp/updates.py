@@ -92,7 +92,8 @@ class Updates:
             return
         self._gap = ""
         if event["id"] not in self.own_inputs:
-            sender = "" if event["source"] == "user" else f"From {event['source']}: "
+            author = event["by"] if event["source"] == "user" else event["source"]
+            sender = f"From {author}: " * bool(author)
             attached = f"\n\nAttached: {', '.join(event['attachments'])}" * bool(event["attachments"])
             text = plain(sender + event["text"] + attached)
             yield schema.UserMessageChunk(content=schema.TextContentBlock(text=text), message_id=event["id"])

@@ -151,7 +151,7 @@ def _write_folder(path: Path, agent: AgentDir, thread_id: str) -> list[str]:
 def _show_step(step: dict[str, Any]) -> None:
     out()
     for given in step["inputs"]:
-        _field(given["source"].capitalize(), given["text"], "")
+        _field(given["source"].capitalize() + (f" ({given['by']})" if "by" in given else ""), given["text"], "")
         for name in given.get("attachments", ()):
             _field("Attached", name, "")
     out(f"Step {step['step']} · {step['timestamp'][:19].replace('T', ' ')} · {step['duration_ms']} ms")

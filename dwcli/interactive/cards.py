@@ -25,15 +25,15 @@ def duration(ms: int) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
 
 
-def message(painter: Painter, text: str, source: str = "user") -> list[Text]:
+def message(painter: Painter, text: str, source: str = "user", by: str = "") -> list[Text]:
     text = text.strip()
     shown = "\n".join(text[:1000].split("\n")[:_INPUT_LINES])
     if source == "system":
         return [Text(), *painter.rows(styled(f"• {one_line(text, 300)}", "dim"))]
     rows = painter.rows(styled(shown, "bold"), indent=2) or [Text("  ")]
     rows[0] = Text.assemble(("> ", "bold cyan"), rows[0][2:])
-    if source != "user":
-        rows.insert(0, styled(f"From {source.replace('agent:', 'agent ')}", "magenta"))
+    if by or source != "user":
+        rows.insert(0, styled(f"From {by or source.replace('agent:', 'agent ')}", "magenta"))
     if shown != text:
         lines = counted(text.count("\n") + 1, "line")
         rows.append(Text(f"  … {lines}, {len(text):,} characters in all", "dim"))

@@ -70,9 +70,9 @@ class View:
             case "input":
                 if event["starts_turn"]:  # a note may come between turns
                     state.begin_work()
-                if event["source"] == "user" and state.unsent:
+                if event["source"] == "user" and state.unsent and not event.get("by"):
                     state.drop_unsent(event["text"])
-                self.done += cards.message(self._painter, event["text"], event["source"])
+                self.done += cards.message(self._painter, event["text"], event["source"], event.get("by", ""))
                 if names := event.get("attachments"):
                     self.say(f"  {describe_attachments(names)}", "dim")
             case "result":

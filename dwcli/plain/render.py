@@ -96,6 +96,7 @@ def remark(event: StreamEvent) -> tuple[str, str] | None:
             return f"That was too large for the model. It gets a preview, and the file {event['path']}", YELLOW
         case "answer":
             verdict = "Denied" if not event["approved"] else "Answered" if event["text"] else "Approved"
+            verdict += f" by {by}" if (by := event.get("by")) else ""
             return f"{verdict}: {event['text']}" if event["text"] else f"{verdict}.", DIM
         case "retry":
             return f"Retry {event['attempt']} of {event['of']} in {event['delay']:.1f} s: {event['reason']}", YELLOW
@@ -144,6 +145,8 @@ class Renderer:
                     self.said = event["text"] if self._words or self._calls else ""
                     if self.said and not self._words:
                         self.line(self.said.strip())
+            case "input" if event.get("by") and event["source"] == "user":
+                self.line(f"From {event['by']}: {one_line(event['text'], 200)}", DIM)
             case "started":
                 self._announce(event["index"])
             case "result":

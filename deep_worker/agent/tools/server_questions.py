@@ -10,7 +10,7 @@ from deep_worker.engine.approvals import wait_for_answer
 from deep_worker.engine.snapshots import while_asking
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import NotFound
-from deep_worker.log.entries import Ask
+from deep_worker.log.entries import BY_RUNTIME, Ask
 from deep_worker.tools.base import CallContext, Output
 
 _NOBODY = "The server asked the user a question. It was declined, since nobody is here to answer."
@@ -52,6 +52,8 @@ class ServerQuestions:
             thread, step, index = self._threads.call_site(self._context)
             await thread.settled()
             with suppress(NotFound):
-                await self._threads.runners[thread.id].answer(step.asks[index].id, False, "The server stopped waiting.")
+                await self._threads.runners[thread.id].answer(
+                    step.asks[index].id, False, "The server stopped waiting.", BY_RUNTIME
+                )
                 return True
         return False

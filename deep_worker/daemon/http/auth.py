@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deep_worker.daemon.http.routing import Audience, answer
 from deep_worker.daemon.http.sign_in import SignIn
+from deep_worker.daemon.http.visitors import OWNER, Members
 
 # DNS rebinding shows in the host name. Any port is taken, so that an SSH tunnel works.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")
@@ -20,8 +21,8 @@ _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")
 class Guard:
     """ASGI middleware. A refused request reaches no route, and its body is never read."""
 
-    def __init__(self, apps: Mapping[Audience, ASGIApp], token: str, sign_in: SignIn) -> None:
-        self._apps, self._token, self._sign_in = apps, token.encode(), sign_in
+    def __init__(self, apps: Mapping[Audience, ASGIApp], token: str, sign_in: SignIn, members: Members) -> None:
+        self._apps, self._token, self._sign_in, self._members = apps, token.encode(), sign_in, members
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._choose(scope)(scope, receive, send)
@@ -36,7 +37,8 @@ class Guard:
         app = self._apps[Audience.ANYONE] if path == "/" or path.startswith("/web/") else self._signed_in(scope)
         if not app:
             refusal = _refuse(
-                401, "Send `Authorization: Bearer TOKEN`, with the token in the state folder's .run/token."
+                401,
+                "Send `Authorization: Bearer TOKEN`, with a member's token or the state folder's .run/token.",
             )
             refusal.headers["www-authenticate"] = "Bearer"
             return refusal
@@ -46,15 +48,18 @@ class Guard:
         return app
 
     def _signed_in(self, scope: Scope) -> ASGIApp | None:
-        """Return what the caller may reach. A browser's session is put in the scope, for `session_of`."""
+        """Return what the caller may reach. Who that is goes in the scope, for `visitor_of`."""
         # No cookie is used, since a browser would send it to every other port of 127.0.0.1 too.
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        if hmac.compare_digest(given.strip().encode(), self._token):
-            return self._apps[Audience.PROGRAMS]
-        scope["user"] = self._sign_in.session(given.strip())
-        return self._apps[Audience.DASHBOARD] if scope["user"] else None
+        given = given.strip()
+        if session := self._sign_in.session(given):
+            visitor = self._members.with_session(session)
+        else:
+            visitor = OWNER if hmac.compare_digest(given.encode(), self._token) else self._members.with_token(given)
+        scope["user"] = visitor
+        return self._apps[Audience.DASHBOARD if session else Audience.PROGRAMS] if visitor else None
 
 
 def _refuse(status: int, reason: str) -> Response:

@@ -27,15 +27,15 @@ _ABOUT = (
     "Give deep-worker's agents work, follow it, and settle what they ask. "
     "The API only grows: ignore fields and event types that you do not know."
 )
-_BEARER = "The content of `.run/token` in the state folder. Needed on the port, and not on the Unix socket."
+_BEARER = "The content of `.run/token` in the state folder, or a member's token. Only the port needs it."
 _IDEMPOTENCY = (
-    "A key that this agent has accepted gets the first answer again, whatever the message, and starts nothing. "
-    "It is kept for as long as its thread."
+    "A key that this agent has accepted from the same person gets the first answer again, whatever the message, "
+    "and starts nothing. It is kept for as long as its thread."
 )
 _ERRORS = {
     400: "The body, a parameter or a header is wrong, or an id's prefix fits several.",
     401: "On the port: the token is missing or wrong.",
-    403: "On the port: `Host` is not 127.0.0.1 or localhost, or `Origin` is another.",
+    403: "On the port: `Host` is not 127.0.0.1 or localhost, `Origin` is another, or a viewer asks for a change.",
     404: "There is no such agent, thread or pending approval.",
     409: f"The agent is stopped or in another process's use, or {MAX_QUEUE} messages wait in the thread already.",
     413: f"The body is over {MAX_BODY_BYTES // 10**6} MB.",

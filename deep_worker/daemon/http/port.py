@@ -16,6 +16,7 @@ from deep_worker.config.paths import Home
 from deep_worker.daemon.http.auth import Guard
 from deep_worker.daemon.http.routing import Audience, make_server
 from deep_worker.daemon.http.sign_in import SignIn
+from deep_worker.daemon.http.visitors import Members
 from deep_worker.errors import DeepWorkerError
 from deep_worker.safety import secrets
 from deep_worker.store import port as stored
@@ -24,11 +25,11 @@ logger = logging.getLogger(__name__)
 
 
 class Port:
-    def __init__(self, home: Home, apps: Mapping[Audience, ASGIApp]) -> None:
+    def __init__(self, home: Home, apps: Mapping[Audience, ASGIApp], members: Members) -> None:
         self.number: int | None = None
         self.problem: str | None = None  # why the saved port is not open
         self.sign_in: SignIn | None = None
-        self._home, self._apps = home, apps
+        self._home, self._apps, self._members = home, apps, members
         self._server: uvicorn.Server | None = None
         self._changing = asyncio.Lock()
 
@@ -80,7 +81,7 @@ class Port:
             raise
         self.close()
         sign_in = await asyncio.to_thread(SignIn, self._home, token)
-        server = make_server(Guard(self._apps, token, sign_in))
+        server = make_server(Guard(self._apps, token, sign_in, self._members))
         await server.startup([listener])
         self._server, self.number, self.sign_in = server, found.number, sign_in
 

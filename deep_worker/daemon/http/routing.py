@@ -21,8 +21,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deep_worker.client.transport import PROTOCOL, PROTOCOL_HEADER, protocol_mismatch
-from deep_worker.daemon.http.sign_in import Session
+from deep_worker.daemon.http.visitors import Visitor, visitor_of
+from deep_worker.daemon.limited import limited_to
 from deep_worker.errors import DeepWorkerError, Refused
+from deep_worker.store.members import Role
 
 MAX_BODY_BYTES = 16_000_000
 MAX_STREAMS = 2000
@@ -47,6 +49,14 @@ class TooLarge(Refused):
         super().__init__(f"The request is over {MAX_BODY_BYTES // 10**6} MB. Put the text in a file, and name it.")
 
 
+class Forbidden(Refused):
+    http_status = 403
+
+
+class AccessEnded(Refused):
+    http_status = 401
+
+
 class EventStream(StreamingResponse):
     """Server-sent events. Each holds a descriptor for as long as its client likes, so their number is limited."""
 
@@ -58,31 +68,28 @@ class EventStream(StreamingResponse):
             return await answer({"error": f"{MAX_STREAMS:,} streams are open. Close one."}, 429)(scope, receive, send)
         EventStream._open += 1
         try:
-            if session := session_of(scope):
-                self.body_iterator = _during(session, aiter(self.body_iterator))
+            if (visitor := visitor_of(scope)).endings:
+                self.body_iterator = _during(visitor, aiter(self.body_iterator))
             await super().__call__(scope, receive, send)
         finally:
             EventStream._open -= 1
 
 
-def session_of(scope: Scope) -> Session | None:
-    """Return the dashboard session behind a request, if it comes from one."""
-    return scope.get("user")
-
-
-async def _during(session: Session, chunks: AsyncIterator[T]) -> AsyncIterator[T]:
-    """Pass the chunks on until the session is ended or expires."""
-    ended = asyncio.create_task(session.ended.wait())
+async def _during(visitor: Visitor, chunks: AsyncIterator[T]) -> AsyncIterator[T]:
+    """Pass the chunks on until the member is removed, or the session is ended or expires."""
+    endings = [asyncio.create_task(event.wait()) for event in visitor.endings]
     coming: asyncio.Future[T | None] | None = None
     try:
         while True:
             coming = asyncio.ensure_future(anext(chunks, None))
-            await asyncio.wait([coming, ended], timeout=session.until - time.time(), return_when="FIRST_COMPLETED")
-            if ended.done() or not coming.done() or time.time() >= session.until or (chunk := coming.result()) is None:
+            left = visitor.session.until - time.time() if visitor.session else None
+            await asyncio.wait([coming, *endings], timeout=left, return_when="FIRST_COMPLETED")
+            if not visitor.has_access or not coming.done() or (chunk := coming.result()) is None:
                 return
             yield chunk
     finally:
-        ended.cancel()
+        for ending in endings:
+            ending.cancel()
         if coming:
             coming.cancel()
 
@@ -106,7 +113,7 @@ class Audience(IntEnum):
     """Who may call a route. A caller reaches the routes of its own audience and of those before it."""
 
     ANYONE = 0  # the dashboard's files, which hold no data, and signing in
-    PROGRAMS = 1  # a holder of the port's token
+    PROGRAMS = 1  # a holder of the port's token, or of a member's
     DASHBOARD = 2  # a browser that has signed in
     SOCKET = 3  # our own clients, on the Unix socket
 
@@ -121,6 +128,7 @@ class Endpoint:
     handler: Handler
     status: int = 200
     reads: tuple[str, ...] = ()  # the query parameters and headers that the OpenAPI description lists
+    role: Role | None = None  # the least that a member needs; with none, no member gets in
     any_protocol: bool = False
     changes: bool = True  # false for a POST that only reads, so that the dashboard does not refresh after it
 
@@ -128,16 +136,22 @@ class Endpoint:
         return Route(self.path, self._serve, methods=[self.method])
 
     async def _serve(self, request: Request) -> Response:
+        host, visitor = request.app.state.host, visitor_of(request.scope)
         try:
+            if not visitor.reaches(self.role):
+                needed = "an operator" if self.role else "the daemon's owner"
+                raise Forbidden(f"That takes {needed}, and {visitor.name}'s role is {visitor.role}.")
             theirs = request.headers.get(PROTOCOL_HEADER, "none")
             if self.path.startswith("/internal/") and theirs != str(PROTOCOL) and not self.any_protocol:
                 raise protocol_mismatch(str(PROTOCOL), theirs)
             if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
                 raise TooLarge
             body = [await _read_body(request, model)] if (model := types_of(self.handler).get("body")) else []
-            result = await self.handler(request.app.state.host, request, *body)
+            if not visitor.has_access:  # the body may have taken any time to come
+                raise AccessEnded("Your access has ended.")
+            result = await self.handler(limited_to(host, visitor.agents), request, *body)
             if self.method == "POST" and self.changes:
-                request.app.state.host.agents.feeds.activity.changed()
+                host.agents.feeds.activity.changed(agent=request.path_params.get("name"))
         except DeepWorkerError as error:
             return answer({"error": str(error)}, error.http_status)
         except ClientDisconnect:

@@ -1,4 +1,4 @@
-"""How a browser signs in and out: a code that works once is traded for a session, which the daemon can end."""
+"""How a browser signs in and out: a code that works once, or a member's token, is traded for a session."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from deep_worker.store.sessions import Grant, digest
 
 CODE_SECONDS = 600
 SESSION_SECONDS = 7 * 86400
+MAX_SESSIONS = 50  # of one member; a further one ends the oldest
 LOCAL_USER = ""  # the owner of the sessions that `dwcli web` gives out: whoever runs the daemon
 
 
 @dataclass(slots=True)
 class Session:
     id: str  # the hash of its token
-    owner: str
+    owner: str  # LOCAL_USER, or the hash of a member's token
     until: float
     ended: asyncio.Event = field(default_factory=asyncio.Event)  # its open streams close on this
 
@@ -48,8 +49,15 @@ class SignIn:
         grant = self._codes.pop(digest(code), None)
         if not grant or grant.until <= self._clock():
             return None
+        return await self.begin(grant.owner)
+
+    async def begin(self, owner: str) -> str:
+        """Return the token of a new session."""
+        theirs = [session for session in self._sessions.values() if session.owner == owner != LOCAL_USER]
+        if len(theirs) >= MAX_SESSIONS:
+            self._sessions.pop(theirs[0].id).ended.set()
         id = digest(token := secrets.token_urlsafe(32))
-        self._sessions[id] = Session(id, grant.owner, self._clock() + SESSION_SECONDS)
+        self._sessions[id] = Session(id, owner, self._clock() + SESSION_SECONDS)
         await self._save()
         return token
 

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.daemon.lookup import read, stored_state
-from deep_worker.engine.feed import Feed
+from deep_worker.engine.feed import Feeds
 from deep_worker.log.entries import Reply
 from deep_worker.log.events import Event
 from deep_worker.log.views import to_event
@@ -20,17 +20,17 @@ _PAGE = 500
 _BATCH_SECONDS = 0.015  # about a screen refresh: deltas that arrive within it go out as one
 
 
-async def follow(dir: AgentDir, thread_id: str, feed: Feed, after: int, tail: int | None) -> AsyncIterator[bytes]:
-    async with aclosing(batches(dir, thread_id, feed, after, tail)) as coming:
+async def encoded(coming: AsyncGenerator[list[Event]]) -> AsyncIterator[bytes]:
+    async with aclosing(coming):
         async for events in coming:
             yield _encode(events)
 
 
 async def batches(
-    dir: AgentDir, thread_id: str, feed: Feed, after: int, tail: int | None
+    dir: AgentDir, thread_id: str, feeds: Feeds, after: int, tail: int | None, attends: bool
 ) -> AsyncGenerator[list[Event]]:
     # Joining before reading leaves no gap; the cursor then removes any repeat.
-    with feed.follow() as follower:
+    with feeds.of(dir, thread_id).follow(attends) as follower:
         cursor = after
         if tail is not None:
             row = await read(dir, lambda db: sql.read_row(db, thread_id))

@@ -47,7 +47,7 @@ export function agents() {
         h("span.muted.small.clip", { title: folder }, folder),
       ),
       badge(agent.state),
-      h("button", props, changing === name ? h("i.spinner") : icon(stopped ? "play" : "stop"), label),
+      h("button.acts", props, changing === name ? h("i.spinner") : icon(stopped ? "play" : "stop"), label),
       warnings([agent.problem, ...(cautions.get(name) ?? [])].filter(Boolean)),
     );
   }

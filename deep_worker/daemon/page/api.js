@@ -5,6 +5,9 @@ const PROTOCOL = "x-deep-worker-protocol";
 const UNENDED = "deep-worker-unended"; // the hashes of sessions that were given up while the daemon did not answer
 export const UNREACHABLE = "The daemon does not answer. If it has stopped, start it with `dwcli web`.";
 export let protocol = ""; // of the daemon that served this page
+/** Who has signed in. The owner has no name. */
+export const me = { name: "", role: "owner" };
+export const mayAct = () => me.role !== "viewer";
 
 export class ApiError extends Error {
   /** `status` is 0 when no answer came. */
@@ -16,8 +19,10 @@ export class ApiError extends Error {
 
 export const isSignedIn = () => Boolean(localStorage.getItem(SESSION));
 
-export async function signIn(code) {
-  const { session } = await post("/web/sign-in", { code });
+export const signIn = async (code) => keep(await post("/web/sign-in", { code }));
+export const signInMember = async (token) => keep(await post("/web/member-sign-in", { token }));
+
+async function keep({ session }) {
   await giveUp(() => localStorage.setItem(SESSION, session)); // or an earlier one would outlast the next Sign out
 }
 
@@ -52,9 +57,10 @@ export async function endSessions() {
   }
 }
 
-/** Check the session, and learn the protocol. A session may be older than the daemon, so that is not stored. */
+/** Check the session, and learn whose it is and the protocol. A session may be older than the daemon. */
 export async function greet() {
   protocol = String((await get("/v1/health")).protocol);
+  Object.assign(me, await get("/internal/me"));
 }
 
 export async function request(path, options = {}) {

@@ -1,6 +1,6 @@
 // The cards on which approvals and questions are answered.
 
-import { ApiError, get, path, post } from "./api.js";
+import { ApiError, get, mayAct, path, post } from "./api.js";
 import { fold, h } from "./dom.js";
 import { counted } from "./format.js";
 import { tellOvertaken } from "./overtaken.js";
@@ -77,7 +77,7 @@ function approvalCard(approval, openThread) {
     if (link) link.textContent = `${thread.parent_id ? "Sub-agent: " : ""}${titleOf(thread)}`;
     if (thread.dir) folder.replaceChildren("In ", ...exact(thread.dir));
   }
-  const start = button("button", `Start ${agent}`, () => act(() => startAgent(agent)));
+  const start = button("button.acts", `Start ${agent}`, () => act(() => startAgent(agent)));
   const stopped = h("p.warning.with-button", "The agent is stopped, and takes no answer until it runs.", start);
   const card = h(
     "article.approval.card",
@@ -120,13 +120,14 @@ function questionBody(approval, settle) {
   const answer = () => (box.value.trim() ? settle({ answer: box.value }) : box.focus());
   const box = textBox("Your answer, or why you decline", answer);
   const decline = button("button", "Decline", () => settle({ approve: false, text: box.value.trim() }));
-  const options = (approval.arguments.options ?? []).map((option, at) =>
+  const choices = approval.arguments.options ?? [];
+  const options = choices.map((option, at) =>
     button("button", `${at + 1}. ${plain(option)}`, () => settle({ answer: option.trim() ? option : `${at + 1}` })),
   );
   return [
     h("p.question", plain(String(approval.arguments.question))),
-    options.length > 0 && h(".options", options),
-    h("footer", box, decline, button("button.primary", "Answer", answer)),
+    options.length > 0 && (mayAct() ? h(".options", options) : h("ol", choices.map((choice) => h("li", plain(choice))))),
+    h("footer.acts", box, decline, button("button.primary", "Answer", answer)),
   ];
 }
 
@@ -150,7 +151,7 @@ function approvalBody({ arguments: given, reason: why, preview, always, similar 
       : [exactBox(shown, preview), folded && fold(".note", "The text as the model gave it", () => exactBox(folded))];
   return [
     texts,
-    h("footer", reason, button("button", "Deny", deny), agreeing),
+    h("footer.acts", reason, button("button", "Deny", deny), agreeing),
     h("p.muted.small", why && ["Asked because ", exact(why), ". "], always.length > 0 && ["Always would allow", rules(always)]),
     similar.length > 0 && h("p.muted.small", "Similar too would allow", rules(similar)),
   ];

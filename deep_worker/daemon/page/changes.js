@@ -112,7 +112,7 @@ export function changes(agent, id, query) {
         ),
       ),
       h(
-        ".tools",
+        ".tools.acts",
         button("button", undo, ask("Undo", undo, own?.after), !thread.turns.length),
         !own && thread.turns.length > 1 && button("button", "Undo all", ask("Undo", "Undo all", 0)),
         button("button", "Redo", ask("Redo", "Take back the last undo")),

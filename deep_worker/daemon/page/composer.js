@@ -96,7 +96,7 @@ export function composer(label, agentName, threadId, sent) {
 
   const sending = iconButton(".primary", "send", "Send", send);
   const buttons = h(".tools", attached.button, when, hint, dictationButton(box), sending);
-  const node = h(".composer", act.problem, h(".box", attached.node, box, buttons));
+  const node = h(".composer.acts", act.problem, h(".box", attached.node, box, buttons));
   return { node, show, restore, keep, takeFilesFrom: attached.takeFrom };
 }
 

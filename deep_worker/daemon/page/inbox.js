@@ -75,7 +75,7 @@ function itemList(title, finished, showMore) {
       if (list.children[at] !== card) list.insertBefore(card, list.children[at] ?? null);
       patch(card.querySelector(".when"), items[at].kind !== "agent" && time(items[at].updated));
     });
-    const all = total > 1 && h("button.quiet", { onclick: () => confirmAll(items, total) }, "Dismiss all");
+    const all = total > 1 && h("button.quiet.acts", { onclick: () => confirmAll(items, total) }, "Dismiss all");
     patch(head, h("h2", title, " ", h("span.muted.total", total.toLocaleString("en"))), all);
     patch(more, `Show more (${total - items.length} left)`);
     more.hidden = total <= items.length;
@@ -114,7 +114,7 @@ function itemCard(item, opened) {
 function buttons(act, choices, withPrimary) {
   return choices.map(([label, work], at) => {
     const primary = withPrimary && at > 0 && at === choices.length - 1;
-    return h(primary ? "button.primary" : "button", { onclick: ({ detail }) => detail > 1 || act(work) }, label);
+    return h(primary ? "button.primary.acts" : "button.acts", { onclick: ({ detail }) => detail > 1 || act(work) }, label);
   });
 }
 

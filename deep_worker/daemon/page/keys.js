@@ -1,5 +1,6 @@
 // Keyboard shortcuts. None of them answers an approval or changes anything.
 
+import { mayAct } from "./api.js";
 import { h } from "./dom.js";
 import { openDialog } from "./parts.js";
 
@@ -14,12 +15,13 @@ const HELP = [
   [["Esc"], "Leave a text box, or close a dialog"],
   [["?"], "This list"],
 ];
+const WRITING = ["N", "M", "Enter"];
 const STOPS = "main :is(a.row, .schedule-row > button, .approval, article.item, .call > details:first-child > summary)";
 
 export function showKeys() {
   const cap = (key) => (key === "…" ? key : h("kbd", key));
   const row = ([keys, meaning]) => [h("dt", keys.map(cap)), h("dd", meaning)];
-  openDialog("Keyboard", h("dl.keys", HELP.map(row)));
+  openDialog("Keyboard", h("dl.keys", HELP.filter(([[key]]) => mayAct() || !WRITING.includes(key)).map(row)));
 }
 
 function move(by) {

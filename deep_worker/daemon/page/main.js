@@ -1,7 +1,8 @@
 // Where the page starts: sign in by the link's code or an earlier session, or say how to.
 
-import { ApiError, endSessions, greet, isSignedIn, signIn, unended } from "./api.js";
+import { ApiError, endSessions, greet, isSignedIn, mayAct, signIn, signInMember, unended } from "./api.js";
 import { h } from "./dom.js";
+import { actions } from "./parts.js";
 import { showShell } from "./shell.js";
 import { message } from "./text.js";
 import { applyTheme } from "./theme.js";
@@ -25,6 +26,7 @@ async function start() {
     await endSessions();
     if (!isSignedIn()) return showGate(refusal);
     await greet();
+    document.body.classList.toggle("read-only", !mayAct());
     shown?.abort();
     showShell((shown = new AbortController()).signal);
   } catch (error) {
@@ -44,9 +46,21 @@ function showGate(reason) {
       h("h1", "Sign in from your terminal"),
       h("p.muted", message(reason), " For a new link, run:"),
       h("pre.card", "dwcli web"),
+      memberForm(),
       !isSignedIn() && unended().length > 0 && h("p.warning", UNENDED),
     ),
   );
+}
+
+function memberForm() {
+  const act = actions();
+  const token = h("input", { type: "password", autocomplete: "current-password", required: true });
+  function onsubmit(event) {
+    event.preventDefault();
+    act(() => signInMember(token.value).then(start));
+  }
+  const field = h("label", h("span.muted", "Or, as a team member, give your token"), token);
+  return h("form", { onsubmit }, field, h("button.primary", "Sign in"), act.problem);
 }
 
 addEventListener("signed-out", () => showGate("You are signed out, or your session has expired."));

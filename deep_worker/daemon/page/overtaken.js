@@ -1,8 +1,8 @@
 // The notice that an approval or a question was settled elsewhere. It stays, on every page, until it is closed.
 
-import { get, path } from "./api.js";
+import { get, me, path } from "./api.js";
 import { h } from "./dom.js";
-import { iconButton, threadLink } from "./parts.js";
+import { iconButton, threadLink, who } from "./parts.js";
 import { oneLine, plain } from "./text.js";
 
 /** `answered` is true if the user's own answer came too late, and false if they were only about to give one. */
@@ -30,6 +30,7 @@ export async function tellOvertaken(approval, typed, answered) {
 function headline({ question }, outcome) {
   if (!outcome) return "This is no longer pending. The thread shows what came of it.";
   if (outcome.approved == null) return "The turn ended before this was answered.";
-  if (question) return `Another client ${outcome.approved ? "answered" : "declined"} this first.`;
-  return outcome.approved ? "Another client approved this first, so it may have run." : "Another client denied this first.";
+  const other = outcome.by === me.name ? "Another client" : who(outcome.by);
+  if (question) return `${other} ${outcome.approved ? "answered" : "declined"} this first.`;
+  return outcome.approved ? `${other} approved this first, so it may have run.` : `${other} denied this first.`;
 }

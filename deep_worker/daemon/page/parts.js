@@ -1,6 +1,6 @@
 // Small pieces that several pages share.
 
-import { ApiError, path, withQuery } from "./api.js";
+import { ApiError, mayAct, me, path, withQuery } from "./api.js";
 import { h, patch } from "./dom.js";
 import { counted, moment, relative } from "./format.js";
 import { icon } from "./icons.js";
@@ -12,6 +12,8 @@ const OF_THE_MOMENT = ["running", "working", "parked", "idle", "blocked", "start
 
 export const threadLink = (agent, id, query = {}) => withQuery(path`#/threads/${agent}/${id}`, query);
 export const agentLink = (agent) => withQuery("#/threads", { agent });
+/** The name to show for an entry's `by`. */
+export const who = (by = "") => (by === me.name ? "You" : by || "The owner");
 export const titleOf = (thread) => oneLine(thread.title ?? "") || "Untitled";
 export const statusWord = (status) => STATUS_WORDS[status] ?? status[0].toUpperCase() + status.slice(1);
 
@@ -43,7 +45,7 @@ export function empty(symbol, title, hint) {
   return h(".empty", icon(symbol), h("strong", title), h("p.muted", message(hint)));
 }
 
-export const noThreads = () => empty("threads", "No threads here", "Press `N` to start one.");
+export const noThreads = () => empty("threads", "No threads here", mayAct() ? "Press `N` to start one." : "An operator can start one.");
 
 export function tile(label, value, note, props = {}) {
   const lines = [h("span.muted", label), h("strong", value), h("span.muted.small.clip", note)];

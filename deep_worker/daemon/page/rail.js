@@ -23,7 +23,7 @@ export function railSections({ now, children, details }, transcript, switchModel
     Cost: now.cost_usd === null ? "Unknown" : money(now.cost_usd),
   };
   const pairs = Object.entries(figures).map(([name, value]) => [h("dt", name), h("dd.clip", value)]);
-  const switching = h("button.quiet.switch", { "aria-label": "Switch the model", onclick: switchModel }, "Switch");
+  const switching = h("button.quiet.switch.acts", { "aria-label": "Switch the model", onclick: switchModel }, "Switch");
   return [
     todos.length > 0 && section("Todos", h("span.muted.small", `${done} of ${todos.length}`), todoList(todos)),
     children.length > 0 && section("Sub-agents", null, children.map(child)),

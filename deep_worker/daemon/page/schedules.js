@@ -26,7 +26,7 @@ export function schedules() {
     const rows = schedules.toSorted((a, b) => a.created.localeCompare(b.created) || a.id.localeCompare(b.id));
     patch(body, warnings(problems), h(".card.list", rows.length ? rows.map((each) => row(each, change)) : none));
   }
-  const add = h("button.primary", { onclick: newSchedule }, icon("plus"), "New schedule");
+  const add = h("button.primary.acts", { onclick: newSchedule }, icon("plus"), "New schedule");
   const node = h(".page", heading("Schedules", "Work that agents start by themselves.", add), act.problem, body);
   return { title: "Schedules", node, load: () => get("/internal/schedules"), draw };
 }
@@ -78,11 +78,11 @@ function row(schedule, change) {
     nextRun(schedule),
     h(".stack", h("span.muted.small", "Last run", last && [", ", time(last.due)]), outcome || "Not yet"),
     h(
-      ".tools",
+      ".tools.acts",
       h("button", { disabled: !active, onclick: () => change(schedule, "run") }, "Run now"),
       h("button.toggle", { disabled: !next && !paused, onclick: toggle }, paused ? "Resume" : "Pause"),
     ),
-    h("button.quiet", { onclick: () => confirmRemoval(schedule) }, "Remove"),
+    h("button.quiet.acts", { onclick: () => confirmRemoval(schedule) }, "Remove"),
     warnings([...cautions].filter(Boolean)),
   );
 }

@@ -1,7 +1,7 @@
 // The frame around the pages: the sidebar, the choice of page by the address, and each refresh.
 
 import { agents } from "./agents.js";
-import { ApiError, signOut } from "./api.js";
+import { ApiError, mayAct, me, signOut } from "./api.js";
 import { changes } from "./changes.js";
 import { newThread } from "./composer.js";
 import { h, patch } from "./dom.js";
@@ -132,13 +132,14 @@ export function showShell(signal) {
     }
     document.getElementById("search").select();
   }
-  const start = () => newThread(page.agent ?? new URLSearchParams(location.hash.split("?")[1]).get("agent"));
+  const start = () => mayAct() && newThread(page.agent ?? new URLSearchParams(location.hash.split("?")[1]).get("agent"));
   const sidebar = h(
     "header.sidebar",
     h("a.brand", { href: "#/overview" }, h("img", { src: "/web/logo.svg", alt: "" }), "deep-worker"),
-    h("button.start", { onclick: start }, icon("plus"), "New thread", h("kbd", { "aria-hidden": "true" }, "N")),
+    h("button.start.acts", { onclick: start }, icon("plus"), "New thread", h("kbd", { "aria-hidden": "true" }, "N")),
     nav,
     roster,
+    me.name && h("p.me.small.muted.clip", `${me.name} · ${me.role}`),
     h(
       ".tools",
       iconButton(".quiet", "theme", "Light or dark", switchTheme),

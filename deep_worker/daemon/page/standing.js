@@ -1,5 +1,6 @@
 // How a thread stands: the head above its transcript, and below it the work under way and the queue.
 
+import { mayAct, me } from "./api.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { agentLink, agentTag, badge, threadLink, titleOf, warnings } from "./parts.js";
@@ -37,10 +38,10 @@ export function tools({ now }, does) {
   const busy = ["running", "waiting"].includes(now.status);
   const showChanges = () => (location.hash = changesLink(now.agent, now.thread_id));
   return [
-    busy && tool("stop", "Interrupt", does.interrupt),
-    !busy && now.status !== "completed" && !now.parent_id && tool("play", "Resume", does.resume),
+    mayAct() && busy && tool("stop", "Interrupt", does.interrupt),
+    mayAct() && !busy && now.status !== "completed" && !now.parent_id && tool("play", "Resume", does.resume),
     !now.parent_id && tool("changes", "Changes", showChanges),
-    tool("fork", "Fork", () => does.fork(null)),
+    mayAct() && tool("fork", "Fork", () => does.fork(null)),
     tool("details", "Details", does.toggleRail),
   ];
 }
@@ -54,7 +55,7 @@ export function underWay({ now, details }, todos, does) {
   const doing = now.reason || (todos.find((each) => each.status === "in_progress")?.content ?? "Working");
   return [
     status === "running" && !state.down && h("p.working.muted", h("i.spinner"), oneLine(doing)),
-    !now.parent_id && !isStopped(now) && remedies(now, status, does),
+    mayAct() && !now.parent_id && !isStopped(now) && remedies(now, status, does),
     details.queue.map((input) => queued(input, does)),
     isStopped(now) && warnings([`This agent is stopped. To write to it, start it with: deep-worker ${now.agent}`]),
   ];
@@ -69,15 +70,15 @@ function remedies({ code, reason }, status, does) {
   return (status === "failed" || code === "no_model") && h(".remedies", otherModel);
 }
 
-function queued({ id, text, source, steer, attachments }, does) {
+function queued({ id, text, source, by, steer, attachments }, does) {
   const when = steer ? "Joins this turn at its next step" : "Queued for the next turn";
   return h(
     ".input.queued",
     { key: id },
     h(
       "header.small",
-      h("span.muted", source === "user" ? when : `${senderOf(source)} · ${when}`),
-      source === "user" && h("button.quiet", { onclick: () => does.withdraw(id) }, "Withdraw"),
+      h("span.muted", source === "user" && by === me.name ? when : `${senderOf(source, by)} · ${when}`),
+      source === "user" && h("button.quiet.acts", { onclick: () => does.withdraw(id) }, "Withdraw"),
     ),
     h("p.said", { tabindex: 0 }, plain(text)),
     attachments.length > 0 && h("p.small.muted", `Attached: ${attachments.map(oneLine).join(", ")}`),

@@ -1,20 +1,20 @@
 // A thread's events as nodes. Stored entries are added once; the reply under way is drawn again as it grows.
 
-import { path, withQuery } from "./api.js";
+import { mayAct, path, withQuery } from "./api.js";
 import { finishedCall, openCall } from "./calls.js";
 import { fold, h, patch } from "./dom.js";
 import { compact, counted, moment, money, tokens } from "./format.js";
 import { icon } from "./icons.js";
 import { fileList } from "./images.js";
 import { markdown } from "./markdown.js";
-import { statusWord } from "./parts.js";
+import { statusWord, who } from "./parts.js";
 import { message, plain } from "./text.js";
 
 const LONG_INPUT = 1500;
 const THINKING_CHARS = 300;
-const SENDERS = { user: "You", parent: "Parent agent", system: "deep-worker" };
+const SENDERS = { parent: "Parent agent", system: "deep-worker" };
 
-export const senderOf = (source) => SENDERS[source] ?? source.replace("agent:", "Agent ");
+export const senderOf = (source, by) => (source === "user" ? who(by) : (SENDERS[source] ?? source.replace("agent:", "Agent ")));
 /** With a `step`, or "last", the page opens at that step's turn. */
 export const changesLink = (agent, id, step) => withQuery(path`#/changes/${agent}/${id}`, { step });
 
@@ -63,14 +63,14 @@ export class Transcript {
     else if (remark(event)) this.#stored.append(h("p.remark", message(remark(event))));
   }
 
-  #input({ id, seq, text, source, time, attachments }) {
+  #input({ id, seq, text, source, by, time, attachments }) {
     this.inputs.add(id);
-    if (source === "system") return this.#stored.append(note("A note to the model", text));
+    if (source === "system") return this.#stored.append(note(by ? `${who(by)} undid or redid changes` : "A note to the model", text));
     const rest = text.slice(LONG_INPUT);
     this.#stored.append(
       h(
         ".input",
-        h("p.small", h("strong", senderOf(source)), h("time.muted", { datetime: time }, moment(time))),
+        h("p.small", h("strong", senderOf(source, by)), h("time.muted", { datetime: time }, moment(time))),
         h("p.said", plain(text.slice(0, LONG_INPUT))),
         rest && note(counted(rest.length, "more character"), rest),
         fileList(this.agent, this.id, seq, attachments),
@@ -89,7 +89,7 @@ export class Transcript {
       h(
         ".step",
         { "data-step": step },
-        h("button.gutter.quiet", fork, h("span", step), icon("fork")),
+        mayAct() ? h("button.gutter.quiet", fork, h("span", step), icon("fork")) : h("span.gutter.number", step),
         thinking.trim() && note("Thinking", thinking),
         text.trim() && h(".prose", markdown(text)),
         this.#calls.map(({ node }) => node),
@@ -139,8 +139,8 @@ function turnEnd({ status, reason, steps = 0, usage, cost_usd: usd, files_change
 function remark(event) {
   switch (event.type) {
     case "answer":
-      if (!event.text) return event.approved ? "You approved." : "You denied.";
-      return `You ${event.approved ? "answered" : "denied"}: ${event.text}`;
+      if (!event.text) return `${who(event.by)} ${event.approved ? "approved" : "denied"}.`;
+      return `${who(event.by)} ${event.approved ? "answered" : "denied"}: ${event.text}`;
     case "offload":
       return `That was too large for the model. It gets a preview, and the file ${event.path}`;
     case "retry":

@@ -16,11 +16,13 @@ from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import HEADERS, Audience, Body, Routes, answer, number
+from deep_worker.daemon.http.visitors import Members
 from deep_worker.errors import Conflict, NotFound
 from deep_worker.log.events import Json
 from deep_worker.store import spend, usage
 from deep_worker.store.port import MAX_PORT
 from deep_worker.store.reader import list_threads
+from deep_worker.store.sessions import digest
 
 _FILES = Path(__file__).parents[1] / "page"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -40,6 +42,10 @@ routes = Routes()
 
 class Code(Body):
     code: str
+
+
+class Token(Body):
+    token: str
 
 
 class Hashes(Body):
@@ -78,6 +84,15 @@ async def sign_in(host: Host, request: Request, body: Code) -> Json | Response:
     return answer({"error": "This link is used or has expired. Get a new one with: dwcli web"}, 401)
 
 
+@routes.post("/web/member-sign-in", Audience.ANYONE, changes=False)
+async def sign_in_member(host: Host, request: Request, body: Token) -> Json | Response:
+    port: Port = request.app.state.port
+    members: Members = request.app.state.members
+    if port.sign_in and members.with_token(token := body.token.strip()):
+        return {"session": await port.sign_in.begin(digest(token)), "protocol": PROTOCOL}
+    return answer({"error": "That is no member's token. Ask the daemon's owner for a new one."}, 401)
+
+
 @routes.post("/web/sign-out", Audience.ANYONE, changes=False)
 async def sign_out(host: Host, request: Request, body: Hashes) -> Json:
     """End sessions by their hashes, which a browser may keep after it has forgotten the sessions themselves."""
@@ -97,7 +112,7 @@ async def get_file(host: Host, request: Request) -> Response:
     return FileResponse(path, headers=_PAGE_HEADERS, media_type=_TYPES[path.suffix])
 
 
-@routes.get("/internal/threads", Audience.DASHBOARD)
+@routes.get("/internal/threads", Audience.DASHBOARD, role="viewer")
 async def get_threads(host: Host, request: Request) -> Json:
     """List the newest threads. `parent` is a thread's id, or "none" to leave sub-agents out."""
     name, status, parent = map(request.query_params.get, ("agent", "status", "parent"))
@@ -109,7 +124,7 @@ async def get_threads(host: Host, request: Request) -> Json:
     return {"threads": shown, "total": len(rows), "problems": problems}
 
 
-@routes.get("/internal/usage", Audience.DASHBOARD)
+@routes.get("/internal/usage", Audience.DASHBOARD, role="viewer")
 async def get_usage(host: Host, request: Request) -> Json:
     """Report the spend, with the dearest threads. It names today, since a remote browser's date may differ."""
     days = number(request, "days") or 30

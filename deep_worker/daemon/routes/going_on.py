@@ -33,7 +33,7 @@ class Changes(Body):
     max_steps: int | None = Field(None, ge=1, lt=10**9)
 
 
-@routes.get("/internal/threads/{id}/caps", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/caps", Audience.DASHBOARD, role="viewer")
 async def get_caps(host: Host, request: Request) -> Json:
     """Get each cap in USD, what has been spent under it, and a higher one to suggest."""
     dir, thread_id, settings = await _top_thread(host, request)
@@ -45,14 +45,14 @@ async def get_caps(host: Host, request: Request) -> Json:
     }
 
 
-@routes.get("/internal/threads/{id}/models", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/models", Audience.DASHBOARD, role="operator")
 async def get_models(host: Host, request: Request) -> Json:
     _, _, settings = await _top_thread(host, request)
     names = await offered(settings, host.home)
     return {"provider": settings.provider, "model": mask(settings.model or ""), "models": [*map(mask, names)]}
 
 
-@routes.post("/internal/threads/{id}/model", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/model", Audience.DASHBOARD, role="operator")
 async def switch_model(host: Host, request: Request, body: ModelName) -> Json:
     """Switch the model, and start nothing. A turn under way gets it at its next step."""
     dir, thread_id, settings = await _top_thread(host, request)
@@ -61,7 +61,7 @@ async def switch_model(host: Host, request: Request, body: ModelName) -> Json:
     return {"model": mask(body.model.strip())}
 
 
-@routes.post("/internal/threads/{id}/go-on", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/go-on", Audience.DASHBOARD, role="operator")
 async def go_on(host: Host, request: Request, body: Changes) -> Json:
     """Resume a thread of a running agent. A browser has no environment to start a stopped one with."""
     dir, thread_id, settings = await _top_thread(host, request)

@@ -41,7 +41,7 @@ class DailyBudget(Body):
     usd: float = Field(gt=0, le=1_000_000)
 
 
-@routes.get("/internal/inbox", Audience.DASHBOARD)
+@routes.get("/internal/inbox", Audience.DASHBOARD, role="viewer")
 async def get_inbox(host: Host, request: Request) -> Json:
     """List every approval and question, oldest first, then the newest `limit` troubles and finished turns.
 
@@ -61,7 +61,7 @@ async def get_inbox(host: Host, request: Request) -> Json:
     return await asyncio.to_thread(listing)
 
 
-@routes.get("/internal/agents/{name}/inbox/{key}", Audience.DASHBOARD)
+@routes.get("/internal/agents/{name}/inbox/{key}", Audience.DASHBOARD, role="viewer")
 async def get_runs(host: Host, request: Request) -> Json:
     """List the newest `limit` runs that one item stands for."""
     groups = await asyncio.to_thread(host.attention.groups, request.path_params["name"])
@@ -69,7 +69,7 @@ async def get_runs(host: Host, request: Request) -> Json:
     return {"runs": list(map(_described, runs[: number(request, "limit") or _PAGE])), "total": len(runs)}
 
 
-@routes.post("/internal/inbox/dismiss", Audience.DASHBOARD)
+@routes.post("/internal/inbox/dismiss", Audience.DASHBOARD, role="operator")
 async def dismiss(host: Host, request: Request, body: Dismissal) -> Json:
     def is_meant(group: Group, matter: Matter) -> bool:
         named = group.key == body.key if body.key else (matter.kind == "finished") == body.finished
@@ -78,7 +78,7 @@ async def dismiss(host: Host, request: Request, body: Dismissal) -> Json:
     return {"dismissed": await asyncio.to_thread(host.attention.dismiss, body.agent, is_meant)}
 
 
-@routes.post("/internal/agents/{name}/daily-budget", Audience.DASHBOARD)
+@routes.post("/internal/agents/{name}/daily-budget", Audience.DASHBOARD, role="operator")
 async def set_daily_budget(host: Host, request: Request, body: DailyBudget) -> Json:
     """Raise the agent's own cap, which also binds its schedules' later runs."""
     dir = host.agents.find(request.path_params["name"])
@@ -88,7 +88,7 @@ async def set_daily_budget(host: Host, request: Request, body: DailyBudget) -> J
     return {"daily_budget": body.usd}
 
 
-@routes.get("/internal/threads/{id}/outcome", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/outcome", Audience.DASHBOARD, role="viewer")
 async def get_outcome(host: Host, request: Request) -> Json:
     """Get how the latest turn stands, with the thread's folder and step limit."""
     dir, thread_id = await lookup.requested(host.agents, request)
@@ -107,12 +107,14 @@ async def get_outcome(host: Host, request: Request) -> Json:
     return review
 
 
-@routes.get("/internal/threads/{id}/answers/{ask}", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/answers/{ask}", Audience.DASHBOARD, role="viewer")
 async def get_answer(host: Host, request: Request) -> Json:
     """Say how an approval or a question was settled. `approved` is null if nobody has answered it."""
     dir, thread_id = await lookup.requested(host.agents, request)
     answer = await lookup.read(dir, lambda db: attention.answer_to(db, thread_id, request.path_params["ask"]))
-    return {"approved": answer and answer.approved, "text": answer.text if answer else ""}
+    if not answer:
+        return {"approved": None, "text": "", "by": ""}
+    return {"approved": answer.approved, "text": answer.text, "by": answer.by}
 
 
 def _item(group: Group) -> Json:

@@ -7,8 +7,9 @@ from starlette.requests import Request
 
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.live import LiveStream
-from deep_worker.daemon.http.routing import HEADERS, Audience, Body, EventStream, Routes, session_of
+from deep_worker.daemon.http.routing import HEADERS, Audience, Body, EventStream, Routes
 from deep_worker.daemon.http.sse import batches
+from deep_worker.daemon.http.visitors import visitor_of
 from deep_worker.daemon.lookup import THREAD_ID
 from deep_worker.log.events import Json
 
@@ -27,22 +28,22 @@ class Follow(Key):
     tail: int | None = Field(None, ge=0, lt=10**15)
 
 
-@routes.get("/internal/live", Audience.DASHBOARD)
+@routes.get("/internal/live", Audience.DASHBOARD, role="viewer")
 async def open_stream(host: Host, request: Request) -> EventStream:
     stream = LiveStream(_session_id(request))
     return EventStream(stream.run(host.agents.feeds.activity, _streams), headers=HEADERS)
 
 
-@routes.post("/internal/live/{stream}/follow", Audience.DASHBOARD, changes=False)
+@routes.post("/internal/live/{stream}/follow", Audience.DASHBOARD, role="viewer", changes=False)
 async def follow(host: Host, request: Request, body: Follow) -> Json:
     """Add a thread's events to a stream. It is no error that the stream has closed, as any may at any time."""
     if stream := _own_stream(request):
-        dir, feed = host.agents.find(body.agent), host.agents.feeds.of(body.thread_id)
-        stream.follow(body.key, batches(dir, body.thread_id, feed, body.after, body.tail))
+        dir, attends = host.agents.find(body.agent), visitor_of(request.scope).may_act
+        stream.follow(body.key, batches(dir, body.thread_id, host.agents.feeds, body.after, body.tail, attends))
     return {"following": bool(stream)}
 
 
-@routes.post("/internal/live/{stream}/unfollow", Audience.DASHBOARD, changes=False)
+@routes.post("/internal/live/{stream}/unfollow", Audience.DASHBOARD, role="viewer", changes=False)
 async def unfollow(host: Host, request: Request, body: Key) -> Json:
     if stream := _own_stream(request):
         stream.unfollow(body.key)
@@ -55,5 +56,5 @@ def _own_stream(request: Request) -> LiveStream | None:
 
 
 def _session_id(request: Request) -> str | None:
-    session = session_of(request.scope)
+    session = visitor_of(request.scope).session
     return session.id if session else None

@@ -24,7 +24,7 @@ class Texts(Body):
     texts: list[str] = Field(max_length=MAX_TEXTS)
 
 
-@routes.post("/internal/markdown", Audience.DASHBOARD, changes=False)
+@routes.post("/internal/markdown", Audience.DASHBOARD, role="viewer", changes=False)
 async def parse_markdown(host: Host, request: Request, body: Texts) -> Response:
     """Answer with `trees`: one for each text, or null for a text that is past the parser's limits."""
     if sum(map(len, body.texts)) > MAX_CHARS:

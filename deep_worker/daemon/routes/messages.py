@@ -14,6 +14,7 @@ from deep_worker.agent.attachments import Wanted
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import HEADERS, MAX_KEY_CHARS, Audience, Body, Routes, number
+from deep_worker.daemon.http.visitors import visitor_of
 from deep_worker.errors import DeepWorkerError, NotFound
 from deep_worker.log.entries import Input, Result
 from deep_worker.log.events import Json, Receipt
@@ -42,26 +43,27 @@ class Withdrawal(Body):
     input_id: str
 
 
-@routes.post("/internal/agents/{name}/messages", Audience.DASHBOARD)
+@routes.post("/internal/agents/{name}/messages", Audience.DASHBOARD, role="operator")
 async def send(host: Host, request: Request, body: Message) -> Receipt:
     """Send words and uploaded files. Slash commands and @words stay text, since they would reach this machine."""
-    dir, key = host.agents.find(request.path_params["name"]), f"web:{body.key}"
+    visitor = visitor_of(request.scope)
+    dir, key = host.agents.find(request.path_params["name"]), visitor.own_key("web", body.key)
     if first := await lookup.read(dir, partial(sql.read_receipt, key=key)):  # even if the agent has stopped since
         return first
     agent = host.agents.require_running(dir.name)
     which = "new" if body.thread_id == "new" else (await lookup.locate(host.agents, body.thread_id, dir.name))[1]
     files = Wanted(contents=[(file.name, "", file.base64) for file in body.files])
-    return await agent.inbox.send(which, body.text, steer=body.steer, key=key, files=files)
+    return await agent.inbox.send(which, body.text, steer=body.steer, key=key, files=files, by=visitor.name)
 
 
-@routes.post("/internal/threads/{id}/withdraw", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/withdraw", Audience.DASHBOARD, role="operator")
 async def withdraw(host: Host, request: Request, body: Withdrawal) -> Json:
     dir, thread_id = await lookup.requested(host.agents, request)
     async with host.agents.locked(dir) as agent, agent.threads.open(thread_id) as runner:
         return {"text": (await runner.withdraw(body.input_id)).text}
 
 
-@routes.get("/internal/threads/{id}/details", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/details", Audience.DASHBOARD, role="viewer")
 async def get_details(host: Host, request: Request) -> Json:
     """Get the queue in the order in which it will be taken, the model in force, and a fork's source."""
     dir, thread_id = await lookup.requested(host.agents, request)
@@ -84,12 +86,13 @@ def _shown(queued: sql.Queued) -> Json:
         "id": input.id,
         "text": input.text,
         "source": input.source,
+        "by": input.by,
         "attachments": input.attached,
         "steer": queued.steer,
     }
 
 
-@routes.get("/internal/threads/{id}/image", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/image", Audience.DASHBOARD, role="viewer")
 async def get_image(host: Host, request: Request) -> Response:
     """Get image or attachment `index` of the entry `seq`. An attachment that is no image gives 204."""
     dir, thread_id = await lookup.requested(host.agents, request)

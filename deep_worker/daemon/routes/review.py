@@ -19,6 +19,7 @@ from deep_worker.client import answers
 from deep_worker.daemon import diff_rows, lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes, number
+from deep_worker.daemon.http.visitors import visitor_of
 from deep_worker.daemon.routes import worktrees
 from deep_worker.daemon.routes.changes import changes_of, if_off
 from deep_worker.errors import Conflict, DeepWorkerError, NotFound, Refused
@@ -48,7 +49,7 @@ class Undo(Redo):
     to: int | None = None
 
 
-@routes.get("/internal/threads/{id}/review", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/review", Audience.DASHBOARD, role="viewer")
 async def get_review(host: Host, request: Request) -> Json:
     """List the changed files of the thread or of one `turn`, and the turns that have changes left."""
     dir, thread_id = await lookup.requested(host.agents, request)
@@ -67,10 +68,10 @@ async def get_review(host: Host, request: Request) -> Json:
     )
 
 
-@routes.get("/internal/threads/{id}/review/file", Audience.DASHBOARD)
+@routes.get("/internal/threads/{id}/review/file", Audience.DASHBOARD, role="viewer")
 async def get_file(host: Host, request: Request) -> Json:
     """Return `limit` rows of one file's diff, from row `start` on."""
-    await asyncio.to_thread(_learn_keys, host)
+    await asyncio.to_thread(_learn_keys, request.app.state.host)  # also those of agents that the visitor cannot see
     path, start = request.query_params.get("path"), number(request, "start") or 0
     end = start + min(number(request, "limit") or _MAX_ROWS, _MAX_ROWS)
     async with changes_of(host, request) as (changes, thread_id):
@@ -84,17 +85,17 @@ async def get_file(host: Host, request: Request) -> Json:
     return {"rows": diff_rows.clipped(rows[start:end]), "total": len(rows), "notes": notes}
 
 
-@routes.post("/internal/threads/{id}/review/undo", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/review/undo", Audience.DASHBOARD, role="operator")
 async def undo_changes(host: Host, request: Request, body: Undo) -> Json:
     return await _reverse(host, request, body)
 
 
-@routes.post("/internal/threads/{id}/review/redo", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/review/redo", Audience.DASHBOARD, role="operator")
 async def redo_changes(host: Host, request: Request, body: Redo) -> Json:
     return await _reverse(host, request, body)
 
 
-@routes.post("/internal/threads/{id}/review/merge", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/review/merge", Audience.DASHBOARD, role="operator")
 async def merge(host: Host, request: Request, body: Step) -> Json:
     dir, thread_id = await lookup.requested(host.agents, request)
     async with _masking_refusals():
@@ -108,7 +109,7 @@ async def _reverse(host: Host, request: Request, body: Redo) -> Json:
     async with _masking_refusals(), changes_of(host, request) as (changes, thread_id):
 
         async def run(**choices: Any) -> answers.Undone:
-            asked = undo.Request(thread_id, uuid.uuid4().hex, **choices)
+            asked = undo.Request(thread_id, uuid.uuid4().hex, by=visitor_of(request.scope).name, **choices)
             return await (changes.undo(asked, body.to) if isinstance(body, Undo) else changes.redo(asked))
 
         report = await run(dry_run=True)

@@ -16,6 +16,7 @@ from deep_worker.config.settings import describe
 from deep_worker.daemon import schedule_times
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
+from deep_worker.daemon.http.visitors import visitor_of
 from deep_worker.daemon.lookup import THREAD_ID
 from deep_worker.daemon.routes.bodies import FromCaller
 from deep_worker.errors import Refused
@@ -62,10 +63,11 @@ async def add(host: Host, request: Request, body: Add) -> answers.ScheduleAdded:
     return await _store(host, agent, schedule, own, notes)
 
 
-@routes.post("/internal/schedules", Audience.DASHBOARD)
+@routes.post("/internal/schedules", Audience.DASHBOARD, role="operator")
 async def add_plain(host: Host, request: Request, body: AddPlain) -> Json:
     """Add a schedule that runs with its agent's saved settings alone. A stopped agent stays stopped."""
     schedule = await _drafted(body, host.scheduler.clock())
+    schedule.by = visitor_of(request.scope).name
     if may_be_command(body.task):  # a command's file can allow tools and choose a model
         raise Refused("This task reads as a /command. Begin it with a word, or add it with: dwcli schedule add")
     async with host.agents.locked(host.agents.find(body.agent)) as agent:
@@ -113,7 +115,7 @@ def _cautions(agent: Agent, schedule: Schedule) -> list[str]:
     return cautions
 
 
-@routes.get("/internal/schedules", Audience.DASHBOARD)
+@routes.get("/internal/schedules", Audience.DASHBOARD, role="viewer")
 async def list_all(host: Host, request: Request) -> Json:
     """A schedule's flags are only named, since a value such as an address to notify may hold a secret."""
     found, problems = await asyncio.to_thread(lambda: stored.report(host.agents.dirs()))
@@ -123,21 +125,21 @@ async def list_all(host: Host, request: Request) -> Json:
     return {"schedules": mask_value(found), "problems": problems}
 
 
-@routes.post("/internal/schedules/{id}/remove", Audience.DASHBOARD)
+@routes.post("/internal/schedules/{id}/remove", Audience.DASHBOARD, role="operator")
 async def remove(host: Host, request: Request) -> answers.ScheduleId:
     dir, id = await _named(host, request)
     await host.scheduler.remove(dir, id)
     return {"id": id, "agent": dir.name}
 
 
-@routes.post("/internal/schedules/{id}/pause", Audience.DASHBOARD)
+@routes.post("/internal/schedules/{id}/pause", Audience.DASHBOARD, role="operator")
 async def pause(host: Host, request: Request) -> answers.ScheduleId:
     dir, id = await _named(host, request)
     await host.scheduler.pause(dir, id)
     return {"id": id, "agent": dir.name}
 
 
-@routes.post("/internal/schedules/{id}/resume", Audience.DASHBOARD)
+@routes.post("/internal/schedules/{id}/resume", Audience.DASHBOARD, role="operator")
 async def resume(host: Host, request: Request) -> answers.ScheduleResumed:
     dir, id = await _named(host, request)
     due = (await host.scheduler.resume(dir, id)).next
@@ -145,7 +147,7 @@ async def resume(host: Host, request: Request) -> answers.ScheduleResumed:
     return {"id": id, "agent": dir.name, "next_run": next_run, "active": dir.name in host.agents.running}
 
 
-@routes.post("/internal/schedules/{id}/run", Audience.DASHBOARD)
+@routes.post("/internal/schedules/{id}/run", Audience.DASHBOARD, role="operator")
 async def run_now(host: Host, request: Request) -> answers.ScheduleRun:
     dir, id = await _named(host, request)
     return {"id": id, "agent": dir.name, "thread_id": await host.scheduler.run_now(dir, id)}

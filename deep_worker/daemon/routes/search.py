@@ -14,7 +14,8 @@ from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Settings
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.http.routing import Audience, Body, Routes, session_of
+from deep_worker.daemon.http.routing import Audience, Body, Routes
+from deep_worker.daemon.http.visitors import visitor_of
 from deep_worker.errors import Conflict, DeepWorkerError, Refused
 from deep_worker.log.parts import as_dict
 from deep_worker.search import ranking, semantic
@@ -32,9 +33,10 @@ class Search(Body):
     semantic_model: str = ""  # from the caller's environment
 
 
-@routes.post("/internal/search", Audience.DASHBOARD, changes=False)
+@routes.post("/internal/search", Audience.DASHBOARD, role="viewer", changes=False)
 async def search(host: Host, request: Request, body: Search) -> answers.SearchResults:
-    if body.semantic_model and session_of(request.scope):  # it would name a download, or a folder on this machine
+    session = visitor_of(request.scope).session
+    if body.semantic_model and session:  # it would name a download, or a folder on this machine
         raise Refused("The dashboard cannot choose the embedding model.")
     name = body.agent
     dirs = await asyncio.to_thread(lambda: host.agents.dirs(name))
@@ -52,7 +54,7 @@ async def search(host: Host, request: Request, body: Search) -> answers.SearchRe
                 raise
             problems.append(f"Skipped agent {dir.name}. {error}")
     found = [as_dict(hit) for hit in ranking.merge(rankings, body.limit)]
-    if session_of(request.scope):
+    if session:
         found = await lookup.with_forks_marked(host.agents, found)
     return {"hits": found, "problems": problems, "notes": searching.notes}
 

@@ -49,7 +49,7 @@ async def summarize(host: Host, request: Request, body: FromCaller) -> answers.S
     return {"thread_id": thread_id, "agent": dir.name, "messages": messages, "path": summary.path if summary else None}
 
 
-@routes.post("/internal/threads/{id}/fork", Audience.DASHBOARD)
+@routes.post("/internal/threads/{id}/fork", Audience.DASHBOARD, role="operator")
 async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forked:
     dir, thread_id = await lookup.requested(host.agents, request)
     overrides = await lookup.read(dir, lambda db: sql.read_settings(db, thread_id))

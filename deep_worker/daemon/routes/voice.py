@@ -33,14 +33,14 @@ class NotTranscribed(DeepWorkerError):
     http_status = 502  # never the server's own status, since a 401 would sign the page out
 
 
-@routes.get("/internal/transcription", Audience.DASHBOARD)
+@routes.get("/internal/transcription", Audience.DASHBOARD, role="viewer")
 async def describe(host: Host, request: Request) -> Json:
     """Name the host that audio would go to, if any."""
     server = transcription.server(host.agents.config.current())
     return {"server": server and urlsplit(server.url).hostname, "max_seconds": MAX_SECONDS}
 
 
-@routes.post("/internal/transcription", Audience.DASHBOARD, changes=False)
+@routes.post("/internal/transcription", Audience.DASHBOARD, role="operator", changes=False)
 async def transcribe(host: Host, request: Request, body: Recording) -> Json:
     config = host.agents.config.current()
     if not (server := transcription.server(config)):
