@@ -74,6 +74,8 @@ def _message(message: Mapping[str, Any]) -> str:
     for call in message.get("tool_calls") or []:
         lines.append(f"→ {one_line(call['name'])} {json.dumps(call['arguments'], ensure_ascii=False)}")
     heading = f"[{_when(message['timestamp'])}] {who}" + ("" if state == "ok" else f" ({state})")
+    if answerer := message.get("answered_by"):
+        heading += f", answered by {one_line(answerer)}"
     return "\n  ".join([heading, *lines])
 
 

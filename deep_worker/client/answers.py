@@ -66,6 +66,7 @@ class HistoryMessage(TypedDict):
     tool_calls: NotRequired[Annotated[list[Call], "Of an `assistant` message."]]
     name: NotRequired[Annotated[str, "The tool of a `tool` message."]]
     status: NotRequired[Annotated[ResultStatus, "Of a `tool` message."]]
+    answered_by: NotRequired[Annotated[str, "Who approved, denied or answered its call, unless that was the owner."]]
 
 
 class History(TypedDict):

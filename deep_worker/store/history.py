@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from deep_worker.config.paths import AgentDir, iso
 from deep_worker.config.services import shown
-from deep_worker.log.entries import Entry, Input, Reply, Result
+from deep_worker.log.entries import Answer, Ask, Entry, Input, Reply, Result
 from deep_worker.store.log import read_entries, read_inbox
 from deep_worker.store.schema import reading
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 def history(agent: AgentDir, thread_id: str) -> History:
     """Return every message of the thread, followed by any input that is still queued."""
     with reading(agent) as db:
-        messages = [_message(entry) for entry in _messages_in_order(read_entries(db, thread_id))]
+        entries = list(read_entries(db, thread_id))
+        answerers = _answerers(entries)
+        messages = [_message(entry, answerers.get(entry.seq, "")) for entry in _messages_in_order(entries)]
         messages += [_message(queued.input) | {"queued": True} for queued in read_inbox(db, thread_id)]
     return {"thread_id": thread_id, "agent": agent.name, "messages": messages}
 
@@ -31,10 +33,30 @@ def _messages_in_order(entries: Iterable[Entry]) -> Iterator[Input | Reply | Res
         yield from sorted(run, key=lambda entry: entry.index if isinstance(entry, Result) else 0)
 
 
-def _message(entry: Input | Reply | Result) -> HistoryMessage:
+def _answerers(entries: Iterable[Entry]) -> dict[int, str]:
+    """Return who settled each call that asked, by the `seq` of its result."""
+    indexes: dict[str, int] = {}
+    by_index: dict[int, str] = {}
+    found = {}
+    for entry in entries:
+        match entry:
+            case Reply():
+                by_index = {}
+            case Ask():
+                indexes[entry.id] = entry.index
+            case Answer() if entry.id in indexes:
+                by_index[indexes[entry.id]] = entry.by
+            case Result() if entry.index in by_index:
+                found[entry.seq] = by_index[entry.index]
+    return found
+
+
+def _message(entry: Input | Reply | Result, answerer: str = "") -> HistoryMessage:
     message: HistoryMessage = {"role": "user", "content": entry.text, "timestamp": iso(entry.time)}
     if isinstance(entry, Result):
         message |= {"role": "tool", "name": entry.name, "status": entry.status}
+        if answerer:
+            message["answered_by"] = answerer
     elif isinstance(entry, Reply):
         message["role"] = "assistant"
         if entry.calls:

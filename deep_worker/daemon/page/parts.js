@@ -15,7 +15,8 @@ export const agentLink = (agent) => withQuery("#/threads", { agent });
 /** The name to show for an entry's `by`. */
 export const who = (by = "") => (by === me.name ? "You" : by || "The owner");
 export const titleOf = (thread) => oneLine(thread.title ?? "") || "Untitled";
-export const statusWord = (status) => STATUS_WORDS[status] ?? status[0].toUpperCase() + status.slice(1);
+export const statusWord = (status) =>
+  (status === "waiting" && !mayAct() ? null : STATUS_WORDS[status]) ?? status[0].toUpperCase() + status.slice(1);
 
 /** Only a daemon that answers can say what is going on now. */
 export const known = (status) => (state.down && OF_THE_MOMENT.includes(status) ? "unknown" : status);

@@ -66,6 +66,7 @@ def test_a_team_shares_a_thread_and_each_is_named(world, model):
     assert recorded == [("input", "ada"), ("answer", "bob"), ("input", "bob"), ("input", "")]
     history, export = world.cli("history", id).stdout, world.cli("export", id, "--as", "md").stdout
     assert "] user ada\n" in history and "The team member bob has undone" in history
+    assert "] tool execute, answered by bob\n" in history
     assert "User (ada)" in export.replace("\\", "") and "Approved by bob" in export
 
     # One key, three people.
