@@ -21,6 +21,10 @@ from deep_worker.safety import secrets
 
 _IDENTITY = ("HOME", "USER", "LOGNAME", "SHELL", "LANG")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_CONTAINER_ENGINE = (
+    "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "CONTAINER_HOST", "CONTAINER_CONNECTION", "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME",
+)  # fmt: skip
 INHERITED = "inherited"  # the id under which the keys of a replaced daemon of 0.1.0 are kept
 _SALT = os.urandom(16).hex()  # an id is a hash of the variables, and must not help to guess them
 
@@ -28,6 +32,7 @@ _SALT = os.urandom(16).hex()  # an id is a hash of the variables, and must not h
 def saved_part(env: Env) -> dict[str, str]:
     """Return the variables that may be written to disk. They hold no key and no password."""
     names = {ENVIRONMENT_ID, "PATH", "HOME", "XDG_CACHE_HOME", *_PROXIES, *map(str.lower, _PROXIES)}
+    names |= {*_CONTAINER_ENGINE}
     names |= {option.env for option in OPTIONS.values()}
     names |= {variable(service, "BASE_URL") for service in (*PROVIDERS, *SERVICES)}
     names |= {name for row in PROVIDERS.values() for name in row.saved_variables}

@@ -66,6 +66,8 @@ class RuntimeBuilder:
         """Raise what is wrong with these settings, as far as that shows without a request. It blocks."""
         _refuse_keys_in(settings)
         check_worktree(self._dir, settings, self._home.root)
+        if (settings.cpus or settings.memory) and not settings.container:
+            raise Refused("--cpus and --memory limit a container. Add --container IMAGE, or --no-cpus --no-memory.")
         executor_for(settings).check(settings.env)
         check_provider(settings)
         self._toolbox.check(settings)
@@ -218,6 +220,7 @@ class RuntimeBuilder:
 
         basis = [str(root), settings.system_prompt, sources.basis, (settings.sandbox, settings.sandbox_network)]
         basis += filter(None, [answer_form, settings.add_dir, modes(settings, bool(depth)), *advice, *apart])
+        basis += filter(None, [settings.container])
         names = [tool.name for tool in tools.values() if tool.name != LOAD_TOOLS]
         warnings = [*sources.warnings, *self._toolbox.warnings(settings, hub, names), *tuning_warnings(settings)]
         warnings += [*telemetry_warnings(env), *hooks.warnings, *load_provider_plugins()]

@@ -28,6 +28,7 @@ from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES, ready
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
+from deep_worker.execution.container import engine
 from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
 from deep_worker.removal.repair import repair as repair_agent
@@ -45,7 +46,7 @@ _LOW_DISK_BYTES = 200_000_000
 def doctor(home: Home, format: str, repair: bool = False) -> int:
     checks: dict[str, Callable[[Home], Findings]] = {
         "state": _state, "config": _config, "keys": _keys, "daemon": _daemon, "service": _service,
-        "agents": _agents, "sandbox": _sandbox, "trust": _trust,
+        "agents": _agents, "sandbox": _sandbox, "engine": _engine, "trust": _trust,
     }  # fmt: skip
     checks = {"repair": _repair, **checks} if repair else checks
     findings: list[dict[str, str]] = []
@@ -233,6 +234,14 @@ def _sandbox(home: Home) -> Findings:
         yield "warning", str(error)
     else:
         yield "ok", "bubblewrap works, so --sandbox can be used."
+
+
+def _engine(home: Home) -> Findings:
+    try:
+        for works, text in engine.report(Settings(config=config_in_force(home)).container_engine, os.environ):
+            yield "ok" if works else "warning", text
+    except CapabilityError:
+        yield "ok", "No Podman or Docker was found. Only --container needs one."
 
 
 def _trust(home: Home) -> Findings:

@@ -202,6 +202,25 @@ def python_tools(text: str) -> str:
     return f"{module}:{attribute}"
 
 
+def image(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", text.strip()):
+        raise ValueError(f"{text!r} is not the name of an image, such as python:3.13")
+    return text.strip()
+
+
+def program(text: str) -> str:
+    """Parse a program's name or path."""
+    return absolute_path(text) if "/" in text else words(text).lower()
+
+
+def memory_size(text: str) -> str:
+    """Parse a size with its unit, and spell it in mebibytes, as container engines read it."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([mgt])i?b?", text.strip().lower())
+    if not found or (size := int(float(found[1]) * 1024 ** "mgt".index(found[2]))) < 16:
+        raise ValueError(f"{text!r} is not a size of at least 16m with its unit, such as 512m or 4g")
+    return f"{size}m"
+
+
 def dollars(text: str) -> float:
     return positive(re.sub(r"(?i)^(us\$|\$|usd) *| *(\$|usd|dollars?)$", "", text.strip()))
 

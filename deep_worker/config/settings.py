@@ -100,7 +100,17 @@ class Settings:
     ask = _many("a call that needs approval", options.rule, "RULE", "permissions.ask", listed_rules)
     deny = _many("a call that never runs", options.rule, "RULE", "permissions.deny", listed_rules)
     sandbox = Option(False, "run commands confined, without asking")
-    sandbox_network = Option(False, "as --sandbox, and commands may use the network")
+    sandbox_network = Option(
+        False, "as --sandbox, and commands may use the network, in a container too",
+        flags=("--container-network", "--sandbox-network"),
+    )  # fmt: skip
+    container = Option[str | None](None, "run commands in a container, without asking", options.image, "IMAGE")
+    container_engine = Option[str | None](
+        None, "podman, docker or a full path; default: the one that has the image", options.program, "PROGRAM",
+        config="containerEngine",
+    )  # fmt: skip
+    cpus = Option[float | None](None, "the most CPUs that a container may use", options.positive, "N")
+    memory = Option[str | None](None, "the most memory that a container may use", options.memory_size, "SIZE")
     pass_env = _many("a key's variable that commands may see", options.variable_name, "NAME", split=options.at_commas)
     budget = Option[float | None](None, "the most that a thread may spend", options.dollars, "USD", config="budget")
     daily_budget = Option[float | None](
@@ -169,7 +179,8 @@ class Settings:
         self.row = _row(self.provider)
         self.__dict__["model"] = self.model or self.row.default_model
         self.__dict__["base_url"] = self.base_url or config.address(self.provider, env)
-        self.__dict__["sandbox"] = self.sandbox or self.sandbox_network
+        # From here on, `sandbox` says that commands are confined, whether by bubblewrap or by a container.
+        self.__dict__["sandbox"] = self.sandbox or self.sandbox_network or bool(self.container)
         if self.verify or self.budget:  # these bound the turn in a better way
             self.__dict__.setdefault("max_steps", 0)
         if self.allow:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +20,8 @@ class Launch:
     fds: list[int] = field(default_factory=list)
     # A run whose only output starts with one of these never reached the command, and a new launch may.
     false_starts: list[str] = field(default_factory=list)
+    as_job: list[str] = field(default_factory=list)  # further arguments for a command that may outlive the daemon
+    news: Callable[[], str] | None = None  # returns, once, what the model should know of the place; it blocks
 
     def close(self) -> None:
         while self.fds:

@@ -3,12 +3,13 @@
 from deep_worker.config.settings import Settings
 from deep_worker.execution.base import Executor
 from deep_worker.execution.bubblewrap import Bubblewrap
+from deep_worker.execution.container.executor import Container
 from deep_worker.execution.plain import Plain
 
 
 def _executors(settings: Settings) -> list[tuple[bool, Executor]]:
     """List every executor, and whether the settings select it. The first that is selected is used."""
-    return [(settings.sandbox, Bubblewrap(settings)), (True, Plain())]
+    return [(bool(settings.container), Container(settings)), (settings.sandbox, Bubblewrap(settings)), (True, Plain())]
 
 
 def executor_for(settings: Settings) -> Executor:

@@ -78,7 +78,8 @@ class JobFiles:
                 make_private_dir(self.log(job).parent)
                 stack.callback(os.close, log := private_opener(str(self.log(job)), os.O_RDWR | os.O_CREAT))
                 pipes = self.input(job).create(stack) if stdin else {}
-                request: dict[str, object] = asdict(launch) | {"cwd": str(cwd), "stdin": pipes}
+                request: dict[str, object] = {"argv": [*launch.argv, *launch.as_job], "env": launch.env}
+                request |= {"fds": launch.fds, "cwd": str(cwd), "stdin": pipes}
                 request |= {"log": log, "pipe": pipe, "cap": cap, "exit": str(exit_file)}
                 request |= {"keys": known_keys(), "mask": MASK}  # through a pipe, so neither on disk nor in argv
                 subprocess.run(

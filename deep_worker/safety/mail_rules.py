@@ -43,6 +43,8 @@ def _looser_limits(receiver: _Rights, sender: _Rights) -> str:
     if not sender.settings.sandbox or not _not_among(receiver.every_command, receiver.deny):
         return ""
     if receiver.settings.sandbox:
+        if sender.settings.container and not receiver.settings.container:  # a sandbox can read most of the machine
+            return "runs commands outside a container"
         gains_network = receiver.settings.sandbox_network and not sender.settings.sandbox_network
         return "has the network in its sandbox" if gains_network else ""
     unasked = receiver.runs_commands_unasked or receiver.allows_some_commands

@@ -194,6 +194,8 @@ async def _run(arguments: ExecuteArguments, context: CallContext, retries: int =
         parts.append(advice("\n".join(parts)))
     if executor.limits and code and any(map(_HIT_A_LIMIT.search, parts)):
         parts.append(f"[{executor.limits}]")
+    if launch.news and context.meter:  # only the model's own calls have a meter
+        parts.append(await asyncio.to_thread(launch.news))
     text = await fit("\n".join(filter(None, parts)) or "(no output)", settings.max_result, Path(f"{stem}.txt"))
     detail = {"exit_code": code} if code is not None else {"exit_code": None, "timed_out": True}
     return Output(text, "ok" if code == 0 else "error", detail=detail)

@@ -13,6 +13,7 @@ from deep_worker import create_cli_agent
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.execution import bubblewrap as sandbox
+from deep_worker.execution import protected
 from deep_worker.execution.executors import executor_for
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.tools.base import ToolError
@@ -93,7 +94,7 @@ async def test_the_network_and_sockets(box, monkeypatch):
 
 @pytest.mark.parametrize("with_folder", [False, True])
 async def test_a_socket_that_goes_while_the_sandbox_starts_fails_no_command(box, monkeypatch, with_folder):
-    path, hidden = box.put("../other/s", ""), sandbox._hidden
+    path, hidden = box.put("../other/s", ""), sandbox.hidden_paths
 
     def hidden_and_then_gone(*arguments):
         found = hidden(*arguments)
@@ -103,8 +104,8 @@ async def test_a_socket_that_goes_while_the_sandbox_starts_fails_no_command(box,
                 path.parent.rmdir()
         return found
 
-    monkeypatch.setattr(sandbox, "_sockets", lambda: {path.resolve()})
-    monkeypatch.setattr(sandbox, "_hidden", hidden_and_then_gone)
+    monkeypatch.setattr(protected, "_sockets", lambda: {path.resolve()})
+    monkeypatch.setattr(sandbox, "hidden_paths", hidden_and_then_gone)
     assert await box.text("execute", command="echo once >> ran; cat ran") == "once"
 
 

@@ -158,6 +158,7 @@ SP, BOX, DENY = {"skip_permissions": True}, {"sandbox": True}, {"deny": ["execut
         (BOX, {}, "allow"),
         (BOX, {"allow": ["execute(ls)"]}, "ask"),
         (BOX, {"sandbox_network": True}, "ask"),
+        ({"container": "image"}, BOX, "ask"),
         (SP | DENY, SP, "deny"),
         (SP | DENY, SP | {"deny": ["Bash"]}, "allow"),
         (SP | {"deny": ["Bash(git push*)"]}, SP | DENY, "allow"),

@@ -1,0 +1,1 @@
+"""`--container`: commands in a Docker or Podman container that belongs to their thread."""

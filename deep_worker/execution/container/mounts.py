@@ -1,0 +1,78 @@
+"""What a container sees of this machine. Every folder has the same path inside as outside. All of it blocks."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from deep_worker.config.paths import make_private_dir
+from deep_worker.execution import protected
+from deep_worker.execution.protected import TMP
+from deep_worker.safety.paths import Workspace, inside
+
+
+class Mount(NamedTuple):
+    source: Path | None  # None hides what is there
+    writable: bool = False
+
+
+def plan(workspace: Workspace, env: Mapping[str, str], temp: Path) -> dict[Path, Mount]:
+    """Return the mounts by their paths in the container."""
+    roots, tree = protected.writable_roots(workspace), workspace.worktree
+    make_private_dir(temp)
+    for path in workspace.readable:
+        if workspace.in_state(path) and not path.exists():
+            make_private_dir(path)  # mounting it only once it exists would take a new container
+    readable = [path for path in workspace.readable if path.exists()]
+    if tree:
+        readable += [tree.checkout, tree.common, tree.top]  # hooks run the checkout's scripts
+    everything = protected.hidden_paths(workspace, env)
+    protected.require_visible("--container", workspace, everything)
+    hidden = [path for path in everything if inside(path, [*roots, *readable])]
+    fixed = [path for path in protected.fixed_paths(workspace) if not inside(path, hidden)]
+
+    mounts = {path: Mount(path) for path in readable if not inside(path, roots) or inside(path.parent, hidden)}
+    mounts |= {path: Mount(path, not inside(path, fixed)) for path in protected.pinned_folders(roots, hidden + fixed)}
+    mounts |= {path: Mount(path) for path in fixed} | dict.fromkeys(hidden, Mount(None))
+    if tree and tree.private.is_dir():
+        mounts |= {tree.admin / name: Mount(tree.private / name, can) for name, can in protected.PRIVATE_GIT.items()}
+    # Mount points lie in folders that no command can write, since the engine would follow a link there.
+    covers = {TMP / path.parts[2] for path in mounts if inside(path.parent, [TMP]) and path != TMP}
+    return dict.fromkeys(covers, Mount(None)) | mounts | {TMP: Mount(temp, True)}
+
+
+def fingerprint(mounts: dict[Path, Mount]) -> list[str]:
+    """Name each mount with its file's identity, since replacing a file outside, as editors do, takes its mount off."""
+    return [f"{path} {mount} {os.lstat(mount.source or path).st_ino}" for path, mount in mounts.items()]
+
+
+def options(mounts: dict[Path, Mount], scratch: Path) -> list[str]:
+    """Make the empty folders and the mount points, and return the engine's options.
+
+    A folder is hidden by an empty one in `scratch`, and not by a tmpfs, into which Podman copies what it covers.
+    """
+    sources, words = dict[Path, Path](), list[str]()
+    for number, (path, mount) in enumerate(sorted(mounts.items())):
+        empty = not mount.source and path.is_dir()
+        source = sources[path] = mount.source or (
+            make_private_dir(scratch / str(number)) if empty else Path(os.devnull)
+        )
+        above = next((parent for parent in path.parents if parent in mounts), None)
+        if above and (above == TMP or not mounts[above].source):  # one that the engine made could belong to root
+            _make_point(sources[above] / path.relative_to(above), source.is_dir())
+        fields = ["type=bind", f"source={source}", f"target={path}", *["readonly"] * (not mount.writable)]
+        csv.writer(line := io.StringIO()).writerow(fields)
+        words += ["--mount", line.getvalue().removesuffix("\r\n")]
+    return words
+
+
+def _make_point(point: Path, is_folder: bool) -> None:
+    if point.is_symlink() or (is_folder and point.is_file()):
+        point.unlink()
+    (point if is_folder else point.parent).mkdir(parents=True, exist_ok=True)
+    if not is_folder:
+        os.close(os.open(point, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
