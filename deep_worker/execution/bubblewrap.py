@@ -67,7 +67,7 @@ class Bubblewrap(Plain):
 
 def _bubblewrap(root: Path, env: Mapping[str, str]) -> str:
     if sys.platform != "linux":
-        raise CapabilityError("--sandbox needs Linux. Run deep-worker in a Linux container, or use --no-sandbox.")
+        raise CapabilityError("--sandbox needs Linux. Use --container IMAGE instead, or --no-sandbox.")
     found = shutil.which("bwrap", path=os.pathsep.join(SYSTEM_FOLDERS))
     if not found:
         raise CapabilityError(
