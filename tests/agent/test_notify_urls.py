@@ -134,6 +134,9 @@ def test_an_approval_from_the_topic_runs_its_call_once_also_across_a_crash(world
     assert "not from here" in phone.gets("a: denied", 2)["message"]
     assert phone.gets("a has finished")["message"].startswith("done")
     assert ran.read_text() == "x\nx\n" and len(phone.titled("a: approved")) == 2
+    entries = json.loads(world.cli("export", thread, "--as", "json").stdout)["entries"]
+    answerers = [entry["by"].partition("#")[0] for entry in entries if entry["kind"] == "answer"]
+    assert answerers == ["ntfy", "ntfy", "ntfy", ""]
     assert not stored(world.home.agent("a"), offers.standing)
     holders = [path for path in world.state.rglob("*") if path.is_file() and TOPIC.encode() in path.read_bytes()]
     assert [path.parent.name for path in holders] == [notify_urls.FOLDER]

@@ -1,5 +1,6 @@
 // How a tool call and its result look in a transcript.
 
+import { mayAct } from "./api.js";
 import { fold, h } from "./dom.js";
 import { counted, duration } from "./format.js";
 import { icon } from "./icons.js";
@@ -31,7 +32,8 @@ function summary(call, mark, facts) {
 
 /** `phase` is "queued", "asked" or "started". */
 export function openCall(call, phase) {
-  const head = summary(call, phase === "started" ? h("i.spinner") : icon("circle"), PHASES[phase]);
+  const words = phase === "asked" && !mayAct() ? "waits for an answer" : PHASES[phase];
+  const head = summary(call, phase === "started" ? h("i.spinner") : icon("circle"), words);
   return h(".call", { "data-phase": phase }, fold("", head, () => argumentList(Object.entries(call.arguments))));
 }
 
