@@ -135,17 +135,19 @@ def test_hooks_jobs_own_commands_and_a_crash(world, model):
     assert r"shell make\x1b[2J\nall" in world.cli("audit").stdout
 
 
-def test_set_up_commands_are_listed_and_an_import_is_not(world, model):
-    for words in ("init -q", "-c user.name=t -c user.email=t@t.test commit -q --allow-empty -m first"):
+def test_set_up_commands_and_merges_are_listed_and_an_import_is_not(world, model):
+    for words in ("init -q -b main", "-c user.name=t -c user.email=t@t.test commit -q --allow-empty -m first"):
         subprocess.run(["git", *words.split()], cwd=world.workspace, env=world.env, check=True)
     id = world.cli_json("run", "--worktree", "--setup", "exit 1", "go", code=1)["thread_id"]
     model.queue(shell("touch a"), "Done.")
     world.cli("run", "--thread", id, "--setup", "true", "--sandbox", "again")
+    commit = world.cli_json("merge", id)["commit"]
     rows = audit(world)
     assert brief(rows) == [
         ("exit 1", "setting", "setup", "error", []),
         ("true", "setting", "setup", "ok", []),
         ("touch a", "confinement", "bubblewrap", "ok", ["a"]),
+        (f"{commit} into main", "person", "owner", "ok", ["a"]),
     ]
     call = {"type": "tool_use", "id": "t", "name": "Bash", "input": {"command": "make"}}
     lines = [

@@ -12,7 +12,10 @@ from deep_worker.config.paths import AgentDir
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
+from deep_worker.daemon.http.visitors import visitor_of
 from deep_worker.errors import Refused
+from deep_worker.log.audit import touched
+from deep_worker.log.entries import Notice
 from deep_worker.store.reader import collect, list_threads
 from deep_worker.worktrees import merging, record
 from deep_worker.worktrees.removing import state_of
@@ -56,9 +59,17 @@ async def merge(host: Host, request: Request, body: Merge) -> answers.Merged:
                 tree.merged = True
                 with suppress(OSError):  # the merge is done, and this only serves a warning
                     await asyncio.to_thread(tree.save, dir)
+            if merged["commit"]:
+                await runner.thread.commit(_record_of(merged, visitor_of(request.scope).name))
             return merged
 
     return await asyncio.shield(whole())  # no turn may start in the middle, even if the client hangs up
+
+
+def _record_of(merged: answers.Merged, by: str) -> Notice:
+    audit = touched([{"path": path, "status": "written", "unsure": False} for path in merged["files"]])
+    audit |= {"kind": "merge", "subject": f"{merged['commit']} into {merged['branch']}", "grounds": by}
+    return Notice(f"Merged into {merged['branch']}{f' by {by}' if by else ''}.", audit=audit)
 
 
 def _rows(dir: AgentDir) -> list[answers.WorktreeRow]:
