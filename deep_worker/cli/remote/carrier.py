@@ -49,7 +49,9 @@ class Carrier:
             # It stays in the terminal's foreground to ask for a password, but Ctrl-C is for the command.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGHUP])
             try:
-                self._process = subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=errors, env=self._env)
+                self._process = subprocess.Popen(
+                    argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=errors, env=self._env
+                )
             except OSError as error:
                 raise Refused(f"Cannot run {argv[0]!r}: {error.strerror}. Check the command of --via.") from None
             finally:

@@ -9,7 +9,9 @@ import select
 import shlex
 import signal
 import stat
+import sys
 import termios
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -26,6 +28,7 @@ from deep_worker.config.paths import Home
 
 _DESCRIBE_A_TERMINAL = ("TERM", "COLORTERM", "NO_COLOR")
 _HINT = re.compile(rb"(: |`)(dwcli|deep-worker) [-a-zA-Z]")
+_ENDING_SECONDS = 3
 _QUIET_SECONDS = 0.5  # well within the time that `run` gives a silent pipe
 
 
@@ -69,7 +72,7 @@ class _Command:
         self._link = self._session.link
         self._failed_write: OSError | None = None
         typing = os.isatty(0) and in_foreground()
-        piped = reads_stdin and not os.isatty(0) and not stat.S_ISCHR(os.fstat(0).st_mode)
+        piped = reads_stdin and bool(sys.stdin) and not os.isatty(0) and not stat.S_ISCHR(os.fstat(0).st_mode)
         stdout = TERMINAL if os.isatty(1) else STDOUT
         # After 2>&1 they share a stream, which keeps their order.
         stderr = TERMINAL if os.isatty(2) else stdout if os.path.sameopenfile(1, 2) else STDERR
@@ -122,9 +125,15 @@ class _Command:
             if self._session.has_begun:
                 note(f"\nThe link is down, so nothing was interrupted. A turn goes on at {self.host.name}.")
             raise SystemExit(128 + number)
-        self._session.leaving |= number != signal.SIGINT
         # A handler runs in the midst of the link's own work, so it leaves the sending to a thread.
-        background(self._link.send, Kind.SIGNAL, 0, signal.Signals(number).name.encode())
+        background(self._send_signal, signal.Signals(number))
+
+    def _send_signal(self, number: signal.Signals) -> None:
+        self._session.leaving |= number != signal.SIGINT
+        self._link.send(Kind.SIGNAL, data=number.name.encode())
+        if number != signal.SIGINT:
+            time.sleep(_ENDING_SECONDS)  # the exit code may be stuck behind output that nobody reads
+            self._session.leave()
 
     def _stdin(self) -> Iterator[bytes]:
         source = chunks(0)

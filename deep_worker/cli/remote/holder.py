@@ -134,7 +134,7 @@ class Holder:
             self._carrying.release()
 
     def _handle(self, kind: Kind, argument: int, data: bytes) -> None:
-        if kind == Kind.BYE:
+        if kind in (Kind.BYE, Kind.REFUSED):
             os.write(self._finish, b".")
         else:
             self._held.handle(kind, argument, data)
