@@ -11,16 +11,26 @@ _LONGEST = {"test_chaos.py", "test_claude_code.py", "test_launchers.py", "test_s
 
 
 def pytest_configure(config):
+    gc.disable()  # until the tests are collected, which makes little garbage
     config.addinivalue_line("markers", "cold_start: `world` starts every command and daemon anew, and forks none")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest tests start first, so that no worker is left with one while the others are done."""
-    items.sort(key=lambda item: item.path.name not in _LONGEST)
+    """Each worker starts on a quarter of the list. Long tests open a quarter, so that none is left for the end.
+
+    The tests in a browser come in a row, since they then share one.
+    """
+    longest = [item for item in items if item.path.name in _LONGEST]
+    others = [item for item in items if item.path.name not in _LONGEST]
+    others.sort(key=lambda item: "browser" not in item.fixturenames)
+    middle = len(items) // 2
+    items[:] = others[:middle] + longest + others[middle:]
 
 
 def pytest_collection_finish():
     gc.freeze()  # the modules and the tests are never garbage, and each full collection would walk them all
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

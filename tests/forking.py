@@ -7,6 +7,7 @@ the `exec`, the imports, the building of schemas and patterns, and the freeing o
 """
 
 import atexit
+import ctypes
 import fcntl
 import gc
 import importlib
@@ -31,12 +32,13 @@ from tests.chaos import warm
 
 LANG = "C.UTF-8"
 # Entry points, and modules that few tests need: whatever is loaded makes every fork dearer.
-_NOT_PRELOADED = ("__main__", "mcp.connection", "mcp.transports", "embeddings", "claude_code", "local.convert")
+_NOT_PRELOADED = ("__main__", "dwcli.acp", "embeddings", "claude_code", "local.convert")
 _IMPORTED_LATE = [
     "httpx", "httpx_aiohttp", "certifi", "anyio._backends._asyncio", "anyio._core._subprocesses",
     "uvicorn.lifespan.off", "uvicorn.protocols.http.auto", "genai_prices.data", "jsonschema", "psutil", "yaml",
     "inotify_simple",
 ]  # fmt: skip
+_MADV_COLLAPSE = 25
 _real_run = subprocess.run
 
 
@@ -144,8 +146,25 @@ def _preload():
             with suppress(ImportError):  # an extra that is not installed
                 importlib.import_module(name)
     warm.fill_caches()
-    importlib.metadata.entry_points()  # compiles its patterns, and lists the installed packages
+    _remember_entry_points()
     gc.freeze()
+    _use_huge_pages()
+
+
+def _use_huge_pages():
+    """Each fork copies, and each exit frees, an entry for every page. Linux 6.1 can merge 512 pages into one."""
+    with suppress(OSError), open("/proc/self/maps") as maps:
+        for span, access, _, _, inode, *_ in map(str.split, maps.readlines()):
+            if access == "rw-p" and inode == "0":
+                start, end = (int(address, 16) for address in span.split("-"))
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
+
+
+def _remember_entry_points():
+    """A search for plugins opens a file of every installed package. Only a new `sys.path` can change what it finds."""
+    search, path = importlib.metadata.entry_points, list(sys.path)
+    found = search()
+    importlib.metadata.entry_points = lambda **wanted: found.select(**wanted) if sys.path == path else search(**wanted)
 
 
 def _next_program(listener):

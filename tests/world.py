@@ -25,10 +25,10 @@ BIN = Path(sys.executable).parent
 
 def eventually(condition, seconds=30):
     """Poll until the condition is truthy, and return it."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        assert (waited := time.monotonic() - start) < seconds, "the condition never held"
+        time.sleep(min(0.01 + waited / 4, 0.1))  # each look takes time from the work that is awaited
     return value
 
 

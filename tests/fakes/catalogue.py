@@ -1,11 +1,11 @@
 """The providers' model lists and key checks on loopback, each under /<provider>."""
 
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from deep_worker.config.file import variable
+from tests.fakes.serving import serve_in_background
 
 KEY = "sk-made-up-good-key"
 _PATHS = {
@@ -51,7 +51,7 @@ class FakeCatalogue:
         self.broken = None  # (status, bytes) to answer everything with
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.catalogue = self
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        serve_in_background(self._server)
 
     def url(self, provider):
         return f"http://127.0.0.1:{self._server.server_address[1]}/{provider}{_PATHS[provider]}"

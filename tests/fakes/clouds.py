@@ -6,7 +6,6 @@ import hmac
 import json
 import re
 import struct
-import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote
@@ -14,6 +13,7 @@ from urllib.parse import parse_qs, quote, unquote
 from tests.fakes import replies
 from tests.fakes.model_server import FakeModel, Request, Say
 from tests.fakes.rules import Refusal, need
+from tests.fakes.serving import serve_in_background
 
 KEY_ID, SECRET, SESSION = "AKIAMADEUPFORTESTS00", "made-up/aws+secret-for-tests", "made-up-session-token"
 BEARER, GOOGLE_TOKEN = "made-up-bedrock-key", "ya29.made-up-for-tests"
@@ -31,7 +31,7 @@ class FakeCloud:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.cloud = self
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        serve_in_background(self._server)
 
     def stop(self):
         self._server.shutdown()

@@ -2,10 +2,11 @@
 
 import json
 import re
-import threading
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+from tests.fakes.serving import serve_in_background
 
 KEY = "made-up/data+key-0123"
 DAYS = [f"2025-03-{day:02}" for day in range(3, 8)]
@@ -141,7 +142,7 @@ class DataServices(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests = []  # (path as sent, query)
         self.queue = deque()  # (status, body[, headers]) to answer first; $URL in a text body echoes the request
-        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+        serve_in_background(self)
 
     def __exit__(self, *details):
         self.shutdown()

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.fakes.serving import serve_in_background
 
 
 class FakeHub:
@@ -18,7 +19,7 @@ class FakeHub:
         self.url, self.files_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
         for server in self._servers:
             server.hub = self
-            threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+            serve_in_background(server)
 
     def stop(self):
         for server in self._servers:

@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from tests.fakes import anthropic_rules, chat_rules, replies, responses_events, responses_rules
 from tests.fakes.replies import Fail, Say
 from tests.fakes.rules import Overflow, Refusal, count_tokens, need, parse_body, text_of
+from tests.fakes.serving import serve_in_background
 
 __all__ = ["Fail", "FakeModel", "Request", "Say"]
 
@@ -104,7 +105,7 @@ class FakeModel:
         self._server = server
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        serve_in_background(self._server)
         return self
 
     def stop(self):

@@ -2,12 +2,13 @@
 
 import io
 import json
-import threading
 import wave
 from array import array
 from contextlib import contextmanager
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.fakes.serving import serve_in_background
 
 KEY = "sk-made-up-transcription-key"
 
@@ -22,7 +23,7 @@ def transcription_server():
             [],
             [],
         )
-        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        serve_in_background(server)
         try:
             yield server
         finally:

@@ -10,6 +10,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.fakes.serving import serve_in_background
+
 SERVICES = ("exa", "tavily", "firecrawl", "openrouter", "anthropic")
 _EXA = {
     "numResults": range(1, 101), "includeDomains": list, "excludeDomains": list, "startPublishedDate": str,
@@ -81,7 +83,7 @@ class FakeWeb:
         self._server.web = self
         self.port = self._server.server_address[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
+        serve_in_background(self._server)
 
     def stop(self):
         self.stopped.set()

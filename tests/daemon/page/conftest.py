@@ -1,15 +1,30 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.browser import CHROMIUM, Tab, chromium
 
+_running, _ending = [], ExitStack()
 
-@pytest.fixture(scope="module")
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """One browser serves all tests in a row that use it. It must end before any other test can run an event loop."""
+    try:
+        return (yield)
+    finally:
+        if not (nextitem and "browser" in nextitem.fixturenames):
+            _running.clear()
+            _ending.close()
+
+
+@pytest.fixture
 def browser(tmp_path_factory):
-    """Not for the session: asyncio tests can run again only once it has ended."""
     if not CHROMIUM:
         pytest.skip("The dashboard is not tested in a browser: there is no `chromium` on the PATH.")
-    with chromium(tmp_path_factory.mktemp("browser")) as browser:
-        yield browser
+    if not _running:
+        _running.append(_ending.enter_context(chromium(tmp_path_factory.mktemp("browser"))))
+    return _running[0]
 
 
 @pytest.fixture
