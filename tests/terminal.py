@@ -82,9 +82,10 @@ class Terminal:
     @property
     def text(self):
         """The scrollback and the screen."""
-        columns = range(self._screen.columns)
-        gone = ["".join(row[x].data for x in columns) for row in self._screen.history.top]
-        return "\n".join(line.rstrip() for line in [*gone, *self._screen.display]).rstrip()
+        screen = self._screen  # its own `display` measures every cell, which is too slow to do after each read
+        rows = [*screen.history.top, *(screen.buffer[y] for y in range(screen.lines))]
+        lines = ("".join(row[x].data for x in range(min(max(row, default=-1) + 1, screen.columns))) for row in rows)
+        return "\n".join(line.rstrip() for line in lines).rstrip()
 
     def press(self, keys):
         self._child.send(keys)
