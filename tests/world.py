@@ -27,7 +27,8 @@ def eventually(condition, seconds=30):
     """Poll until the condition is truthy, and return it."""
     start = time.monotonic()
     while not (value := condition()):
-        assert (waited := time.monotonic() - start) < seconds, "the condition never held"
+        waited = time.monotonic() - start
+        assert waited < seconds, "the condition never held"
         time.sleep(min(0.01 + waited / 4, 0.1))  # each look takes time from the work that is awaited
     return value
 
