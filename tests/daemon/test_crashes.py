@@ -19,7 +19,6 @@ def pid_in(path):
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
 
 
-@pytest.mark.cold_start
 def test_a_turn_and_its_queued_input_go_on_after_a_kill_in_mid_reply(world, model):
     model.queue(Say("A reply that never ends", hold=threading.Event()), "First answer.", "Second answer.")
     thread = world.detach("first")

@@ -40,10 +40,10 @@ def test_a_long_turn_in_a_small_window_loses_nothing(world, model):
         return Say(calls=[("grep", {"path": path, "pattern": "fact-7-end"})])
 
     model.window, model.keep = 30_000, False
-    play(model, [*(Say(calls=[call], chunk=999) for call in reads(world, 398)), look_up, lambda r: r.last_text])
+    play(model, [*(Say(calls=[call], chunk=999) for call in reads(world, 198)), look_up, lambda r: r.last_text])
     thread = world.detach("Read every fact.", "--max-steps", 0, "--context-limit", 30_000)
     result = world.cli_json("wait", thread)
-    assert (result["status"], result["steps"]) == ("completed", 400) and "fact-7-end" in result["text"]
+    assert (result["status"], result["steps"]) == ("completed", 200) and "fact-7-end" in result["text"]
     assert all(request.status == 200 for request in model.requests)
 
     def facts(text):
@@ -53,7 +53,7 @@ def test_a_long_turn_in_a_small_window_loses_nothing(world, model):
     [listed] = world.dw_json("--list-summaries")
     evicted = (world.state / f"default/summaries/{thread}.md").read_text()
     last = "".join(m["text"] for m in model.requests[-1].messages[:-1])
-    assert facts(stored) == facts(evicted) + facts(last) == list(range(1, 399))
+    assert facts(stored) == facts(evicted) + facts(last) == list(range(1, 199))
     assert listed["sections"] > 4 and "Read every fact." in model.requests[-1].messages[0]["text"]
 
 

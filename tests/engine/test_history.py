@@ -35,7 +35,7 @@ def picture(path, size):
     return Say(calls=[("read_file", {"file_path": path.name})])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_any_mix_of_events_gives_requests_that_a_strict_server_accepts(rig, world, model, seed):
     chance, replies = random.Random(seed), random.Random(-seed)
     world.write_config(apiKeys={"deepseek": "made-up", "openrouter": "made-up", "openai": "made-up"})

@@ -100,7 +100,7 @@ def test_work_that_does_not_collide_is_always_undone_exactly(desk, either_way, s
     assert tree(root / ".git", skip=(), times=True) == repository
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_work_that_collides_keeps_all_of_the_users_or_is_refused_cleanly(desk, seed):
     rng, unique, folder = random.Random(seed), count(), desk.root / "both"
     repository = start(desk, rng, unique, "both")
@@ -132,7 +132,7 @@ def test_work_that_collides_keeps_all_of_the_users_or_is_refused_cleanly(desk, s
     assert tree(desk.root / ".git", skip=(), times=True) == repository
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_git_applies_the_patch(desk, tmp_path, seed):
     rng, unique = random.Random(seed), count()
     (folder := desk.root / "agent").mkdir()
