@@ -21,6 +21,7 @@ from typing import Any
 START_SECONDS = 120
 GRACE = 0.5  # seconds from TERM to KILL, so that both fit in the time that the relay gets to end
 PATIENCE = 10  # seconds after which a command that will not end costs the whole container
+UNUSED_SECONDS = 5  # how long a container waits for its first command, whose call may have been cancelled
 _BEAT = 0.5
 
 
@@ -28,7 +29,7 @@ class Keeper:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request, self.about = request, request["about"]
         self.lock = threading.Lock()  # held to count commands, and to speak to the container
-        self.commands, self.last_used, self.is_broken = 0, time.monotonic(), False
+        self.commands, self.last_used, self.idle, self.is_broken = 0, 0.0, UNUSED_SECONDS, False
         self.daemon: int = request["lifeline"]  # a pipe that closes when the latest daemon to use the container ends
         self.errors = tempfile.TemporaryFile(dir=request["scratch"])  # noqa: SIM115
         self.engine = subprocess.Popen(
@@ -56,6 +57,7 @@ class Keeper:
         return " ".join(said.split()) or "it gave no answer"
 
     def serve(self, listener: socket.socket, inode: int) -> None:
+        self.last_used = time.monotonic()
         while not self.is_broken and self.engine.poll() is None and all(map(os.path.isdir, self.request["needs"])):
             if _is_ready([listener.fileno()], _BEAT):
                 with self.lock:
@@ -63,7 +65,7 @@ class Keeper:
                 threading.Thread(target=self.attend, args=(listener.accept()[0],), daemon=True).start()
                 continue
             with self.lock:
-                is_idle = time.monotonic() - self.last_used > self.request["idle"]
+                is_idle = time.monotonic() - self.last_used > self.idle
                 is_replaced = _inode(self.request["socket"]) != inode
                 if not self.commands and (is_idle or is_replaced or _is_ready([self.daemon], 0)):
                     return
@@ -79,6 +81,7 @@ class Keeper:
                     os.dup2(lifeline, self.daemon)
                 connection.sendall(json.dumps(self.about).encode() + b"\n")
                 command, kind = connection.recv(200).decode().split()
+                self.idle = self.request["idle"]
                 _is_ready([connection.fileno(), *lifelines * (kind == "call")], None)
             if command and not self.end(command):
                 self.is_broken = True
