@@ -55,6 +55,8 @@ async def _execute(jobs: Jobs, arguments: Any, context: CallContext) -> Output:
             await jobs.stop(job)
             raise
     sending = " Send it lines with the jobs tool, as input, and end_input=true after the last." * arguments.stdin
+    if launch.news and (news := await asyncio.to_thread(launch.news)):
+        sending += f"\n{news}"
     if arguments.server:
         text = f"Started job {job.id} as a server. You will be told if it ends.{sending}"
         return Output(text, detail={"job": job.id}, effects=Effects(loads=["jobs"]))

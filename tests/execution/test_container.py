@@ -34,6 +34,7 @@ def podman():
     finally:
         if shutil.which("podman"):
             made.run("rm", "--all", "--force", "--time=0")
+            made.run("system", "migrate")  # ends the process that holds a rootless Podman's namespace
         shutil.rmtree(made.folder, ignore_errors=True)
 
 
@@ -118,7 +119,7 @@ async def test_what_is_missing_is_named(bench, podman):
 def test_a_killed_daemon_repeats_nothing_and_leaves_nothing(podman, world, model):
     world.use_state(world.workspace / "state")
     world.env |= podman.env | {"DEEP_WORKER_HOME": str(world.state)}
-    model.queue(shell('ls state/.run; echo "once$ANTHROPIC_API_KEY" >> ran; sleep 100'))
+    model.queue(shell("true"), shell('echo "once$ANTHROPIC_API_KEY" >> ran; sleep 100'))
     thread = world.detach("go", "--container", IMAGE)
     eventually((world.workspace / "ran").exists)
     world.kill_daemon()
@@ -128,15 +129,16 @@ def test_a_killed_daemon_repeats_nothing_and_leaves_nothing(podman, world, model
     model.queue(shell("echo twice >> ran; sleep 100"))
     world.cli("approvals")
     eventually(lambda: "twice" in (world.workspace / "ran").read_text() and (world.workspace / "began").exists())
-    assert "outcome is unknown" in model.requests[1].last_text
-    job = model.requests[2].last_text.split()[2].rstrip(".")
+    assert "outcome is unknown" in model.requests[2].last_text
+    assert "new container" in model.requests[3].last_text
+    job = model.requests[3].last_text.split()[2].rstrip(".")
     world.kill_daemon()  # the job keeps its container, and the next daemon finds both
 
     model.queue(shell("ls /dev/shm/installed state/.run; cat /proc/[0-9]*/comm"))
     model.queue(Say(calls=[("jobs", {"id": job, "input": "this"})]), "Waiting.", "Done.")
     world.cli("approvals")
     world.until_status(thread, "completed")
-    seen = model.requests[4].last_text
+    seen = model.requests[5].last_text
     assert seen.startswith("/dev/shm/installed") and "sleep" not in seen and "state/.run': No such file" in seen
     said = json.dumps(world.history(thread))
     assert "got this" in said and "exit code 5" in said
