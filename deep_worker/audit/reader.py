@@ -81,7 +81,7 @@ def _who(db: Connection, thread: ThreadRow, entry: Entry, stored: str) -> str | 
         if entry.source == "parent":
             return _parents_asker(db, thread, entry.time)
         if (receipt := sql.read_receipt(db, f"schedule:{thread.id}")) and receipt.get("input_id") == entry.id:
-            return "schedule"
+            return f"schedule:{entry.by}" if entry.by else "schedule"
     return entry.by or ("owner" if "by" in json.loads(stored) else "user")  # format 1 did not record which user
 
 
