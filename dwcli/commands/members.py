@@ -59,13 +59,13 @@ Give {name} this token. It is not shown again:
 
   {added["token"]}
 
-Put their public key in the authorized_keys of a spare account on this machine. This line allows no shell:
+Put their public key in the authorized_keys of a spare account on the daemon's machine. This line allows no shell:
 
   {options} ssh-ed25519 AAAA... {name}
 
 They then run this, and sign in at http://127.0.0.1:{port}/ with the token:
 
-  ssh -N -L {port}:127.0.0.1:{port} ACCOUNT@THIS_MACHINE"""
+  ssh -N -L {port}:127.0.0.1:{port} ACCOUNT@SERVER"""
     if added["opened_port"]:
         note(f"The daemon now also listens on 127.0.0.1:{port}.")
     if format == "json":

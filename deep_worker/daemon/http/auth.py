@@ -36,10 +36,9 @@ class Guard:
             return _refuse(403, "Requests from another origin are refused.")
         app = self._apps[Audience.ANYONE] if path == "/" or path.startswith("/web/") else self._signed_in(scope)
         if not app:
-            refusal = _refuse(
-                401,
-                "Send `Authorization: Bearer TOKEN`, with a member's token or the state folder's .run/token.",
-            )
+            remedy = "Send `Authorization: Bearer TOKEN`, with a member's token or the state folder's .run/token."
+            cause = "That token is wrong or has ended, as when a member is removed. " * ("authorization" in headers)
+            refusal = _refuse(401, cause + remedy)
             refusal.headers["www-authenticate"] = "Bearer"
             return refusal
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
