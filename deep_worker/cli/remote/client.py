@@ -15,9 +15,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from deep_worker.cli.output import note
+from deep_worker.cli.output import note, notes
 from deep_worker.cli.pipes import is_output_of_a_command
-from deep_worker.cli.remote import HOST_VARIABLE, Choice
+from deep_worker.cli.remote import HOST_VARIABLE, Choice, paths
 from deep_worker.cli.remote.held import Request
 from deep_worker.cli.remote.keyboard import Keyboard, in_foreground
 from deep_worker.cli.remote.link import STDERR, STDIN, STDOUT, TERMINAL, Kind, background, chunks, write_all
@@ -42,7 +42,10 @@ def run(choice: Choice, module: str, argv: list[str], reads_stdin: bool = False,
     A pipe is left unread unless `reads_stdin`, as it may be a shell loop's. `takes_keys` puts the terminal in raw mode.
     """
     command = _Command(host_of(choice), reads_stdin, takes_keys)
+    notes(paths.before(command.host.name, argv))
     code = command.run(module, argv)
+    if code == 0 and module == "dwcli":
+        notes(paths.after(command.host.name, argv, os.isatty(1)))
     if command.gave_a_hint and choice.by_flag:
         flags = shlex.join(["--host", choice.host] * bool(choice.host) + ["--via", choice.via] * bool(choice.via))
         other_way = "" if choice.via else f", or set {HOST_VARIABLE}"

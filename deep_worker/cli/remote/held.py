@@ -60,6 +60,8 @@ class Command:
             self._start(request)
         except OSError as error:
             reason = f"Cannot work in {error.filename}: {error.strerror}. Name a folder that exists there, as HOST:DIR."
+            if request["by_ssh"] and request["dir"].isdecimal():
+                reason += " A port goes in ~/.ssh/config."
             link.send(Kind.REFUSED, data=reason.encode(errors="replace")[:4000])
 
     def handle(self, kind: Kind, argument: int, data: bytes) -> None:

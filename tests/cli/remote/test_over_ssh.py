@@ -23,7 +23,7 @@ from tests.world import BIN, eventually
 
 pytestmark = pytest.mark.skipif(not sshd.INSTALLED, reason="OpenSSH's sshd is not installed")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-ADDED_HINT = re.compile(r"To run a command named above.*\n")
+ADDED_HINT = re.compile(r"(To run a command named above|The backup is on server).*\n")
 CHANGING = re.compile(r"\b[0-9a-f]{12,}\b|\d+(\.\d+)?")  # ids, times and sizes
 
 
@@ -245,6 +245,8 @@ def test_stdin_folders_hints_and_all_hosts(world, model, laptop):
     for program, *args in (("dwcli", "run", "go"), ("deep-worker", "a"), ("dwcli", "mcp", "add", "x", "--", "x")):
         assert "HOST:DIR" in laptop.run(*args, program=program, host="server", code=2).stderr
     assert "Cannot work in absent" in laptop.run("list", host="server:absent", code=1).stderr
+    (laptop.laptop / "mine").touch()
+    assert "reads mine on server" in laptop.run("run", "--attach", "mine", "go", code=2).stderr
     laptop.run("a", "--dir", world.workspace, program="deep-worker", host="", env={"DEEP_WORKER_HOST": "server"})
     said = laptop.run("run", "--agent", "a", "--detach", "go", host="server").stderr
     assert "dwcli wait" in said and said.endswith("add --host server, or set DEEP_WORKER_HOST.\n")
