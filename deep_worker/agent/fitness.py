@@ -58,6 +58,8 @@ def _of_workspace(settings: Settings) -> str:
 
 def _of_schedules(agent: Agent) -> str:
     for schedule in schedules.load(agent.dir):
+        if schedule.paused:  # pausing is one way to deal with a schedule that cannot run
+            continue
         if schedule.last and not schedule.last.handed_over and schedule.problem:
             return f"Schedule {schedule.id}: {schedule.problem}"
         if schedule.next:

@@ -74,8 +74,8 @@ class Scheduler:
         self.look_soon(dir.name)
         return schedule
 
-    async def run_now(self, dir: AgentDir, id: str) -> str:
-        """Start one more run, and return its thread's id. The due times and a pause stay as they are."""
+    async def run_now(self, dir: AgentDir, id: str, by: str = "") -> str:
+        """Start one more run in the name of `by`, and return its thread's id. The due times and a pause stay."""
         async with self._editing[dir.name]:
             if (agent := self._agents.require_running(dir.name)).stopped:
                 raise agent_is_stopped(dir.name)
@@ -85,7 +85,7 @@ class Scheduler:
             if not (run := schedule.last) or run.handed_over:  # else the run that could not start is tried again
                 if run and (problem := await _blocked_by(agent, run.thread_id)):
                     raise Conflict(f"No run was started. {problem}")
-                run = Run(self.clock(), new_id())
+                run = Run(self.clock(), new_id(), by=by)
                 schedule.last, schedule.skipped, schedule.problem = run, 0, ""
                 await asyncio.to_thread(stored.save, dir, schedules)
             await self._hand_over(agent, schedule, schedules)
@@ -155,8 +155,9 @@ class Scheduler:
     async def _hand_over(self, agent: Agent, schedule: Schedule, schedules: list[Schedule]) -> None:
         if not (run := schedule.last) or run.handed_over:
             return
+        by = schedule.by if run.by is None else run.by
         try:
-            await agent.inbox.start_scheduled(run.thread_id, schedule.task, schedule.overrides(), schedule.by)
+            await agent.inbox.start_scheduled(run.thread_id, schedule.task, schedule.overrides(), by)
         except DeepWorkerError as error:
             schedule.problem = str(error)
         else:

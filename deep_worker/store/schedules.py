@@ -24,6 +24,7 @@ class Run:
     due: float
     thread_id: str
     handed_over: bool = False  # while false, the scheduler resends the task with the same idempotency key
+    by: str | None = None  # who started it by hand: a member, or "" for the owner. None if it was due
 
 
 @dataclass(slots=True)
@@ -42,7 +43,12 @@ class Schedule:
     problem: str = ""  # why the latest due time started nothing
     flags: Flags = field(default_factory=dict)
     paused: bool = False  # `next` is kept meanwhile, so an interval keeps its rhythm
-    by: str = ""  # the member who added it, and so the author of each run's task; empty for the owner
+    by: str = ""  # the member who added it, and so the author of each due run's task; empty for the owner
+
+    @property
+    def next_run(self) -> float | None:
+        """When it will next start work by itself, which a paused schedule never does."""
+        return None if self.paused else self.next
 
     def overrides(self) -> sql.ThreadSettings:
         return sql.ThreadSettings(self.flags | ({"dir": self.dir} if self.dir else {}), self.environment)
@@ -113,7 +119,7 @@ def describe(agent: AgentDir, schedule: Schedule) -> dict[str, Any]:
         "flags": schedule.flags,
         "created": iso(schedule.created),
         "paused": schedule.paused,
-        "next_run": iso(schedule.next) if schedule.next and not schedule.paused else None,
+        "next_run": iso(schedule.next_run) if schedule.next_run else None,
         "last_run": schedule.last and _outcome(agent, schedule.last),
     }
 

@@ -101,7 +101,8 @@ def _print(rows: list[Json]) -> None:
         if (run := row["last_run"]) and run["state"] in ("paused", "parked", "failed"):
             note(f"{row['id']}: the last run {run['state']}. {one_line(run['reason'], 300)}")
         if row["problem"]:
-            note(f"{row['id']}: {counted(row['skipped'], 'due time')} skipped. {one_line(row['problem'], 300)}")
+            skipped = f"{counted(row['skipped'], 'due time')} skipped. " if row["skipped"] else ""
+            note(f"{row['id']}: {skipped}{one_line(row['problem'], 300)}")
     for name in sorted({row["agent"] for row in rows if row["next_run"] and not row["active"]}):
         note(_waits(name))
     for name, row in {row["agent"]: row for row in rows if row["agent_problem"]}.items():

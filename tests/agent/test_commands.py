@@ -112,7 +112,7 @@ async def test_a_schedule_expands_its_command_at_each_run(rig, world, model):
     agent = await rig.start()
     for id, word in [("a" * 12, "Old"), ("b" * 12, "New")]:
         write(world.workspace, ".agents/commands/nightly.md", f"{word} $0")
-        await agent.inbox.start_scheduled(id, "/nightly main", ThreadSettings())
+        await agent.inbox.start_scheduled(id, "/nightly main", ThreadSettings(), by="")
         await rig.idle(id)
         assert model.requests[-1].last_text == f"{word} main"
 

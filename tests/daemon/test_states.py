@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from deep_worker.engine import store_wait
-from deep_worker.store import schema, standing
+from deep_worker.store import schedules, schema, standing
+from deep_worker.store.history import history
 from deep_worker.store.standing import Unfinished
 from tests.daemon.test_schedules import clocked as clocked
 from tests.fakes.model_server import Say
@@ -75,6 +76,27 @@ async def test_an_agent_that_cannot_work_is_not_idle(clocked, world, model, monk
         assert problem.endswith("deep-worker a --restart --daily-budget 2.50")
     if cause == "locked":
         assert await status(clocked) == ("idle", "")
+
+
+async def test_a_schedule_that_cannot_run_blocks_its_agent_until_it_is_paused(clocked, world):
+    await clocked.start()
+    gone = schedules.Schedule("s1", "look", "every", "1h", "UTC", 0, clocked.now + 60, dir=str(world.root / "gone"))
+    schedules.save(clocked.dir, [gone])
+    assert (await status(clocked))[0] == "blocked"
+    await clocked.host.scheduler.pause(clocked.dir, "s1")
+    assert await status(clocked) == ("idle", "")
+
+
+async def test_a_due_run_is_its_authors_and_a_run_by_hand_is_its_starters(clocked, world):
+    await clocked.start()
+    schedules.save(clocked.dir, [schedules.Schedule("s1", "look", "every", "1h", "UTC", 0, clocked.now, by="ada")])
+    await clocked.reach(0)
+    due, by_hand = (
+        clocked.shown["last_run"]["thread_id"],
+        await clocked.host.scheduler.run_now(clocked.dir, "s1", "bob"),
+    )
+    await clocked.reach(0)
+    assert [history(clocked.dir, id)["messages"][0]["by"] for id in (due, by_hand)] == ["ada", "bob"]
 
 
 async def test_an_agent_whose_budget_cannot_be_kept_is_not_idle(clocked, world):

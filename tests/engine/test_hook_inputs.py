@@ -66,7 +66,9 @@ async def test_a_hook_is_told_of_the_prompt_the_model_and_other_work(rig, world,
 
     async with rig.agent.threads.open(row.id) as runner:
         once = schedules.Schedule("s1", "look", "at", "2100-01-01T00:00:00Z", "UTC", 0, 4102444800)
-        schedules.save(runner.thread.store.agent, [once, schedules.Schedule("s2", "past", "at", "", "UTC", 0, None)])
+        past = schedules.Schedule("s2", "past", "at", "", "UTC", 0, None)
+        paused = schedules.Schedule("s3", "paused", "every", "1h", "UTC", 0, 4102444800, paused=True)
+        schedules.save(runner.thread.store.agent, [once, past, paused])
     model.queue(call("jobs", id=job_id, stop=True))
     await rig.turn("again", row.id)
     later = inputs(world)[-1]

@@ -150,7 +150,8 @@ async def resume(host: Host, request: Request) -> answers.ScheduleResumed:
 @routes.post("/internal/schedules/{id}/run", Audience.DASHBOARD, role="operator")
 async def run_now(host: Host, request: Request) -> answers.ScheduleRun:
     dir, id = await _named(host, request)
-    return {"id": id, "agent": dir.name, "thread_id": await host.scheduler.run_now(dir, id)}
+    thread_id = await host.scheduler.run_now(dir, id, visitor_of(request.scope).name)
+    return {"id": id, "agent": dir.name, "thread_id": thread_id}
 
 
 async def _named(host: Host, request: Request) -> tuple[AgentDir, str]:

@@ -90,7 +90,7 @@ def _work_ahead(agent: AgentDir, thread_ids: set[str]) -> Json:
         if job.thread_id in thread_ids and job.status == "running"
     ]
     try:
-        due = [_cron(schedule, schedule.next) for schedule in schedules.load(agent) if schedule.next]
+        due = [_cron(schedule, schedule.next_run) for schedule in schedules.load(agent) if schedule.next_run]
     except DeepWorkerError as error:  # an empty list would say that there are none
         logger.warning("A hook is told of no schedules: %s", error)
         return {"background_tasks": tasks}

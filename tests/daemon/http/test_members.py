@@ -77,9 +77,11 @@ def test_a_team_shares_a_thread_and_each_is_named(world, model):
 
     timed = {"id": "0123456789ab", "task": "Look", "kind": "every", "when": "1d", "timezone": "UTC", "agent": "shop"}
     team.json(page, "POST", "/internal/schedules", timed)
-    world.until_status(scheduled := world.client.post("/internal/schedules/0123/run")["thread_id"], "completed")
-    assert world.history(scheduled)[0]["by"] == "bob"
-    assert {row["asked_by"] for row in world.cli_json("audit") if row["thread_id"] == scheduled} == {"schedule:bob"}
+    world.until_status(by_owner := world.client.post("/internal/schedules/0123/run")["thread_id"], "completed")
+    world.until_status(by_bob := team.json(page, "POST", "/internal/schedules/0123/run", {})["thread_id"], "completed")
+    assert world.history(by_bob)[0]["by"] == "bob"
+    askers = {row["thread_id"]: row["asked_by"] for row in world.cli_json("audit")}
+    assert (askers[by_owner], askers[by_bob]) == ("schedule", "schedule:bob")
 
     # Removal ends the streams, and a request whose body is still on its way.
     streams = [team.stream(bob, f"/v1/threads/{id}/events"), team.stream(page, "/internal/live")]
