@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from sqlite3 import Connection
+from typing import TypedDict, Unpack
 
 from deep_worker.agent.attachments import Wanted, read_attachments
 from deep_worker.agent.commands.catalog import Catalog, may_be_command
@@ -29,6 +30,15 @@ from deep_worker.store.writer import Store
 from deep_worker.worktrees.record import nearest
 
 _MASKED = "Your message holds an API key, which was masked. To let commands use a key, pass --pass-env VARIABLE."
+
+
+class Options(TypedDict, total=False):
+    """What may go with a message."""
+
+    steer: bool  # it joins the turn under way
+    key: str | None  # for idempotency
+    files: Wanted | None
+    by: str  # the member who wrote it
 
 
 def agent_is_stopped(name: str) -> Conflict:
@@ -63,26 +73,18 @@ class Inbox:
     async def make_main(self, thread_id: str, caller: Caller) -> None:
         await self._store.write(lambda db: sql.set_main(db, self._settings.folder(caller), thread_id))
 
-    async def send(
-        self,
-        which: str,
-        text: str,
-        caller: Caller | None = None,
-        steer: bool = False,
-        key: str | None = None,
-        files: Wanted | None = None,
-        by: str = "",
-    ) -> Receipt:
+    async def send(self, which: str, text: str, caller: Caller | None = None, **options: Unpack[Options]) -> Receipt:
         """Store an input for a thread, and return the receipt. A repeated key gets the first receipt."""
         if not text.strip():
             raise Refused("The message is empty. Say what the agent should do.")
+        key, files = options.get("key"), options.get("files")
         async with self._taking:
             if self.closed:
                 raise agent_is_stopped(self._store.agent.name)
             if key and (first := await self._receipt(key)):
                 return first
             async with self._threads.open(await self.pick_thread(which, caller)) as runner:
-                thread, input = runner.thread, Input(new_id(), text, by=by)
+                thread, input = runner.thread, Input(new_id(), text, by=options.get("by", ""))
                 overrides = await self._checked(caller, thread)
                 if files:
                     settings, state = self._settings.current(overrides), self._settings.config.home.root
@@ -90,30 +92,23 @@ class Inbox:
                     input.attachments = await read_attachments(files, settings, thread.root_id, state, tree)
                 await thread.change_settings(overrides)
                 holds_key = secrets.holds_key([text, *(attachment.text for attachment in input.attachments)])
-                receipt = await runner.submit(input, steer, key)
+                receipt = await runner.submit(input, options.get("steer", False), key)
                 if holds_key:
                     await thread.commit(Notice(_MASKED))
                 return receipt
 
     async def send_typed(
-        self,
-        which: str,
-        text: str,
-        caller: Caller | None = None,
-        steer: bool = False,
-        key: str | None = None,
-        files: Wanted | None = None,
-        piped: str = "",
-        by: str = "",
+        self, which: str, text: str, caller: Caller | None = None, piped: str = "", **options: Unpack[Options]
     ) -> Receipt:
         """Send the user's own words, which may name a command. That is expanded first, while other input goes on."""
+        key, files = options.get("key"), options.get("files") or Wanted()
         if self.closed or not may_be_command(text) or (key and await self._receipt(key)):
-            return await self.send(which, text + piped, caller, steer, key, files, by)
-        thread_id, files = await self.pick_thread(which, caller), files or Wanted()
+            return await self.send(which, text + piped, caller, **options)
+        thread_id = await self.pick_thread(which, caller)
         message = await (await self.catalog(thread_id, caller)).expand(text)
-        files = replace(files, mentions=[*files.mentions, *message.mentions])
+        options["files"] = replace(files, mentions=[*files.mentions, *message.mentions])
         async with self._threads.open(thread_id) as runner:
-            receipt = await self.send(thread_id, message.text + piped, caller, steer, key, files, by)
+            receipt = await self.send(thread_id, message.text + piped, caller, **options)
             said = (entry.text for entry in runner.thread.entries if isinstance(entry, Notice))
             if message.ignored and message.ignored not in said:
                 message.notices.append(message.ignored)

@@ -30,7 +30,7 @@ _SUBJECTS = ("command", "file_path", "path", "url", "query", "description", "to"
 # The notes that tell the model of a job's end and of `!command` are their record, in format 1 too.
 _JOB = re.compile(r"\[deep-worker\] Job (\w+) (?:ended with exit code (-?\d+)|(was stopped)|)[^:\n]*(?:: (.*))?")
 _OWN = re.compile(
-    r"\[deep-worker\] The (?:user|team member \S+) has run a command themselves: (.*)\n"
+    r"\[deep-worker\] The user has run a command themselves: (.*)\n"
     r"(?:They interrupted it|Its exit code was (-?\d+))\.",
     re.S,
 )

@@ -56,7 +56,9 @@ async def stop(host: Host, request: Request) -> answers.AgentStopped:
 async def send(host: Host, request: Request, body: Send) -> Receipt:
     agent = await host.ensure(request.path_params["name"], caller := body.caller())
     which, files = await body.which(host.agents, agent.name), Wanted(**body.files or {})
-    return await agent.inbox.send_typed(which, body.text, caller, body.steer, body.key, files, body.piped)
+    return await agent.inbox.send_typed(
+        which, body.text, caller, body.piped, steer=body.steer, key=body.key, files=files
+    )
 
 
 @routes.get("/internal/agents/{name}/turn-ending", Audience.SOCKET)

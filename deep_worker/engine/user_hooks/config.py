@@ -20,6 +20,7 @@ from deep_worker.safety.trust import Trust
 TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 EVENTS = (*TOOL_EVENTS, "UserPromptSubmit", "SessionStart", "PreCompact", "Stop", "SubagentStop")
 GUARDS = ("PreToolUse", "UserPromptSubmit")
+CONFIG = "config.json"  # as a source
 _TIMEOUT = 600  # seconds
 _NAMES = re.compile(r"[\w\s|,-]+")  # such a matcher lists names, and any other is a regular expression
 _SHAPE = '{"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "./check.sh"}]}]}'
@@ -35,6 +36,7 @@ class Handler:
     condition: str  # a permission rule that the call must match
     is_guard: bool  # its failure blocks
     is_heard: bool  # what an `async` hook says counts for nothing
+    source: str = ""  # the file that it is written in
     needs_trust: bool = False  # it comes from the workspace
 
     def matches(self, names: Collection[str] | None) -> bool:
@@ -57,7 +59,7 @@ class UserHooks:
     def load(cls, settings: Settings, trust: Trust | None = None) -> UserHooks:
         """Read those of `config.json` and of `--hooks`, and the trusted ones. This blocks, and raises Refused."""
         hooks = cls(_stamps=stamps(map(Path, settings.hooks)))
-        hooks.add(settings.config.get("hooks"), "config.json", settings.dir)
+        hooks.add(settings.config.get("hooks"), CONFIG, settings.dir)
         for path in settings.hooks:
             hooks.add(_read(path), path, settings.dir)
         for file, listed in trust.hooks() if trust else ():
@@ -70,7 +72,7 @@ class UserHooks:
     def add(self, listed: Any, source: str, project: str, needs_trust: bool = False) -> None:
         try:
             parsed = self._parse({} if listed is None else listed, source, project)
-            self.handlers += [replace(handler, needs_trust=needs_trust) for handler in parsed]
+            self.handlers += [replace(handler, source=source, needs_trust=needs_trust) for handler in parsed]
         except (ValueError, re.error) as error:
             raise Refused(f"Cannot use the hooks in {source}: {error}. Correct them.") from None
 
