@@ -56,7 +56,10 @@ def passages(text: str) -> list[tuple[int, str]]:
 
 class ExtraMissing(CapabilityError):
     def __init__(self) -> None:
-        super().__init__(f"Search by meaning needs the semantic extra. Run: {how_to_install('semantic')}")
+        # The extra leaves onnxruntime out where it has no wheel, so installing the extra again would not help.
+        is_left_out = find_spec("tokenizers") and not find_spec("onnxruntime")
+        why = " and onnxruntime, which the newest Python may lack (3.13 has it)" if is_left_out else ""
+        super().__init__(f"Search by meaning needs the semantic extra{why}. Run: {how_to_install('semantic')}")
 
 
 def load_embedder(model: str) -> Embedder:

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,8 @@ EXTRA = ("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     """The model, as the product downloads it. Later runs find it in the cache."""
+    if not find_spec("onnxruntime"):
+        pytest.skip("Search by meaning is not tested: onnxruntime has no wheel for this Python.")
     cache = Path(tempfile.gettempdir(), f"deep-worker-test-models-{os.getuid()}")
     if not (found := list(cache.glob("hub/*/snapshots/*/onnx/*.onnx"))):
         needed = ("HF_HUB_", "SSL_CERT_", "REQUESTS_CA_", "CURL_CA_")
@@ -185,6 +188,7 @@ def test_words_are_still_found_while_the_models_download_stalls(world, model):
 
 
 async def test_words_are_still_found_when_the_model_cannot_be_loaded(store, tmp_path):
+    pytest.importorskip("onnxruntime")
     await add(store, car=CAR)
     found, note = await find(store, str(tmp_path), "highway")
     assert found == ["car"] and "must hold tokenizer.json" in note and "config set semanticModel" in note
@@ -192,7 +196,7 @@ async def test_words_are_still_found_when_the_model_cannot_be_loaded(store, tmp_
 
 async def test_a_missing_extra_is_mentioned_once(store, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(CapabilityError, match=r"pip install -e .*\[semantic\]"):
+    with pytest.raises(CapabilityError, match=r"and onnxruntime.*pip install -e .*\[semantic\]"):
         SemanticSearchIndexer()
     await add(store, car=CAR)
     found, note = await find(store, "absent/model", "highway")
