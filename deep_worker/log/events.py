@@ -243,7 +243,10 @@ class SummaryEvent(_Stored):
 
 
 class OffloadEvent(_Stored):
-    """The event whose `seq` is `target` was too large for the model, and went to the file at `path`."""
+    """The event whose `seq` is `target` was too large for the model, and went to the file at `path`.
+
+    If `path` is empty, a hook has withheld that input from the model.
+    """
 
     type: Literal["offload"]
     target: int

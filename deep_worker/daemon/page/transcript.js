@@ -141,8 +141,8 @@ function remark(event) {
     case "answer":
       if (!event.text) return `${who(event.by)} ${event.approved ? "approved" : "denied"}.`;
       return `${who(event.by)} ${event.approved ? "answered" : "denied"}: ${event.text}`;
-    case "offload":
-      return `That was too large for the model. It gets a preview, and the file ${event.path}`;
+    case "offload": // with no path, a hook has withheld the input and says so itself
+      return event.path && `That was too large for the model. It gets a preview, and the file ${event.path}`;
     case "retry":
       return `Retry ${event.attempt} of ${event.of} in ${event.delay.toFixed(1)} s: ${event.reason}`;
     case "parked":
