@@ -8,6 +8,7 @@ from contextlib import closing
 from sqlite3 import Connection
 
 from deep_worker.agent.agent import Agent
+from deep_worker.config.options import money
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir
 from deep_worker.config.settings import LOST, Settings
 from deep_worker.engine.budget import is_capped, no_price
@@ -73,7 +74,7 @@ def _of_budget(db: Connection, name: str, settings: Settings) -> str:
     if not settings.daily_budget or not reached(today := spend.of_today(db), settings.daily_budget):
         return ""
     return (
-        f"Today's budget of ${settings.daily_budget:g} is spent. It lifts at midnight, "
+        f"Today's budget of {money(settings.daily_budget)} is spent. It lifts at midnight, "
         f"or now with: deep-worker {name} --restart --daily-budget {higher_cap(today, settings.daily_budget):.2f}"
     )
 

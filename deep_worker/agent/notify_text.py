@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from deep_worker.config.options import money
 from deep_worker.log.entries import Answer
 from deep_worker.log.events import Json
 from deep_worker.notify.message import Message
@@ -43,7 +44,7 @@ def _of_end(told: Json) -> Message:
     if told["denied"]:
         facts.append(f"Calls denied: {len(told['denied'])}.")
     if told["cost_usd"]:
-        facts.append(f"Cost: ${told['cost_usd']:.2f}.")
+        facts.append(f"Cost: {money(told['cost_usd'])}.")
     body = _paragraphs(_cut(_shown(told["reason"] or told["text"] or "")), " ".join(facts), _where(told))
     title = f"{told['agent']} {_ENDS.get(event, event)}"
     return Message(title, body, "success" if event == "completed" else "failure" if event == "failed" else "warning")

@@ -225,6 +225,11 @@ def dollars(text: str) -> float:
     return positive(re.sub(r"(?i)^(us\$|\$|usd) *| *(\$|usd|dollars?)$", "", text.strip()))
 
 
+def money(usd: float) -> str:
+    """Spell an amount for a person: in cents, or below ten cents with up to four decimals."""
+    return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}".removesuffix("0").removesuffix("0")
+
+
 def are_prices(value: Any) -> bool:
     """Say whether a value is a valid `prices.MODEL` entry of config.json."""
     return (

@@ -15,6 +15,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from deep_worker.config.options import money
 from deep_worker.config.settings import Settings
 from deep_worker.log.entries import Charge
 from deep_worker.store import spend
@@ -94,10 +95,10 @@ def _has_room(settings: Settings, wanted: Reservation, held: list[Reservation], 
 
 def _check_caps(settings: Settings, spent: _Spent) -> None:
     if reached(spent.thread, settings.budget):
-        reason = f"This thread has spent ${spent.thread:.4f} of its ${settings.budget:g} budget."
+        reason = f"This thread has spent {money(spent.thread)} of its {money(settings.budget)} budget."
         raise CapReached(reason, "budget")
     if reached(spent.today, settings.daily_budget):
-        reason = f"This agent has spent ${spent.today:.4f} today, of its ${settings.daily_budget:g} a day."
+        reason = f"This agent has spent {money(spent.today)} today, of its {money(settings.daily_budget)} a day."
         raise CapReached(reason, "daily_budget")
 
 

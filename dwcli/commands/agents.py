@@ -13,6 +13,7 @@ from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client, DaemonGone, Json
 from deep_worker.config import hosts
 from deep_worker.config.in_force import config_in_force
+from deep_worker.config.options import money
 from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
 from deep_worker.store.reader import list_threads
@@ -88,8 +89,8 @@ def _gather(home: Home) -> tuple[list[Json], list[str]]:
 def _print(agents: list[Json], dwcli: str = "dwcli") -> None:
     rows = []
     for agent in agents:
-        in_all = f"${agent['cost_usd']:.4f}" + "+" * bool(agent["unpriced_calls"])
-        rows.append([agent["name"], agent["state"], f"${agent['cost_today_usd']:.4f}", in_all, model_name(agent)])
+        in_all = money(agent["cost_usd"]) + "+" * bool(agent["unpriced_calls"])
+        rows.append([agent["name"], agent["state"], money(agent["cost_today_usd"]), in_all, model_name(agent)])
     print_table(["AGENT", "STATE", "TODAY", "IN ALL", "MODEL"], rows)
     for agent in agents:
         if "problem" in agent:

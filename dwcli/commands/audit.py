@@ -19,6 +19,7 @@ from deep_worker.cli.removal import parse_cutoff
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.transport import Client, Json
 from deep_worker.config.in_force import config_in_force
+from deep_worker.config.options import money
 from deep_worker.config.paths import Home
 from deep_worker.safety.secrets import learn
 
@@ -68,7 +69,7 @@ def _print_text(rows: Iterable[Json]) -> None:
     if is_empty:
         note("Nothing is on record for that time.")
     else:
-        out(f"Total: ${total:.4f}" + ", and model calls with no known price" * has_unpriced)
+        out(f"Total: {money(total)}" + ", and model calls with no known price" * has_unpriced)
 
 
 def _text(row: Json) -> str:
@@ -82,7 +83,7 @@ def _text(row: Json) -> str:
         elif row["outcome"] not in ("waiting", "not_run"):
             facts.append(f"what {verb} it is not on record")
     facts += [f"{name.replace('_', ' ')} {row[name]}" for name in ("job", "exit_code") if row[name]]
-    facts += [f"${row['cost_usd']:.4f}"] if row["cost_usd"] else []
+    facts += [money(row["cost_usd"])] if row["cost_usd"] else []
     lines = [" · ".join(facts)] if facts else []
     if files := row["files"]:
         more = row["files_changed"] - min(len(files), _FILES)

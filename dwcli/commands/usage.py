@@ -6,6 +6,7 @@ from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import counted, note, one_line, out, print_listing, print_table
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.transport import Json
+from deep_worker.config.options import money
 from deep_worker.config.paths import Home
 from deep_worker.store.usage import report
 
@@ -48,6 +49,6 @@ def _print(usage: Json, period: str) -> None:
 
 
 def _figures(row: Json) -> list[str]:
-    cost = f"${row['cost_usd']:.4f}" + "+" * bool(row["unpriced_calls"])
+    cost = money(row["cost_usd"]) + "+" * bool(row["unpriced_calls"])
     calls, tokens_in, tokens_out = (f"{row[name]:,}" for name in ("calls", "input_tokens", "output_tokens"))
     return [calls, tokens_in, f"{row['cache_hit_rate']:.0%}", tokens_out, cost]

@@ -9,6 +9,7 @@ from rich.text import Text
 from deep_worker.cli.output import one_line
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.stream import PendingApprovals
+from deep_worker.config.options import money
 
 
 def _short(tokens: int) -> str:
@@ -51,7 +52,7 @@ class ChatStatus:
             (2, opened["agent"], "cyan"),
             (5, one_line(opened["model"] or "no model", 40), "dim"),
             (3, context, "yellow" if window and used > 0.8 * window else "dim"),
-            (4, f"${cost:.{2 if cost >= 1 else 4}f}" if cost else "", "dim"),
+            (4, money(cost) if cost else "", "dim"),
             (1, "plan mode" if opened["plan"] else "", "yellow"),
             (1, "no approvals" if opened["skip_permissions"] else "", "yellow"),
             (7, f"thread {opened['thread_id']}", "dim"),

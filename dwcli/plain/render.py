@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.stream import StreamEvent
+from deep_worker.config.options import money
 from deep_worker.log.events import Approval, Call, Check, Denial, ResultEvent, ThreadState, TurnEndEvent
 from dwcli.plain.changes import has_colour
 
@@ -73,7 +74,7 @@ def describe_end(end: TurnEndEvent | ThreadState) -> str:
     if tokens := end["usage"]["input_tokens"] + end["usage"]["output_tokens"]:
         facts.append(f"{tokens:,} tokens")
     if end["cost_usd"]:
-        facts.append(f"${end['cost_usd']:.4f}")
+        facts.append(money(end["cost_usd"]))
     if (verification := end["verification"]) and verification["passed"]:
         facts.append("verified")
     return f"{end['status'].capitalize()} ({', '.join(facts)})" + (f": {end['reason']}" * bool(end["reason"]))
@@ -92,7 +93,7 @@ def remark(event: StreamEvent) -> tuple[str, str] | None:
     match event["type"]:
         case "summary":
             return f"Summarised {counted(event['messages'], 'message')}; all are in {event['path']}", DIM
-        case "offload":
+        case "offload" if event["path"]:  # with none, a hook has withheld the input and says so itself
             return f"That was too large for the model. It gets a preview, and the file {event['path']}", YELLOW
         case "answer":
             verdict = "Denied" if not event["approved"] else "Answered" if event["text"] else "Approved"

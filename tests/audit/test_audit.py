@@ -90,7 +90,7 @@ def test_a_thread_with_its_sub_agent_and_fork_is_listed_once(world, model):
     assert table[0] == "\ufeff" and list(written) == list(rows[0]) and "late-made" not in table
     assert (written["subject"], written["files"], written["cost_usd"]) == ("'=名.txt", "'=名.txt (added)", "0.02")
     text = world.cli("audit").stdout
-    assert "asked by owner · denied by rule execute(rm *)" in text and text.endswith("Total: $0.6400\n")
+    assert "asked by owner · denied by rule execute(rm *)" in text and text.endswith("Total: $0.64\n")
 
     with closing(sqlite3.connect(world.home.agent("default").database)) as db, db:
         db.execute("UPDATE entries SET data = replace(data, 'rm a', 'rm b') WHERE thread_id = ?", (id,))

@@ -22,5 +22,5 @@ def test_who_works_who_waits_and_the_spend(world, model):
 
     world.kill_daemon()
     text = world.cli("agents").stdout
-    assert "builder  stopped  $0.2500  $0.2500" in text and f"{working}  cut short" in text
+    assert "builder  stopped  $0.25  $0.25" in text and f"{working}  cut short" in text
     assert not world.client.running()

@@ -2,6 +2,7 @@ import json
 import time
 from dataclasses import replace
 
+from deep_worker.config.options import money
 from deep_worker.engine import requests
 from deep_worker.log.entries import Parked
 from deep_worker.log.parts import Usage
@@ -37,7 +38,7 @@ def spend_a_dollar(world):
 
 def test_a_budget_counts_sub_agents(world, model):
     paused = spend_a_dollar(world)
-    assert (paused["code"], len(model.requests)) == ("budget", 10) and "$1.0000 of its $1 budget" in paused["reason"]
+    assert (paused["code"], len(model.requests)) == ("budget", 10) and "$1.00 of its $1.00 budget" in paused["reason"]
 
 
 def test_a_spent_budget_holds_after_a_crash_until_it_is_raised(world, model):
@@ -61,7 +62,7 @@ def test_usage_adds_up_spending_by_thread_and_day(world):
     days = [(row["agent"], row["day"], row["cost_usd"]) for row in usage["days"]]
     assert (threads, days) == ([(None, 10, 1.0), ("go", 5, 0.5)], [("capped", time.strftime("%Y-%m-%d"), 1.5)])
     assert usage["total"]["cache_read_tokens"] == 1400 and usage["total"]["cache_hit_rate"] > 0
-    assert "Total over the last 30 days: $1.5000" in world.cli("usage").stdout
+    assert "Total over the last 30 days: $1.50\n" in world.cli("usage").stdout
 
 
 async def test_a_server_that_reports_no_usage_still_meets_the_cap(rig, world, model, monkeypatch):
@@ -141,3 +142,8 @@ async def test_a_parked_turn_goes_on_at_the_reset(rig, model, monkeypatch):
     row = await rig.turn("go")
     *_, parked = [entry for entry in rig.entries(row.id) if isinstance(entry, Parked)]
     assert (row.status, len(model.requests)) == ("completed", 3) and row.updated >= parked.until
+
+
+def test_an_amount_is_spelt_in_cents_unless_it_is_small():
+    amounts = [0, 0.00042, 0.015, 0.05, 0.4421, 2, 1234.5]
+    assert list(map(money, amounts)) == ["$0.00", "$0.0004", "$0.015", "$0.05", "$0.44", "$2.00", "$1,234.50"]

@@ -6,6 +6,7 @@ from pydantic import Field
 from starlette.requests import Request
 
 from deep_worker.agent.settings import Caller
+from deep_worker.config.options import money
 from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Flags, Settings
 from deep_worker.daemon import lookup
@@ -70,9 +71,9 @@ async def go_on(host: Host, request: Request, body: Changes) -> Json:
     flags |= model_flags(body.model, settings) if body.model is not None else {}
     spent, today = await _spent(dir, thread_id)
     if reached(spent, body.budget or settings.budget):
-        raise Conflict(f"This thread has spent ${spent:.4f}, so it would pause again. Raise its budget above that.")
+        raise Conflict(f"This thread has spent {money(spent)}, so it would pause again. Raise its budget above that.")
     if reached(today, body.daily_budget or settings.daily_budget):
-        raise Conflict(f"This agent has spent ${today:.4f} today. Raise the daily budget above that.")
+        raise Conflict(f"This agent has spent {money(today)} today. Raise the daily budget above that.")
     return {"resumed": await agent.inbox.resume(thread_id, Caller(settings.dir, {}, flags) if flags else None)}
 
 

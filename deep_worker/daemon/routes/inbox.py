@@ -9,6 +9,7 @@ from sqlite3 import Connection
 from pydantic import Field
 from starlette.requests import Request
 
+from deep_worker.config.options import money
 from deep_worker.config.paths import iso
 from deep_worker.daemon import lookup
 from deep_worker.daemon.attention import Group
@@ -83,7 +84,7 @@ async def set_daily_budget(host: Host, request: Request, body: DailyBudget) -> J
     """Raise the agent's own cap, which also binds its schedules' later runs."""
     dir = host.agents.find(request.path_params["name"])
     if reached(today := await lookup.read(dir, spend.of_today), body.usd):
-        raise Conflict(f"This agent has spent ${today:.4f} today. Raise the daily budget above that.")
+        raise Conflict(f"This agent has spent {money(today)} today. Raise the daily budget above that.")
     await host.change_flags(dir, {"daily_budget": body.usd})
     return {"daily_budget": body.usd}
 

@@ -67,7 +67,7 @@ def test_a_run_reports_its_sub_agents_and_includes_their_cost(world, model):
     calls = [task("child 1"), task("child 2")]
     by_job(model, lead=[Say(calls=calls, cost=0), Say("done", cost=0)], child=[Say("done", cost=0.25)])
     progress = world.cli("run", "lead").stderr
-    assert "completed: child 2" in progress and "$0.5000" in progress
+    assert "completed: child 2" in progress and "$0.50" in progress
 
 
 def test_sub_agents_are_listed_under_their_parent(world, model):

@@ -30,4 +30,4 @@ def test_a_stated_fee_counts_against_the_cap(world, model, web, call, answer):
     web.queue(answer, answer)
     model.queue(Say(calls=[call, call]))
     paused = world.cli_json("run", "-sp", "--budget", 0.4, "go", code=3)
-    assert "spent $0.4400" in paused["reason"] and len(web.seen) == 1
+    assert "spent $0.44 " in paused["reason"] and len(web.seen) == 1
