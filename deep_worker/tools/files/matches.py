@@ -16,6 +16,8 @@ from deep_worker.tools.files.opening import SNIFF, open_regular
 from deep_worker.tools.limits import Deadline
 
 SECRET = "may hold secrets. To search one, give it as `path`"
+# In ripgrep's syntax: every file for which `_blocks` raises Skipped holds one of these.
+MAY_BE_SKIPPED = r"PRIVATE KEY|\xff\xfe|\xfe\xff|\x00"
 _WIDE = "UTF-16 or UTF-32 text. Convert it to UTF-8 first, as with iconv"
 _BLOCK = 1 << 18
 _MAX_LINE = 1 << 23  # a longer line is searched in pieces

@@ -24,6 +24,7 @@ from deep_worker.tools.files.likely import existing
 from deep_worker.tools.files.matches import SECRET, Match, Skipped, matches_in
 from deep_worker.tools.files.near_misses import looks_like_glob, near_misses
 from deep_worker.tools.files.outside import Reading
+from deep_worker.tools.files.prefilter import Found, worth_searching
 from deep_worker.tools.files.read import READ_FILE
 from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
 from deep_worker.tools.typed import TypedTool
@@ -78,6 +79,8 @@ def _ls(arguments: LsArguments, context: CallContext, deadline: Deadline) -> Ite
 
 
 def _matcher(glob: str, top: Path) -> Callable[[str], bool]:
+    if glob == "*":
+        return lambda path: True
     base = str(top).rstrip("/") + "/"
     if ".." in glob.split("/") or (glob.startswith("/") and not glob.startswith(base)):
         raise ToolError("The glob must be relative to `path`. Put the folder to search in `path`.")
@@ -156,12 +159,15 @@ def _search(
         yield from islice(matches_in(str(top), workspace.show(top), pattern, arguments.context, deadline, True), each)
         return
     wanted, forbidden = _matcher(arguments.glob or "*", top), _forbidden(arguments, context)
-    for path, real in walk.files(top, workspace, deadline):
-        if not wanted(path) or any(map(forbidden, {path, real})):
-            continue
+    files = (
+        Found(path, real, has_secret_name({path, real}))
+        for path, real in walk.files(top, workspace, deadline)
+        if wanted(path) and not any(map(forbidden, {path, real}))
+    )
+    for path, real, is_secret in worth_searching(files, pattern, workspace, deadline):
         shown = workspace.show(path)
         try:
-            if has_secret_name({path, real}):
+            if is_secret:
                 raise Skipped(SECRET)
             with suppress(PermissionError, FileNotFoundError, ToolError):
                 yield from islice(matches_in(real, shown, pattern, arguments.context, deadline, False), each)

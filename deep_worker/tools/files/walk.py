@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import regex
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
@@ -18,8 +20,17 @@ from deep_worker.tools.limits import Deadline
 MATCH_SECONDS = 2.0
 _MAX_IGNORE_BYTES = 1_000_000
 
-# The folder of the .gitignore, the pattern, and whether a match is ignored (with `!` it is not).
-_Rule = tuple[str, "regex.Pattern[str]", bool]
+_AT_ANY_DEPTH = "^(?:.+/)?"  # how pathspec begins the expression of such a rule
+_JOINED = 100  # rules in one expression, whose compiling cannot be interrupted
+
+
+class _Rule(NamedTuple):
+    """Neighbouring lines of a .gitignore, joined so that a file costs one match and not one for each line."""
+
+    folder: str  # of the .gitignore
+    pattern: regex.Pattern[str]
+    by_name: bool  # it is matched against the last part of a path, which is far quicker
+    ignores: bool  # with `!` it does not
 
 
 def wildcard(line: str) -> tuple[regex.Pattern[str], bool] | None:
@@ -38,18 +49,36 @@ def _rules(folder: str, deadline: Deadline) -> list[_Rule]:
             lines = file.read(_MAX_IGNORE_BYTES).decode("utf-8-sig", "surrogateescape").splitlines()
     except (OSError, ToolError):
         return []
-    rules: list[_Rule] = []
-    for line in reversed(lines):
-        deadline.check()
-        with suppress(ValueError, regex.error):  # git also skips a line that it cannot read
-            if rule := wildcard(line):
-                rules.append((folder, *rule))
+    rules = []
+    for ignores, run in groupby(_expressions(reversed(lines), deadline), key=lambda found: found[2]):
+        alike = list(run)
+        for by_name in (True, False):
+            sources = (source for source, named, _ in alike if named == by_name)
+            while some := list(islice(sources, _JOINED)):
+                deadline.check()
+                joined = "^" * by_name + f"(?:{'|'.join(some)})"
+                rules.append(_Rule(folder, regex.compile(joined, regex.DOTALL), by_name, ignores))
     return rules
 
 
+def _expressions(lines: Iterable[str], deadline: Deadline) -> Iterator[tuple[str, bool, bool]]:
+    """Yield each line's expression, whether that is for a name alone, and whether a match is ignored."""
+    for line in lines:
+        deadline.check()
+        with suppress(ValueError, regex.error):  # git also skips a line that it cannot read
+            if rule := wildcard(line):
+                source = rule[0].pattern
+                by_name = source.startswith(_AT_ANY_DEPTH) and "/" not in line.rstrip("/ ").removeprefix("**/")
+                yield source.removeprefix(_AT_ANY_DEPTH) if by_name else source, by_name, rule[1]
+
+
 def _ignored(path: str, rules: list[_Rule]) -> bool:
-    found = (ignores for base, pattern, ignores in rules if pattern.search(path[len(base) :], timeout=MATCH_SECONDS))
-    return next(found, False)
+    """A folder's path must end with a slash."""
+    name = path[path.rfind("/", 0, -1) + 1 :]
+    for folder, pattern, by_name, ignores in rules:
+        if pattern.search(name if by_name else path[len(folder) :], timeout=MATCH_SECONDS):
+            return ignores
+    return False
 
 
 def files(top: Path, workspace: Workspace, deadline: Deadline) -> Iterator[tuple[str, str]]:
@@ -74,17 +103,22 @@ def files(top: Path, workspace: Workspace, deadline: Deadline) -> Iterator[tuple
         if any(entry.name == ".git" for entry in entries):
             rules = []  # a nested repository inherits no rules
         rules = _rules(folder, deadline) + rules
-        below = []
+        below, allowed = [], workspace.allows(folder)
         for entry in entries:
             deadline.check()
-            real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-            if entry.name == ".git" or not workspace.allows(real):
+            path = entry.path
+            if entry.name == ".git":
                 continue
-            if entry.is_dir(follow_symlinks=False):
-                if not _ignored(entry.path + "/", rules):
-                    below.append((entry.path + "/", rules))
-            elif not _ignored(entry.path, rules) and os.path.isfile(real):
-                yield entry.path, real
+            if entry.is_file(follow_symlinks=False):  # the listing tells this, with no system call
+                if (allowed or workspace.allows(path)) and not _ignored(path, rules):
+                    yield path, path
+            elif entry.is_dir(follow_symlinks=False):
+                if workspace.allows(path) and not _ignored(path + "/", rules):
+                    below.append((path + "/", rules))
+            elif (
+                workspace.allows(real := os.path.realpath(path)) and not _ignored(path, rules) and os.path.isfile(real)
+            ):
+                yield path, real
         stack += reversed(below)
 
 
