@@ -42,7 +42,7 @@ def test_launch_settings():
         flags = {*option.flags, option.off} - {""}
         return sorted(flags), option.repeat, option.config, shown
 
-    rows = table("reference.md", "Launch settings")
+    rows = table("settings.md", "Launch settings")
     found = [
         (sorted(flags_in(flag)), "…" in flag, key.strip("`"), default.strip("`")) for flag, key, default, _ in rows
     ]
@@ -53,9 +53,7 @@ def test_config_keys():
     with pytest.raises(Refused) as refusal:
         spelling("?")
     accepted = set(str(refusal.value).partition("The settings: ")[2].rstrip(".").split(", "))
-    others = {
-        key for row in table("reference.md", "Other keys of config.json") for key in re.findall("`(.*?)`", row[0])
-    }
+    others = {key for row in table("settings.md", "Other keys of config.json") for key in re.findall("`(.*?)`", row[0])}
     assert others == accepted - {option.config for option in OPTIONS.values()}
 
 
@@ -63,7 +61,7 @@ def test_variables():
     source = "".join(
         path.read_text() for package in ("deep_worker", "dwcli") for path in (ROOT / package).rglob("*.py")
     )
-    listed = " ".join(row[0] for row in table("reference.md", "Environment"))
+    listed = " ".join(row[0] for row in table("settings.md", "Environment"))
     assert set(re.findall(r"DEEP_WORKER_\w+", listed)) == set(re.findall(r"DEEP_WORKER_\w+", source))
 
 

@@ -1,4 +1,4 @@
-"""Run the client scenarios of `@modelcontextprotocol/conformance`, or those named. See docs/mcp-sign-in.md."""
+"""Run the client scenarios of `@modelcontextprotocol/conformance`, or those named. See docs/mcp.md."""
 
 import os
 import re

@@ -1,1 +1,1 @@
-"""A month of unattended work on an injected clock. See docs/soak.md."""
+"""A month of unattended work on an injected clock. See docs/fault-tests.md."""
