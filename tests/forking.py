@@ -11,7 +11,6 @@ import ctypes
 import fcntl
 import gc
 import importlib
-import importlib.metadata
 import json
 import os
 import pkgutil
@@ -28,6 +27,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from deep_worker.daemon import preload
 from tests.chaos import warm
 
 LANG = "C.UTF-8"
@@ -138,7 +138,7 @@ def run_forking_daemons(address, command, **options):
 
 
 def _preload():
-    names = list(_IMPORTED_LATE)
+    names = [*_IMPORTED_LATE, *preload.MODULES]
     for package in map(importlib.import_module, ("deep_worker", "dwcli")):
         names += [module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
     for name in names:
@@ -146,7 +146,6 @@ def _preload():
             with suppress(ImportError):  # an extra that is not installed
                 importlib.import_module(name)
     warm.fill_caches()
-    _remember_entry_points()
     gc.freeze()
     _use_huge_pages()
 
@@ -158,13 +157,6 @@ def _use_huge_pages():
             if access == "rw-p" and inode == "0":
                 start, end = (int(address, 16) for address in span.split("-"))
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
-
-
-def _remember_entry_points():
-    """A search for plugins opens a file of every installed package. Only a new `sys.path` can change what it finds."""
-    search, path = importlib.metadata.entry_points, list(sys.path)
-    found = search()
-    importlib.metadata.entry_points = lambda **wanted: found.select(**wanted) if sys.path == path else search(**wanted)
 
 
 def _next_program(listener):

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from deep_worker.agent.tools.ask_user import ask_user_tool
-from deep_worker.agent.tools.history import history_tool
 from deep_worker.agent.tools.mail import Mailer, mail_tools
 from deep_worker.agent.tools.plan import plan_tool
 from deep_worker.agent.tools.server_questions import ServerQuestions
@@ -40,6 +39,7 @@ from deep_worker.tools.mcp.worktrees import reaches_checkout
 from deep_worker.tools.python.environ import scoped_environ
 from deep_worker.tools.python.functions import load_tools
 from deep_worker.tools.services.registry import capability_tools
+from deep_worker.tools.typed import TypedTool
 from deep_worker.tools.web.fetch import FETCH_URL
 from deep_worker.tools.web.search import NO_BACK_END, web_search_tool
 
@@ -84,10 +84,12 @@ class Toolbox:
             ours.append(ask_user_tool(self._threads))
             ours += mail_tools(self._dir.name, self._threads, self._mailer, ours) if self._mailer else []
         if settings.history_memory:
+            from deep_worker.agent.tools.history import history_tool
+
             ours.append(history_tool(self._store))
         search = web_search_tool(settings, settings.config, settings.env)
         ours += [*([search] if search else []), FETCH_URL, *capability_tools(settings.config, settings.env)]
-        tools = {tool.spec.name: tool for tool in ours}
+        tools = {_wire_name(tool): tool for tool in ours}
         for tool in [*self._given, *self.functions(settings)[0]]:
             if tools.setdefault(tool.spec.name, tool) is not tool:
                 raise Refused(f"Two tools are named {tool.spec.name}. Rename your function.")
@@ -201,3 +203,8 @@ class Toolbox:
     async def close(self) -> None:
         started, self._started, self._hubs, self._servers = self._started, [], {}, {}
         await asyncio.gather(*(hub.close() for _, hub in started))
+
+
+def _wire_name(tool: Tool) -> str:
+    """A typed tool's spec is slow to build, and most threads never load most tools."""
+    return tool.wire_name if isinstance(tool, TypedTool) else tool.spec.name

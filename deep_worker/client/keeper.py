@@ -33,6 +33,13 @@ def save(home: Home, environments: dict[str, Env]) -> None:
         _ask(home, environments)
 
 
+def ensure(home: Home) -> None:
+    """Start a keeper unless one listens. If that fails, `save` tries again and reports it."""
+    with suppress(OSError):
+        if not is_there(home):
+            _start(home)
+
+
 def is_there(home: Home) -> bool:
     with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_TIMEOUT_SECONDS)

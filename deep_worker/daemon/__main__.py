@@ -11,10 +11,11 @@ import resource
 import signal
 import stat
 import sys
+import threading
 import time
 from pathlib import Path
 
-from deep_worker.client import presence, revival
+from deep_worker.client import keeper, presence, revival
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import Home
 from deep_worker.daemon import log_file, standby
@@ -66,17 +67,20 @@ def main() -> int:
         log_file.attach(home)  # where error messages send the user
     # A service has its manager to restart it, and `--serve` has whoever ran it.
     watcher = _watch(restarts) if detach and _wants_restarts() else None
+    gc.disable()
+    # The keeper starts on another core while this process imports.
+    (keeper_start := threading.Thread(target=keeper.ensure, args=[home])).start()
     _prepare_process()
     if restarts:
         logging.getLogger("deep_worker").warning("The daemon crashed. This is restart %d in a row.", restarts)
 
     import asyncio
 
-    gc.disable()
     from deep_worker.daemon.server import serve
 
     gc.freeze()  # modules are never garbage, so no collection looks at them: not now, in a turn, or at the exit
     gc.enable()
+    keeper_start.join()
 
     shell = _drop_environment()
     # A service's variables are the user's own settings. A shell that merely started the daemon gives agents nothing.
@@ -127,6 +131,7 @@ def _drop_environment() -> dict[str, str]:
     for name in shell:
         if not _OWN_VARIABLES.fullmatch(name):
             del os.environ[name]
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # it would search every package, and show plugins our requests
     environ.install()
     return shell
 

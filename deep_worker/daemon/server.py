@@ -12,9 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import uvicorn
-from starlette.applications import Starlette
 from starlette.datastructures import State
-from starlette.exceptions import HTTPException
 
 from deep_worker import __version__
 from deep_worker.agent.environments import Environments
@@ -27,67 +25,16 @@ from deep_worker.daemon import log_file
 from deep_worker.daemon.claim import Claim
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.housekeeping import keep_house
+from deep_worker.daemon.http.apps import App
 from deep_worker.daemon.http.port import Port
-from deep_worker.daemon.http.routing import Audience, make_server, no_such_route
+from deep_worker.daemon.http.routing import Audience, make_server
 from deep_worker.daemon.http.visitors import Members
+from deep_worker.daemon.preload import preload
 from deep_worker.daemon.recovery import recover
-from deep_worker.daemon.routes import (
-    agents,
-    attach,
-    changes,
-    commands,
-    context,
-    dashboard,
-    going_on,
-    importing,
-    inbox,
-    live,
-    markdown,
-    members,
-    messages,
-    permissions,
-    public,
-    removal,
-    review,
-    rewind,
-    saved_agents,
-    schedules,
-    search,
-    threads,
-    voice,
-    worktrees,
-)
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.local.serving import stop_runtimes
 from deep_worker.net import close_clients
 
-_MODULES = (
-    public,
-    worktrees,
-    agents,
-    threads,
-    attach,
-    changes,
-    review,
-    commands,
-    rewind,
-    messages,
-    permissions,
-    context,
-    removal,
-    going_on,
-    importing,
-    markdown,
-    search,
-    schedules,
-    inbox,
-    voice,
-    live,
-    saved_agents,
-    members,
-    dashboard,
-)
-ROUTES = [route for module in _MODULES for route in module.routes]
 _WORKER_THREADS = 64  # made on demand; for short waits, since long work has threads of its own
 _CLAIM_CHECK_SECONDS = 1
 _HELPER_CHECK_SECONDS = 5
@@ -111,7 +58,7 @@ async def serve(
             signal.siginterrupt(number, False)
 
     state = State({"host": host, "exit": lambda: reason.put_nowait(signal.SIGINT)})
-    apps = {audience: _app(audience, state) for audience in Audience}
+    apps = {audience: App(audience, state) for audience in Audience}
     state.members = Members(home)
     state.port = tcp = Port(home, apps, state.members)
     server = make_server(apps[Audience.SOCKET])
@@ -124,15 +71,15 @@ async def serve(
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())
 
     chores = asyncio.create_task(keep_house(host.agents), name="housekeeping")
+    loading = asyncio.create_task(preload())
     watch = asyncio.create_task(_hold(claim, server, kept, host.agents.config, logs_to_file))
     helpers = asyncio.create_task(_keep_helpers(claim, kept, watcher))
     watch.add_done_callback(lambda _: reason.put_nowait(signal.SIGINT))
 
     # Ctrl-C and --shutdown are on purpose. After a reboot or a service restart, the work goes on.
     on_purpose = await reason.get() == signal.SIGINT
-    watch.cancel()
-    chores.cancel()
-    helpers.cancel()
+    for task in (watch, chores, loading, helpers):
+        task.cancel()
     if watcher:
         watcher.release()
     if on_purpose and claim.has_folder():
@@ -209,10 +156,3 @@ async def _keep_helpers(claim: Claim, kept: _Kept, watcher: Watcher | None) -> N
                 await asyncio.to_thread(kept.save)
         except OSError as error:
             logger.error("The daemon would not return after a crash: %s", error)
-
-
-def _app(audience: Audience, state: State) -> Starlette:
-    routes = [endpoint.route() for endpoint in ROUTES if endpoint.audience <= audience]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: no_such_route})
-    app.state = state
-    return app

@@ -9,9 +9,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import psutil
+if TYPE_CHECKING:
+    import psutil
 
 TAG_VARIABLE = "DEEP_WORKER_CALL"
 _ARGUMENT = "deep-worker-call:"
@@ -36,6 +37,8 @@ async def end_processes(tag: str, pid: int | None = None) -> int:
 
 
 def _end(prefix: str, pid: int | None) -> int:
+    import psutil
+
     me = psutil.Process()
     spared = {me.pid, *(parent.pid for parent in me.parents())}
     seen: set[psutil.Process] = set()
@@ -80,6 +83,8 @@ class _Table:
 
     def since(self, moment: float) -> dict[int, _Row]:
         """Return a scan that began after this moment."""
+        import psutil
+
         with self._lock:
             if self._began <= moment:
                 self._began = time.monotonic()
@@ -91,6 +96,8 @@ _TABLE = _Table()
 
 
 def _row(pid: int) -> _Row | None:
+    import psutil
+
     with suppress(psutil.Error, OSError):
         if not (session := os.getsid(pid)) and os.getsid(0):  # a kernel thread, which is in no session
             return None
@@ -102,6 +109,8 @@ def _row(pid: int) -> _Row | None:
 
 
 def _tags(process: psutil.Process) -> list[str]:
+    import psutil
+
     tags = []
     with suppress(psutil.Error, OSError):
         tags += [word.removeprefix(_ARGUMENT) for word in process.cmdline()[4:5] if word.startswith(_ARGUMENT)]

@@ -52,9 +52,13 @@ class TypedTool(Generic[A]):
     priority: int | None = None
     brief: bool = False  # the model is not told the bounds and defaults, which are still checked
 
+    @property
+    def wire_name(self) -> str:
+        return self.name.replace(".", "__")
+
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name.replace(".", "__"), self.description, _schema(self.arguments, self.brief))
+        return ToolSpec(self.wire_name, self.description, _schema(self.arguments, self.brief))
 
     def parse(self, arguments: dict[str, Any]) -> A:
         fields = {field.alias or name: field for name, field in self.arguments.model_fields.items()}

@@ -1,7 +1,7 @@
 import re
 from collections import Counter
 
-from deep_worker.daemon.server import ROUTES
+from deep_worker.daemon.routes.table import ROUTES
 
 
 def test_no_route_hides_another():

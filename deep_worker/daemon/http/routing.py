@@ -67,10 +67,14 @@ class EventStream(StreamingResponse):
         if EventStream._open >= MAX_STREAMS:
             return await answer({"error": f"{MAX_STREAMS:,} streams are open. Close one."}, 429)(scope, receive, send)
         EventStream._open += 1
+        if (visitor := visitor_of(scope)).endings:
+            self.body_iterator = _during(visitor, aiter(self.body_iterator))
         try:
-            if (visitor := visitor_of(scope)).endings:
-                self.body_iterator = _during(visitor, aiter(self.body_iterator))
-            await super().__call__(scope, receive, send)
+            async with asyncio.TaskGroup() as group:  # Starlette's own would load anyio, which is slow to import
+                sending = group.create_task(self.stream_response(send))
+                listening = group.create_task(self.listen_for_disconnect(receive))
+                sending.add_done_callback(lambda _: listening.cancel())
+                listening.add_done_callback(lambda _: sending.cancel())
         finally:
             EventStream._open -= 1
 

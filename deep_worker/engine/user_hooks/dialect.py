@@ -10,7 +10,6 @@ from typing import Any
 from deep_worker.engine.runtime import Runtime
 from deep_worker.log.parts import Call
 from deep_worker.tools.base import Output, Tool, ToolError
-from deep_worker.tools.mcp.tool import McpTool
 
 Json = dict[str, Any]
 
@@ -34,6 +33,8 @@ _EXIT_CODE = re.compile(r"\n?^\[exit code \d+\]$", re.MULTILINE)
 
 
 def names_of(tool: Tool) -> tuple[str, ...]:
+    from deep_worker.tools.mcp.tool import McpTool
+
     if isinstance(tool, McpTool):
         return "mcp__" + re.sub(r"[^\w-]", "_", tool.name), tool.name
     return *_NAMES.get(tool.name, tool.aliases), tool.name

@@ -5,14 +5,20 @@ from __future__ import annotations
 import ast
 import json
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Callable
 from pathlib import PurePath
 
 from deep_worker.tools.base import ToolError
 
-_PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}
+
+def _parse_toml(text: str) -> object:
+    import tomllib
+
+    return tomllib.loads(text)
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {".py": ast.parse, ".json": json.loads, ".toml": _parse_toml}
 _MAX_PARSED = 500_000  # characters; a parser holds up the whole process while it runs
 
 

@@ -18,6 +18,7 @@ from pydantic import Field, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from deep_worker.config.plugins import installed
 from deep_worker.errors import Refused
 from deep_worker.tools.base import CallContext, Output, Tool
 from deep_worker.tools.python.environ import scoped_environ
@@ -186,10 +187,8 @@ def _from_value(value: Any) -> list[Tool]:
 
 @functools.cache
 def _installed() -> tuple[list[tuple[str, Tool]], list[str]]:
-    from importlib.metadata import entry_points
-
     tools, warnings = [], []
-    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+    for entry in installed(ENTRY_POINTS):
         try:
             tools += [(entry.name, tool) for tool in _from_value(entry.load())]
         except (Exception, SystemExit) as error:

@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import product
 
 from deep_worker.client.transport import PROTOCOL, PROTOCOL_HEADER, at_socket
-from deep_worker.daemon.server import ROUTES
+from deep_worker.daemon.routes.table import ROUTES
 from tests.daemon.http.team import Team
 from tests.fakes.model_server import Say
 

@@ -9,10 +9,10 @@ import pytest
 from jsonschema import Draft202012Validator, ValidationError
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from deep_worker.daemon import server
 from deep_worker.daemon.http import openapi
 from deep_worker.daemon.http.routing import Audience
 from deep_worker.daemon.routes import public
+from deep_worker.daemon.routes.table import ROUTES
 from deep_worker.log import entries, parts
 from deep_worker.log.state import Turn
 from deep_worker.log.views import to_event
@@ -87,8 +87,8 @@ def until(events, kind):
 
 def test_the_description_is_valid_and_has_exactly_the_public_routes():
     OpenAPIV31SpecValidator(DESCRIPTION).validate()
-    for_programs = {(route.method, route.path) for route in server.ROUTES if route.audience == Audience.PROGRAMS}
-    assert for_programs == {(route.method, route.path) for route in server.ROUTES if "/v1/" in route.path} == OPERATIONS
+    for_programs = {(route.method, route.path) for route in ROUTES if route.audience == Audience.PROGRAMS}
+    assert for_programs == {(route.method, route.path) for route in ROUTES if "/v1/" in route.path} == OPERATIONS
 
 
 def test_real_answers_fit_the_description(world, model):

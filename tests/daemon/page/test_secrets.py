@@ -3,7 +3,7 @@
 import socket
 
 from deep_worker.daemon.http.routing import Audience
-from deep_worker.daemon.server import ROUTES
+from deep_worker.daemon.routes.table import ROUTES
 from tests.daemon.page.test_sign_in import call, trade
 from tests.daemon.test_inbox import run_schedule, start
 from tests.fakes.model_server import Fail, Say

@@ -1,0 +1,43 @@
+"""Importing, once the daemon is idle, the modules that a first request to the model can do without.
+
+Each is also imported where it is used, so nothing waits for this. It spares later steps the delay. It also gets them
+into memory before an upgrade can replace them on disk, since old modules must not meet new ones.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from importlib import import_module
+
+# Those that a turn needs soonest come first.
+MODULES = (
+    "psutil",
+    "tomllib",
+    "deep_worker.tools.mcp.tool",
+    "deep_worker.daemon.routes.table",
+    "deep_worker.agent.tools.history",
+)
+_LOOK_SECONDS = 0.03
+_IDLE_SHARE = 0.1  # of one core
+_LATEST_SECONDS = 5  # a daemon that is never idle waits no longer than this
+
+logger = logging.getLogger(__name__)
+
+
+async def preload() -> None:
+    deadline = time.monotonic() + _LATEST_SECONDS
+    for name in MODULES:
+        while time.monotonic() < deadline and not await _is_idle():
+            pass
+        try:
+            await asyncio.to_thread(import_module, name)
+        except Exception:
+            logger.exception("%s cannot be loaded. If deep-worker was upgraded, run: deep-worker --shutdown", name)
+
+
+async def _is_idle() -> bool:
+    before = time.process_time()
+    await asyncio.sleep(_LOOK_SECONDS)
+    return time.process_time() - before < _LOOK_SECONDS * _IDLE_SHARE
