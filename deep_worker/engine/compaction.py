@@ -11,10 +11,10 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.setup import context_window
 from deep_worker.engine.summary import summarize
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.user_hooks.turns import withheld
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import framed
 from deep_worker.log.entries import Input, Offload, Reply, Result
+from deep_worker.log.state import withheld
 from deep_worker.store.schema import StoreError
 
 FULL = 0.8  # of the window; the rest is for the reply, and for the error in the estimate
@@ -82,7 +82,7 @@ async def _offload(thread: Thread, room: int) -> bool:
     """Move what is new and too large to files, so that the model gets a preview rather than a summary of it."""
     context, since = thread.context, max(thread.reply.seq if thread.reply else 0, thread.row.context_start - 1)
     fresh = [entry for entry in thread.entries if entry.seq > since and isinstance(entry, Input | Result)]
-    hidden = withheld(thread)
+    hidden = withheld(thread.entries)
     fresh = [entry for entry in fresh if entry.seq not in hidden]
     if sum(len(context.shown(entry)) for entry in fresh) <= room * _NEWEST:
         return False

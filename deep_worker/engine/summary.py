@@ -13,11 +13,12 @@ from deep_worker.engine.requests import Halt, request
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.store_wait import will_pass
 from deep_worker.engine.thread import Thread
-from deep_worker.engine.user_hooks.turns import after_summary, before_summary, withheld
+from deep_worker.engine.user_hooks.turns import after_summary, before_summary
 from deep_worker.execution.output import excerpt
 from deep_worker.log.attachments import with_names
 from deep_worker.log.entries import Charge, Entry, Input, Prompt, Reply, Result, Summary
 from deep_worker.log.parts import Text
+from deep_worker.log.state import withheld
 from deep_worker.providers.base import Completion, Conversation, ModelError, UserMessage
 from deep_worker.store import summaries
 
@@ -40,7 +41,7 @@ Answer with the summary alone, in at most {words} words."""
 async def summarize(thread: Thread, runtime: Runtime, first_kept: int, room: int) -> None:
     """Evict the entries before `first_kept`. On any failure, nothing is evicted."""
     agent, previous = thread.store.agent, thread.latest(Summary)
-    hidden = withheld(thread)
+    hidden = withheld(thread.entries)
     window = [entry for entry in thread.entries if entry.seq >= thread.row.context_start and entry.seq not in hidden]
     evicted = [entry for entry in window if entry.seq < first_kept and isinstance(entry, Input | Reply | Result)]
     if not evicted and not previous:

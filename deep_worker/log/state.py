@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from deep_worker.log.entries import (
     Entry,
     Hooked,
     Input,
+    Offload,
     Parked,
     Reply,
     Result,
@@ -295,3 +297,8 @@ class Step:
 
     def open_asks(self) -> list[Ask]:
         return [ask for ask in self.asks.values() if ask.id not in self.answers and ask.index not in self.results]
+
+
+def withheld(entries: Iterable[Entry]) -> set[int]:
+    """Return the numbers of the inputs that a hook has blocked, which no model may see."""
+    return {entry.target for entry in entries if isinstance(entry, Offload) and not entry.path}

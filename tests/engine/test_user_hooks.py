@@ -11,9 +11,10 @@ from deep_worker.engine.user_hooks.config import UserHooks
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.engine.user_hooks.process import Exit
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Ask, Result
-from deep_worker.log.views import approvals
+from deep_worker.log.entries import Ask, Offload, Result
+from deep_worker.log.views import approvals, to_event
 from deep_worker.safety.trust import Trust
+from dwcli.plain.render import remark
 from tests.fakes.model_server import Say
 from tests.world import BIN, alive, eventually
 
@@ -96,6 +97,10 @@ async def test_a_blocked_prompt_reaches_no_model_not_even_the_summariser(rig, wo
     await rig.start(hooks=hooks_file(world, PreCompact="cat > compact.json", **hooks))
     row = await rig.turn("it is swordfish")
     assert (row.status, row.code, model.requests) == ("failed", "hook_blocked", [])
+    [transcript] = rig.dir.path.glob("spill/**/transcript.jsonl")  # which the model may read
+    assert "swordfish" not in transcript.read_text()
+    [offload] = (entry for entry in rig.entries(row.id) if isinstance(entry, Offload))
+    assert remark(to_event(offload, None, "a", row.id)) is None  # it is not called too large
     assert (await rig.turn("hello " * 500, row.id)).status == "completed"
     assert [model.requests[0].raw.count(word) for word in (b"welcome", b"on-main")] == [1, 1]
     async with rig.agent.threads.open(row.id) as runner:

@@ -16,6 +16,7 @@ from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.user_hooks.dialect import tool_use
 from deep_worker.log.entries import Entry, Input, Reply, Result
+from deep_worker.log.state import withheld
 
 NAME = "transcript.jsonl"
 
@@ -31,8 +32,11 @@ class _Written:
 _written: WeakKeyDictionary[Thread, _Written] = WeakKeyDictionary()
 
 
-async def update_transcript(thread: Thread, runtime: Runtime) -> Path:
-    """Append what is new. A thread that was opened anew writes the file again, from its latest summary on."""
+async def update_transcript(thread: Thread, runtime: Runtime, anew: bool = False) -> Path:
+    """Append what is new, or write the file `anew` from the latest summary on, as a thread just opened also does.
+
+    The model may read the file, so it leaves out the inputs that a hook has withheld.
+    """
     written, path = _written.setdefault(thread, _Written()), thread.spill / NAME
 
     def write(entries: Sequence[Entry], after: int) -> None:
@@ -42,9 +46,10 @@ async def update_transcript(thread: Thread, runtime: Runtime) -> Path:
             file.writelines(f"{json.dumps(record)}\n" for record in _records(entries, after, thread.root_id, runtime))
 
     async with written.lock:
-        after, last, written.seq = written.seq, thread.row.last_seq, 0
+        after, last, written.seq = 0 if anew else written.seq, thread.row.last_seq, 0
+        hidden = withheld(thread.entries)
         try:
-            await asyncio.to_thread(write, list(thread.entries), after)
+            await asyncio.to_thread(write, [entry for entry in thread.entries if entry.seq not in hidden], after)
             written.seq = last
         except OSError as error:  # most hooks never read it
             logger.warning("Cannot write %s: %s", path, error)

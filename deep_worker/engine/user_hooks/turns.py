@@ -10,8 +10,9 @@ from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.user_hooks.firing import BLOCKED, fire
 from deep_worker.engine.user_hooks.inputs import agent_type
 from deep_worker.engine.user_hooks.outcome import Outcome
+from deep_worker.engine.user_hooks.transcript import update_transcript
 from deep_worker.log.entries import Entry, Input, Notice, Offload, Prompt, Reply, Summary, TurnEnd
-from deep_worker.log.state import child_id
+from deep_worker.log.state import child_id, withheld
 
 _WITHHELD = "[deep-worker] A hook withheld a message here. Do nothing about it."
 
@@ -46,16 +47,12 @@ async def on_prompts(thread: Thread, runtime: Runtime) -> TurnEnd | None:
             await _commit_once(thread, *_context("UserPromptSubmit", str(input.seq), outcome))
             continue
         reason = f"A UserPromptSubmit hook blocked the message, and the model does not see it: {why}"
-        if input.seq not in withheld(thread):
+        if input.seq not in withheld(thread.entries):
             await thread.commit(Offload(input.seq, _WITHHELD, ""), *([] if input.starts_turn else [Notice(reason)]))
+            await update_transcript(thread, runtime, anew=True)
         if input.starts_turn and thread.row.turn.resumed_seq < input.seq:
             end = TurnEnd("failed", reason, BLOCKED)
     return end
-
-
-def withheld(thread: Thread) -> set[int]:
-    """Return the numbers of the inputs that no model may see."""
-    return {entry.target for entry in thread.entries if isinstance(entry, Offload) and not entry.path}
 
 
 async def before_summary(thread: Thread, runtime: Runtime) -> None:
