@@ -18,6 +18,7 @@ from deep_worker.store import log as sql
 from deep_worker.store import schedules, spend
 from deep_worker.store.schema import explain, reading
 
+BUDGET_SPENT = "Today's budget"  # how that obstacle starts, by which the inbox knows to offer a higher one
 _LEAST_FREE_BYTES = 100_000  # a commit writes several pages
 _LOCK_WAIT_SECONDS = 0.2
 
@@ -74,7 +75,7 @@ def _of_budget(db: Connection, name: str, settings: Settings) -> str:
     if not settings.daily_budget or not reached(today := spend.of_today(db), settings.daily_budget):
         return ""
     return (
-        f"Today's budget of {money(settings.daily_budget)} is spent. It lifts at midnight, "
+        f"{BUDGET_SPENT} of {money(settings.daily_budget)} is spent. It lifts at midnight, "
         f"or now with: deep-worker {name} --restart --daily-budget {higher_cap(today, settings.daily_budget):.2f}"
     )
 

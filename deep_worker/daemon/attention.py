@@ -13,6 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from deep_worker.agent.fitness import BUDGET_SPENT
 from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import DeepWorkerError
@@ -101,7 +102,7 @@ class Attention:
         status, code = self._agents.status(dir), ""
         if status["state"] != "parked":  # whose cause is that of its thread
             problem = problem or status.get("problem", "")
-        if problem.startswith("Today's budget"):
+        if problem.startswith(BUDGET_SPENT):
             code = "daily_budget"
         if not problem and status["state"] == "stopped":
             cut_short = sum(turn["state"] == "cut_short" for turn in status["turns"])

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from argparse import Namespace
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import PIPE, Popen
 from typing import Any
 
 from deep_worker.cli.flags import Parser
@@ -16,6 +16,7 @@ from deep_worker.config import mcp_servers
 from deep_worker.config.paths import Home
 from deep_worker.errors import Refused
 from deep_worker.safety.trust import Trust
+from dwcli.browser import open_link
 
 _SECRET = "MCP_CLIENT_SECRET"  # as in Claude Code
 _OPTIONS = ("client_id", "client_credentials", "client_metadata_url", "callback_port", "issuer")
@@ -112,9 +113,5 @@ def _show(args: Namespace, url: str, server: str) -> None:
     note(f"To sign in to {args.name} at {server}, open this link within 10 minutes:")
     note(url)
     note("If the browser is on another machine, it ends on a page that does not load. Paste that page's address here.")
-    # With no screen, webbrowser would pick a text browser, which would take over the terminal.
-    has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    if has_screen and not args.no_open:
-        command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
-        env = {name: value for name, value in os.environ.items() if name != _SECRET}
-        Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=env, start_new_session=True)
+    if not args.no_open:
+        open_link(url, {name: value for name, value in os.environ.items() if name != _SECRET})

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import json
-import os
-import sys
 from argparse import Namespace
-from subprocess import DEVNULL, Popen
 from urllib.parse import urlsplit
 
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, print_result
 from deep_worker.cli.remote import Choice
 from deep_worker.client.routes import RemoteDaemon, connect
+from dwcli.browser import open_link
 
 _SIGNS_IN = "The link signs in one browser, once, within 10 minutes."
 
@@ -50,9 +48,5 @@ def _forward(choice: Choice, args: Namespace) -> int:
 def _open(url: str, args: Namespace) -> None:
     print_result(args.format, {"url": url}, url)
     note(_SIGNS_IN)
-    # With no screen, webbrowser would pick a text browser, which cannot show the page.
-    has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    if has_screen and not args.no_open and args.format == "text":
-        # Use a separate process, because a browser may block until it is closed, and may print to the terminal.
-        command = [sys.executable, "-I", "-m", "webbrowser", "-t", url]
-        Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+    if not args.no_open and args.format == "text":
+        open_link(url)

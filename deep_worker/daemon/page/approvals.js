@@ -5,7 +5,7 @@ import { fold, h } from "./dom.js";
 import { counted } from "./format.js";
 import { tellOvertaken } from "./overtaken.js";
 import { actions, avatar, textBox, threadLink, titleOf } from "./parts.js";
-import { agentNamed, refresh } from "./state.js";
+import { isStopped, refresh } from "./state.js";
 import { argumentList, diffLines, diffView, exact, plain } from "./text.js";
 
 const IN_THE_DIFF = ["content", "old_string", "new_string"];
@@ -15,7 +15,6 @@ const TALL_LINES = 24;
 const TALL_CHARS = 2400;
 const CUT_DIFF = "[The rest of the diff is not shown.]\n";
 
-export const isStopped = (agent) => agentNamed(agent)?.state === "stopped";
 export const startAgent = (agent) => post(path`/internal/saved-agents/${agent}/start`).then(refresh);
 
 /** A card is built once and new ones go last, so a refresh neither wipes a reason nor swaps what is being read. */

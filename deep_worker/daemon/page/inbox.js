@@ -1,14 +1,13 @@
 // The morning's review: what waits for an answer, what is stuck, and what finished while nobody watched.
 
 import { get, path, post } from "./api.js";
-import { approvalList, isStopped } from "./approvals.js";
+import { approvalList } from "./approvals.js";
 import { fold, h, patch } from "./dom.js";
 import { counted, moment } from "./format.js";
-import { formDialog } from "./models.js";
 import { outcome } from "./outcome.js";
-import { actions, avatar, badge, empty, heading, threadLink, time, titleOf } from "./parts.js";
+import { actions, avatar, badge, empty, formDialog, heading, threadLink, time, titleOf } from "./parts.js";
 import { remedies } from "./remedies.js";
-import { refresh, state } from "./state.js";
+import { isStopped, refresh, state } from "./state.js";
 import { exact, message, oneLine } from "./text.js";
 
 const PAGE = 20; // as many of each kind as `state.inbox` has

@@ -1,6 +1,6 @@
 // Markdown as nodes. The daemon parses, and answers with trees of `[tag, attributes, ...children]` and strings.
 
-import { ApiError, request } from "./api.js";
+import { ApiError, post } from "./api.js";
 import { h, patch } from "./dom.js";
 import { icon } from "./icons.js";
 import { plain } from "./text.js";
@@ -81,9 +81,7 @@ function nextBatch() {
 
 async function parse(texts) {
   try {
-    const headers = { "content-type": "application/json" };
-    const response = await request("/internal/markdown", { method: "POST", headers, body: JSON.stringify({ texts }) });
-    (await response.json()).trees.forEach((tree, place) => keep(texts[place], tree));
+    (await post("/internal/markdown", { texts })).trees.forEach((tree, place) => keep(texts[place], tree));
     latest = [...texts, ...latest.slice(0, RECENT_TEXTS)];
     unreachable = false;
   } catch (error) {

@@ -3,7 +3,7 @@
 import { get, path, post, withQuery } from "./api.js";
 import { h, patch } from "./dom.js";
 import { money } from "./format.js";
-import { actions, openDialog } from "./parts.js";
+import { formDialog } from "./parts.js";
 import { refresh } from "./state.js";
 
 const CAPS = {
@@ -28,19 +28,6 @@ export function modelPicker(agent, id) {
   get(route(agent, id, "models")).then(fill, () => {}); // a name can be typed without the list
   const picker = h("label.field", "Model", input, list, hint);
   return Object.defineProperty(picker, "value", { get: () => input.value.trim() });
-}
-
-/** A dialog with one action. It stays open to show a refusal. */
-export function formDialog(title, label, fields, work) {
-  const act = actions();
-  const onsubmit = (event) => {
-    event.preventDefault();
-    act(() => work().then(() => dialog.close()));
-  };
-  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-  const buttons = h("footer", cancel, h("button.primary", label));
-  const dialog = openDialog(title, h("form.asking", { onsubmit }, fields, act.problem, buttons));
-  return dialog;
 }
 
 /** Ask for a model. With `retry`, the thread then goes on with it. */

@@ -107,3 +107,16 @@ export function openDialog(title, ...children) {
   dialog.showModal();
   return dialog;
 }
+
+/** A dialog with one action. It stays open to show a refusal. */
+export function formDialog(title, label, fields, work) {
+  const act = actions();
+  const onsubmit = (event) => {
+    event.preventDefault();
+    act(() => work().then(() => dialog.close()));
+  };
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const buttons = h("footer", cancel, h("button.primary", label));
+  const dialog = openDialog(title, h("form.asking", { onsubmit }, fields, act.problem, buttons));
+  return dialog;
+}

@@ -1,10 +1,11 @@
 // The buttons that get a stuck thread or agent going again.
 
 import { get, path, post } from "./api.js";
-import { isStopped, startAgent } from "./approvals.js";
+import { startAgent } from "./approvals.js";
 import { h } from "./dom.js";
-import { chooseModel, formDialog, goOn, raiseCap } from "./models.js";
-import { refresh } from "./state.js";
+import { chooseModel, goOn, raiseCap } from "./models.js";
+import { formDialog } from "./parts.js";
+import { isStopped, refresh } from "./state.js";
 
 const CAP_LABELS = { budget: "Raise the budget", daily_budget: "Raise the daily budget" };
 

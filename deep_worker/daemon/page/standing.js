@@ -4,16 +4,14 @@ import { mayAct, me } from "./api.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { agentLink, agentTag, badge, threadLink, titleOf, warnings } from "./parts.js";
-import { agentNamed, state } from "./state.js";
+import { isStopped, state } from "./state.js";
 import { oneLine, plain } from "./text.js";
 import { changesLink, senderOf } from "./transcript.js";
 
-const isStopped = (now) => agentNamed(now.agent)?.state === "stopped";
-
 /** A thread that is stored as running may be doing nothing. */
-function statusOf(now) {
+function shownStatus(now) {
   if (now.status !== "running") return now.status;
-  if (isStopped(now)) return "stopped";
+  if (isStopped(now.agent)) return "stopped";
   return now.code === "parked" ? "parked" : "running";
 }
 
@@ -24,7 +22,7 @@ export function title({ now, details: { forked_from: source } }) {
     h("h1.clip", source && h("span.fork-tag", icon("fork"), "Fork"), titleOf(now)),
     h(
       "p.facts.small",
-      badge(statusOf(now)),
+      badge(shownStatus(now)),
       h("a", { href: agentLink(agent) }, agentTag(agent)),
       now.parent_id && h("a.more", { href: threadLink(agent, now.parent_id) }, "Parent thread"),
       source?.title === null && h("span.muted.clip", forked, "a removed thread"),
@@ -51,13 +49,13 @@ function tool(symbol, label, onclick) {
 }
 
 export function underWay({ now, details }, todos, does) {
-  const status = statusOf(now);
+  const status = shownStatus(now);
   const doing = now.reason || (todos.find((each) => each.status === "in_progress")?.content ?? "Working");
   return [
     status === "running" && !state.down && h("p.working.muted", h("i.spinner"), oneLine(doing)),
-    mayAct() && !now.parent_id && !isStopped(now) && remedies(now, status, does),
+    mayAct() && !now.parent_id && !isStopped(now.agent) && remedies(now, status, does),
     details.queue.map((input) => queued(input, does)),
-    isStopped(now) && warnings([`This agent is stopped. To write to it, start it with: deep-worker ${now.agent}`]),
+    isStopped(now.agent) && warnings([`This agent is stopped. To write to it, start it with: deep-worker ${now.agent}`]),
   ];
 }
 

@@ -90,6 +90,7 @@ async function countForHiddenTabs() {
 }
 
 export const agentNamed = (name) => state.agents.find((agent) => agent.name === name);
+export const isStopped = (agent) => agentNamed(agent)?.state === "stopped";
 
 export function colourOf(name) {
   const place = state.agents.findIndex((agent) => agent.name === name);

@@ -16,6 +16,7 @@ from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import HEADERS, Audience, Body, Routes, answer, number
+from deep_worker.daemon.http.sign_in import SignIn
 from deep_worker.daemon.http.visitors import Members
 from deep_worker.errors import Conflict, NotFound
 from deep_worker.log.events import Json
@@ -65,15 +66,20 @@ async def choose_port(host: Host, request: Request, body: Choice) -> answers.Ope
 
 @routes.post("/internal/web-link", Audience.SOCKET)
 async def make_link(host: Host, request: Request) -> answers.WebLink:
-    port: Port = request.app.state.port
+    listening, sessions, opened = await open_port(request.app.state.port)
+    # The code goes in the fragment, which a browser sends to no server and no log.
+    return {"url": f"http://127.0.0.1:{listening}/#code={sessions.new_code()}", "opened_port": opened}
+
+
+async def open_port(port: Port) -> tuple[int, SignIn, bool]:
+    """Open any free port if none is open. Returns its number, its sign-in, and whether it was opened just now."""
     if opened := not port.number:
         if port.problem:  # opening any free port would drop the one that the user chose
             raise Conflict(port.problem)
         await port.change(0)
-    if not port.sign_in:
+    if not (port.number and port.sign_in):
         raise Conflict("The port has just been closed. Run the command again.")
-    # The code goes in the fragment, which a browser sends to no server and no log.
-    return {"url": f"http://127.0.0.1:{port.number}/#code={port.sign_in.new_code()}", "opened_port": opened}
+    return port.number, port.sign_in, opened
 
 
 @routes.post("/web/sign-in", Audience.ANYONE, changes=False)

@@ -27,7 +27,7 @@ class ModelName(Body):
     model: str
 
 
-class Changes(Body):
+class Overrides(Body):
     model: str | None = None
     budget: float | None = Field(None, gt=0, lt=1e9)
     daily_budget: float | None = Field(None, gt=0, lt=1e9)
@@ -63,7 +63,7 @@ async def switch_model(host: Host, request: Request, body: ModelName) -> Json:
 
 
 @routes.post("/internal/threads/{id}/go-on", Audience.DASHBOARD, role="operator")
-async def go_on(host: Host, request: Request, body: Changes) -> Json:
+async def go_on(host: Host, request: Request, body: Overrides) -> Json:
     """Resume a thread of a running agent. A browser has no environment to start a stopped one with."""
     dir, thread_id, settings = await _top_thread(host, request)
     agent = host.agents.require_running(dir.name)

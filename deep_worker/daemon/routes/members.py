@@ -11,7 +11,7 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.daemon.http.visitors import Members, visitor_of
-from deep_worker.errors import Conflict
+from deep_worker.daemon.routes.dashboard import open_port
 from deep_worker.log.events import Json
 from deep_worker.store.members import Member, Role, check_name
 
@@ -33,12 +33,7 @@ async def add(host: Host, request: Request, body: NewMember) -> answers.MemberAd
     port: Port = request.app.state.port
     name = check_name(body.name)
     agents = body.agents and sorted({host.agents.find(agent).name for agent in body.agents})
-    if opened := not port.number:
-        if port.problem:  # opening any free port would drop the one that the user chose
-            raise Conflict(port.problem)
-        await port.change(0)
-    if not (number := port.number):
-        raise Conflict("The port has just been closed. Run the command again.")
+    number, _, opened = await open_port(port)
     await port.change(number)  # a member's SSH key names this number, so no other will do from now on
     member, token = await members.add(name, body.role, agents)
     return {**_row(member), "token": token, "port": number, "opened_port": opened}
