@@ -31,11 +31,14 @@ class Launch:
 
 
 class Executor(Protocol):
-    confined: bool  # commands cannot reach past the workspace, so they need no approval
+    confined: bool  # commands cannot reach past the workspace, so they need no approval unless there is a `gap`
     limits: str  # a sentence that tells the model what commands cannot do; empty if there are no limits
 
     def check(self, env: Mapping[str, str]) -> None:
         """Raise CapabilityError, with the remedy, if commands cannot run here. This blocks."""
+
+    def gap(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> str:
+        """Say why confinement does not hold in this workspace now, or return "". Blocks and raises as `check`."""
 
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         """Prepare to start a command under `tag`. `temp` may hold the thread's files. Blocks and raises as `check`."""

@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -23,12 +23,14 @@ from deep_worker.execution.protected import (
     SYSTEM_FOLDERS,
     TMP,
     fixed_paths,
+    folders_in_tmp,
     hidden_paths,
     pinned_folders,
     require_confinable,
     require_visible,
     writable_roots,
 )
+from deep_worker.execution.spellings import slips_past_a_mount, why_commands_ask
 from deep_worker.safety.paths import Workspace, inside, real_path
 
 _BASE = ("--unshare-all", "--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
@@ -45,15 +47,19 @@ class Bubblewrap(Plain):
         self.limits += " Its .env files are hidden, and instructions and CI or editor settings are read-only."
 
     def check(self, env: Mapping[str, str]) -> None:
-        _bubblewrap(real_path(self._settings.workspace("thread")), env)
-        for folder in self._settings.add_dir:
-            require_confinable("--sandbox", real_path(folder), env, added=True)
+        _bubblewrap([self._settings.workspace("thread"), *self._settings.add_dir], env)
+
+    def gap(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> str:
+        roots = writable_roots(workspace)
+        guarded = [*hidden_paths(workspace, env), *fixed_paths(workspace)]
+        if tree := workspace.worktree:
+            guarded += [tree.private / name for name in PRIVATE_GIT if name != "."]
+        mounted = [*guarded, *(path for path in pinned_folders(roots, guarded) if inside(path.parent, roots))]
+        return why_commands_ask("sandbox", [path for path in mounted if slips_past_a_mount(path)])
 
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         inner = super().launch(command, tag, env, workspace, temp)
-        launch = Launch([_bubblewrap(workspace.root, env)], {TAG_VARIABLE: tag})
-        for folder in workspace.added:
-            require_confinable("--sandbox", folder, env, added=True)
+        launch = Launch([_bubblewrap(workspace.roots, env)], {TAG_VARIABLE: tag})
         options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
         options += [*_mounts(workspace, env, temp, launch), "--chdir", workspace.root]
         # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
@@ -65,7 +71,7 @@ class Bubblewrap(Plain):
         return launch
 
 
-def _bubblewrap(root: Path, env: Mapping[str, str]) -> str:
+def _bubblewrap(roots: Iterable[Path | str], env: Mapping[str, str]) -> str:
     if sys.platform != "linux":
         raise CapabilityError("--sandbox needs Linux. Use --container IMAGE instead, or --no-sandbox.")
     found = shutil.which("bwrap", path=os.pathsep.join(SYSTEM_FOLDERS))
@@ -74,7 +80,7 @@ def _bubblewrap(root: Path, env: Mapping[str, str]) -> str:
             f"--sandbox needs bubblewrap, and there is no bwrap in {', '.join(SYSTEM_FOLDERS)}. "
             "Install it, as with `apt install bubblewrap`, or use --no-sandbox."
         )
-    require_confinable("--sandbox", root, env, found)
+    require_confinable("--sandbox", roots, env, found)
     _try(found)
     return found
 
@@ -113,7 +119,7 @@ def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, launch: La
     require_visible("--sandbox", workspace, hidden)
 
     # Mount points are made in folders that no command can write, since bwrap would follow a link there.
-    covers = [RUN, *sorted({TMP / path.parts[2] for path in opened if inside(path.parent, [TMP])} - {*roots})]
+    covers = [RUN, *sorted(folders_in_tmp(opened) - {*roots})]
     if tree and tree.top.parent not in (*covers, TMP):
         covers.append(tree.top.parent)  # the other threads' worktrees
     options: list[str | Path] = ["--bind", make_private_dir(temp), TMP]

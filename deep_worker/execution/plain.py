@@ -20,6 +20,9 @@ class Plain:
     def check(self, env: Mapping[str, str]) -> None:
         """Do nothing, since every supported system has a shell."""
 
+    def gap(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> str:
+        return ""
+
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         shell = shutil.which("bash", path=f"{env.get('PATH') or os.defpath}:{os.defpath}") or "/bin/sh"
         return Launch([shell, "-c", "--", command], {**env, "PWD": str(workspace.root), TAG_VARIABLE: tag})

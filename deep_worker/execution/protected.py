@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,14 +36,20 @@ PRIVATE_GIT = {".": True, "objects": True, "objects/info": False, "info": False,
 CACHES = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
 
 
-def require_confinable(by: str, root: Path, env: Mapping[str, str], *programs: str, added: bool = False) -> None:
-    """Refuse a folder whose files the system or the confining `programs` rely on. `by` is the flag that confines."""
-    what, flag = ("the added folder", "--add-dir") if added else ("the workspace", "--dir")
+def require_confinable(by: str, roots: Iterable[Path | str], env: Mapping[str, str], *programs: str) -> None:
+    """Refuse a folder whose files the system or the confining `programs` rely on.
+
+    `by` is the flag that confines. `roots` are the workspace and then the added folders.
+    """
     system = (*SYSTEM_FOLDERS, *programs, "/etc", "/usr/lib", "/run", "/tmp", "/dev", "/proc")
-    if held := next((path for path in (_home(env), *map(real_path, system)) if path.is_relative_to(root)), None):
-        raise CapabilityError(
-            f"{by} cannot confine {what} {root}: commands could change {held}. Choose a project's folder with {flag}."
-        )
+    needed = [_home(env), *map(real_path, system)]
+    for number, root in enumerate(map(real_path, roots)):
+        if held := next((path for path in needed if path.is_relative_to(root)), None):
+            what, flag = ("the added folder", "--add-dir") if number else ("the workspace", "--dir")
+            raise CapabilityError(
+                f"{by} cannot confine {what} {root}: commands could change {held}. "
+                f"Choose a project's folder with {flag}."
+            )
 
 
 def require_visible(by: str, workspace: Workspace, hidden: list[Path]) -> None:
@@ -67,6 +74,11 @@ def pinned_folders(roots: list[Path], guarded: list[Path]) -> list[Path]:
     )
 
 
+def folders_in_tmp(paths: Iterable[Path]) -> set[Path]:
+    """Return the entries of /tmp that are or hold these paths. The thread's own /tmp needs a mount point for each."""
+    return {TMP / path.parts[2] for path in paths if inside(path.parent, [TMP])}
+
+
 def writable_roots(workspace: Workspace) -> list[Path]:
     """List the folders that commands may write. An added one that is gone does not stop them."""
     return [workspace.root, *(folder for folder in workspace.added if folder.is_dir())]
@@ -74,16 +86,43 @@ def writable_roots(workspace: Workspace) -> list[Path]:
 
 def _git_files(root: Path) -> list[Path]:
     git = root / ".git"
-    if git.is_dir() and not git.is_symlink():
+    if _exists(git, [root]) and git.is_dir() and not git.is_symlink():
         with suppress(OSError):
             (git / "hooks").mkdir()  # what is missing cannot be made read-only
     paths = [git / name for name in _GIT_RUNS] if git.is_dir() else [git]
-    return [path for path in paths if path.exists() and real_path(path) == path]
+    return [path for path in paths if _exists(path, [root]) and real_path(path) == path]
+
+
+def _exists(path: Path, roots: list[Path]) -> bool:
+    """A command can close a folder in `roots` and open it again later, so what is in one must not pass for missing."""
+    try:
+        path.stat()
+    except OSError as error:
+        if isinstance(error, PermissionError) and inside(path, roots):
+            raise _closed(path) from None
+        return False
+    return True
+
+
+def _closed(path: Path) -> CapabilityError:
+    return CapabilityError(
+        f"Permission to look at {path} is denied, so it cannot be protected. "
+        "The user must open it and the folders above it, as with `chmod u+rx`."
+    )
 
 
 def _top_level(root: Path) -> list[Path]:
     """Walking the whole workspace would slow every command, so only these entries are protected by name."""
-    return [*root.iterdir(), *root.glob(".github/*")]
+    entries = list[Path]()
+    for folder in (root, root / ".github"):
+        try:
+            entries += folder.iterdir()
+        except PermissionError:
+            raise _closed(folder) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+    return entries
 
 
 def _steering_files(workspace: Workspace) -> list[Path]:
@@ -91,12 +130,13 @@ def _steering_files(workspace: Workspace) -> list[Path]:
     roots = writable_roots(workspace)
     named = (path for root in roots for path in _top_level(root) if what_it_steers(f"/{path.relative_to(root)}"))
     paths = dict.fromkeys(map(real_path, [*named, *workspace.own_files]))
-    return [path for path in paths if inside(path.parent, roots) and os.path.exists(path)]
+    return [path for path in paths if inside(path.parent, roots) and _exists(path, roots)]
 
 
-def _secret_files(root: Path) -> list[Path]:
+def _secret_files(root: Path, roots: list[Path]) -> list[Path]:
     named = (path for path in _top_level(root) if has_secret_name([f"/{path.relative_to(root)}"]))
-    return [real_path(path) for path in named if os.path.isfile(path)]  # a folder named .env is a virtualenv
+    found = (path for path in map(real_path, named) if _exists(path, roots))
+    return [path for path in found if path.is_file()]  # a folder named .env is a virtualenv
 
 
 def hidden_paths(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
@@ -104,10 +144,10 @@ def hidden_paths(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
     home = _home(env)
     named = [env[name] for name in _KEY_VARIABLES if os.path.isabs(env.get(name, ""))]
     keys = {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {TMP, RUN, home}
-    projects = writable_roots(workspace)
+    projects = roots = writable_roots(workspace)
     if tree := workspace.worktree:
         projects = [] if tree.in_setup else [*projects, tree.top, tree.checkout, tree.dir]
-    keys.update(path for root in {*projects} for path in _secret_files(root))
+    keys.update(path for root in {*projects} for path in _secret_files(root, roots))
     # A read-only mount does not stop a connection to a socket on it.
     is_linux = sys.platform == "linux"
     sockets = {
@@ -115,7 +155,7 @@ def hidden_paths(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
         for path in (_sockets() if is_linux else ())
         if not inside(path, [*workspace.roots, Path("/dev"), Path("/proc")])
     }
-    found = [path for path in {workspace.state, *keys, *sockets} if os.path.exists(path)]
+    found = [path for path in {workspace.state, *keys, *sockets} if _exists(path, roots)]
     paths = _with_aliases(found) if is_linux else set(found)
     return sorted(path for path in paths if paths.isdisjoint(path.parents))
 

@@ -117,13 +117,26 @@ async def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
     if context.small_model and _EDITOR.match(arguments.command):
         raise ToolError("Not run: an editor needs a terminal. Use read_file, then edit_file or append_file.")
     settings, reads = context.settings, Reading()
-    asks = settings.confirm_shell and not executor_for(settings).confined
+    asks = await _why_it_asks(context)
     if any(getattr(arguments, name, False) for name in ("background", "server", "stdin")):
         reads = Reading(doubt="it starts a job")
     elif settings.plan or (asks and not settings.skip_permissions):
         reads = await asyncio.to_thread(reading, arguments.command, context.workspace, context.env, settings)
     arguments._env = reads.env
-    return Action("execute", arguments.command, "it runs a shell command" if asks else "", reading=reads)
+    return Action("execute", arguments.command, asks, reading=reads)
+
+
+async def _why_it_asks(context: CallContext) -> str:
+    executor = executor_for(context.settings)
+    if not context.settings.confirm_shell:
+        return ""
+    if not executor.confined:
+        return "it runs a shell command"
+    try:
+        gap = await asyncio.to_thread(executor.gap, context.tag, context.env, context.workspace, context.spill / "tmp")
+    except (CapabilityError, OSError) as error:
+        raise ToolError(f"The command did not run. {error}") from None
+    return gap and f"it runs a shell command, and {gap}"
 
 
 async def prepare(command: str, context: CallContext) -> Launch:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from deep_worker.config.paths import new_id, write_private
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.execution.base import Launch
-from deep_worker.execution.container import engine, lease
+from deep_worker.execution.container import engine, lease, mounts
 from deep_worker.execution.container.relay import JOB
 from deep_worker.execution.processes import end_processes
 from deep_worker.execution.protected import CACHES, require_confinable
+from deep_worker.execution.spellings import why_commands_ask
 from deep_worker.execution.unattended import unattended
-from deep_worker.safety.paths import Workspace, real_path
+from deep_worker.safety.paths import Workspace
 
 _OURS = ("CLAUDE_PROJECT_DIR", "DEEP_WORKER_CHECKOUT", *unattended({}, ()))
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -45,16 +47,19 @@ class Container:
 
     def check(self, env: Mapping[str, str]) -> None:
         settings = self._settings
-        self._require_confinable(real_path(settings.workspace("thread")), [*map(real_path, settings.add_dir)], env)
+        self._require_confinable([settings.workspace("thread"), *settings.add_dir], env)
         engine.find(settings, env)
+
+    def gap(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> str:
+        if not mounts.doubtful(mounts.plan(workspace, env, temp)):
+            return ""
+        held = self._lease(tag, env, workspace, temp)
+        os.close(held.connection)
+        return why_commands_ask("container", held.leaks)
 
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         settings, id = self._settings, new_id()
-        self._require_confinable(workspace.root, list(workspace.added), env)
-        try:
-            held = lease.take(settings, tag, env, workspace, temp)
-        except OSError as error:
-            raise CapabilityError(f"Its container cannot be set up: {error}") from None
+        held = self._lease(tag, env, workspace, temp)
         limit = f"--memory allows {settings.memory}" if settings.memory else "the engine has no more"
         argv = [*lease.PYTHON, str(lease.HERE / "relay.py"), str(held.connection), id, held.program]
         argv += [f"--workdir={workspace.root}", f"--env=DEEP_WORKER_COMMAND={id}", "--env=DEEP_WORKER_EXPORTS"]
@@ -64,10 +69,15 @@ class Container:
         own = held.env | {"DEEP_WORKER_EXPORTS": self._exports(env)}
         return Launch(argv, own, [held.connection], as_job=[JOB], news=partial(_news, temp, held))
 
-    def _require_confinable(self, root: Path, added: list[Path], env: Mapping[str, str]) -> None:
-        programs = engine.programs(self._settings.container_engine)
-        for folder in (root, *added):
-            require_confinable("--container", folder, env, *programs, added=folder != root)
+    def _lease(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> lease.Lease:
+        self._require_confinable(workspace.roots, env)
+        try:
+            return lease.take(self._settings, tag, env, workspace, temp)
+        except OSError as error:
+            raise CapabilityError(f"Its container cannot be set up: {error}") from None
+
+    def _require_confinable(self, roots: Iterable[Path | str], env: Mapping[str, str]) -> None:
+        require_confinable("--container", roots, env, *engine.programs(self._settings.container_engine))
 
     def _exports(self, env: Mapping[str, str]) -> str:
         """Pass on what --pass-env names and what deep-worker sets, but nothing else of the user's environment."""

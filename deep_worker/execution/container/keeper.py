@@ -50,6 +50,7 @@ class Keeper:
         """Wait for the container, and return what went wrong, if anything did."""
         if (words := self.read(START_SECONDS))[:1] == ["ready"]:
             self.about["shell"] = words[-1]
+            self.about["leaks"] = [self.request["doubtful"][int(number)] for number in words[1:-1]]
             return ""
         with suppress(subprocess.TimeoutExpired):
             self.engine.wait(2)

@@ -43,6 +43,7 @@ class Lease:
     shell: str
     program: str
     env: dict[str, str]  # the engine's
+    leaks: list[str]  # protected paths that a command can reach by another spelling
 
 
 def take(settings: Settings, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Lease:
@@ -55,15 +56,20 @@ def take(settings: Settings, tag: str, env: Mapping[str, str], workspace: Worksp
     basis = json.dumps([*chosen, *map(str, workspace.roots)])
     with _locks_lock:
         lock = _locks.setdefault(address, threading.Lock())
+    is_untried, covers = False, dict[Path, mounts.Mount]()
     with lock:
         for tries_left in reversed(range(_TRIES + 1)):
             with suppress(FileNotFoundError):  # a file went away meanwhile
                 plan = mounts.plan(workspace, env, temp)
                 if lease := _join(address, basis, mounts.fingerprint(plan)):
-                    return lease
+                    # Only a running container shows which covers hold. If a new one leaks, it gets a second start.
+                    if not (is_untried and (covers := mounts.spelling_covers(plan, [*map(Path, lease.leaks)]))):
+                        return lease
+                    os.close(lease.connection)
                 address.unlink(missing_ok=True)  # its keeper removes the old container after its last job
                 if tries_left:
-                    _start(settings, env, workspace, plan, temp, address, owner, basis)
+                    _start(settings, env, workspace, plan, covers, temp, address, owner, basis)
+                    is_untried, covers = not covers, {}
     raise CapabilityError("The workspace's protected files kept changing while its container started. Try again.")
 
 
@@ -82,19 +88,20 @@ def _join(address: Path, basis: str, needed: list[str]) -> Lease | None:
             about = json.loads(answer.readline())
         if about["basis"] == basis and {*needed} <= {*about["mounts"]}:
             connection.settimeout(None)
-            return Lease(connection.detach(), about["name"], about["shell"], about["program"], about["env"])
+            return Lease(connection.detach(), *(about[key] for key in ("name", "shell", "program", "env", "leaks")))
     return None
 
 
 def _start(
-    settings: Settings, env: Mapping[str, str], workspace: Workspace, plan: dict[Path, mounts.Mount], temp: Path,
-    address: Path, owner: str, basis: str,
+    settings: Settings, env: Mapping[str, str], workspace: Workspace, plan: dict[Path, mounts.Mount],
+    covers: dict[Path, mounts.Mount], temp: Path, address: Path, owner: str, basis: str,
 ) -> None:  # fmt: skip
     found, name = engine.find(settings, env), f"deep-worker-{temp.parent.name[:12]}-{new_id()[-8:]}"
     scratch = make_private_dir(temp.with_name(name))
     argv = [found.program, "run", f"--name={name}", f"--label=deep-worker={owner}", *found.options(settings)]
-    argv += [*mounts.options(plan, scratch), "--workdir=/", "--entrypoint=/bin/sh", str(settings.container)]
+    argv += [*mounts.options(plan | covers, scratch), "--workdir=/", "--entrypoint=/bin/sh", str(settings.container)]
     argv += ["-c", (HERE / "init.sh").read_text(), "deep-worker", *_git_identity(found.env)]
+    argv += map(str, (doubtful := mounts.doubtful(plan)).values())
     with ExitStack() as stack:
         # The keeper holds these open, so that no new file can get the inode of one that was replaced.
         held = {}
@@ -115,7 +122,7 @@ def _start(
             "argv": argv, "env": found.env, "about": about | {"mounts": mounts.fingerprint(plan)},
             "remove": [found.program, "rm", "--force", "--volumes", *["--time=0"] * found.is_podman, name],
             "socket": address.name, "scratch": str(scratch), "needs": [str(temp), str(workspace.root)],
-            "lifeline": _lifeline(), "idle": IDLE_MINUTES * 60,
+            "lifeline": _lifeline(), "idle": IDLE_MINUTES * 60, "doubtful": [*map(str, doubtful)],
         }  # fmt: skip
         done = subprocess.run(
             [*PYTHON, HERE / "keeper.py", tag_argument(owner)], input=json.dumps(request).encode(),
@@ -142,6 +149,6 @@ def _traces(paths: list[Path]) -> list[tuple[int, int] | None]:
 def _git_identity(env: dict[str, str]) -> list[str]:
     """Return the user's name and address, since commits need them and the home folder is not mounted."""
     if not (git := shutil.which("git", path=os.pathsep.join(SYSTEM_FOLDERS))):
-        return []
+        return ["", ""]
     asks = ([git, "config", "--global", "--includes", f"user.{key}"] for key in ("name", "email"))
     return [os.fsdecode(subprocess.run(argv, env=env, cwd="/", capture_output=True).stdout).strip() for argv in asks]

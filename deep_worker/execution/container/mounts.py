@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from deep_worker.config.paths import make_private_dir
-from deep_worker.execution import protected
+from deep_worker.execution import protected, spellings
 from deep_worker.execution.protected import TMP
 from deep_worker.safety.paths import Workspace, inside
+
+MAX_SPELLINGS = 2000  # each is a mount, which slows the start of a container
 
 
 class Mount(NamedTuple):
@@ -36,13 +38,37 @@ def plan(workspace: Workspace, env: Mapping[str, str], temp: Path) -> dict[Path,
     fixed = [path for path in protected.fixed_paths(workspace) if not inside(path, hidden)]
 
     mounts = {path: Mount(path) for path in readable if not inside(path, roots) or inside(path.parent, hidden)}
+    # With every folder on the way to a hidden path mounted, `doubtful` has only the mounts' own names to look at.
+    mounts |= {above: Mount(above) for path in hidden for above in path.parents if inside(above, readable)}
     mounts |= {path: Mount(path, not inside(path, fixed)) for path in protected.pinned_folders(roots, hidden + fixed)}
     mounts |= {path: Mount(path) for path in fixed} | dict.fromkeys(hidden, Mount(None))
     if tree and tree.private.is_dir():
         mounts |= {tree.admin / name: Mount(tree.private / name, can) for name, can in protected.PRIVATE_GIT.items()}
     # Mount points lie in folders that no command can write, since the engine would follow a link there.
-    covers = {TMP / path.parts[2] for path in mounts if inside(path.parent, [TMP]) and path != TMP}
-    return dict.fromkeys(covers, Mount(None)) | mounts | {TMP: Mount(temp, True)}
+    return dict.fromkeys(protected.folders_in_tmp(mounts), Mount(None)) | mounts | {TMP: Mount(temp, True)}
+
+
+def doubtful(mounts: dict[Path, Mount]) -> dict[Path, Path]:
+    """Return the mounts that another letter case might get round, each with one such path in the container."""
+    hidden, found = [path for path, mount in mounts.items() if not mount.source], {}
+    for path in mounts:
+        above = mounts.get(path.parent)
+        if not above or not above.source or path.parent == TMP:
+            continue
+        protects = above.writable or any(inside(each, [path]) for each in hidden)
+        if protects and (other := spellings.other_spelling(above.source / path.name)):
+            found[path] = path.with_name(other)
+    return found
+
+
+def spelling_covers(mounts: dict[Path, Mount], leaks: list[Path]) -> dict[Path, Mount]:
+    """Return mounts that hide every other spelling of `leaks`, or of as many as can be closed, shortest first."""
+    covers = dict[Path, Mount]()
+    for path in sorted(leaks, key=lambda path: len(path.name)):
+        outside = (mounts[path.parent].source or path.parent) / path.name
+        names = spellings.every_other_spelling(outside, MAX_SPELLINGS - len(covers))
+        covers |= {path.with_name(name): Mount(None) for name in names or ()}
+    return covers
 
 
 def fingerprint(mounts: dict[Path, Mount]) -> list[str]:
@@ -57,7 +83,8 @@ def options(mounts: dict[Path, Mount], scratch: Path) -> list[str]:
     """
     sources, words = dict[Path, Path](), list[str]()
     for number, (path, mount) in enumerate(sorted(mounts.items())):
-        empty = not mount.source and path.is_dir()
+        beneath = mounts.get(path.parent, Mount(None)).source if path.parent != TMP else None
+        empty = not mount.source and (beneath / path.name if beneath else path).is_dir()
         source = sources[path] = mount.source or (
             make_private_dir(scratch / str(number)) if empty else Path(os.devnull)
         )
