@@ -28,6 +28,11 @@ REPORT = """Two of the **14 dependencies** need a look:
 ```toml
 payments-sdk = ">=3.2,<4"
 ```"""
+# The picture names a project's folder, in place of the temporary one.
+RENAME = """([old, shown]) => {
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replaceAll(old, shown);
+}"""
 DAILY_USD = {"docs": 0.5, "ops": 0.7, "reviewer": 1.3, "shop": 1.9}
 
 
@@ -121,7 +126,9 @@ def main():
         page = tab.sign_in()
         page.get_by_role("article").get_by_text("A big voucher").wait_for()
         page.get_by_role("button", name="Approve", disabled=False).wait_for()
+        page.evaluate(RENAME, [str(world.workspace), "/home/me/shop"])
         page.screenshot(path=target)
+        assert str(world.root) not in page.inner_text("body"), "The page was drawn again meanwhile. Run this once more."
     print(f"Wrote {target}")
 
 
