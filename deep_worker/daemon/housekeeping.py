@@ -30,7 +30,7 @@ from deep_worker.store import metadata, schedules
 from deep_worker.store.room import size_of
 from deep_worker.store.schema import reading
 
-FIRST_SECONDS, EVERY_SECONDS = 60, 3600
+EVERY_SECONDS = 3600
 OLD_SECONDS = 3600  # a newer spill file stays, whatever the cap
 _BATCH_FILES = 200
 
@@ -38,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 
 async def keep_house(agents: Registry) -> None:
-    await clock.sleep_until(time.time() + FIRST_SECONDS)
     while True:
         for chore in (apply_retention, cap_spill, sweep_snapshots, forget_environments):
             try:

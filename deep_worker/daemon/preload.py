@@ -14,10 +14,15 @@ from importlib import import_module
 # Those that a turn needs soonest come first.
 MODULES = (
     "psutil",
+    "deep_worker.tools.files.search",
     "tomllib",
     "deep_worker.tools.mcp.tool",
     "deep_worker.daemon.routes.table",
     "deep_worker.agent.tools.history",
+    "deep_worker.daemon.housekeeping",
+    "deep_worker.providers.clouds",
+    "deep_worker.providers.claude_code_sdk_provider",
+    "deep_worker.providers.scripted",
 )
 _LOOK_SECONDS = 0.03
 _IDLE_SHARE = 0.1  # of one core

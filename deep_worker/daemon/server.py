@@ -8,13 +8,14 @@ import os
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import uvicorn
 from starlette.datastructures import State
 
-from deep_worker import __version__
+from deep_worker import __version__, clock
 from deep_worker.agent.environments import Environments
 from deep_worker.client import keeper, presence
 from deep_worker.client.revival import Watcher
@@ -24,7 +25,6 @@ from deep_worker.config.paths import Home
 from deep_worker.daemon import log_file
 from deep_worker.daemon.claim import Claim
 from deep_worker.daemon.host import Host
-from deep_worker.daemon.housekeeping import keep_house
 from deep_worker.daemon.http.apps import App
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience, make_server
@@ -38,6 +38,7 @@ from deep_worker.net import close_clients
 _WORKER_THREADS = 64  # made on demand; for short waits, since long work has threads of its own
 _CLAIM_CHECK_SECONDS = 1
 _HELPER_CHECK_SECONDS = 5
+_FIRST_CHORES_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ async def serve(
     await server.startup([listener])
     logger.info("deep-worker %s serves %s as process %d", __version__, home.root, os.getpid())
 
-    chores = asyncio.create_task(keep_house(host.agents), name="housekeeping")
+    chores = asyncio.create_task(_keep_house(host), name="housekeeping")
     loading = asyncio.create_task(preload())
     watch = asyncio.create_task(_hold(claim, server, kept, host.agents.config, logs_to_file))
     helpers = asyncio.create_task(_keep_helpers(claim, kept, watcher))
@@ -143,6 +144,13 @@ async def _hold(claim: Claim, server: uvicorn.Server, kept: _Kept, config: Confi
             config.current()  # an edit becomes the last good one even while no agent works
         if config.warning != warning and (warning := config.warning):
             logger.warning("%s", warning)
+
+
+async def _keep_house(host: Host) -> None:
+    await clock.sleep_until(time.time() + _FIRST_CHORES_SECONDS)
+    from deep_worker.daemon.housekeeping import keep_house
+
+    await keep_house(host.agents)
 
 
 async def _keep_helpers(claim: Claim, kept: _Kept, watcher: Watcher | None) -> None:

@@ -8,15 +8,12 @@ from deep_worker import net
 from deep_worker.config.paths import Home
 from deep_worker.config.settings import Settings
 from deep_worker.models.facts import lacks_tools, model_facts
-from deep_worker.providers import claude_options, clouds
+from deep_worker.providers import claude_options
 from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
 from deep_worker.providers.chat import ChatModel
-from deep_worker.providers.claude_code_process import find_cli
-from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel
 from deep_worker.providers.json_mode import JsonModeModel
 from deep_worker.providers.responses import ResponsesModel
-from deep_worker.providers.scripted import ScriptedModel, check_script
 from deep_worker.providers.stream import HttpModel
 from deep_worker.providers.text_calls import TextCallModel
 
@@ -31,11 +28,17 @@ _HTTP_FORMATS: dict[str, type[HttpModel]] = {
 def check_provider(settings: Settings) -> None:
     """Raise Refused for a script that cannot be played, or CapabilityError for a missing extra. This blocks."""
     if settings.row.wire == "script" and settings.model:
+        from deep_worker.providers.scripted import check_script
+
         check_script(settings.model)
     elif settings.row.wire == "claude-cli":
+        from deep_worker.providers.claude_code_process import find_cli
+
         find_cli()
     elif settings.row.cloud:
-        clouds.check_extra(settings)
+        from deep_worker.providers.clouds import check_extra
+
+        check_extra(settings)
 
 
 def output_limit(settings: Settings, larger_output: bool) -> int | None:
@@ -59,11 +62,17 @@ async def open_model(settings: Settings, home: Home | None = None) -> Model:
         raise ModelError("account" if settings.model else "fatal", problem)
     model: Model
     if settings.row.wire == "script":
+        from deep_worker.providers.scripted import ScriptedModel
+
         model = await asyncio.to_thread(ScriptedModel, settings.model or "")
     elif settings.row.wire == "claude-cli":
+        from deep_worker.providers.claude_code_sdk_provider import ClaudeCodeChatModel
+
         model = ClaudeCodeChatModel(settings=settings)
     elif settings.row.cloud:
-        model = await clouds.open_cloud_model(settings)
+        from deep_worker.providers.clouds import open_cloud_model
+
+        model = await open_cloud_model(settings)
     else:
         model = _HTTP_FORMATS[settings.row.wire](settings, await net.client_for(settings.base_url, settings.env))
     if settings.tool_mode != "native":

@@ -3,7 +3,7 @@
 from deep_worker.tools.base import Tool
 from deep_worker.tools.execute import EXECUTE
 from deep_worker.tools.files.read import READ_FILE
-from deep_worker.tools.files.search import GLOB, GREP, LS
+from deep_worker.tools.files.search_tools import GLOB, GREP, LS
 from deep_worker.tools.files.write import APPEND_FILE, EDIT_FILE, WRITE_FILE
 from deep_worker.tools.todos import WRITE_TODOS
 

@@ -12,7 +12,6 @@ from deep_worker.errors import Refused
 from deep_worker.safety.path_rules import any_of
 from deep_worker.safety.policy import Action
 from deep_worker.tools.base import CallContext, ToolError
-from deep_worker.tools.files import walk
 from deep_worker.tools.limits import Deadline, OutOfTime
 
 _MAX_FILES, _SECONDS = 20_000, 2.0
@@ -80,6 +79,8 @@ def did_you_mean(given: str, context: CallContext, folders: bool = False) -> str
 
 
 def _paths(context: CallContext, folders: bool) -> list[PurePath]:
+    from deep_worker.tools.files import walk
+
     workspace = context.workspace
     denied = any_of(Action("read_file", aliases=("Read",)).limits(context.settings.deny), workspace)
     paths: set[PurePath] = set()

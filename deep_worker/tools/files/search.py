@@ -1,4 +1,4 @@
-"""ls, glob and grep."""
+"""The work of ls, glob and grep, which `search_tools` declares."""
 
 from __future__ import annotations
 
@@ -6,28 +6,25 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import regex
-from pydantic import Field
 
 from deep_worker.safety.path_rules import File, any_of
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secret_files import has_secret_name
-from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.files import walk
 from deep_worker.tools.files.likely import existing
 from deep_worker.tools.files.matches import SECRET, Match, Skipped, matches_in
 from deep_worker.tools.files.near_misses import looks_like_glob, near_misses
-from deep_worker.tools.files.outside import Reading
 from deep_worker.tools.files.prefilter import Found, worth_searching
 from deep_worker.tools.files.read import READ_FILE
-from deep_worker.tools.limits import Deadline, OutOfTime, in_thread
-from deep_worker.tools.typed import TypedTool
+from deep_worker.tools.files.search_arguments import GlobArguments, GrepArguments, LsArguments
+from deep_worker.tools.limits import Deadline, OutOfTime
 
 _NOTE_CHARS = 90
 _MAX_REPEATS = 100_000
@@ -37,28 +34,6 @@ _MAX_COUNTED = 10_000  # matches past the limit
 _MAX_UNCOUNTED = 5  # models miscount a longer list
 _MAX_LISTED = 20  # files shown for a glob that was given to grep
 _NO_MATCHES = "No matches. Before you conclude that it is absent, grep again for a single word of it, such as (?i)word."
-
-
-class LsArguments(Reading):
-    path: str = "."
-    pattern: str = Field("*", max_length=1000, description="Such as *.py")
-
-
-class GlobArguments(Reading):
-    pattern: str = Field(min_length=1, max_length=1000, description="Such as *.py or src/**/*.ts")
-    path: str = "."
-
-
-class GrepArguments(Reading):
-    pattern: str = Field(min_length=1, max_length=5000, description="A word or regex")
-    path: str = "."
-    glob: str | None = Field(None, max_length=1000, description="Such as *.py")
-    context: int = Field(0, ge=0, le=100, description="Lines around a match")
-    files_only: bool = False
-    limit: int = Field(50, ge=1)
-
-
-A = TypeVar("A", bound=LsArguments | GlobArguments | GrepArguments)
 
 
 def _ls(arguments: LsArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
@@ -226,7 +201,7 @@ def _files_instead(glob: str, top: Path, context: CallContext, deadline: Deadlin
 
 def _forbidden(arguments: GrepArguments, context: CallContext) -> Callable[[str], bool]:
     """Return a test for the files that a search of a folder must skip, since a rule denies them or would ask."""
-    settings, action = context.settings, Action(GREP.name, related=[READ_FILE])
+    settings, action = context.settings, Action("grep", related=[READ_FILE])
     folder, asking = File(context.workspace, arguments.path), [] if settings.skip_permissions else settings.ask
     # If an ask rule matches the folder itself, the user has already approved this search.
     unapproved = [rule for rule in action.limits(asking) if rule.pattern and not folder.matches(rule.pattern, True)]
@@ -252,43 +227,11 @@ def _collect(rows: Iterator[str], limit: int, nothing: str) -> Output:
     return Output("\n".join(kept) or nothing)
 
 
-def _tool(
-    name: str,
-    description: str,
-    model: type[A],
-    find: Callable[[A, CallContext, Deadline], Iterator[str]],
-    nothing: str,
-    related: Sequence[Tool] = (),
-) -> TypedTool[A]:
-    async def run(arguments: A, context: CallContext) -> Output:
-        settings, context = context.settings, arguments.permitted(context)
-        return await in_thread(
-            lambda limit: _collect(find(arguments, context, limit), settings.max_result, nothing),
-            settings.command_timeout,
-            context.owner,
-        )
-
-    async def action(arguments: A, context: CallContext) -> Action:
-        return await arguments.judged(Action(name, arguments.path, related=related), context, folders=True)
-
-    return TypedTool(
-        name, description, model, run, action, Reading.preview, read_only=True, rule_kind="path", brief=True
-    )
-
-
-LS = _tool("ls", "List a folder.", LsArguments, _ls, "(empty folder)")
-GLOB = _tool(
-    "glob",
-    "Find files by name, at any depth.",
-    GlobArguments,
-    _glob,
-    "No files match. Ignored files were not searched.",
-)
-GREP = _tool(
-    "grep",
-    "Find text inside files. Gives path:line:text. Start with (?i) to ignore case.",
-    GrepArguments,
-    _grep,
-    _NO_MATCHES,
-    related=[READ_FILE],
-)
+def find(arguments: LsArguments | GlobArguments | GrepArguments, context: CallContext, deadline: Deadline) -> Output:
+    """Do the search that the arguments describe. This blocks."""
+    limit = context.settings.max_result
+    if isinstance(arguments, LsArguments):
+        return _collect(_ls(arguments, context, deadline), limit, "(empty folder)")
+    if isinstance(arguments, GlobArguments):
+        return _collect(_glob(arguments, context, deadline), limit, "No files match. Ignored files were not searched.")
+    return _collect(_grep(arguments, context, deadline), limit, _NO_MATCHES)

@@ -11,7 +11,6 @@ from deep_worker.errors import CapabilityError, Refused
 from deep_worker.log.entries import Charge
 from deep_worker.log.parts import Usage
 from deep_worker.providers.base import ModelError
-from deep_worker.providers.claude_code_sdk_provider import search_web
 from deep_worker.safety.policy import Action, denied_outright
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.metering import metered
@@ -53,6 +52,7 @@ def web_search_tool(settings: Settings, config: Config, env: Env) -> Tool | None
         read_only=back_ends.keys() <= set(_SERVICES),  # the other back ends charge a model call to the thread
         aliases=("WebSearch",),
         priority=110,
+        brief=True,
     )
 
 
@@ -70,6 +70,8 @@ def _back_ends(settings: Settings, config: Config, env: Env) -> dict[str, Tool]:
 
 
 async def _claude_code(config: Config, env: Env, given: Query, context: CallContext) -> str:
+    from deep_worker.providers.claude_code_sdk_provider import search_web
+
     async with metered(context, Charge("web_search", "claude-code", Usage(), anthropic_search.USD_PER_SEARCH)) as pay:
         try:
             text, model, usage, cost = await search_web(given.query, env, config)
