@@ -111,6 +111,20 @@ async def test_a_blocked_prompt_reaches_no_model_not_even_the_summariser(rig, wo
     assert b"welcome" in model.requests[-1].raw
 
 
+async def test_a_prompt_that_is_blocked_in_a_sub_agent_does_not_reach_its_parent(rig, world, model):
+    agent = await rig.start(hooks=hooks_file(world, UserPromptSubmit="grep -q swordfish && exit 2; true"))
+    model.queue(Say(calls=[("task", {"description": "wait"})]), shell("until [ -e sent ]; do sleep 0.02; done"))
+    id = (await agent.inbox.send("new", "go"))["thread_id"]
+    await asyncio.to_thread(eventually, lambda: len(model.requests) == 2)
+    [child] = agent.threads.runners.keys() - {id}
+    for text in ("it is swordfish", "use herring"):
+        await agent.inbox.send(child, text, steer=True)
+    (world.workspace / "sent").touch()
+    assert (await rig.idle(id)).status == "completed"
+    assert "The user wrote to the sub-agent: use herring" in model.requests[-1].last_text
+    assert not any(b"swordfish" in request.raw for request in model.requests)
+
+
 async def test_a_stop_hook_cannot_loop_for_ever(rig, world, model):
     await rig.start(hooks=hooks_file(world, Stop="cat >> stops; echo more >&2; exit 2"), snapshots=False)
     row = await rig.turn("go")

@@ -9,6 +9,7 @@ from deep_worker.engine.thread import Thread
 from deep_worker.log.effects import Pause, SubAgent
 from deep_worker.log.entries import Entry, Input, Reply, TurnEnd
 from deep_worker.log.parts import Usage, as_dict
+from deep_worker.log.state import withheld
 from deep_worker.store import log as sql
 from deep_worker.tools.base import Output
 
@@ -29,7 +30,7 @@ async def report(child: Thread, task_id: str) -> Output:
 
 def _exchanges(entries: Sequence[Entry]) -> Iterator[str]:
     """Yield each message of the user, after the answer that its reply would otherwise replace."""
-    answer = ""
+    answer, hidden = "", withheld(entries)
     for entry in entries:
         match entry:
             case Reply():
@@ -38,7 +39,7 @@ def _exchanges(entries: Sequence[Entry]) -> Iterator[str]:
                 answer = answer or str(entry.totals.get("tool_result") or "")
             case TurnEnd():
                 answer = f"The sub-agent did not finish ({entry.status}): {entry.reason}"
-            case Input(source="user"):
+            case Input(source="user") if entry.seq not in hidden:
                 yield from filter(None, [answer])
                 yield f"[deep-worker] The user wrote to the sub-agent: {entry.text}"
                 answer = ""
