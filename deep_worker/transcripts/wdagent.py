@@ -79,7 +79,7 @@ def _written(record: Record) -> set[str]:
         for step in record.timeline()
         if isinstance(step, Step)
         for index, result in step.results.items()
-        if result.status == "ok" and result.name in ("write_file", "edit_file")
+        if result.status == "ok" and result.name in ("write_file", "edit_file", "append_file")
     }
 
 

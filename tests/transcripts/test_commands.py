@@ -29,6 +29,8 @@ def go_on(world, agent):
 def import_and_write_files(world):
     id = import_sample(world)["thread_id"]
     files = [("write_file", {"file_path": name, "content": "kept"}) for name in ("sub/made.txt", "gone.txt")]
+    (world.workspace / "log.txt").write_text("old\n")
+    files.append(("append_file", {"file_path": "log.txt", "content": "new\n"}))
     world.model.queue(Say("Writing.", calls=files), "Written.")
     go_on(world, "a")
     return id
@@ -58,7 +60,7 @@ def test_a_wdagent_export_copies_the_written_files_and_names_the_missing_ones(wo
     id, folder = import_and_write_files(world), world.root / "out"
     (world.workspace / "gone.txt").unlink()
     assert "gone.txt (no longer a file)" in world.cli("export", id, "--as", "wdagent", "-o", folder).stderr
-    assert (folder / "sub/made.txt").read_text() == "kept"
+    assert (folder / "sub/made.txt").read_text() == "kept" and (folder / "log.txt").read_text() == "old\nnew\n"
     assert json.loads((folder / "metadata.json").read_text())["title"] == "Counting <files>"
 
 
@@ -72,7 +74,7 @@ def test_a_wdagent_export_imports_back_with_the_same_actions(world):
     back = world.dw_json("default", "--import-wdagent", folder)["thread_id"]
     assert go_on(world, "default") == back
     original = actions(id)
-    assert len(original) == 5 and actions(back) == original
+    assert len(original) == 6 and actions(back) == original
 
 
 def test_replay_and_export_need_no_daemon(world):
