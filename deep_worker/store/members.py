@@ -13,8 +13,20 @@ from deep_worker.errors import DeepWorkerError, Refused
 VERSION = 1
 Role = Literal["viewer", "operator"]
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,31}")
-# A transcript uses these words for those who are no members.
-_RESERVED = ("owner", "you", "user", "system", "parent", "agent", "assistant", "tool", "deep-worker", "ntfy")
+# A transcript or the audit uses these words for those who are no members.
+_RESERVED = (
+    "owner",
+    "you",
+    "user",
+    "system",
+    "parent",
+    "agent",
+    "assistant",
+    "tool",
+    "deep-worker",
+    "ntfy",
+    "schedule",
+)
 
 
 class Member(NamedTuple):
@@ -33,7 +45,9 @@ def check_name(given: str) -> str:
             "starting with a letter or digit."
         )
     if name in _RESERVED:
-        raise Refused(f"In a transcript, {name!r} stands for someone who is no member. Choose another name.")
+        raise Refused(
+            f"In transcripts and the audit, {name!r} stands for someone who is no member. Choose another name."
+        )
     return name
 
 

@@ -36,6 +36,7 @@ def test_a_team_shares_a_thread_and_each_is_named(world, model):
     for arguments, cause in [
         (["add", "ADA", "--role", "viewer"], "already"),
         (["add", "owner", "--role", "viewer"], "another name"),
+        (["add", "schedule", "--role", "viewer"], "another name"),
         (["add", "a\nb", "--role", "viewer"], "not a valid"),
         (["add", "eve", "--role", "viewer", "--agent", "shpo"], "Known agents: shop"),
         (["add", "eve"], "--role"),
