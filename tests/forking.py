@@ -34,7 +34,7 @@ LANG = "C.UTF-8"
 # Entry points, and modules that few tests need: whatever is loaded makes every fork dearer.
 _NOT_PRELOADED = ("__main__", "dwcli.acp", "embeddings", "claude_code", "local.convert")
 _IMPORTED_LATE = [
-    "httpx", "httpx_aiohttp", "certifi", "anyio._backends._asyncio", "anyio._core._subprocesses",
+    "httpx", "pycurl", "certifi", "anyio._backends._asyncio", "anyio._core._subprocesses",
     "uvicorn.lifespan.off", "uvicorn.protocols.http.auto", "genai_prices.data", "jsonschema", "psutil", "yaml",
     "inotify_simple",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ from deep_worker.store import schema, writer
 from tests.fakes.model_server import Say
 from tests.world import BIN
 
-HEAVY = {"asyncio", "httpx", "aiohttp", "pydantic", "rich", "prompt_toolkit", "anthropic", "mcp", "yaml", "psutil"}
+HEAVY = {"asyncio", "httpx", "pycurl", "pydantic", "rich", "prompt_toolkit", "anthropic", "mcp", "yaml", "psutil"}
 SLOW_STANDARD = {"http", "email", "ssl", "dataclasses", "inspect", "subprocess", "logging"}
 ON_DEMAND = {"anthropic", "mcp", "numpy", "onnxruntime", "claude_agent_sdk", "genai_prices", "bs4", "yaml"}
 

@@ -64,7 +64,7 @@ def silence_error(seconds: float) -> ModelError:
 
 def connection_error(settings: Settings, error: net.RequestFailed) -> ModelError:
     where, said = address(settings), quote(settings, str(error))
-    if "CERTIFICATE_VERIFY_FAILED" in said:
+    if error.kind == "untrusted" or "CERTIFICATE_VERIFY_FAILED" in said:  # the cloud SDKs only say it in words
         remedy = "Add its certificate authority to the system's trusted ones."
         return ModelError("fatal", f"The certificate of {where} is not trusted ({said}). {remedy}")
     if error.kind == "malformed":

@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from deep_worker import net
 from deep_worker.config.settings import Settings
@@ -24,9 +23,6 @@ from deep_worker.providers.base import (
     Stop,
     Unfinished,
 )
-
-if TYPE_CHECKING:
-    from httpx import Response
 
 MAX_STREAM = 256 * 2**20  # bytes; twice the size of the longest reply of any model
 _MAX_ERROR_BODY = 100_000
@@ -125,11 +121,9 @@ class HttpModel(ABC):
     def _headers(self, conversation: Conversation) -> dict[str, str]:
         return self._settings.row.headers(self._settings.api_key)
 
-    def _send(self, pieces: list[bytes], headers: dict[str, str]) -> AbstractAsyncContextManager[Response]:
-        headers |= {"Content-Type": "application/json", "Content-Length": str(sum(map(len, pieces)))}
-        # A short request takes one write. A long one is sent block by block, to avoid copying the history.
-        content = b"".join(pieces) if len(pieces) <= 3 else _one_by_one(pieces)
-        return self._client.stream("POST", self._url, content=content, headers=headers)
+    def _send(self, pieces: list[bytes], headers: dict[str, str]) -> AbstractAsyncContextManager[net.Response]:
+        headers["Content-Type"] = "application/json"
+        return self._client.stream("POST", self._url, content=b"".join(pieces), headers=headers)
 
     async def complete(
         self, conversation: Conversation, on_delta: OnDelta, *, larger_output: bool = False
@@ -187,12 +181,7 @@ class HttpModel(ABC):
         return completion
 
 
-async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
-    for piece in pieces:
-        yield piece
-
-
-async def _read_events(response: Response, decoder: Decoder, deadline: asyncio.Timeout) -> None:
+async def _read_events(response: net.Response, decoder: Decoder, deadline: asyncio.Timeout) -> None:
     now, size, events = asyncio.get_running_loop().time, 0, 0
     unfinished: list[bytes] = []
     opening = bytearray()  # the start of the body, in case it is not a stream of events

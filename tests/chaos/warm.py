@@ -12,7 +12,7 @@ from contextlib import suppress
 import deep_worker
 
 _IMPORTED_LATE = [
-    "httpx", "httpx_aiohttp", "http.cookiejar", "anyio._backends._asyncio", "anyio._core._subprocesses",
+    "httpx", "pycurl", "http.cookiejar", "anyio._backends._asyncio", "anyio._core._subprocesses",
     "genai_prices.data", "uvicorn.protocols.http.auto", "uvicorn.lifespan.off",
 ]  # fmt: skip
 

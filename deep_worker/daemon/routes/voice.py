@@ -55,8 +55,7 @@ async def transcribe(host: Host, request: Request, body: Recording) -> Json:
                 server.url,
                 _MAX_ANSWER_BYTES,
                 headers={"authorization": f"Bearer {server.key}"} if server.key else {},
-                data={"model": server.model, "response_format": "json"},
-                files={"file": ("speech.wav", audio, "audio/wav")},
+                form={"model": server.model, "response_format": "json", "file": ("speech.wav", audio, "audio/wav")},
             )
     except (net.RequestFailed, TimeoutError) as error:
         cause = secrets.mask(str(error)) or f"{_WAIT_SECONDS} s have passed"

@@ -6,6 +6,7 @@ import asyncio
 import io
 import re
 import sys
+import zlib
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -89,7 +90,7 @@ async def _download(address: str, settings: Settings) -> _Body:
         _permit(url, first if hop else None, settings)
         addresses = await resolve(url.raw_host.decode(), settings.fetch_private)
         # A shared pool would reuse a connection to this IP address for a host name that TLS never checked.
-        async with await asyncio.to_thread(net.unpooled_transport) as transport:
+        async with await asyncio.to_thread(lambda: httpx.AsyncHTTPTransport(verify=net.tls_context())) as transport:
             response = await _connect(transport, url, addresses)
             if not response.has_redirect_location:
                 return await _receive(url, response)
@@ -132,7 +133,26 @@ async def _receive(url: httpx.URL, response: httpx.Response) -> _Body:
     if not (_TEXT.fullmatch(kind) or _MAYBE_PDF.fullmatch(kind)):
         raise _not_text(url, kind)
     most = MAX_BYTES if _TEXT.fullmatch(kind) else MAX_PDF_BYTES
-    return str(url), await net.read_capped(response, most), kind, response.charset_encoding
+    return str(url), await _read_capped(response, most), kind, response.charset_encoding
+
+
+async def _read_capped(response: httpx.Response, max_bytes: int) -> bytes:
+    """Read and decompress a body. A body over the limit is cut to `max_bytes + 1` bytes."""
+    encoding = response.headers.get("content-encoding", "").strip().lower() or "identity"
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise net.RequestFailed("broken", f"it is compressed with {encoding[:100]}, which cannot be read here")
+    # httpx would decompress a whole chunk before its size could be checked.
+    inflater = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        wanted = max_bytes + 1 - len(body)
+        try:
+            body += inflater.decompress(chunk, wanted) if inflater else chunk[:wanted]
+        except zlib.error as error:
+            raise net.RequestFailed("broken", error) from None
+        if len(body) > max_bytes or (inflater and inflater.unused_data):
+            break
+    return bytes(body)
 
 
 FETCH_URL: Tool = TypedTool(
