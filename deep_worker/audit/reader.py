@@ -19,8 +19,6 @@ from deep_worker.store import log as sql
 from deep_worker.store.schema import reading
 from deep_worker.store.seals import Damaged, naming
 
-_ENTRIES = "SELECT thread_id, kind, seq, time, data FROM entries WHERE thread_id = ?"
-
 Complain = Callable[[str], None]
 
 
@@ -55,7 +53,7 @@ def _thread(db: Connection, agent: str, id: str, since: float, is_live: bool, co
 def _rows(db: Connection, trail: Trail) -> Iterator[Row]:
     """Go on past an entry that is damaged or missing, and then raise Damaged."""
     thread, last, is_whole, is_copy = trail.thread, 0, True, None
-    for stored in db.execute(f"{_ENTRIES} ORDER BY seq", (thread.id,)):
+    for stored in sql.stored(db, "thread_id = ? ORDER BY seq", thread.id):
         try:
             entry = sql.to_entry(stored)
         except Damaged:
@@ -91,7 +89,9 @@ def _parents_asker(db: Connection, child: ThreadRow, time: float) -> str | None:
         if not (parent := sql.read_row(db, child.parent_id or "")):
             return None
         trail, inputs = Trail("", parent, 0, False), list[tuple[Entry, str]]()
-        for stored in db.execute(f"{_ENTRIES} AND kind = 'input' AND time <= ? ORDER BY seq DESC", (parent.id, time)):
+        for stored in sql.stored(
+            db, "thread_id = ? AND kind = 'input' AND time <= ? ORDER BY seq DESC", parent.id, time
+        ):
             inputs.append((input := sql.to_entry(stored), stored[-1]))
             if isinstance(input, Input) and input.starts_turn:
                 break

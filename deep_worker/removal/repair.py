@@ -14,7 +14,7 @@ from sqlite3 import Connection, Error
 from deep_worker.config.paths import AgentDir, make_private_dir, sync_dir
 from deep_worker.errors import Conflict
 from deep_worker.search import index
-from deep_worker.store import checking
+from deep_worker.store import checking, packs
 from deep_worker.store import log as sql
 from deep_worker.store.backup import copy_database, copy_file
 from deep_worker.store.mending import is_thread, mend, return_settings
@@ -70,6 +70,7 @@ def mend_threads(
                 for table, column in checking.PLACES.items():
                     db.execute(f"DELETE FROM {table} WHERE CAST({column} AS BLOB) = ?", (_raw(id),))
                 done.append(f"Rows under the damaged id {id!a} were cleared.")
+        packs.sweep(db)
         index.start_over(db)
     return done
 

@@ -15,7 +15,7 @@ from deep_worker.errors import Conflict, NotFound
 from deep_worker.removal import sections
 from deep_worker.search import index
 from deep_worker.store import log as sql
-from deep_worker.store import summaries, tombstones
+from deep_worker.store import packs, summaries, tombstones
 from deep_worker.store.schema import BUSY_SECONDS, explain, open_for_writing, reading, transaction
 from deep_worker.store.seals import Damaged
 from deep_worker.worktrees import record, removing
@@ -31,9 +31,9 @@ _TABLES = """
     AND t.sql NOT LIKE 'CREATE VIRTUAL%'
 """
 _OLD = "SELECT id FROM threads WHERE updated < ? ORDER BY updated, id"
-_SIZE = "SELECT coalesce(sum(length(CAST(data AS BLOB))), 0) FROM entries WHERE thread_id = ?"
-_ENTRIES = """
-    SELECT id, coalesce(length(CAST(data AS BLOB)), 0), thread_id, kind, seq, time, data
+_SIZE = f"SELECT coalesce(sum({packs.LENGTH}), 0) FROM entries WHERE thread_id = ?"
+_ENTRIES = f"""
+    SELECT id, coalesce({packs.LENGTH}, 0), thread_id, kind, seq, time, data
     FROM entries WHERE thread_id = ? ORDER BY seq LIMIT ?
 """
 
@@ -217,10 +217,12 @@ class Removal:
                     while size < _BATCH_BYTES and (row := found.fetchone()):
                         batch.append(row)
                         size += row[1]
-                for entry_id, _, *stored in sorted(batch):
-                    index.forget(self._db, entry_id, stored)
+                unpacker = packs.Unpacker(self._db)
+                for entry_id, _, *columns, data in sorted(batch):
+                    index.forget(self._db, entry_id, (*columns, unpacker.text(entry_id, data)))
                     self._db.execute("DELETE FROM vectors WHERE thread_id = ? AND entry_id = ?", (id, entry_id))
                     self._db.execute("DELETE FROM entries WHERE id = ?", (entry_id,))
+                packs.release(self._db, [row[0] for row in batch])
                 if size < _BATCH_BYTES and len(batch) < _BATCH_ENTRIES:
                     tombstones.drop(self._db, id)
             if id in lines:

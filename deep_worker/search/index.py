@@ -12,6 +12,7 @@ from typing import Any
 from deep_worker.log.entries import Entry, Input, Reply, Result, parse_entry
 from deep_worker.store import log as sql
 from deep_worker.store import seals
+from deep_worker.store.packs import Unpacker
 from deep_worker.store.schema import transaction
 from deep_worker.store.writer import Store
 
@@ -29,6 +30,7 @@ UNSPACED = re.compile(
 GAP = "\x1f"  # this separates words for the tokenizer, and is removed again before text is shown
 _COLOUR = re.compile(r"\x1b\[[0-?]*[@-~]")  # the end of a terminal colour code would otherwise join the next word
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
+_LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)  # these would break a phrase, and take a quarter of the index
 _UNINDEXED = "FROM entries WHERE id > (SELECT last_id FROM search_progress)"
 
 
@@ -57,6 +59,8 @@ def _text_of(entry: Entry) -> str:
     if isinstance(entry, Reply):
         calls = [call for call in entry.calls if call.name != HISTORY_TOOL]
         pieces = [entry.text, *(" ".join([c.name, *_values(c.malformed or c.arguments)]) for c in calls)]
+    elif isinstance(entry, Result) and entry.name == "read_file":
+        pieces = [_LINE_NUMBER.sub("", entry.text)]
     elif isinstance(entry, Input) or (isinstance(entry, Result) and entry.name != HISTORY_TOOL):
         pieces = [entry.text]
     return spaced("\n".join(filter(None, pieces))[:MAX_INDEXED_CHARS])
@@ -76,15 +80,17 @@ def catch_up(db: Connection, limit: int) -> bool:
     if not _is_behind(db):
         return False
     with transaction(db):
-        last_id, size = 0, 0
+        last_id, size, unpacker = 0, 0, Unpacker(db)
         with closing(db.execute(f"SELECT id, kind, data {_UNINDEXED} ORDER BY id LIMIT ?", (limit,))) as rows:
             for last_id, kind, data in rows:
+                data = unpacker.text(last_id, data)
                 if text := indexed_text(kind, data):
                     db.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", (last_id, text))
                 size += len(str(data))
                 if size >= _BATCH_CHARS:
                     break
         db.execute("UPDATE search_progress SET last_id = max(last_id, ?)", (last_id,))
+        compact(db, begin=False)
     return _is_behind(db)
 
 

@@ -1,18 +1,21 @@
-"""The `Indexer` keeps an agent's search indexes up to date in the background."""
+"""The `Indexer` keeps an agent's search indexes up to date, and its log packed, in the background."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import count
 
 from deep_worker.errors import DeepWorkerError
 from deep_worker.search import semantic
 from deep_worker.search.index import index_behind
 from deep_worker.store.agent_log import AgentLog
+from deep_worker.store.packer import pack_some
 from deep_worker.store.writer import Store
 
 _IDLE_SECONDS = 0.5  # how long the log must be unchanged before its words are indexed
 _EMBED_SECONDS = 1.0  # how long new entries collect before they are embedded
+_LAST_BATCHES = 8  # that are packed on closing, so that a stop stays quick
 
 
 class Indexer:
@@ -23,14 +26,14 @@ class Indexer:
 
     def __init__(self, store: Store, agent_log: AgentLog, is_idle: Callable[[], bool]) -> None:
         self._store, self._agent_log, self._is_idle = store, agent_log, is_idle
-        self._new_words = False
+        self._new_words = self._unpacked = False
         self._embed_with: str | None = None  # the model's name, while new entries wait for it
         self._indexing: asyncio.Task[None] | None = None
         self._embedding: asyncio.Task[None] | None = None
 
     def touched(self, semantic_model: str | None) -> None:
         """Note that an entry was committed. It is also embedded if a model is named."""
-        self._new_words = True
+        self._new_words = self._unpacked = True
         if not self._indexing or self._indexing.done():
             self._indexing = asyncio.create_task(self._index_when_idle(), name="word index")
         if semantic_model and not semantic.is_off(semantic_model):
@@ -44,6 +47,21 @@ class Indexer:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        if self._unpacked:  # an agent that stops right after each job is never idle
+            await self._pack(range(_LAST_BATCHES))
+            self._unpacked = False
+
+    async def _pack(self, batches: Iterable[int]) -> None:
+        """Pack until nothing is left, or the agent works again."""
+        try:
+            for _ in batches:
+                if not self._is_idle():
+                    return
+                if not await self._store.run(pack_some):
+                    break
+        except DeepWorkerError as error:
+            self._agent_log.write("pack_failed", error=str(error))
+        self._unpacked = self._new_words
 
     async def _index_when_idle(self) -> None:
         """Words are indexed on the database thread, where they would delay the commits of a working agent."""
@@ -56,6 +74,7 @@ class Indexer:
                     await index_behind(self._store)
                 except DeepWorkerError as error:
                     self._agent_log.write("index_failed", error=str(error))
+                await self._pack(count())
 
     async def _embed_while_working(self) -> None:
         """Embedding does not wait for the turn to end, because a long turn searches for what compaction removed."""

@@ -16,6 +16,7 @@ from deep_worker.log.text import clean_text
 from deep_worker.search import vectors
 from deep_worker.search.index import GAP, UNSPACED, index_behind, indexed_text, spaced
 from deep_worker.store import log as sql
+from deep_worker.store.packs import Unpacker
 from deep_worker.store.schema import TOKENIZER, reading
 from deep_worker.store.seals import Damaged
 from deep_worker.store.writer import Store
@@ -133,7 +134,7 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
         identifiers = _expressions(" ".join(filter(_IDENTIFIER.search, text.split())))[1]
         exact = complete or (matching(identifiers) if near else [])
         ids = _fused(exact, by_words, list(near))[:limit]
-        hits = []
+        hits, unpacker = [], Unpacker(db)
         # The index keeps no text, so each hit is indexed once more, here, to learn where it matches.
         with closing(sqlite3.connect(":memory:")) as scratch:
             scratch.execute(f"CREATE VIRTUAL TABLE hit USING fts5 (text, tokenize = '{TOKENIZER}')")
@@ -143,6 +144,7 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
                     " JOIN threads ON threads.id = thread_id WHERE entries.id = ?",
                     (id,),
                 ):
+                    data = unpacker.text(id, data)
                     found, title = (id in complete, id in near), clean_text(str(title))
                     try:
                         sql.to_entry((thread_id, kind, seq, time, data))

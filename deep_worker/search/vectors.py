@@ -9,6 +9,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from deep_worker.search.index import GAP, indexed_text
+from deep_worker.store.packs import Unpacker
 
 _BATCH_ENTRIES = 50
 _BATCH_CHARS = 5000
@@ -36,11 +37,11 @@ def pending(db: Connection, model: str) -> tuple[Position, list[tuple[int, str]]
     """Return where embedding stopped, and the ids and texts of the next few entries. A new model starts over."""
     row = db.execute("SELECT entry_id, start FROM vector_progress WHERE model = ?", (model,)).fetchone()
     position = Position(*row) if row else Position(0, 0)
-    texts, size = [], 0
+    texts, size, unpacker = [], 0, Unpacker(db)
     query = "SELECT id, kind, data FROM entries WHERE id >= ? ORDER BY id LIMIT ?"
     with closing(db.execute(query, (position.entry_id, _BATCH_ENTRIES))) as rows:
         for id, kind, data in rows:
-            texts.append((id, embedded_text(kind, data)))
+            texts.append((id, embedded_text(kind, unpacker.text(id, data))))
             size += len(texts[-1][1])
             if size >= _BATCH_CHARS:
                 break

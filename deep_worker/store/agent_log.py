@@ -15,6 +15,7 @@ from deep_worker.safety.secrets import mask
 
 MAX_BYTES = 5_000_000  # a larger file is renamed to agent.log.1, replacing the previous one
 _DELAY_SECONDS = 0.25
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class AgentLog:
@@ -43,7 +44,7 @@ class AgentLog:
         await self.flush()
 
     def _append(self, records: list[tuple[float, str, dict[str, Any]]]) -> None:
-        lines = [json.dumps({"time": iso(at), "event": event, **fields}) + "\n" for at, event, fields in records]
+        lines = [_dumps({"time": iso(at), "event": event, **fields}) + "\n" for at, event, fields in records]
         try:
             with open(self._path, "a", encoding="utf-8", opener=private_opener) as file:
                 file.write(mask("".join(lines)))

@@ -86,9 +86,8 @@ def _of_ended(db: Connection, row: ThreadRow) -> list[Matter]:
 
 
 def answer_to(db: Connection, thread_id: str, ask_id: str) -> Answer | None:
-    query = "SELECT seq FROM entries WHERE thread_id = ? AND kind = 'answer' AND instr(data, ?) ORDER BY seq DESC"
-    for (seq,) in db.execute(query, (thread_id, ask_id)):
-        if isinstance(entry := next(sql.read_entries(db, thread_id, seq - 1, 1)), Answer) and entry.id == ask_id:
+    for stored in sql.stored(db, "thread_id = ? AND kind = 'answer' ORDER BY seq DESC", thread_id):
+        if ask_id in str(stored[-1]) and isinstance(entry := sql.to_entry(stored), Answer) and entry.id == ask_id:
             return entry
     return None
 

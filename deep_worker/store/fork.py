@@ -1,4 +1,4 @@
-"""A fork is a copy of a thread up to some step. It shares nothing with its source, so either can be removed."""
+"""A fork is a copy of a thread up to some step. It has its own entries and files, so either can be removed."""
 
 from __future__ import annotations
 

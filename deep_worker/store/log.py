@@ -14,11 +14,11 @@ from deep_worker.log.entries import Entry, Input, Reply, parse_entry
 from deep_worker.log.events import Receipt
 from deep_worker.log.parts import Usage, as_dict
 from deep_worker.log.state import Step, ThreadRow, Turn
+from deep_worker.store.packs import Unpacker
 from deep_worker.store.seals import FAULTS, Damaged, naming, seal, unseal
 
 _COLUMNS = ThreadRow.__slots__
 _SAVE_ROW = f"INSERT OR REPLACE INTO threads ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
-_ENTRIES = "SELECT thread_id, kind, seq, time, data FROM entries WHERE thread_id = ?"
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -50,11 +50,12 @@ class Loaded:
 def load(db: Connection, thread_id: str) -> Loaded:
     row = read_row(db, thread_id) or ThreadRow(thread_id)
     with naming(thread_id, "its log"):
-        setup = db.execute(
-            "SELECT thread_id, kind, max(seq), time, data FROM entries INDEXED BY setup_by_thread"
-            " WHERE thread_id = ? AND kind IN ('prompt', 'toolset', 'model') AND seq < ? GROUP BY kind ORDER BY 3",
+        latest = db.execute(
+            "SELECT id, max(seq) FROM entries INDEXED BY setup_by_thread"
+            " WHERE thread_id = ? AND kind IN ('prompt', 'toolset', 'model') AND seq < ? GROUP BY kind ORDER BY 2",
             (thread_id, row.context_start),
         ).fetchall()
+        setup = [found for id, _ in latest for found in stored(db, "id = ?", id)]
         recent = list(read_entries(db, thread_id, after=row.context_start - 1))
         if len(recent) != row.last_seq - row.context_start + 1:  # a missing `started` would let its call run again
             raise Damaged(thread_id, "a part of its log")
@@ -84,22 +85,30 @@ def read_row(db: Connection, thread_id: str) -> ThreadRow | None:
         return ThreadRow(**values, turn=Turn(**turn | {"usage": Usage(**turn["usage"])}))
 
 
+def stored(db: Connection, where: str, *parameters: object) -> Iterator[tuple[Any, ...]]:
+    """Yield the thread, kind, seq, time and JSON text of the entries that fit `where`, for `to_entry` to check."""
+    unpacker = Unpacker(db)
+    query = f"SELECT id, thread_id, kind, seq, time, data FROM entries WHERE {where}"
+    for id, *columns, data in db.execute(query, parameters):
+        yield *columns, unpacker.text(id, data)
+
+
 def read_entries(db: Connection, thread_id: str, after: int = 0, limit: int = -1) -> Iterator[Entry]:
     with naming(thread_id, "its log"):
-        found = db.execute(f"{_ENTRIES} AND seq > ? ORDER BY seq LIMIT ?", (thread_id, after, limit))
+        found = stored(db, "thread_id = ? AND seq > ? ORDER BY seq LIMIT ?", thread_id, after, limit)
         yield from map(to_entry, found)
 
 
 def latest_prompt(db: Connection, thread_id: str) -> Input | None:
     """Return the input that began the latest turn."""
     with naming(thread_id, "its log"):
-        found = db.execute(f"{_ENTRIES} AND kind = 'input' ORDER BY seq DESC", (thread_id,))
+        found = stored(db, "thread_id = ? AND kind = 'input' ORDER BY seq DESC", thread_id)
         return next((input for input in map(to_entry, found) if isinstance(input, Input) and input.starts_turn), None)
 
 
 def reply_before(db: Connection, thread_id: str, seq: int) -> Reply | None:
     """Return the latest reply at or before `seq`."""
-    found = db.execute(f"{_ENTRIES} AND seq <= ? AND kind = 'reply' ORDER BY seq DESC LIMIT 1", (thread_id, seq))
+    found = stored(db, "thread_id = ? AND seq <= ? AND kind = 'reply' ORDER BY seq DESC LIMIT 1", thread_id, seq)
     return next((entry for entry in map(to_entry, found) if isinstance(entry, Reply)), None)
 
 
@@ -256,6 +265,6 @@ def to_entry(found: Sequence[Any]) -> Entry:
 def turn_starts(db: Connection, thread_id: str) -> list[int]:
     """Return, for each turn, how many steps came before it."""
     with naming(thread_id, "its log"):
-        inputs = map(to_entry, db.execute(f"{_ENTRIES} AND kind = 'input' ORDER BY seq", (thread_id,)).fetchall())
+        inputs = map(to_entry, stored(db, "thread_id = ? AND kind = 'input' ORDER BY seq", thread_id))
         starts = [input.seq for input in inputs if isinstance(input, Input) and input.starts_turn]
         return [reply.step if (reply := reply_before(db, thread_id, seq)) else 0 for seq in starts]

@@ -103,7 +103,7 @@ def _or_none(read: Callable[[], T]) -> T | None:
 def _read_log(db: Connection, thread_id: str, last_seq: int) -> list[Entry | None]:
     """Return the log, with None for each entry that is damaged or missing."""
     found: dict[int, Entry | None] = {}
-    for stored in db.execute("SELECT thread_id, kind, seq, time, data FROM entries WHERE thread_id = ?", (thread_id,)):
+    for stored in sql.stored(db, "thread_id = ?", thread_id):
         with suppress(Damaged):
             entry = sql.to_entry(stored)
             found[entry.seq] = entry

@@ -32,10 +32,9 @@ def waiting(db: Connection) -> list[Notification]:
     """Return them in the order of their events. A file of format 1 has no such table until it is written to."""
     if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'notifications'").fetchone():
         return []
-    return [
-        Notification(*row)
-        for row in db.execute("SELECT thread_id, seq, address, tries, due FROM notifications ORDER BY id")
-    ]
+    table = "SELECT *, '' AS address FROM notifications"  # format 2 lacks the column; a real one comes first
+    rows = db.execute(f"SELECT thread_id, seq, address, tries, due FROM ({table}) ORDER BY id")
+    return [Notification(*row) for row in rows]
 
 
 def holds(db: Connection, notification: Notification) -> bool:

@@ -34,7 +34,7 @@ def add(db: Connection, thread_id: str, ask_id: str, address: str) -> None:
 
 
 def standing(db: Connection) -> list[Offer]:
-    """A file of format 1 has no such table until it is written to."""
+    """A file of an older format has no such table until it is written to."""
     if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'offers'").fetchone():
         return []
     return [Offer(*row) for row in db.execute("SELECT thread_id, ask_id, address, secret FROM offers")]

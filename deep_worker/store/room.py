@@ -10,13 +10,12 @@ from typing import Any
 
 from deep_worker.config.paths import AgentDir, Home
 from deep_worker.log.text import clean_text
+from deep_worker.store.packs import LENGTH
 from deep_worker.store.reader import collect
 from deep_worker.store.schema import reading
 
 PARTS = ("database", "spill", "summaries", "snapshots", "logs", "damaged", "other")
-_THREADS = """
-    SELECT id, title, (SELECT total(length(CAST(data AS BLOB))) FROM entries WHERE thread_id = threads.id) FROM threads
-"""
+_THREADS = f"SELECT id, title, (SELECT total({LENGTH}) FROM entries WHERE thread_id = threads.id) FROM threads"
 
 
 def size_of(path: Path) -> int:

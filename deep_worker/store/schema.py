@@ -13,8 +13,8 @@ from deep_worker.errors import Conflict, DeepWorkerError
 BUSY_SECONDS = 5
 _SMALLEST_BYTES = 512  # of a database with one page. SQLite takes a file of no byte, or of one, for a new database
 TOKENIZER = "porter unicode61 remove_diacritics 2"  # must match the `search` table below
-# Tool results are a few kB each, so smaller pages would stay a quarter to a half empty.
-_LAYOUT = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
+PAGE_BYTES = 8192  # the least that keeps the schema on the first page, as `salvage` needs
+_LAYOUT = f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"
 
 # Migration N takes a file from version N to N + 1, and there is no way back. Never change a released migration.
 MIGRATIONS = [
@@ -104,6 +104,27 @@ MIGRATIONS = [
     """,
     # Entries and turns also have new fields, which an older release must refuse rather than misread.
     """
+    -- The entries that `--notify` has yet to tell of, each with its failed tries and the next one's time.
+    CREATE TABLE notifications (
+        id INTEGER PRIMARY KEY,
+        thread_id TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        tries INTEGER NOT NULL DEFAULT 0,
+        due REAL NOT NULL DEFAULT 0,
+        UNIQUE (thread_id, seq)
+    )
+    """,
+    # Files of format 2 differ in these three tables. Made anew, they lie on the same pages in every file.
+    """
+    CREATE TABLE IF NOT EXISTS offers (thread_id, ask_id, address, secret);
+    CREATE TABLE IF NOT EXISTS tombstones (id);
+    CREATE TEMP TABLE old_notifications AS SELECT *, '' AS address FROM notifications; -- a real `address` comes first
+    CREATE TEMP TABLE old_offers AS SELECT * FROM offers;
+    CREATE TEMP TABLE old_tombstones AS SELECT * FROM tombstones;
+    DROP TABLE notifications;
+    DROP TABLE offers;
+    DROP TABLE tombstones;
+
     -- The entries that an address has yet to hear of, each with its failed tries and the next one's time.
     CREATE TABLE notifications (
         id INTEGER PRIMARY KEY,
@@ -121,7 +142,46 @@ MIGRATIONS = [
         address TEXT NOT NULL,
         secret TEXT NOT NULL,
         PRIMARY KEY (thread_id, ask_id, address)
-    ) WITHOUT ROWID
+    ) WITHOUT ROWID;
+    -- The removed threads whose logs are still being deleted.
+    CREATE TABLE tombstones (id TEXT PRIMARY KEY) WITHOUT ROWID;
+
+    INSERT INTO notifications SELECT id, thread_id, seq, address, tries, due FROM old_notifications;
+    INSERT INTO offers SELECT * FROM old_offers;
+    INSERT INTO tombstones SELECT * FROM old_tombstones;
+    DROP TABLE old_notifications;
+    DROP TABLE old_offers;
+    DROP TABLE old_tombstones;
+
+    -- The text of many entries. `data` is in zlib's format, unless it is `size` bytes long.
+    CREATE TABLE packs (id INTEGER PRIMARY KEY, size INTEGER NOT NULL, data BLOB NOT NULL);
+    -- The ranges of bytes that make up a packed entry's text, in the order of `place`.
+    CREATE TABLE pieces (
+        entry_id INTEGER NOT NULL,
+        place INTEGER NOT NULL,
+        pack INTEGER NOT NULL,
+        start INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        PRIMARY KEY (entry_id, place)
+    ) WITHOUT ROWID;
+    CREATE INDEX pieces_by_pack ON pieces (pack, start, size);
+    -- Where each long text is, so that an equal one can point there.
+    CREATE TABLE contents (
+        pack INTEGER NOT NULL,
+        start INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        crc INTEGER NOT NULL,
+        PRIMARY KEY (pack, start)
+    ) WITHOUT ROWID;
+    CREATE INDEX contents_by_crc ON contents (crc);
+    CREATE TABLE pack_progress (last_id INTEGER NOT NULL);
+    INSERT INTO pack_progress VALUES (0);
+
+    -- Both search indexes start over, because they now leave out the numbers of a file's lines.
+    INSERT INTO search (search) VALUES ('delete-all');
+    INSERT INTO search (search, rank) VALUES ('usermerge', 2); -- each segment of the index repeats the words
+    UPDATE search_progress SET last_id = 0;
+    UPDATE vector_progress SET model = ''
     """,
 ]
 VERSION = len(MIGRATIONS)
@@ -183,9 +243,9 @@ def _version(db: sqlite3.Connection, agent: AgentDir) -> int:
     return version
 
 
-def _migrate(db: sqlite3.Connection, version: int) -> None:
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        db.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT;")
+def migrate(db: sqlite3.Connection, version: int, to: int = VERSION) -> None:
+    if scripts := ";".join(MIGRATIONS[version:to]):
+        db.executescript(f"BEGIN IMMEDIATE; {scripts}; PRAGMA user_version = {to}; COMMIT;")
 
 
 def any_text(stored: bytes) -> str:
@@ -231,9 +291,11 @@ def open_for_writing(agent: AgentDir) -> sqlite3.Connection:
         if version == 0:  # its creation may have been cut short
             db.executescript(_LAYOUT)
         db.execute(f"PRAGMA synchronous = {'OFF' if agent.memory_only else 'FULL'}")
-        # Reuse the WAL from 2 MB on, not 16: syncing a file that grows takes twice as long.
-        db.execute("PRAGMA wal_autocheckpoint = 128")
-        _migrate(db, version)
+        # Reuse the WAL from 2 MB on: syncing a file that grows takes twice as long.
+        db.execute(f"PRAGMA wal_autocheckpoint = {2**21 // db.execute('PRAGMA page_size').fetchone()[0]}")
+        db.execute("PRAGMA secure_delete = OFF")  # or a migration would need room to overwrite all that it drops
+        migrate(db, version)
+        db.execute("PRAGMA secure_delete = ON")  # or copies of a removed thread's text would stay in unused space
         undo.pop_all()
     db.lock = lock
     return db
@@ -252,7 +314,7 @@ def reading(agent: AgentDir) -> Iterator[sqlite3.Connection]:
                     yield db
                     return
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-            _migrate(db, 0)
+            migrate(db, 0)
             yield db
     except sqlite3.Error as error:
         raise explain(agent, error) from error

@@ -14,6 +14,7 @@ import pytest
 from deep_worker.audit import spreadsheet
 from deep_worker.config.settings import Settings
 from deep_worker.safety.policy import Action, decide
+from deep_worker.store import log
 from tests.engine.test_user_hooks import hooks_file, says
 from tests.fakes.model_server import Say
 from tests.store.record_format import FORMATS
@@ -93,7 +94,9 @@ def test_a_thread_with_its_sub_agent_and_fork_is_listed_once(world, model):
     assert "asked by owner · denied by rule execute(rm *)" in text and text.endswith("Total: $0.64\n")
 
     with closing(sqlite3.connect(world.home.agent("default").database)) as db, db:
-        db.execute("UPDATE entries SET data = replace(data, 'rm a', 'rm b') WHERE thread_id = ?", (id,))
+        for *_, seq, _, text in list(log.stored(db, "thread_id = ?", id)):
+            change = "UPDATE entries SET data = ? WHERE thread_id = ? AND seq = ?"
+            db.execute(change, (text.replace("rm a", "rm b"), id, seq))
     done = world.cli("audit", "--format", "json", code=1)
     assert f"Thread {id} is damaged" in done.stderr and not world.client.running()
     assert [row[0] for row in brief(json.loads(done.stdout))][:2] == ["write", "touch checked"]

@@ -10,7 +10,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from deep_worker.store.schema import VERSION
+from deep_worker.store import log, packer, packs
+from deep_worker.store.schema import VERSION, open_for_writing
 from tests.fakes.model_server import FakeModel, Say
 from tests.world import BIN, World
 
@@ -67,9 +68,23 @@ def as_sql(path):
             )
 
 
+def pack(agent, paths):
+    """Pack the entries, but for those that name this run's paths, which must stay open to replacement."""
+    with closing(open_for_writing(agent)) as db:
+        naming = [row for row in log.stored(db, "1") if any(path in row[-1] for path in paths)]
+        change = "UPDATE entries SET data = ? WHERE thread_id = ? AND seq = ?"
+        db.executemany(change, [("", id, seq) for id, _, seq, _, _ in naming])  # which the packer passes over
+        packer.LEAST_BYTES = 1
+        while packer.pack_some(db):
+            pass
+        db.executemany(change, [(text, id, seq) for id, _, seq, _, text in naming])
+        packs.sweep(db)
+
+
 def record(world, folder):
     work(world)
     agent = world.home.agent("keeper")
+    pack(agent, places(world).values())
     stored = [world.home.config, agent.metadata, agent.schedules, *agent.path.glob("summaries/*")]
     files = {str(path.relative_to(world.state)): path.read_text() for path in stored}
     files["keeper/checkpoints.db.sql"] = "\n".join(as_sql(agent.database)) + "\n"

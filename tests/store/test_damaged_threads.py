@@ -17,7 +17,7 @@ from deep_worker.removal.threads import Removal, Report
 from deep_worker.search import index, ranking
 from deep_worker.store import checking, log
 from deep_worker.store.reader import list_threads
-from deep_worker.store.schema import open_for_writing, reading, transaction
+from deep_worker.store.schema import PAGE_BYTES, open_for_writing, reading, transaction
 from deep_worker.store.seals import Damaged
 from tests.fakes.model_server import Say
 from tests.world import alive, eventually
@@ -123,7 +123,7 @@ def test_a_damaged_page_costs_only_what_it_held(agent, hit):
     with closing(open_for_writing(agent)) as db:
         logs = {f"t{n}": add(db, f"t{n}", "x" * 3000) for n in range(30)}
         roots = dict(db.execute("SELECT name, rootpage FROM sqlite_master"))
-    raw, size = bytearray(agent.database.read_bytes()), 16384
+    raw, size = bytearray(agent.database.read_bytes()), PAGE_BYTES
     page = {"header": 0, "entries": raw.index("größe t15".encode()) // size}.get(hit, roots.get(hit, 0) - 1)
     if hit == "end":
         del raw[-size:]
@@ -195,7 +195,7 @@ def test_a_daemon_fails_one_thread_by_name_and_repairs_it_while_it_runs(world, m
     with closing(sqlite3.connect(database)) as db:
         [(page,)] = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'entries_by_thread'")
     with open(database, "r+b") as file:
-        file.seek((page - 1) * 16384)
+        file.seek((page - 1) * PAGE_BYTES)
         file.write(b"\xff" * 100)
     assert "--doctor --repair" in world.cli("run", "--agent", "a", "go", code=1).stderr
     assert "was rebuilt" in world.dw("--doctor", "--repair").stdout

@@ -31,7 +31,7 @@ def reseal(db, paths):
         ("threads", "turn"): ", ".join(ThreadRow.__slots__[:-1]),
     }
     for (table, column), others in covered.items():
-        for text, *rest in db.execute(f"SELECT {column}, {others} FROM {table}").fetchall():
+        for text, *rest in db.execute(f"SELECT {column}, {others} FROM {table} WHERE {column} GLOB '{{*'").fetchall():
             if (data := json.loads(text)).pop(seals.KEY, None) and any(path in f"{text}{rest}" for path in paths):
                 sealed = seals.seal(json.dumps(data), *rest)
                 db.execute(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", (sealed, text))

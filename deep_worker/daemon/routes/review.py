@@ -134,8 +134,7 @@ def _fingerprint(preview: Mapping[str, Any], progress: object, body: Step) -> st
 def _thread(db: Connection, thread_id: str, whole: answers.Diff) -> Json:
     if not (row := sql.read_row(db, thread_id)):
         raise NotFound(f"Thread {thread_id} has been removed.")
-    query = "SELECT thread_id, kind, seq, time, data FROM entries WHERE thread_id = ? AND kind = 'input' ORDER BY seq"
-    inputs = map(sql.to_entry, db.execute(query, (thread_id,)).fetchall())
+    inputs = map(sql.to_entry, sql.stored(db, "thread_id = ? AND kind = 'input' ORDER BY seq", thread_id))
     tasks = [input.text for input in inputs if isinstance(input, Input) and input.starts_turn]
     starts, turns = sql.turn_starts(db, thread_id), []
     for turn, (task, after, to) in enumerate(zip(tasks, starts, [*starts[1:], row.steps], strict=False), 1):
