@@ -58,6 +58,8 @@ def test_moving_between_threads_and_working_on_their_history(world, model, termi
     assert "about walruses" in (world.workspace / f"{first}.md").read_text()
     do(screen, "/export", "exists already")
     do(screen, "/export 'my copy.json'", "work/my copy.json")
+    do(screen, "/export pdf", f"{first}.pdf")
+    assert (world.workspace / f"{first}.pdf").read_bytes().startswith(b"%PDF")
     assert json.loads((world.workspace / "my copy.json").read_text())
     do(screen, "/fork 2", "Forked with 2 steps")
     fork = turn(world, screen, model, "another way")
@@ -162,6 +164,7 @@ def test_settings_and_what_the_agent_works_with(world, model, terminal):
     do(screen, "/config show", "apiKeys.deepseek = ****abcd", "confirmShell")
     do(screen, "/caps", "apiKeys.exa", "4 of 22")
     do(screen, f"/config set apiKeys.exa '{KEY}'", "apiKeys.exa = ****abcd")
+    do(screen, f"/config set apiKeys.transcription {KEY}", "apiKeys.transcription = ****abcd")
     do(screen, "/caps", "8 of 22")
     do(screen, "/exit")
     assert screen.exit_code() == 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from deep_worker.cli.agents import model_name
 from deep_worker.cli.flags import without_model
 from deep_worker.cli.suggest import did_you_mean
+from deep_worker.config import transcription
 from deep_worker.config.file import variable
 from deep_worker.config.providers import EFFORTS, PROVIDERS
 from deep_worker.config.services import SERVICES
@@ -78,7 +79,7 @@ def _set(chat: SlashContext, key: str, text: str) -> None:
     from dwcli.setup.guide import check_key
 
     if service := service_of(key):
-        known = [*PROVIDERS, *SERVICES]
+        known = [*PROVIDERS, *SERVICES, transcription.SERVICE]
         if service not in known:
             raise Refused(f"There is no service {service[:20]!r}. {did_you_mean(service, known) or 'See /caps.'}")
         if text in ("", "-") and not (text := chat.in_terminal(lambda: ask(f"Key for {service}: ", hidden=True))):

@@ -23,7 +23,13 @@ from dwcli.interactive.slash.base import (
     words,
 )
 
-FORMATS = {"md": "Markdown", "html": "one web page", "json": "every entry", "wdagent": "a WD Agent folder"}
+FORMATS = {
+    "md": "Markdown",
+    "html": "one web page",
+    "pdf": "a document",
+    "json": "every entry",
+    "wdagent": "a WD Agent folder",
+}
 
 
 def prune(chat: SlashContext, text: str) -> None:

@@ -148,7 +148,7 @@ COMMANDS = {
     "/fork": SlashCommand(threads.fork, "[STEP]", "copy this thread, and switch to the copy"),
     "/export": SlashCommand(
         stored.export, "[FORMAT] [PATH]", "write this thread to a file",
-        "FORMAT is md, html, json or wdagent; by default PATH's ending, or md. Nothing is overwritten.",
+        "FORMAT is md, html, pdf, json or wdagent; by default PATH's ending, or md. Nothing is overwritten.",
     ),
     "/search": SlashCommand(
         stored.search, "TEXT", "search every agent's threads", 'Give words, or a "quoted phrase".'
