@@ -12,6 +12,7 @@ from benchmarks.processes import cpu_seconds, require, rss_mb, settled_cpu_secon
 
 _AGENTS = 10  # that hold the listed threads, or that warm a daemon up
 _CROWD_STEPS, _LATENCY = 20, 0.2
+_TARGET_RATE, _TARGET_P99 = 500, 300  # steps a second; milliseconds
 _LINGER, _WATCH = 2.5, 5  # seconds: until an agent lets go of its database; of watching an idle daemon
 
 
@@ -108,8 +109,11 @@ def crowd(bench):
     }
     yield Row(
         f"{count} agents at once, {_CROWD_STEPS} steps each, model latency {_LATENCY * 1000:.0f} ms",
-        f"**{together} together, {found['failed']} failed**; {found['steps_a_second']:.0f} steps a second; "
-        f"overhead {found['median_ms']:.0f} ms, p99 {found['p99_ms']:.0f} ms",
-        "all in a model call together, none failed",
+        f"**{together} in a model call together, {found['failed']} failed**",
+        "all together, none failed",
         together == count and not found["failed"],
     )
+    rate, p99 = found["steps_a_second"], found["p99_ms"]
+    yield Row("Their steps a second", f"**{rate:,.0f}**", f"at least {_TARGET_RATE}", rate >= _TARGET_RATE)
+    measured = f"**p99 {p99:,.0f} ms**, median {found['median_ms']:,.0f} ms"
+    yield Row("Their overhead", measured, f"p99 under {_TARGET_P99} ms", p99 < _TARGET_P99)

@@ -3,10 +3,18 @@
 import math
 from statistics import median
 
-_COLOURS = {"deep-worker": "#1f9e55", "deepagents": "#d9632b", "pydantic-ai": "#a46be0", "floor": "#3b8eea"}
+_COLOURS = {
+    "deep-worker": "#1f9e55",
+    "pi": "#a46be0",
+    "Codex": "#1aa3a3",
+    "Claude Code": "#d9632b",
+    "opencode": "#d4569b",
+    "deepagents": "#b08d1a",
+    "floor": "#3b8eea",
+}
 _INK = "#7d8590"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 80, 570, 44, 340
-_POINTS = 50
+_POINTS = 22
 
 
 def draw(overheads):
@@ -34,7 +42,7 @@ def draw(overheads):
     for ms in (10**power for power in range(low, high + 1)):
         parts.append(f'<path d="M{_LEFT} {y(ms)}H{_RIGHT}" stroke="{_INK}" stroke-opacity="0.35"/>')
         parts.append(text(_LEFT - 8, y(ms) + 5, f"{ms:,g} ms", "end"))
-    parts += [text(x(step), _BOTTOM + 22, f"{step:,}", "middle") for step in range(0, steps + 1, steps // 5)]
+    parts += [text(x(step), _BOTTOM + 22, f"{step:,}", "middle") for step in range(0, steps + 1, 2 * span)]
     label = 0
     for name, line in sorted(lines.items(), key=lambda item: -item[1][-1][1]):
         points = " ".join(f"{x(step)},{y(ms)}" for step, ms in line)

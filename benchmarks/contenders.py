@@ -1,62 +1,44 @@
-"""Who is measured. Each has a new HOME, an environment built from scratch and made-up keys."""
+"""What every contender shares, and deep-worker as one. Each has a new HOME, a bare environment and a made-up key."""
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
-import sys
 import tempfile
+import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-import psutil
-
-from benchmarks.processes import Attached, require, wait_for
+from benchmarks.isolation import end_guests, guest_cpu_seconds, guests
+from benchmarks.processes import Run, require, wait_for
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import Home
 
-HERE = Path(__file__).parent
-PEERS_ENV = HERE.parent / ".venv-peers"
-OURS, FLOOR, PEERS = "deep-worker", "floor", ("deepagents", "pydantic-ai")
-TASK = "Read the files."
-NO_SUMMARIES = 100_000_000  # a context limit, in tokens
-_LOOPS = {FLOOR: "floor.py", "deepagents": "with_deepagents.py", "pydantic-ai": "with_pydantic_ai.py"}
-_CONFIG = {
-    "apiKeys": {"anthropic": "sk-ant-made-up-key-0123456789", "openrouter": "sk-or-made-up-key-0123456789"},
-    "permissions": {"deny": ["read_file(.env)", "*_file(secrets/)", "execute(git push)"]},
-}
-
-
-def install_peers():
-    """Install the pinned peers unless they are there, and return their versions."""
-    lock, installed = HERE / "peers.lock", PEERS_ENV / "peers.lock"
-    if not installed.exists() or installed.read_bytes() != lock.read_bytes():
-        print(f"Installing the peers into {PEERS_ENV}", file=sys.stderr)
-        pip = [PEERS_ENV / "bin/python", "-Im", "pip", "install", "-q", "--no-deps", "--disable-pip-version-check"]
-        for command in ([sys.executable, "-Im", "venv", "--clear", PEERS_ENV], [*pip, "-r", lock]):
-            if subprocess.run(command, stdout=sys.stderr).returncode:
-                sys.exit("The peers could not be installed; the reason is above. --no-peers runs without them.")
-        shutil.copy(lock, installed)
-    pins = dict(line.split("==") for line in lock.read_text().splitlines() if "==" in line)
-    named = ("deepagents", "langchain-anthropic", "langgraph", "langgraph-checkpoint-sqlite", "pydantic-ai-slim")
-    return {name: pins[name] for name in named}
+KEY, MODEL = "sk-ant-made-up-key-0123456789", "claude-sonnet-4-6"
+TASK = "Work through the files."
+NO_SUMMARIES = 10_000_000  # a context limit, in tokens
+_REST_SECONDS = 2
 
 
 class Contender:
+    """For the race, a subclass gives `argv`, and the tool and arguments for `read`, `edit` and `shell`."""
+
     def __init__(self, bench):
         self.bench = bench
         self.folder = Path(tempfile.mkdtemp(dir=bench.root))
+        self.log = self.folder.with_suffix(".log")
+        (self.folder / "tmp").mkdir()
         self.env = {
             "HOME": str(self.folder),
-            "TMPDIR": str(self.folder),
+            "TMPDIR": str(self.folder / "tmp"),
             "PATH": "/usr/bin:/bin",
+            "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
-            "TERM": "xterm-256color",
-            "ANTHROPIC_API_KEY": _CONFIG["apiKeys"]["anthropic"],
+            "TERM": "dumb",
+            "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": bench.nowhere,
-            "OPENROUTER_BASE_URL": bench.nowhere,
-            "LANGSMITH_TRACING": "false",
-            "OTEL_SDK_DISABLED": "true",
             "DO_NOT_TRACK": "1",
         }
 
@@ -64,44 +46,79 @@ class Contender:
         return self
 
     def __exit__(self, *error):
+        end_guests()
         shutil.rmtree(self.folder)
 
+    def configure(self, url):
+        """Point it at the model server."""
+        self.env["ANTHROPIC_BASE_URL"] = url
 
-class Loop(Contender):
-    """A peer or the floor: one process for each run."""
+    def launch(self, argv, workspace):
+        return Run(argv, self.env | {"PWD": str(workspace)}, workspace, self.log)
 
-    def __init__(self, bench, name):
-        super().__init__(bench)
-        self._command = [(bench.bin if name == FLOOR else PEERS_ENV / "bin") / "python", HERE / "loops" / _LOOPS[name]]
+    def settle(self):
+        """Let whatever still runs finish the work that it put off until after the turn."""
+        deadline = time.monotonic() + _REST_SECONDS
+        while guests() and time.monotonic() < deadline:
+            before = guest_cpu_seconds()
+            time.sleep(0.2)
+            if guest_cpu_seconds() - before < 0.015:
+                return
 
-    def prepare(self, name, plan):
-        self._url = self.bench.server.plan(name, plan)
+    def shutdown(self):
+        """Stop its daemon, if it has one, and leave no process."""
+        wait_for(lambda: not guests(), _REST_SECONDS)
+        end_guests()
 
-    def run(self, name):
-        database = Path(tempfile.mkdtemp(dir=self.folder)) / "log.db"
-        return Attached([*self._command, self._url, database], self.env, self.bench.workspace)
+    def check_changes(self, texts):
+        """Raise Broken unless its own record of the last job's changes holds these texts."""
 
-    def pids(self, run):
-        return [run.process.pid]
-
-    def database_bytes(self, name):
-        return sum(path.stat().st_size for path in self.folder.glob("*/log.db*"))
+    def stored_bytes(self, *others):
+        """The size of every file in its HOME, its temporary folder and the other folders. It must be shut down."""
+        # SQLite reuses a write-ahead log that was left behind, so its size says little. Move it into its database.
+        for log in list(self.folder.rglob("*-wal")):
+            with closing(sqlite3.connect(str(log).removesuffix("-wal"))) as db:
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        walks = [entry for root in (self.folder, *others) for entry in os.walk(root)]
+        return sum(Path(folder, name).lstat().st_size for folder, _, names in walks for name in names)
 
 
 class DeepWorker(Contender):
-    """The installed commands and their daemon. An agent has the name of its conversation on the server."""
+    """The installed commands and their daemon. Outside the race, an agent has the name of its conversation."""
 
     def __init__(self, bench):
         super().__init__(bench)
         self.home = Home(self.folder / ".deep_worker")
         self.client = Client(self.home)
-        self.home.root.mkdir(mode=0o700)
-        self.home.config.write_text(json.dumps(_CONFIG))
-        self.home.config.chmod(0o600)
 
-    def __exit__(self, *error):
-        self.shutdown()
-        super().__exit__()
+    def argv(self):
+        flags = ["--model", MODEL, "--context-limit", NO_SUMMARIES, "--max-steps", 0, "--skip-permissions"]
+        return [self.bench.bin / "dwcli", "run", *flags, TASK]
+
+    def read(self, path):
+        return "read_file", {"file_path": path}
+
+    def edit(self, path, old, new):
+        return "edit_file", {"file_path": path, "old_string": old, "new_string": new}
+
+    def shell(self, command):
+        return "execute", {"command": command}
+
+    def check_changes(self, texts):
+        threads = json.loads(self.command("deep-worker", "--list", "--format", "json"))
+        shown = "".join(self.command("dwcli", "diff", thread["thread_id"]) for thread in threads)
+        require(all(text in shown for text in texts), "The snapshots lack a change.")
+
+    def settle(self):
+        """The search index is built after the turn. Its time, memory and bytes must count."""
+        for database in self.home.root.rglob(self.home.agent("default").database.name):
+            require(wait_for(partial(_indexed, database), 120), "The search index never caught up.")
+        super().settle()
+
+    def shutdown(self):
+        if self.client.running():
+            self.client.shutdown()
+        super().shutdown()
 
     def command(self, program, *args):
         argv = [self.bench.bin / program, *map(str, args)]
@@ -126,7 +143,7 @@ class DeepWorker(Contender):
 
     def run(self, name, *flags):
         argv = [self.bench.bin / "dwcli", "run", "--agent", name, *flags, TASK]
-        return Attached(argv, self.env, self.bench.workspace)
+        return self.launch(argv, self.bench.workspace)
 
     def send(self, name, thread_id=None):
         return self.client.post(f"/v1/agents/{name}/messages", {"text": TASK, "thread_id": thread_id})["thread_id"]
@@ -144,30 +161,7 @@ class DeepWorker(Contender):
     def pid(self):
         return self.client.get("/v1/health")["pid"]
 
-    def pids(self, run):
-        return [self.pid(), run.process.pid]
 
-    def shutdown(self):
-        if self.client.running():
-            daemon = psutil.Process(self.pid())
-            self.client.shutdown()
-            wait_for(lambda: _ended(daemon), 10)  # its exit must not load the next measurement
-
-    def database_bytes(self, name):
-        """With the search index complete, and the daemon stopped."""
-        database = self.home.agent(name).database
-
-        def indexed():
-            with closing(sqlite3.connect(database)) as db:
-                return db.execute("SELECT last_id >= (SELECT max(id) FROM entries) FROM search_progress").fetchone()[0]
-
-        require(wait_for(indexed, 120), "The search index never caught up.")
-        self.shutdown()
-        return sum(path.stat().st_size for path in database.parent.glob(f"{database.name}*"))
-
-
-def _ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def _indexed(database):
+    with closing(sqlite3.connect(database)) as db:
+        return not db.execute("SELECT 1 FROM entries WHERE id > (SELECT last_id FROM search_progress)").fetchone()

@@ -5,25 +5,29 @@ import time
 from statistics import median
 
 from benchmarks.bench import Row
-from benchmarks.contenders import OURS, DeepWorker
+from benchmarks.contenders import DeepWorker
 from benchmarks.corpus import FILE_BYTES
 from benchmarks.processes import require, rss_mb, settled_cpu_seconds, wait_for
-from benchmarks.speed import long_turns
 
 
 def _grow(bench, worker, name, steps):
-    """Give a new agent one thread of so many steps, and return its id."""
+    """Give a new agent one thread of so many steps. Return its id, and the daemon's memory by step."""
     worker.prepare(name, bench.plan(steps), bench.sizes.window)
+    pid, samples = worker.pid(), []
     with worker.run(name) as run:
+        while run.running():
+            samples.append((bench.server.count(name), round(rss_mb(pid), 2)))
+            time.sleep(steps / 100_000)
         run.finish()
     bench.checked(name, steps)
-    return json.loads(worker.command("deep-worker", "--list", "--agent", name, "--format", "json"))[0]["thread_id"]
+    listed = json.loads(worker.command("deep-worker", "--list", "--agent", name, "--format", "json"))
+    return listed[0]["thread_id"], samples
 
 
 def _open(bench, worker, name, thread_id):
     """Milliseconds from a message to its request, and that request's size."""
     worker.prepare(name, bench.plan(0), bench.sizes.window)
-    # A new thread goes first: loading the SDK would otherwise hide any difference.
+    # A new thread goes first: what the daemon loads on first use would otherwise hide any difference.
     worker.complete([(name, worker.send(name))])
     settled_cpu_seconds(worker.pid())
     sent = time.monotonic()
@@ -34,80 +38,51 @@ def _open(bench, worker, name, thread_id):
     return (record.arrived[1] - sent) * 1000, record.sizes[1]
 
 
-def _long_thread(bench):
-    sizes = bench.sizes
+def long_thread(bench):
+    sizes, threads = bench.sizes, {}
     with DeepWorker(bench) as worker:
-        threads = {name: _grow(bench, worker, name, getattr(sizes, name)) for name in ("short", "long")}
+        threads["long"], samples = _grow(bench, worker, "long", sizes.long)
         require(bench.server.record("long").summaries, "The long thread was never summarised.")
-        content = sizes.long * FILE_BYTES
-        figures = {
-            "disk_ratio": worker.database_bytes("long") / content,
-            "summary_file_ratio": worker.home.agent("long").summary(threads["long"]).stat().st_size / content,
-            "open_ms": {name: [] for name in threads},
-            "request_bytes": {},
-        }
+        worker.settle()
+        worker.shutdown()
+        stored, database = worker.stored_bytes(), worker.home.agent("long").database.stat().st_size
+        threads["short"], _ = _grow(bench, worker, "short", sizes.short)
+        opened, sent = {name: [] for name in threads}, {}
         for repeat in range(sizes.repeats):
-            for name in sorted(threads, reverse=repeat % 2 == 1):
-                ms, figures["request_bytes"][name] = _open(bench, worker, name, threads[name])
-                figures["open_ms"][name].append(ms)
             worker.shutdown()
-    bench.figures["long_thread"] = figures
-    return figures
+            for name in sorted(threads, reverse=repeat % 2 == 1):
+                ms, sent[name] = _open(bench, worker, name, threads[name])
+                opened[name].append(ms)
+    bench.figures["long"] = {"bytes": stored, "database_bytes": database, "open_ms": opened, "rss_mb_by_step": samples}
 
-
-def disk(bench):
-    ratios = {name: found["disk_ratio"] for name, found in bench.once(long_turns).items() if found["disk_ratio"]}
-    ours = ratios.pop(OURS)
-    measured = ", ".join([f"**{ours:.2f}×**", *(f"{name} {ratio:.2f}×" for name, ratio in ratios.items())])
-    work = f"Database ÷ bytes of the files read, {bench.sizes.late:,} steps, index included"
-    yield Row(work, measured, "at most 2.5×", ours <= 2.5)
-    long = bench.once(_long_thread)
+    content = sizes.long * FILE_BYTES
     yield Row(
-        f"The same at {bench.sizes.long:,} steps, summarising",
-        f"**{long['disk_ratio']:.2f}×**; the summary file takes {long['summary_file_ratio']:.2f}× more",
-        "linear: at most 10% above the row before",
-        long["disk_ratio"] <= ours * 1.1,
+        f"Disk ÷ content after {sizes.long:,} steps, summarising",
+        f"**{stored / content:.2f}×**, of which the database is {database / content:.2f}×",
+        "under 1×",
+        stored < content,
     )
-
-
-def opening(bench):
-    figures = bench.once(_long_thread)
-    long, short = (median(figures["open_ms"][name]) for name in ("long", "short"))
-    sent = " and ".join(f"{figures['request_bytes'][name] / 1000:.0f}" for name in ("long", "short"))
+    early, late = (median(mb for step, mb in samples if at <= step / sizes.long < at + 0.2) for at in (0.2, 0.8))
     yield Row(
-        f"Opening a {bench.sizes.long:,}-step summarised thread after a restart",
-        f"**{long / short:.2f}×**: {long:.1f} ms against {short:.1f} ms, for requests of {sent} KB",
-        f"at most 2× a {bench.sizes.short}-step one",
-        long <= 2 * short,
-    )
-
-
-def memory(bench):
-    steps, samples = bench.sizes.longest, []
-    with DeepWorker(bench) as worker:
-        worker.prepare("memory", bench.plan(steps), bench.sizes.window)
-        pid = worker.pid()
-        with worker.run("memory") as run:
-            while run.running():
-                samples.append((bench.server.count("memory"), round(rss_mb(pid), 2)))
-                time.sleep(steps / 100_000)
-            run.finish()
-    summaries = bench.checked("memory", steps).summaries
-    require(summaries, "The thread was never summarised.")
-    bench.figures["memory"] = {"rss_mb_by_step": samples, "summaries": summaries}
-    early, late = (median(mb for step, mb in samples if at <= step / steps < at + 0.1) for at in (0.1, 0.9))
-    yield Row(
-        f"Daemon memory over {steps:,} steps, summarising",
-        f"**{late / early - 1:+.1%}**: {early:.1f} MB in the second tenth, {late:.1f} MB in the last",
-        "flat: at most +5%",
+        "The daemon's memory over those steps",
+        f"**{late / early - 1:+.1%}**: {early:.1f} MB in the second fifth, {late:.1f} MB in the last",
+        "at most +5%",
         late <= early * 1.05,
+    )
+    long, short = median(opened["long"]), median(opened["short"])
+    yield Row(
+        "Opening that thread after a restart",
+        f"**{long / short:.2f}×**: {long:.1f} ms against {short:.1f} ms, "
+        f"for requests of {sent['long'] / 1000:.0f} and {sent['short'] / 1000:.0f} kB",
+        f"at most 2× a thread of {sizes.short} steps",
+        long <= 2 * short,
     )
 
 
 def prefix(bench):
     turns, thread_id = 10, None
     with DeepWorker(bench) as worker:
-        worker.prepare("prefix", bench.plan(bench.sizes.late // turns, compare=True), bench.sizes.window)
+        worker.prepare("prefix", bench.plan(bench.sizes.short, compare=True), bench.sizes.window)
         for turn in range(turns):
             if turn == turns // 2:
                 worker.shutdown()

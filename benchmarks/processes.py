@@ -1,12 +1,7 @@
-"""Running a command on a terminal, and reading what processes cost."""
+"""Running a command, and reading what processes cost."""
 
-import os
-import pty
 import subprocess
-import sys
-import threading
 import time
-from contextlib import suppress
 
 import psutil
 
@@ -31,9 +26,8 @@ def wait_for(condition, seconds):
 
 
 def cpu_seconds(*pids):
-    if sys.platform == "linux":  # psutil counts in ticks of 10 ms there; this is clock_getcpuclockid(3)
-        return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
-    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+    # psutil counts in ticks of 10 ms; this is clock_getcpuclockid(3).
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def settled_cpu_seconds(*pids):
@@ -50,17 +44,15 @@ def rss_mb(pid):
     return psutil.Process(pid).memory_info().rss / 1e6
 
 
-class Attached:
-    """A command whose output goes to a terminal, so that it shows each delta as it would to a person."""
+class Run:
+    """A command in a session of its own, with its output in a file."""
 
-    def __init__(self, argv, env, cwd):
-        self.output = bytearray()
-        self._terminal, side = pty.openpty()
-        self.started = time.monotonic()
-        self.process = subprocess.Popen(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=side, stderr=side)
-        os.close(side)
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+    def __init__(self, argv, env, cwd, log):
+        self._log = log
+        with log.open("wb") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            self.started = time.monotonic()
+            self.process = subprocess.Popen(list(map(str, argv)), env=env, cwd=cwd, start_new_session=True, **streams)
 
     def __enter__(self):
         return self
@@ -72,13 +64,9 @@ class Attached:
     def running(self):
         return self.process.poll() is None
 
-    def finish(self):
-        self._reader.join()
-        code = self.process.wait()
-        require(code == 0, f"Exit code {code}: {self.output[-1500:].decode(errors='replace')}")
-
-    def _read(self):
-        with suppress(OSError):  # how Linux says that the other side has closed
-            while data := os.read(self._terminal, 1 << 16):
-                self.output += data
-        os.close(self._terminal)
+    def finish(self, seconds=120):
+        try:
+            code = self.process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise Broken(f"It did not end within {seconds} s.") from None
+        require(code == 0, f"Exit code {code}: {self._log.read_bytes()[-1500:].decode(errors='replace')}")

@@ -1,4 +1,4 @@
-"""A scripted Anthropic server on loopback, in a process of its own.
+"""A scripted model server on loopback, in a process of its own.
 
 Each conversation has its own base URL, so a reply needs no parsing of the request. Whatever is checked is checked
 between a request's arrival and its reply, which no figure counts.
@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 from multiprocessing.managers import BaseManager
 
 from benchmarks.corpus import file_name
+from benchmarks.isolation import peak_bytes
+from benchmarks.wire import messages_reply, responses_reply, whole_message
 
-WORD = "token "
 _PART = "Do part"
-_STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_MEMORY_EVERY = 10  # requests
 _ABSENT = b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
 
 
@@ -27,8 +28,6 @@ class Plan:
 
     steps: int
     files: int = 1
-    deltas: int = 1  # of text, in the first reply
-    pace: float = 0  # seconds between them
     latency: float = 0
     hold: tuple[int, ...] = ()  # requests, from 0, that are answered only on `release`
     compare: bool = False  # each request with the one before
@@ -46,6 +45,13 @@ class Script:
 
 
 @dataclass
+class Job:
+    """One turn of the race. Each step is a tool, its arguments, and text that the next request must hold."""
+
+    steps: list[tuple[str, dict, str]]
+
+
+@dataclass
 class Record:
     """Times are `time.monotonic()`, which all processes share. Requests for summaries are only counted."""
 
@@ -55,6 +61,8 @@ class Record:
     extends: list[bool] = field(default_factory=list)
     summaries: int = 0
     failed: bool = False  # a call of a `Script` got an error
+    fault: str = ""  # why a `Job` was ended early
+    memory: list[dict[int, int]] = field(default_factory=list)  # readings of `peak_bytes` during a `Job`
 
     def overheads(self):
         """Milliseconds from the end of each reply to the last byte of the next request."""
@@ -67,12 +75,12 @@ class _Conversation:
         self.gate = threading.Semaphore(0)
         self.previous = None
 
-    def answer(self, connection, body, arrived):
+    def answer(self, connection, body, arrived, reply):
         plan, record = self.plan, self.record
         if b'"tools"' not in body:
             record.summaries += 1
             self.previous = None
-            connection.sendall(b"".join(_reply(f"s{record.summaries}", len(body), 200, [])))
+            connection.sendall(reply(f"s{record.summaries}", len(body), [], words=200))
             return
         number = len(record.arrived)
         record.sizes.append(len(body))
@@ -82,19 +90,13 @@ class _Conversation:
         turn, step = divmod(number, plan.steps + 1)
         path = file_name((turn * plan.steps + step) % plan.files)
         calls = [("read_file", {"file_path": path})] if step < plan.steps else []
-        *pieces, last = _reply(number, len(body), 1 if number else plan.deltas, calls)
+        data = reply(number, len(body), calls)
         if number in plan.hold:
             self.gate.acquire()
         if plan.latency:
             time.sleep(plan.latency)
-        if plan.pace or len(pieces) > 100:
-            for piece in pieces if plan.pace else [b"".join(pieces)]:
-                connection.sendall(piece)
-                time.sleep(plan.pace)
-        else:
-            last = b"".join([*pieces, last])
         record.answered.append(time.monotonic())  # before the write: the client may run before it returns
-        connection.sendall(last)
+        connection.sendall(data)
 
     def _compare(self, request):
         messages = request.pop("messages")
@@ -108,7 +110,7 @@ class _Scripted:
     def __init__(self, script):
         self.script, self.record = script, Record()
 
-    def answer(self, connection, body, arrived):
+    def answer(self, connection, body, arrived, reply):
         script, record = self.script, self.record
         messages = json.loads(body)["messages"]
         replies = script.replies
@@ -118,36 +120,35 @@ class _Scripted:
         record.arrived.append(arrived)
         record.failed |= bool(re.search(rb'"is_error": ?true', body))
         calls = replies[step] if step < len(replies) else []
-        connection.sendall(b"".join(_reply(step, len(body), 1, calls)))
+        connection.sendall(reply(step, len(body), calls))
 
 
-def _event(kind, **fields):
-    data = f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
-    return b"%x\r\n%b\r\n" % (len(data), data)
+class _Raced:
+    def __init__(self, job):
+        self.steps, self.record = job.steps, Record()
+
+    def answer(self, connection, body, arrived, reply):
+        record, number = self.record, len(self.record.arrived)
+        if not re.search(rb'"tools": ?\[\s*\{', body):  # a side request, as for a title
+            streamed = re.search(rb'"stream": ?true', body)
+            connection.sendall(reply("side", len(body), []) if streamed else whole_message())
+            return
+        record.arrived.append(arrived)
+        record.sizes.append(len(body))
+        last = number >= len(self.steps)
+        # The last request must still hold every result: nobody may save time by dropping history.
+        for at in range(len(self.steps)) if last else range(number)[-1:]:
+            if self.steps[at][2].encode() not in body:
+                record.fault = record.fault or f"Request {number + 1} lacks the result of step {at + 1}."
+        if self.steps and (last or number % _MEMORY_EVERY == 0):
+            record.memory.append(peak_bytes())
+        data = reply(number, len(body), [] if last or record.fault else [self.steps[number][:2]])
+        record.answered.append(time.monotonic())
+        connection.sendall(data)
 
 
-def _reply(number, request_bytes, deltas, calls):
-    """One HTTP chunk for each event, as the real service sends them."""
-    usage = {"input_tokens": request_bytes // 4, "output_tokens": 1}
-    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "claude-opus-5-6"}
-    message |= {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
-    events = [
-        _STREAM + _event("message_start", message=message),
-        _event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-        *[_event("content_block_delta", index=0, delta={"type": "text_delta", "text": WORD})] * deltas,
-        _event("content_block_stop", index=0),
-    ]
-    for index, (name, given) in enumerate(calls, 1):
-        call = {"type": "tool_use", "id": f"toolu_{number:022}{index:02}", "name": name, "input": {}}
-        arguments = {"type": "input_json_delta", "partial_json": json.dumps(given)}
-        events += [
-            _event("content_block_start", index=index, content_block=call),
-            _event("content_block_delta", index=index, delta=arguments),
-            _event("content_block_stop", index=index),
-        ]
-    end = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
-    events.append(_event("message_delta", delta=end, usage={"output_tokens": deltas + 20}))
-    return [*events, _event("message_stop") + b"0\r\n\r\n"]
+_KINDS = {Plan: _Conversation, Script: _Scripted, Job: _Raced}
+_ROUTES = {"v1/messages": messages_reply, "v1/responses": responses_reply}
 
 
 class Server:
@@ -158,7 +159,7 @@ class Server:
 
     def plan(self, name, plan):
         """Begin a conversation afresh, and return its base URL."""
-        self._conversations[name] = _Scripted(plan) if isinstance(plan, Script) else _Conversation(plan)
+        self._conversations[name] = _KINDS[type(plan)](plan)
         return f"http://127.0.0.1:{self._listener.getsockname()[1]}/{name}"
 
     def count(self, name):
@@ -191,8 +192,8 @@ class Server:
                     return
                 arrived = time.monotonic()
                 name, _, route = line.split()[1].decode().partition("?")[0][1:].partition("/")
-                if route == "v1/messages":
-                    self._conversations[name].answer(connection, bytes(buffer[:length]), arrived)
+                if route in _ROUTES and line.startswith(b"POST"):
+                    self._conversations[name].answer(connection, bytes(buffer[:length]), arrived, _ROUTES[route])
                 else:
                     connection.sendall(_ABSENT)
 

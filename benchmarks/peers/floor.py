@@ -1,22 +1,41 @@
-"""The floor: a bare socket, messages serialised once, and one durable commit a step. Usage: URL DATABASE"""
+"""The floor: a bare socket, messages serialised once, and one durable commit a step. Usage: TASK MODEL"""
 
 import json
+import os
 import socket
 import sqlite3
 import sys
 
-_, _, address, name = sys.argv[1].split("/")
+
+def read_file(file_path):
+    with open(file_path) as file:
+        return file.read()
+
+
+def edit_file(file_path, old_string, new_string):
+    text = read_file(file_path).replace(old_string, new_string)
+    with open(file_path, "w") as file:
+        file.write(text)
+    return "Edited."
+
+
+def execute(command):
+    with os.popen(command) as output:
+        return output.read()
+
+
+tools = {tool.__name__: tool for tool in (read_file, edit_file, execute)}
+_, _, address, name = os.environ["ANTHROPIC_BASE_URL"].split("/")
 host, port = address.split(":")
 connection = socket.create_connection((host, int(port)))
 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 stream = connection.makefile("rb")
-db = sqlite3.connect(sys.argv[2])
-db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE log (data BLOB)")
-body = bytearray(
-    b'{"model":"claude-opus-5-6","max_tokens":32000,"stream":true,'
-    b'"tools":[{"name":"read_file","input_schema":{"type":"object"}}],'
-    b'"messages":[{"role":"user","content":"Read the files."}]}'
-)
+db = sqlite3.connect(os.path.expanduser("~/log.db"))
+db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE IF NOT EXISTS log (data BLOB)")
+request = {"model": sys.argv[2], "max_tokens": 32000, "stream": True}
+request["tools"] = [{"name": tool, "input_schema": {"type": "object"}} for tool in tools]
+request["messages"] = [{"role": "user", "content": sys.argv[1]}]
+body = bytearray(json.dumps(request).encode())
 
 while True:
     head = f"POST /{name}/v1/messages HTTP/1.1\r\nhost: {address}\r\ncontent-length: {len(body)}\r\n\r\n"
@@ -36,8 +55,7 @@ while True:
                 call = event["content_block"]
     if not call:
         break
-    with open(call["input"]["file_path"]) as file:
-        result = {"type": "tool_result", "tool_use_id": call["id"], "content": file.read()}
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": tools[call["name"]](**call["input"])}
     reply = {"role": "assistant", "content": [{"type": "text", "text": "".join(words)}, call]}
     step = json.dumps([reply, {"role": "user", "content": [result]}])[1:-1].encode()
     with db:
