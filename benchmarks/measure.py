@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import breadth, fairness, isolation, length, race, snapshots
+from benchmarks import breadth, fairness, isolation, length, race, scale, snapshots
 from benchmarks.bench import QUICK, Bench, Sizes
 from benchmarks.contenders import DeepWorker
 from benchmarks.server import ServerProcess
@@ -21,6 +21,7 @@ GROUPS = {
     "fair": fairness.fair,
     "snapshots": snapshots.snapshots,
     "commands": breadth.commands,
+    "scale": scale.scale,
 }
 
 
