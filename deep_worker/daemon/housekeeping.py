@@ -20,26 +20,27 @@ from deep_worker.config import retention
 from deep_worker.config.paths import AgentDir, make_private_dir, new_id
 from deep_worker.config.settings import ENVIRONMENT_ID
 from deep_worker.daemon.memory import release_memory
-from deep_worker.daemon.pruning import in_steps, with_jobs
+from deep_worker.daemon.pruning import SLICE_SECONDS, in_steps, with_jobs
 from deep_worker.errors import DeepWorkerError
 from deep_worker.pacing import paced
 from deep_worker.removal.threads import Report, why_busy
 from deep_worker.snapshots.upkeep import sweep
 from deep_worker.store import log as sql
-from deep_worker.store import metadata, schedules
+from deep_worker.store import metadata, packer, schedules
 from deep_worker.store.room import size_of
 from deep_worker.store.schema import reading
 
 EVERY_SECONDS = 3600
 OLD_SECONDS = 3600  # a newer spill file stays, whatever the cap
 _BATCH_FILES = 200
+_PACK_BATCHES = 16  # between which an agent cannot start or stop
 
 logger = logging.getLogger(__name__)
 
 
 async def keep_house(agents: Registry) -> None:
     while True:
-        for chore in (apply_retention, cap_spill, sweep_snapshots, forget_environments):
+        for chore in (apply_retention, pack_logs, cap_spill, sweep_snapshots, forget_environments):
             try:
                 await chore(agents)
             except (DeepWorkerError, OSError) as error:
@@ -64,6 +65,26 @@ async def apply_retention(agents: Registry) -> None:
         logger.error("Retention: %s", problem)
     if any((totals := report.data()["totals"]).values()):
         logger.info("Retention removed %(threads)d threads, %(sections)d sections and %(bytes)d bytes", totals)
+
+
+async def pack_logs(agents: Registry) -> None:
+    """Pack what no idle moment has: the log of an older format, or that of an agent which never rests."""
+    for dir in await asyncio.to_thread(agents.dirs):
+        try:
+            more = await asyncio.to_thread(_needs_packing, dir)
+            while more:
+                async with agents.locked(dir, with_settings=False) as agent:
+                    for _ in range(_PACK_BATCHES):
+                        # The agent may have been erased meanwhile, and writing would make its database again.
+                        if more := more and dir.database.exists() and await agent.store.run(packer.pack_some):
+                            await asyncio.sleep(SLICE_SECONDS)
+        except DeepWorkerError as error:
+            logger.error("Packing: %s", error)
+
+
+def _needs_packing(dir: AgentDir) -> bool:
+    with reading(dir) as db:
+        return packer.is_behind(db)
 
 
 class _Spilled(NamedTuple):

@@ -19,6 +19,7 @@ from deep_worker.store import checking, log
 from deep_worker.store.schema import open_for_writing
 from tests.fakes.model_server import Say
 from tests.removal.test_removal import add_thread, ids
+from tests.store.test_migration import logs, old_file
 from tests.world import eventually
 
 
@@ -51,6 +52,20 @@ async def test_the_daemon_prunes_only_when_told_and_a_turn_commits_meanwhile(wor
     await pass_
     await agent.release()
     assert left - {0, 22} and ids(dir) == ids(dir, "SELECT thread_id FROM entries") == {"new"}
+
+
+async def test_an_old_file_is_packed_between_commits_and_past_an_unreadable_one(world):
+    write_private(world.home.agent("a").database, "not a database" * 100)
+    dir, agents = old_file(world.state / "b", 1), Registry(world.home, Environments())
+    before, size = logs(dir), dir.database.stat().st_size
+    agent = agents.running["b"] = agents.make(dir, {}, {})
+    pass_, reached = asyncio.create_task(housekeeping.pack_logs(agents)), set()
+    while not pass_.done():
+        await agent.store.write(lambda db: log.set_main(db, "folder", "t0"))
+        reached |= ids(dir, "SELECT last_id FROM pack_progress")
+    await pass_
+    await agent.release()
+    assert len(reached) > 3 and logs(dir) == before and dir.database.stat().st_size < 0.65 * size
 
 
 async def test_the_cap_takes_the_oldest_files_and_spares_working_threads(world):

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import re
+import shutil
 import sqlite3
 import subprocess
 import sysconfig
@@ -175,6 +176,8 @@ def test_a_job_is_stored_in_less_than_it_read_and_the_manual_shows_how_to_read_i
         assert db.execute("SELECT sum(pgsize - unused) FROM dbstat").fetchone()[0] < 0.8 * sum(map(len, files))
         assert {data.isdigit() for (data,) in db.execute("SELECT data FROM entries")} == {True, False}
 
+    if not shutil.which("sqlite3"):
+        pytest.skip("the sqlite3 shell is not installed")
     manual = (Path(__file__).parents[2] / "docs" / "storage.md").read_text()
     export, query = re.findall(r"```sh\n(.*?)```", manual.partition("## Reading a thread")[2], re.DOTALL)[:2]
 
