@@ -28,6 +28,7 @@ from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES, ready
 from deep_worker.config.settings import OPTIONS, Settings
 from deep_worker.errors import CapabilityError, DeepWorkerError, how_to_install
+from deep_worker.execution import ripgrep
 from deep_worker.execution.container import engine
 from deep_worker.execution.executors import executor_for
 from deep_worker.models.server import KeyRejected, NoAnswer, verify_key
@@ -46,7 +47,7 @@ _LOW_DISK_BYTES = 200_000_000
 def doctor(home: Home, format: str, repair: bool = False) -> int:
     checks: dict[str, Callable[[Home], Findings]] = {
         "state": _state, "config": _config, "keys": _keys, "daemon": _daemon, "service": _service,
-        "agents": _agents, "sandbox": _sandbox, "engine": _engine, "trust": _trust,
+        "agents": _agents, "sandbox": _sandbox, "engine": _engine, "grep": _grep, "trust": _trust,
     }  # fmt: skip
     checks = {"repair": _repair, **checks} if repair else checks
     findings: list[dict[str, str]] = []
@@ -242,6 +243,14 @@ def _engine(home: Home) -> Findings:
             yield "ok" if works else "warning", text
     except CapabilityError:
         yield "ok", "No Podman or Docker was found. Only --container needs one."
+
+
+def _grep(home: Home) -> Findings:
+    if program := ripgrep.find_ripgrep():
+        yield "ok", f"It uses ripgrep, {program}."
+    else:
+        folders = ", ".join(ripgrep.FOLDERS)
+        yield "ok", f"It uses Python alone. For faster searches of large folders, install ripgrep in one of: {folders}"
 
 
 def _trust(home: Home) -> Findings:
