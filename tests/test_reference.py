@@ -94,6 +94,13 @@ def test_examples_use_flags_that_exist_and_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_pages_that_the_code_names_exist():
+    files = [*ROOT.glob("scripts/*"), *ROOT.glob("deep_worker/**/*.py"), *ROOT.glob("dwcli/**/*.py")]
+    named = {page for file in files if file.is_file() for page in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\(docs/(\S+\.md)", (ROOT / "README.md").read_text()))
     assert linked == {page.name for page in ROOT.glob("docs/*.md")}
