@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from io import StringIO
-from typing import Literal, TypedDict, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, cast
 
 from deep_worker.client.routes import RemoteThread, restart_daemon
 from deep_worker.client.transport import DaemonGone
 from deep_worker.errors import DeepWorkerError, NotFound
-from deep_worker.log.events import Approval, Event, PieceEvent
+
+if TYPE_CHECKING:
+    from deep_worker.log.events import Approval, Event, PieceEvent
 
 
 class DiscardEvent(TypedDict):
@@ -33,7 +35,7 @@ class IdleEvent(TypedDict):
     fd: int
 
 
-StreamEvent = Event | DiscardEvent | ReconnectEvent | IdleEvent
+StreamEvent: TypeAlias = "Event | DiscardEvent | ReconnectEvent | IdleEvent"
 
 
 class DaemonShutDown(DeepWorkerError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import threading
+from _thread import allocate_lock  # every command imports this file, and `threading` takes 2 ms
 from typing import NamedTuple
 
 from deep_worker.config import last_good, notify_urls, options
@@ -30,7 +30,7 @@ class ConfigFile:
         self._stamp: tuple[object, ...] | None = None
         self._config = Config()
         self._good: Config | None = None
-        self._reading = threading.Lock()
+        self._reading = allocate_lock()
 
     def current(self) -> Config:
         """Return the content. The same object is returned until the file changes."""

@@ -24,8 +24,8 @@ MODULES = (
     "deep_worker.providers.claude_code_sdk_provider",
     "deep_worker.providers.scripted",
 )
-_LOOK_SECONDS = 0.03
-_IDLE_SHARE = 0.1  # of one core
+_LOOK_SECONDS = 0.05
+_IDLE_SHARE = 0.05  # of one core
 _LATEST_SECONDS = 5  # a daemon that is never idle waits no longer than this
 
 logger = logging.getLogger(__name__)

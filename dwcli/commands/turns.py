@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.local import add_yes, prepare_local
@@ -11,9 +12,11 @@ from deep_worker.cli.output import counted, note, out, print_json, print_result
 from deep_worker.client.mentions import mentions
 from deep_worker.client.routes import FilesBody, RemoteAgent, RemoteDaemon, RemoteThread, connect
 from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name
-from deep_worker.log.events import ThreadState
 from dwcli.plain.watch import Watch
 from dwcli.stdin import PipedInput, read_stdin
+
+if TYPE_CHECKING:
+    from deep_worker.log.events import ThreadState
 
 
 def run_command(parser: Parser, argv: list[str]) -> int:

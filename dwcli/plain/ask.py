@@ -6,12 +6,15 @@ import os
 import select
 import sys
 import termios
+from typing import TYPE_CHECKING
 
 from deep_worker.cli.output import one_line
 from deep_worker.client.routes import VerdictBody
 from deep_worker.config.settings import PLAN_TOOL
-from deep_worker.log.events import Approval
 from dwcli.plain.render import options_of
+
+if TYPE_CHECKING:
+    from deep_worker.log.events import Approval
 
 
 def _prompt(approval: Approval) -> None:

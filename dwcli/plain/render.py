@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from deep_worker.cli.output import counted, one_line, plain
 from deep_worker.client.stream import StreamEvent
 from deep_worker.config.options import money
-from deep_worker.log.events import Approval, Call, Check, Denial, ResultEvent, ThreadState, TurnEndEvent
 from dwcli.plain.changes import has_colour
+
+if TYPE_CHECKING:
+    from deep_worker.log.events import Approval, Call, Check, Denial, ResultEvent, ThreadState, TurnEndEvent
 
 DIM, BOLD, RED, YELLOW = "2", "1", "31", "33"
 _SUBJECTS = ("command", "file_path", "pattern", "path", "description", "question", "query", "url", "agent")

@@ -6,6 +6,7 @@ import select
 import sys
 import time
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 from deep_worker.cli.output import note, one_line, out, plain, print_json
 from deep_worker.client.routes import RemoteThread
@@ -13,7 +14,6 @@ from deep_worker.client.stream import PendingApprovals, StreamEvent, follow
 from deep_worker.client.transport import DaemonGone, Json
 from deep_worker.errors import NotFound
 from deep_worker.log import patience
-from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
 from dwcli.plain import ask, changes
 from dwcli.plain.render import (
     DIM,
@@ -25,6 +25,9 @@ from dwcli.plain.render import (
     describe_end,
     how_to_answer,
 )
+
+if TYPE_CHECKING:
+    from deep_worker.log.events import Approval, ThreadState, TurnEndEvent
 
 _EXIT_CODES = {"completed": 0, "running": 0, "waiting": 3, "paused": 3, "interrupted": 130}
 _FIELDS = (
