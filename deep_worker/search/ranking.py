@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import Refused
+from deep_worker.log.state import withheld
 from deep_worker.log.text import clean_text
 from deep_worker.search import vectors
 from deep_worker.search.index import GAP, UNSPACED, index_behind, indexed_text, spaced
@@ -63,6 +64,7 @@ async def search(
     """Return one agent's best hits, with snippets of about `width` characters.
 
     `asker` is the thread that searches. Its current task is left out, because its model already has that.
+    So are the inputs that a hook has withheld from models, and the titles that may quote them.
     """
     check_query(text)
     if not await asyncio.to_thread(store.agent.database.exists):
@@ -148,9 +150,13 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
                     found, title = (id in complete, id in near), clean_text(str(title))
                     try:
                         sql.to_entry((thread_id, kind, seq, time, data))
+                        hidden = _withheld(db, thread_id) if asker else set()
                     except Damaged as damage:
                         hits.append(Hit(agent.name, thread_id, title, "tool", 0, iso(0), str(damage), *found))
                         continue
+                    if seq in hidden:
+                        continue
+                    title = "untitled" if hidden else title
                     step = _step_at(db, thread_id, seq) + (kind == "input")
                     if id in near and id not in exact:
                         snippet = _passage(vectors.embedded_text(kind, data), near[id], width)
@@ -158,6 +164,10 @@ def _find(agent: AgentDir, text: str, limit: int, width: int, asker: str, meanin
                         snippet = _snippet(_marked(scratch, indexed_text(kind, data), expression), width)
                     hits.append(Hit(agent.name, thread_id, title, _ROLES[kind], step, iso(time), snippet, *found))
         return hits
+
+
+def _withheld(db: sqlite3.Connection, thread_id: str) -> set[int]:
+    return withheld(map(sql.to_entry, sql.stored(db, "thread_id = ? AND kind = 'offload'", thread_id)))
 
 
 def _step_at(db: sqlite3.Connection, thread_id: str, seq: int) -> int:

@@ -15,7 +15,7 @@ from deep_worker.config.paths import AgentDir, make_private_dir, new_id, write_p
 from deep_worker.errors import NotFound, Refused
 from deep_worker.log.entries import Entry, Input, Repair, Reply, Result, Summary, TurnEnd, parse_entry
 from deep_worker.log.events import Json
-from deep_worker.log.state import ThreadRow
+from deep_worker.log.state import ThreadRow, withheld
 from deep_worker.store import log, summaries
 from deep_worker.store.schema import transaction
 from deep_worker.store.seals import Damaged
@@ -128,10 +128,11 @@ def _rewritten(entry: Entry, changes: dict[str, str]) -> Entry:
 
 
 def _summary_file(entries: list[Entry]) -> str:
-    sections, start = [], 1
+    sections, start, hidden = [], 1, withheld(entries)
     for summary in entries:
         if isinstance(summary, Summary):
             if summary.messages:
-                sections.append(summaries.render_section(entries[start - 1 : summary.first_kept - 1], summary.time))
+                evicted = [entry for entry in entries[start - 1 : summary.first_kept - 1] if entry.seq not in hidden]
+                sections.append(summaries.render_section(evicted, summary.time))
             start = summary.first_kept
     return "".join(sections)

@@ -14,6 +14,7 @@ from deep_worker.errors import Refused
 from deep_worker.log.entries import Ask, Offload, Result
 from deep_worker.log.views import approvals, to_event
 from deep_worker.safety.trust import Trust
+from deep_worker.store.fork import fork
 from dwcli.plain.render import remark
 from tests.fakes.model_server import Say
 from tests.world import BIN, alive, eventually
@@ -109,6 +110,9 @@ async def test_a_blocked_prompt_reaches_no_model_not_even_the_summariser(rig, wo
     assert len(model.requests) == 3 and not any(b"swordfish" in request.raw for request in model.requests)
     assert json.loads((world.workspace / "compact.json").read_text())["trigger"] == "manual"
     assert b"welcome" in model.requests[-1].raw
+    copy = await rig.agent.store.run(lambda db: fork(db, rig.dir, row.id, None))
+    evicted = rig.dir.summary(copy.id).read_text()
+    assert "hello" in evicted and "swordfish" not in evicted
 
 
 async def test_a_prompt_that_is_blocked_in_a_sub_agent_does_not_reach_its_parent(rig, world, model):

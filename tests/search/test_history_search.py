@@ -10,7 +10,7 @@ from deep_worker.agent.tools.history import history_tool
 from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
-from deep_worker.log.entries import Input, Reply, Result, TurnEnd
+from deep_worker.log.entries import Input, Offload, Reply, Result, TurnEnd
 from deep_worker.log.parts import Call, Text
 from deep_worker.log.state import ThreadRow
 from deep_worker.search import index as search
@@ -124,6 +124,16 @@ async def test_the_tool_finds_neither_itself_nor_the_question(store):
     output = await tool.run(tool.parse({"query": "which staging port"}), context)
     assert "[thread old (Set up), step 1, assistant" in output.text and "8421" in output.text
     assert "thread new" not in output.text
+
+
+async def test_the_tool_quotes_no_input_that_a_hook_withheld_though_the_user_finds_it(store):
+    blocked = Input("i", "The password is swordfish"), Offload(1, "Withheld.", ""), TurnEnd("failed")
+    await add(store, "old", *blocked, Input("j", "The password is in the vault"))
+    tool = history_tool(store)
+    context = SimpleNamespace(thread_id="new", settings=Settings({"semantic_model": "off"}))
+    output = await tool.run(tool.parse({"query": "password"}), context)
+    assert "in the vault" in output.text and "swordfish" not in output.text
+    assert await threads(store, "swordfish") == ["old"]
 
 
 async def test_the_database_with_its_index_stays_small(store):
