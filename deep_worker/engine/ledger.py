@@ -94,10 +94,10 @@ def _has_room(settings: Settings, wanted: Reservation, held: list[Reservation], 
 
 
 def _check_caps(settings: Settings, spent: _Spent) -> None:
-    if reached(spent.thread, settings.budget):
+    if settings.budget and reached(spent.thread, settings.budget):
         reason = f"This thread has spent {money(spent.thread)} of its {money(settings.budget)} budget."
         raise CapReached(reason, "budget")
-    if reached(spent.today, settings.daily_budget):
+    if settings.daily_budget and reached(spent.today, settings.daily_budget):
         reason = f"This agent has spent {money(spent.today)} today, of its {money(settings.daily_budget)} a day."
         raise CapReached(reason, "daily_budget")
 
