@@ -1,19 +1,35 @@
 """Guards for what makes deep-worker fast. They count, and never time."""
 
 import json
+import signal
 import subprocess
 from itertools import pairwise
 
 import pytest
 
+from deep_worker.daemon import preload
 from deep_worker.providers import base, wire
 from deep_worker.store import schema, writer
 from tests.fakes.model_server import Say
-from tests.world import BIN
+from tests.world import BIN, eventually
 
 HEAVY = {"asyncio", "httpx", "pycurl", "pydantic", "rich", "prompt_toolkit", "anthropic", "mcp", "yaml", "psutil"}
 SLOW_STANDARD = {"http", "email", "ssl", "dataclasses", "inspect", "subprocess", "logging"}
 ON_DEMAND = {"anthropic", "mcp", "numpy", "onnxruntime", "claude_agent_sdk", "genai_prices", "bs4", "yaml"}
+HELD_BACK = """
+import asyncio, signal, sys
+from deep_worker.daemon import __main__, preload, server
+
+async def held_back():
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, (signalled := asyncio.Event()).set)
+    await signalled.wait()
+    print(*sys.modules, flush=True)
+    await preload.preload()
+    print(*sys.modules, flush=True)
+
+server.preload = held_back
+__main__.main()
+"""
 
 
 def imports(world, *argv):
@@ -29,14 +45,25 @@ def imports(world, *argv):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
 
 
-def test_one_shot_commands_and_the_daemon_import_only_what_they_need(world):
+def test_one_shot_commands_import_only_what_they_need(world):
     world.dw("a")
     always = imports(world, "-c", "pass")
     commands = [("deep_worker.cli", flag) for flag in ("--version", "--status", "--list")]
     for command in [("dwcli", "run", "--agent", "a", "go"), *commands]:
         found = imports(world, "-m", *command) - always
         assert "argparse" in found and not found & (HEAVY | SLOW_STANDARD), command
-    assert not imports(world, "-c", "import deep_worker.daemon.server") & ON_DEMAND
+
+
+def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(world):
+    """The daemon lists its modules when it is signalled, and starts to preload only after that."""
+    daemon = world.spawn("python", "-c", HELD_BACK)
+    eventually(world.client.running)
+    world.cli("run", "go")
+    daemon.send_signal(signal.SIGUSR1)
+    first, later = (set(daemon.stdout.readline().split()) for _ in range(2))
+    assert "deep_worker.engine.loop" in first
+    assert not first & {*preload.MODULES, *ON_DEMAND, "regex", "pathspec", "anyio._backends"}
+    assert later >= set(preload.MODULES) and not later & ON_DEMAND
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai-compatible", "openai"])

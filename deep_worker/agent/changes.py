@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from deep_worker.agent.worktrees import require_files
 from deep_worker.client.answers import Diff, Undone
@@ -16,13 +17,15 @@ from deep_worker.engine.threads import Threads
 from deep_worker.errors import DeepWorkerError, NotFound, Refused
 from deep_worker.log.audit import touched
 from deep_worker.log.state import ThreadRow
-from deep_worker.snapshots import journal, patch, undo, versions
-from deep_worker.snapshots.recorder import Recorder
+from deep_worker.snapshots import versions
 from deep_worker.snapshots.service import Snapshots
 from deep_worker.snapshots.store import LAST_STEP
-from deep_worker.snapshots.undo import Request
 from deep_worker.store import log as sql
 from deep_worker.store.writer import Store
+
+if TYPE_CHECKING:
+    from deep_worker.snapshots.recorder import Recorder
+    from deep_worker.snapshots.undo import Request
 
 _MAX_TOLD = 50  # files in the note to the model
 
@@ -41,6 +44,8 @@ class Changes:
 
         `only` picks among the files, by their paths in the workspace.
         """
+        from deep_worker.snapshots import patch
+
         row, starts = await self._read(thread_id)
         after, to = 0, LAST_STEP
         if turn is not None:
@@ -73,12 +78,16 @@ class Changes:
         return diff
 
     async def undo(self, request: Request, to: int | None) -> Undone:
+        from deep_worker.snapshots import undo
+
         row, starts = await self._read(request.thread_id)
         if to is not None:
             _require_within(to, 0, row.steps, row, "step")
         return await self._while_idle(request, lambda recorder: undo.undo(recorder, request, to, starts))
 
     async def redo(self, request: Request) -> Undone:
+        from deep_worker.snapshots import undo
+
         await self._read(request.thread_id)
         return await self._while_idle(request, lambda recorder: undo.redo(recorder, request))
 
@@ -103,6 +112,8 @@ class Changes:
         return await asyncio.shield(whole())  # a client that hangs up must not leave the model untold
 
     async def _tell_models(self, thread_id: str | None = None) -> None:
+        from deep_worker.snapshots import journal
+
         for id, key, report in await self._snapshots.run(partial(journal.untold, thread_id=thread_id)):
             async with self._threads.open(report["thread_id"]) as runner:
                 await self._tell(runner.thread, f"undo/{runner.thread.id}/{id}/{key}", report)

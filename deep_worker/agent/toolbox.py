@@ -34,8 +34,6 @@ from deep_worker.tools.base import Tool
 from deep_worker.tools.builtin import WORKSPACE_TOOLS
 from deep_worker.tools.jobs import job_tools
 from deep_worker.tools.mcp.config import ServerConfig, inherited, load_servers
-from deep_worker.tools.mcp.sign_ins import read_all
-from deep_worker.tools.mcp.worktrees import reaches_checkout
 from deep_worker.tools.python.environ import scoped_environ
 from deep_worker.tools.python.functions import load_tools
 from deep_worker.tools.services.registry import capability_tools
@@ -130,6 +128,8 @@ class Toolbox:
     async def hub(self, settings: Settings, trust: Trust | None = None) -> Hub | None:
         """Return the MCP servers of these settings and of the trusted workspace, started at the first call."""
         if self._sign_ins.is_dir():  # masks the tokens of other agents' servers too
+            from deep_worker.tools.mcp.sign_ins import read_all
+
             await asyncio.to_thread(read_all, self._sign_ins)
         async with self._connecting:
             while True:
@@ -171,6 +171,8 @@ class Toolbox:
 
     def in_checkout(self, settings: Settings, hub: Hub | None, tree: Linked) -> dict[str, str]:
         """Return the tools that may change a worktree's checkout, each with its own or its server's name. It blocks."""
+        from deep_worker.tools.mcp.worktrees import reaches_checkout
+
         found = {tool.name: tool.name for tool in (*self._given, *self.functions(settings)[0])}
         staying = {server.name for server in self.servers(hub) if reaches_checkout(server, tree)}
         for server in hub.status() if hub else ():

@@ -20,14 +20,15 @@ from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety.paths import Linked
 from deep_worker.store.log import read_settings
 from deep_worker.tools.base import CallContext, ToolError
-from deep_worker.worktrees import making, merging, record
+from deep_worker.worktrees import record
 from deep_worker.worktrees.record import Worktree
-from deep_worker.worktrees.removing import running_jobs
 
 
 def check_worktree(agent: AgentDir, settings: Settings, state: Path) -> None:
     """Raise what stands in the way of these settings' worktrees. This blocks."""
     if settings.worktree:
+        from deep_worker.worktrees import making
+
         making.check(agent, settings, state)
     elif settings.setup:
         raise Refused("--setup prepares a new worktree, so it needs --worktree. Add that, or --no-setup.")
@@ -70,6 +71,7 @@ async def enter_worktree(thread: Thread, agent: AgentSettings) -> Worktree | Non
     wants_one = settings.worktree and len(lineage) == 1
     if not (wants_one or any(record.path_of(agent.dir, id).exists() for id in lineage)):
         return None
+    from deep_worker.worktrees import making
 
     def enter() -> Worktree | None:
         tree = record.nearest(agent.dir, lineage)
@@ -109,6 +111,8 @@ def sources_for(sources: PromptSources, tree: Linked) -> PromptSources:
 
 async def give_worktree(parent: Thread, child_id: str, context: CallContext) -> None:
     """Give a sub-agent a worktree with its parent's present files, unless it has one."""
+    from deep_worker.worktrees import making
+
     agent, settings = parent.store.agent, context.settings
 
     def give() -> None:
@@ -125,6 +129,8 @@ async def give_worktree(parent: Thread, child_id: str, context: CallContext) -> 
 
 async def take_work(parent: Thread, child: Thread, context: CallContext) -> str:
     """Merge a finished sub-agent's worktree into its parent's files, as the parent's change. Returns what to tell."""
+    from deep_worker.worktrees import merging
+
     agent = parent.store.agent
     if not (tree := record.nearest(agent, [child.id])):
         return ""
@@ -152,6 +158,8 @@ async def take_work(parent: Thread, child: Thread, context: CallContext) -> str:
 
 async def _job_of(child: Thread) -> str:
     """Return the id of a running job that a sub-agent, or one of its own sub-agents, has started."""
+    from deep_worker.worktrees.removing import running_jobs
+
     for job in await asyncio.to_thread(running_jobs, child.store.agent):
         ancestors = (await child.store.run(partial(read_settings, thread_id=job.thread_id))).ancestors
         if child.id in (job.thread_id, *ancestors):

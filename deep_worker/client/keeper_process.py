@@ -2,9 +2,9 @@
 
 It is run as a script with a listening socket, and imports only the standard library. On each connection it reads one
 JSON line and answers with one: "get" asks for what it holds, "exit" ends it, and an object replaces what it holds.
+It parses none of them, which saves the memory that `json` and `re` take.
 """
 
-import json
 import os
 import resource
 import socket
@@ -21,14 +21,17 @@ def main(listener: socket.socket, path: str) -> None:
         os._exit(0)
     listener.settimeout(CHECK_SECONDS)
     while os.stat(path).st_ino == inode:  # once its socket is gone or replaced, nobody can reach it
-        with suppress(OSError, ValueError), listener.accept()[0] as connection:
+        with suppress(OSError), listener.accept()[0] as connection:
             connection.settimeout(CHECK_SECONDS)
-            request = json.loads(line := connection.makefile("rb").readline())
-            if request == "exit":
+            line = connection.makefile("rb").readline()
+            if line == b'"exit"\n':
                 os.unlink(path)
                 os._exit(0)
-            held = held if request == "get" else line
-            connection.sendall(held if request == "get" else b"{}\n")
+            if line == b'"get"\n':
+                connection.sendall(held)
+            elif line.startswith(b"{") and line.endswith(b"}\n"):  # a line that a crash cut short has no line break
+                held = line
+                connection.sendall(b"{}\n")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from deep_worker.errors import Conflict
 from deep_worker.store import spend
 from deep_worker.store.reader import list_threads
 from deep_worker.store.schema import StoreError, explain, open_for_writing, reading, transaction
-from deep_worker.worktrees.removing import drop_all
 
 
 async def erase_history(dir: AgentDir, feeds: Feeds) -> None:
@@ -36,6 +35,8 @@ async def _end_streams(dir: AgentDir, feeds: Feeds) -> None:
 
 
 def _remove_history(dir: AgentDir) -> None:
+    from deep_worker.worktrees.removing import drop_all
+
     lock = dir.try_lock()
     if lock is None:
         raise Conflict(f"Another process is using agent {dir.name}. Wait for it to finish.")

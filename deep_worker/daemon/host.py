@@ -30,7 +30,6 @@ from deep_worker.daemon.attention import Attention
 from deep_worker.daemon.scheduler import Scheduler
 from deep_worker.errors import Conflict, DeepWorkerError
 from deep_worker.store import metadata
-from deep_worker.worktrees.removing import require_merged
 
 _WAKE_RETRY_SECONDS = 10.0
 
@@ -66,6 +65,8 @@ class Host:
             await agents.environments.offer(caller.env, agent.settings.current().env)
             await agent.builder.check(agent.settings.current())
             if clean:
+                from deep_worker.worktrees.removing import require_merged
+
                 await asyncio.to_thread(require_merged, agent.dir)
             interrupted = await self._stop(old, "The agent was restarted.", for_good=False) if old else []
             if clean:

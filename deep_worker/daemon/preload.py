@@ -13,12 +13,16 @@ from importlib import import_module
 
 # Those that a turn needs soonest come first.
 MODULES = (
+    "deep_worker.snapshots.undo",
     "psutil",
     "deep_worker.tools.files.search",
     "tomllib",
     "deep_worker.tools.mcp.tool",
     "deep_worker.daemon.routes.table",
     "deep_worker.agent.tools.history",
+    "deep_worker.worktrees.merging",
+    "deep_worker.tools.mcp.sign_ins",
+    "deep_worker.tools.mcp.worktrees",
     "deep_worker.daemon.housekeeping",
     "deep_worker.providers.clouds",
     "deep_worker.providers.claude_code_sdk_provider",

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from deep_worker.engine.hooks import Hook, ToolCall
 from deep_worker.engine.thread import Thread
@@ -16,14 +16,15 @@ from deep_worker.errors import DeepWorkerError
 from deep_worker.log.audit import TouchedFile
 from deep_worker.log.entries import Notice, TurnEnd
 from deep_worker.log.events import ChangedFile
-from deep_worker.snapshots import neighbours, patch, reversal, versions
-from deep_worker.snapshots.recorder import Recorder
+from deep_worker.snapshots import neighbours, versions
 from deep_worker.snapshots.service import Snapshots
 from deep_worker.snapshots.versions import Change
-from deep_worker.snapshots.windows import Window
 from deep_worker.store.log import read_row
 from deep_worker.tools.base import CallContext, Output
 from deep_worker.tools.execute import ExecuteArguments
+
+if TYPE_CHECKING:
+    from deep_worker.snapshots.recorder import Recorder
 
 T = TypeVar("T")
 MAX_LISTED = 200  # files in a turn's result
@@ -79,6 +80,8 @@ async def open_window(
 
     `words` is the shell command, or a tool's name and arguments. Without it, all that changes counts as the call's.
     """
+    from deep_worker.snapshots.windows import Window
+
     tree = context.workspace.worktree  # a sub-agent's changes in one of its own count only once they are merged
     if not context.settings.snapshots or (tree and tree.of_subagent):
         return
@@ -132,6 +135,8 @@ async def while_asking(snapshots: Snapshots, tag: str) -> AsyncIterator[None]:
 
 async def with_changes(thread: Thread, end: TurnEnd) -> TurnEnd:
     """Add the files that the turn has changed to its end."""
+    from deep_worker.snapshots import patch
+
     neighbours.leave(thread.id)
     if thread.row.parent_id or not thread.row.turn.has_acted:
         return end
@@ -161,6 +166,8 @@ async def _try(snapshots: Snapshots, work: Callable[[Recorder], T]) -> T | None:
 
 
 def _net(changes: list[Change], root: bytes) -> list[TouchedFile]:
+    from deep_worker.snapshots import reversal
+
     return [
         TouchedFile(path=versions.shown(path, root), status=net.status, unsure=any(each.doubt for each in own))
         for path, own in sorted(reversal.by_path(changes).items())

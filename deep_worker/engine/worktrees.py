@@ -16,7 +16,6 @@ from deep_worker.log.audit import Audit
 from deep_worker.log.entries import Notice
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.execute import EXECUTE
-from deep_worker.worktrees import making, private
 from deep_worker.worktrees.record import Worktree
 
 SETUP_SECONDS = 1800
@@ -49,6 +48,8 @@ def _announcement(tree: Worktree) -> str:
 
 
 def _sync(tree: Worktree, with_refs: bool) -> None:
+    from deep_worker.worktrees import private
+
     private.create(tree)
     try:
         private.sync(tree, with_refs)
@@ -58,6 +59,8 @@ def _sync(tree: Worktree, with_refs: bool) -> None:
 
 async def _set_up(thread: Thread, runtime: Runtime, tree: Worktree) -> None:
     """The command is the user's and runs on the user's commit, so it has the network and may copy secret files."""
+    from deep_worker.worktrees import making
+
     settings, tag, linked = copy(runtime.settings), thread.call_tag("setup"), runtime.workspace.worktree
     vars(settings).update(
         command_timeout=SETUP_SECONDS, max_command_timeout=SETUP_SECONDS, sandbox_network=settings.sandbox

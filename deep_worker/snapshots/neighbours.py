@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from deep_worker.snapshots.windows import overlap
-
 
 @dataclass(slots=True)
 class _Writer:
@@ -17,6 +15,8 @@ _writers: dict[tuple[str, bytes], _Writer] = {}  # by thread and workspace
 
 
 def join(thread_id: str, root: bytes) -> None:
+    from deep_worker.snapshots.windows import overlap
+
     if (thread_id, root) in _writers:
         return
     writer = _Writer()

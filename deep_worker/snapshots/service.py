@@ -6,14 +6,16 @@ import asyncio
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.log.audit import Audit, TouchedFile, touched
 from deep_worker.pacing import paced
 from deep_worker.snapshots import store
-from deep_worker.snapshots.recorder import Recorder
-from deep_worker.snapshots.windows import Window
+
+if TYPE_CHECKING:
+    from deep_worker.snapshots.recorder import Recorder
+    from deep_worker.snapshots.windows import Window
 
 T = TypeVar("T")
 _MAX_HELD = 256
@@ -51,6 +53,7 @@ class Snapshots:
 
     def start(self, work: Callable[[Recorder], T]) -> asyncio.Task[T]:
         """Queue work behind all that was started earlier."""
+        from deep_worker.snapshots.recorder import Recorder
 
         def locked() -> T:
             with store.lock_of(self._agent), store.explained(self._agent):
