@@ -50,8 +50,12 @@ def _matcher(pattern: str, workspace: Workspace, limiting: bool) -> Callable[[st
     follow = limiting or not inside(base, workspace.roots)
     folders = {base, os.path.realpath(base)} if follow else {base}
     choices = [(*map(escape, _names(folder)), *globs) for folder in folders]
+    clues = {_clue(choice) for choice in ([anywhere, *choices] if anywhere else choices)}
 
     def matches(path: str) -> bool:
+        # A search asks this of every file, and nearly all lack the rule's words. Beyond ASCII, letter case is subtler.
+        if path.isascii() and not any(map(path.lower().__contains__, clues)):
+            return False
         if anywhere and _starts(anywhere, _names(workspace.show(path)), limiting):
             return True
         return any(_starts(choice, _names(path), limiting) for choice in choices)
@@ -71,6 +75,13 @@ def _parts(pattern: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     fixed = next((i for i, name in enumerate(names) if re.search(r"[*?]", re.sub(r"\\.", "", name))), len(names))
     start = re.sub(r"\\(.)", r"\1", "/".join(names[:fixed]), flags=re.DOTALL) or "/" * pattern.startswith("/")
     return start, names[fixed:], ("**", *names) if len(names) == 1 or names[0] == "**" else ()
+
+
+@lru_cache(maxsize=1024)
+def _clue(globs: tuple[str, ...]) -> str:
+    """Return some text, in lower case, that is in every path which these globs match."""
+    words = (max(re.findall(r"[\w.-]*", glob, re.ASCII), key=len) for glob in reversed(globs))
+    return next(filter(None, words), "").lower()
 
 
 def _names(path: str) -> list[str]:
