@@ -16,6 +16,7 @@ from deep_worker.removal.threads import Removal, Report, Steps, connected, needs
 from deep_worker.snapshots.upkeep import sweep
 
 SLICE_SECONDS = 0.01
+_IDLE_SLICES = 10  # taken as one while no turn waits, since each slice opens the database anew and may queue for it
 
 
 async def in_steps(
@@ -48,7 +49,8 @@ async def in_steps(
             earlier = len(report.threads)
             try:
                 if needs_writer(dir, report):
-                    more = await agent.store.run(partial(advance, open_ids, SLICE_SECONDS))
+                    seconds = SLICE_SECONDS * (1 if open_ids else _IDLE_SLICES)
+                    more = await agent.store.run(partial(advance, open_ids, seconds))
                 else:
                     more = await asyncio.to_thread(on_another_connection, open_ids)
             finally:
