@@ -11,11 +11,13 @@ import psutil
 import pytest
 import regex
 
+from deep_worker.cli import doctor
 from deep_worker.execution import ripgrep
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.files import prefilter, search
 from deep_worker.tools.files.rust_regex import loosened
 from deep_worker.tools.limits import Deadline
+from tests.fakes.model_server import Say
 
 RG = ripgrep.find_ripgrep()
 pytestmark = pytest.mark.skipif(not RG, reason="ripgrep is not installed")
@@ -200,3 +202,20 @@ async def test_a_time_out_and_an_interrupt_end_ripgrep(bench, stand_in, tmp_path
         bench.set(command_timeout=0.2)
         assert "Out of time" in await bench.text("grep", pattern="hit")
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_the_doctor_says_whether_it_is_in_use(world, monkeypatch):
+    [found] = [finding for finding in world.dw_json("--doctor", code=None) if finding["check"] == "grep"]
+    assert found["text"] == f"It uses ripgrep, {RG}."
+    monkeypatch.setattr(ripgrep, "FOLDERS", ())
+    assert "Python alone" in next(doctor._grep(world.home))[1]
+
+
+def test_a_daemon_searches_a_large_folder_and_masks_its_key(world, model):
+    key = world.env["ANTHROPIC_API_KEY"]
+    for number in range(300):
+        (world.workspace / f"{number:03}.txt").write_text(f"token {key}" if number == 299 else "other")
+    model.queue(Say(calls=[("grep", {"pattern": "token"})]), "Done.")
+    world.cli("run", "find it")
+    history = world.dw("--history").stdout
+    assert "299.txt:1:token " in history and key not in history
