@@ -3,6 +3,7 @@
 import pytest
 
 from tests.fakes.model_server import FakeModel, Say
+from tests.on_disk import on_disk
 from tests.world import eventually
 
 GATEWAY_KEY, PERSONAL_KEY = "gateway-key-0123456789", "personal-key-0123456789"
@@ -32,8 +33,8 @@ def outputs(world, thread_id):
     return [message["content"] for message in world.history(thread_id) if message["role"] == "tool"]
 
 
-def on_disk(world, text):
-    return [path for path in world.state.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+def files_holding(world, text):
+    return [path for path in world.state.rglob("*") if path.is_file() and text.encode() in on_disk(path)]
 
 
 def post(world, text="go", **body):
@@ -89,7 +90,7 @@ def test_a_key_stays_masked_after_a_crash_and_no_variable_reaches_the_disk(world
     world.kill_daemon()
     model.queue(Say(calls=[("read_file", {"file_path": "notes"})]), "Done.")
     world.cli("run", "--agent", "a", "go", env=theirs)
-    assert not on_disk(world, GATEWAY_KEY) and not on_disk(world, "staging")
+    assert not files_holding(world, GATEWAY_KEY) and not files_holding(world, "staging")
 
 
 def test_after_a_reboot_an_agent_pauses_and_names_its_key_rather_than_take_another(world, model, theirs):
@@ -196,23 +197,23 @@ def test_a_shutdown_ends_the_keeper(world):
 def test_a_typed_key_is_masked_in_the_store_and_the_user_is_told(world, model):
     done = world.cli("run", f"my key is {GATEWAY_KEY}", env=OURS)
     assert "was masked" in done.stderr
-    assert not on_disk(world, GATEWAY_KEY) and GATEWAY_KEY.encode() not in model.requests[0].raw
+    assert not files_holding(world, GATEWAY_KEY) and GATEWAY_KEY.encode() not in model.requests[0].raw
 
 
 def test_a_key_in_a_queued_message_is_masked(world, model):
     world.dw("a", env=OURS)
     model.queue(Say("Never ends.", hold=model.stopped))
     post(world, f"my key is {GATEWAY_KEY}", thread_id=post(world))
-    assert not on_disk(world, GATEWAY_KEY)
+    assert not files_holding(world, GATEWAY_KEY)
 
 
 def test_a_key_that_the_model_says_is_masked_and_a_call_that_holds_it_does_not_run(world, model):
     write = ("write_file", {"file_path": "out", "content": GATEWAY_KEY})
     model.queue(Say(f"Writing {GATEWAY_KEY}.", calls=[write]), f"It is {GATEWAY_KEY}.")
     world.cli("run", "go", env=OURS)
-    assert not on_disk(world, GATEWAY_KEY) and not (world.workspace / "out").exists()
+    assert not files_holding(world, GATEWAY_KEY) and not (world.workspace / "out").exists()
 
 
 def test_a_flag_that_holds_a_key_is_refused_rather_than_saved(world):
     assert "--notify holds an API key" in world.dw("a", "--notify", f"echo {GATEWAY_KEY}", env=OURS, code=2).stderr
-    assert not on_disk(world, GATEWAY_KEY)
+    assert not files_holding(world, GATEWAY_KEY)

@@ -7,6 +7,7 @@ from contextlib import closing
 from deep_worker.agent import notifier, notify_queue
 from deep_worker.store import notifications, schema
 from tests.fakes.model_server import Fail, Say
+from tests.on_disk import on_disk
 from tests.world import alive, eventually
 
 TOUCH = Say(calls=[("execute", {"command": "touch made"})])
@@ -164,4 +165,4 @@ async def test_a_removed_thread_is_not_told(rig, world, monkeypatch):
     await rig.agent.stop("done")
     assert stored(rig.dir)
     await asyncio.to_thread(world.cli, "rm", id)
-    assert not stored(rig.dir) and b"private matter" not in rig.dir.database.read_bytes()
+    assert not stored(rig.dir) and b"private matter" not in on_disk(rig.dir.database)

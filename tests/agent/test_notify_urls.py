@@ -26,6 +26,7 @@ from deep_worker.notify.ntfy import Post
 from deep_worker.store import notifications, offers, schema
 from deep_worker.store.offers import Offer
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 from tests.world import eventually
 
 TOPIC = "dw-7f3a9c1e5b8d2f60a4c7e9b1d3f5a8c2"
@@ -138,7 +139,7 @@ def test_an_approval_from_the_topic_runs_its_call_once_also_across_a_crash(world
     answerers = [entry["by"].partition("#")[0] for entry in entries if entry["kind"] == "answer"]
     assert answerers == ["ntfy", "ntfy", "ntfy", ""]
     assert not stored(world.home.agent("a"), offers.standing)
-    holders = [path for path in world.state.rglob("*") if path.is_file() and TOPIC.encode() in path.read_bytes()]
+    holders = [path for path in world.state.rglob("*") if path.is_file() and TOPIC.encode() in on_disk(path)]
     assert [path.parent.name for path in holders] == [notify_urls.FOLDER]
 
 

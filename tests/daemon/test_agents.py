@@ -9,6 +9,7 @@ import pytest
 
 from deep_worker.client.transport import PROTOCOL_HEADER
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 from tests.world import eventually
 
 CLAUDE = ("--provider", "anthropic", "--model", "claude-opus-5-6")
@@ -47,7 +48,7 @@ def test_only_the_user_can_read_the_state_folder(world):
 def test_the_api_key_is_never_stored(world):
     write_a_file(world, *CLAUDE)
     world.dw("--shutdown")
-    assert not any(b"made-up-key" in path.read_bytes() for path in world.state.rglob("*") if path.is_file())
+    assert not any(b"made-up-key" in on_disk(path) for path in world.state.rglob("*") if path.is_file())
 
 
 def test_history_is_read_without_a_daemon(world):

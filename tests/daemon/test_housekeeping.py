@@ -18,6 +18,7 @@ from deep_worker.removal import threads
 from deep_worker.store import checking, log
 from deep_worker.store.schema import open_for_writing
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 from tests.removal.test_removal import add_thread, ids
 from tests.store.test_migration import logs, old_file
 from tests.world import eventually
@@ -124,7 +125,7 @@ def test_a_backup_of_a_working_daemon_opens_without_keys_and_repeats_nothing(wor
     assert "exists already" in world.cli("backup", copy, code=2).stderr
     assert "inside the state folder" in world.cli("backup", world.state / "b", code=2).stderr
     assert not any(path.stat().st_mode & 0o077 for path in [copy, *copy.rglob("*")])
-    assert not any(key.encode() in path.read_bytes() for path in copy.rglob("*") if path.is_file())
+    assert not any(key.encode() in on_disk(path) for path in copy.rglob("*") if path.is_file())
     assert "999" in (copy / "config.json").read_text() and list(copy.glob("a/spill/*/*"))
     world.cli("backup", world.root / "keys", "--with-keys")
     assert key in (world.root / "keys" / "config.json").read_text()

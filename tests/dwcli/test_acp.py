@@ -17,6 +17,7 @@ from acp import RequestError, schema
 from deep_worker.tools.files.text import diff
 from dwcli.acp import calls, server
 from tests.fakes.model_server import Fail, Say
+from tests.on_disk import on_disk
 from tests.pictures import picture_bytes
 from tests.tools.mcp.servers import plain, until
 from tests.world import BIN
@@ -268,7 +269,7 @@ async def test_the_editors_servers_outlast_a_crash_and_their_secrets_reach_no_di
     world.cli("run", "--thread", it.id, "again")
     assert (world.workspace / "seen").read_text().split() == [str(len(secret))] * 2
     assert all(any(name.startswith("mine__") for name in each.callable_names) for each in model.requests)
-    assert not [path for path in world.root.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert not [path for path in world.root.rglob("*") if path.is_file() and secret.encode() in on_disk(path)]
     async with editor() as other:  # this one has no servers
         await other.load(it.id)
         await other.say("once more")

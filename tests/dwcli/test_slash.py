@@ -4,6 +4,7 @@ import json
 import threading
 
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 from tests.terminal import CTRL_C
 from tests.tools.mcp.servers import plain, write_servers
 from tests.world import eventually
@@ -169,5 +170,5 @@ def test_settings_and_what_the_agent_works_with(world, model, terminal):
     do(screen, "/exit")
     assert screen.exit_code() == 0
     assert "-0123456789" not in screen.text
-    holders = [path for path in world.state.rglob("*") if path.is_file() and b"-0123456789" in path.read_bytes()]
+    holders = [path for path in world.state.rglob("*") if path.is_file() and b"-0123456789" in on_disk(path)]
     assert holders == [world.home.config]

@@ -1,4 +1,5 @@
 from tests.fakes.model_server import Fail, Say
+from tests.on_disk import on_disk
 
 FILE_KEY, OTHER_KEY = "exa-made-up-0123456789", "sk-ant-other-agents-key"
 
@@ -21,7 +22,7 @@ def test_keys_are_withheld_from_commands_and_masked_everywhere(world, model):
     assert shown == "\n".join(["[masked key]"] * 3)
     assert not any(key[:12].encode() in request.raw for key in keys for request in model.requests)
     stored = [path for path in world.state.rglob("*") if path.is_file() and path.name != "config.json"]
-    assert not [(path, key) for path in stored for key in keys if key[:12].encode() in path.read_bytes()]
+    assert not [(path, key) for path in stored for key in keys if key[:12].encode() in on_disk(path)]
 
     # A key that the user types reaches the model, but no summary, log, error or export.
     model.queue(f"Noted {FILE_KEY}", Fail(403, f"Echoing {FILE_KEY}"), f"The user gave {FILE_KEY}")

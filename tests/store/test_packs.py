@@ -23,8 +23,9 @@ from deep_worker.removal.threads import Removal, Report
 from deep_worker.search import index, ranking
 from deep_worker.store import checking, log, packer
 from deep_worker.store.fork import fork
-from deep_worker.store.schema import migrate, open_for_writing, reading, transaction
+from deep_worker.store.schema import PAGE_BYTES, migrate, open_for_writing, reading, transaction
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 
 SOURCE = (Path(sysconfig.get_path("stdlib")) / "_pydecimal.py").read_text()
 TOOLS = [ToolSpec(f"tool{n}", f"It does job {n}.", {"type": "object"}) for n in range(30)]
@@ -73,8 +74,7 @@ def test_any_mix_of_writing_packing_and_removing_keeps_just_the_living_text_and_
             if logs and rng.random() < 0.4:
                 Removal(db, agent, Report(False)).remove(id := rng.choice(list(logs)))
                 del logs[id], used[id]
-                assert f'task of {id}"' not in packed_text(db)
-                assert f'task of {id}"'.encode() not in agent.database.read_bytes()
+                assert f'task of {id}"'.encode() not in on_disk(agent.database)
             else:
                 used[id := f"t{case}"] = rng.sample(pool, 3)
                 odd = "".join(rng.choices('"\\\n\0é数😀#', k=rng.randrange(900)))
@@ -160,6 +160,23 @@ def test_packed_threads_outlive_the_loss_of_the_first_page(agent, born):
     repair(agent)
     with reading(agent) as db:
         assert {id: list(log.read_entries(db, id)) for id in logs} == logs
+
+
+@pytest.mark.parametrize("table", ["packs", "pieces", "pieces_by_pack", "contents", "pack_progress"])
+def test_a_damaged_page_of_the_packs_is_repaired_and_packing_goes_on(agent, table):
+    with closing(open_for_writing(agent)) as db:
+        logs = {f"t{n}": add(db, f"t{n}", [noise(n)] * 20) for n in range(30)}
+        pack(db)
+        leaves = db.execute("SELECT pageno FROM dbstat WHERE name = ? AND pagetype = 'leaf'", (table,)).fetchall()
+    with open(agent.database, "r+b") as file:
+        file.seek((leaves[len(leaves) // 2][0] - 1) * PAGE_BYTES)
+        file.write(random.Random(1).randbytes(PAGE_BYTES))
+    repair(agent)
+    with closing(open_for_writing(agent)) as db:
+        pack(db)
+        whole = [id for id, entries in logs.items() if list(log.read_entries(db, id)) == entries]
+    assert checking.examine(agent) == ("", {})
+    assert len(whole) >= {"packs": 25, "pieces": 20}.get(table, 30)
 
 
 def test_a_job_is_stored_in_less_than_it_read_and_the_manual_shows_how_to_read_it(world, model):

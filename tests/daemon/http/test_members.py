@@ -14,6 +14,7 @@ from deep_worker.errors import DeepWorkerError
 from deep_worker.log.entries import Answer, Ask, Input
 from tests.daemon.http.team import Team
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 
 
 def until(events, type):
@@ -101,7 +102,7 @@ def test_a_team_shares_a_thread_and_each_is_named(world, model):
     world.cli("member", "list")
     assert [team.call(key, "GET", "/v1/agents")[0] for key in (ada, adas_page, bob, page)] == [200, 200, 401, 401]
     assert team.call(None, "POST", "/web/member-sign-in", json.dumps({"token": bob}))[0] == 401
-    assert not [path for path in world.state.rglob("*") if path.is_file() and ada.encode() in path.read_bytes()]
+    assert not [path for path in world.state.rglob("*") if path.is_file() and ada.encode() in on_disk(path)]
 
 
 def test_a_limited_viewers_streams_carry_nothing_of_the_others_and_change_nothing(world, model):

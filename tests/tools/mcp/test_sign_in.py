@@ -14,6 +14,7 @@ from deep_worker.tools.mcp.hub import Hub
 from deep_worker.tools.mcp.login import choose_client, find, log_out
 from deep_worker.tools.mcp.sign_ins import SignIn
 from tests.fakes.model_server import Say
+from tests.on_disk import on_disk
 from tests.tools.mcp.oauth_server import oauth_server
 from tests.tools.mcp.servers import write_servers
 from tests.world import BIN
@@ -47,7 +48,7 @@ async def test_sign_in_needs_no_restart_and_agents_share_one_refresh(world, mode
         world.cli("backup", world.root / "plain")
         world.cli("backup", world.root / "whole", "--with-keys")
         [token] = provider.access
-        holders = [path for path in world.root.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
+        holders = [path for path in world.root.rglob("*") if path.is_file() and token.encode() in on_disk(path)]
         assert set(holders) == {stored, world.root / "whole" / stored.relative_to(world.state)}
 
         provider.access.clear()
