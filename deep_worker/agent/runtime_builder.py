@@ -252,6 +252,7 @@ class RuntimeBuilder:
             warnings=[] if depth else warnings + unbound,
             notices={} if depth else dict.fromkeys(_untrusted(settings, trust), trust.decided),
             worktree=tree,
+            may_have_instructions=touched.may_have_instructions,
             instructions_for=touched.instructions,
             hooks=hooks,
         )

@@ -21,13 +21,14 @@ _TAIL = ", for the files that you have touched:"
 _WORD = re.compile(r"""[^\s'"`;&|<>()=\0]+""")
 _MAX_WORDS = 40
 _MAX_PATH = 4096
+_QUICK_CHARS = 1000  # of paths; more are looked at off the event loop
 _HELD = "awaits_instructions"  # in the detail of a write that was held back: its path
 
 
 async def add_folder_instructions(thread: Thread, runtime: Runtime) -> None:
     """This goes by the log alone, so a crash neither loses nor repeats one."""
     paths, held = _touched(thread, runtime), _held(thread)
-    if not (runtime.instructions_for and (paths or held)):
+    if not (runtime.instructions_for and (paths or held) and _worth_a_look(runtime, [*paths, *held])):
         return
     found, warnings = await asyncio.to_thread(runtime.instructions_for, paths, held)
     if not (found or warnings):
@@ -57,13 +58,23 @@ async def hold_back(thread: Thread, runtime: Runtime, step: Step, call: ToolCall
 
 
 async def _brings_instructions(thread: Thread, runtime: Runtime, path: str) -> bool:
-    if not runtime.instructions_for or len(path) > _MAX_PATH:
+    if not runtime.instructions_for or len(path) > _MAX_PATH or not _worth_a_look(runtime, [path]):
         return False
     try:
         found, _ = await asyncio.to_thread(runtime.instructions_for, [], [path])
     except (OSError, ValueError):  # the tool says what is wrong with the path
         return False
     return bool(found and _untold(thread, found))
+
+
+def _worth_a_look(runtime: Runtime, paths: list[str]) -> bool:
+    """Most paths have no instructions, and a quick look here costs less than a hop to a thread."""
+    if sum(map(len, paths)) > _QUICK_CHARS:
+        return True
+    try:
+        return runtime.may_have_instructions(paths)
+    except (OSError, ValueError):
+        return True
 
 
 def _untold(thread: Thread, found: Sequence[tuple[str, str]]) -> list[Input]:

@@ -38,6 +38,7 @@ class Runtime:
     worktree: Worktree | None = None  # its own, or the one that it shares with an ancestor
     # Given touched paths and paths to write, it returns their instruction files and texts, and warnings. It blocks.
     instructions_for: Callable[[Sequence[str], Sequence[str]], tuple[list[tuple[str, str]], list[str]]] | None = None
+    may_have_instructions: Callable[[Sequence[str]], bool] = lambda paths: True  # a quick look, before that one
     hooks: UserHooks = field(default_factory=UserHooks)
 
 

@@ -30,6 +30,8 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     match value:
         case str():
             return change(value)
+        case None | int() | float():
+            return value
         case dict():
             return {map_text(key, change): map_text(item, change) for key, item in value.items()}
         case list() | tuple():

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 from deep_worker.log.parts import Call, Image, Part, Thinking, ToolSpec, Usage
 
 BYTES_A_TOKEN = 3  # few, so that an estimate errs towards the cap
-_BLOCK_BYTES = 250_000
+_BLOCK_BYTES = 32_000
 _FRAME_BYTES = 60  # around each message, call, result and tool
 
 
@@ -97,7 +97,7 @@ class Conversation:
     def encoded(self, encode: Callable[[Message], bytes]) -> list[bytes]:
         """Return the encoded messages, separated by commas and grouped into blocks. Only new ones are encoded.
 
-        Blocks go to the socket as they are, so that a long history is not copied at every step.
+        Adding a message copies only the last block, and joining a request takes few pieces.
         """
         return self.encoded_by_index(lambda index: encode(self.messages[index]))
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+import stat
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from deep_worker.safety.paths import Workspace, inside
+from deep_worker.safety.paths import Workspace, inside, real_name
 from deep_worker.safety.rules import Rule, escape, wildcard
-from deep_worker.safety.secret_files import holds_secrets
+from deep_worker.safety.secret_files import SNIFF, has_secret_name, holds_secrets, is_private_key
 
 
 class File(NamedTuple):
@@ -20,20 +23,44 @@ class File(NamedTuple):
     given: str
 
     def real(self) -> str:
-        return os.path.realpath(self.workspace.absolute(self.given.replace("\0", "")))  # the tool refuses a NUL
+        return real_name(self.workspace.absolute(self.given.replace("\0", "")))  # the tool refuses a NUL
 
     def matches(self, pattern: str, limiting: bool) -> bool:
         """Match the real path. A deny or ask rule is `limiting`, and also matches the name that was given."""
         paths = {self.real(), os.path.normpath(self.workspace.absolute(self.given))} if limiting else {self.real()}
         return any(map(_matcher(pattern, self.workspace, limiting), paths))
 
-    def is_secret(self) -> bool:
-        """Tell whether the tools could read the file, and it is of a kind that usually holds secrets. This blocks."""
+    def is_secret(self, may_block: bool = True) -> bool:
+        """Tell whether the tools could read the file, and it is of a kind that usually holds secrets.
+
+        Unless it `may_block`, this raises BlockingIOError if the answer is not in memory.
+        """
         real, named = self.real(), os.path.normpath(self.workspace.absolute(self.given))
-        return (self.workspace.allows(real) or not self.workspace.in_state(real)) and holds_secrets(real, named)
+        if self.workspace.in_state(real) and not self.workspace.allows(real):
+            return False
+        if may_block:
+            return holds_secrets(real, named)
+        return is_private_key(_cached_start(real, self.workspace)) or has_secret_name([real, named])
 
     def pattern(self) -> str:
         return escape(os.path.join(".", self.workspace.show(self.real())))
+
+
+def _cached_start(real: str, workspace: Workspace) -> bytes:
+    """Return a plain file's first bytes from the kernel's cache, or raise BlockingIOError."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            found = os.stat(real)
+            # Another file system than the state folder's may be a remote one, where even opening a file can be slow.
+            if stat.S_ISREG(found.st_mode) and found.st_dev == os.stat(workspace.state).st_dev:
+                handle, start = os.open(real, os.O_RDONLY | os.O_NONBLOCK), bytearray(SNIFF)
+                try:
+                    size = os.preadv(handle, [start], 0, os.RWF_NOWAIT)
+                finally:
+                    os.close(handle)
+                if size == min(found.st_size, SNIFF):
+                    return bytes(start[:size])
+    raise BlockingIOError
 
 
 def any_of(limits: Sequence[Rule], workspace: Workspace) -> Callable[[str], bool]:
@@ -48,7 +75,7 @@ def _matcher(pattern: str, workspace: Workspace, limiting: bool) -> Callable[[st
     base = os.path.normpath(workspace.absolute(start))
     # The model may have made a link in the workspace, so an allow rule does not follow one.
     follow = limiting or not inside(base, workspace.roots)
-    folders = {base, os.path.realpath(base)} if follow else {base}
+    folders = {base, real_name(base)} if follow else {base}
     choices = [(*map(escape, _names(folder)), *globs) for folder in folders]
     clues = {_clue(choice) for choice in ([anywhere, *choices] if anywhere else choices)}
 

@@ -6,6 +6,7 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +19,27 @@ def inside(path: Path | str, folders: Iterable[Path | str]) -> bool:
     return any(f"{path}/".startswith(os.path.join(folder, "")) for folder in folders)
 
 
+def real_name(path: str) -> str:
+    """Return what `os.path.realpath` does. That looks at every step of a path, which a path with no link can spare."""
+    folder, name = os.path.split(path)
+    is_plain = name not in ("", ".", "..") and "//" not in path and _is_real(folder) and not os.path.islink(path)
+    return path if is_plain else os.path.realpath(path)
+
+
+def _is_real(folder: str) -> bool:
+    """Ask Linux whether it knows a folder by this very name. Elsewhere the answer is always no."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            handle = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+            try:
+                return os.readlink(f"/proc/self/fd/{handle}") == folder
+            finally:
+                os.close(handle)
+    return False
+
+
 def real_path(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
+    return Path(real_name(str(path)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +102,8 @@ class Workspace:
         """Return the real path if only the user's leave would open it for reading, and otherwise an empty string."""
         if "\0" in given:
             return ""
-        path = real_path(self.absolute(given))
-        return "" if self.allows(path) or self.in_state(path) else str(path)
+        path = real_name(self.absolute(given))
+        return "" if self.allows(path) or self.in_state(path) else path
 
     def also_reading(self, real: str) -> Workspace:
         wider = copy.copy(self)

@@ -15,6 +15,7 @@ from deep_worker.safety.secrets import mask
 
 MAX_BYTES = 5_000_000  # a larger file is renamed to agent.log.1, replacing the previous one
 _DELAY_SECONDS = 0.25
+_BUSY_DELAY_SECONDS = 1.0  # the least time between two writes, so that a busy agent does not make one for every step
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -24,6 +25,7 @@ class AgentLog:
         self._pending: list[tuple[float, str, dict[str, Any]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()
+        self._next_write = 0.0
 
     def write(self, event: str, **fields: Any) -> None:
         self._pending.append((time.time(), event, fields))
@@ -39,8 +41,8 @@ class AgentLog:
                 await asyncio.to_thread(self._append, records)
 
     async def _flush_later(self) -> None:
-        await asyncio.sleep(_DELAY_SECONDS)
-        self._flusher = None
+        await asyncio.sleep(max(_DELAY_SECONDS, self._next_write - time.monotonic()))
+        self._flusher, self._next_write = None, time.monotonic() + _BUSY_DELAY_SECONDS
         await self.flush()
 
     def _append(self, records: list[tuple[float, str, dict[str, Any]]]) -> None:

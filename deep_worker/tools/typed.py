@@ -112,7 +112,10 @@ class TypedTool(Generic[A]):
 async def _reads_secret(action: Action, file: File, owner: str) -> bool:
     """A tool shows a file's content if it is `read_file`, or is bound by the rules of `read_file`."""
     reads = "read_file" in (action.tool, *(tool.name for tool in action.related))
-    return reads and await paced(file.is_secret, owner)
+    try:
+        return reads and file.is_secret(may_block=False)
+    except BlockingIOError:
+        return await paced(file.is_secret, owner)
 
 
 @contextmanager

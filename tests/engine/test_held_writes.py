@@ -1,5 +1,8 @@
 """No file is written before the model has seen the instructions for it."""
 
+import time
+
+from deep_worker.agent.prompt import instructions, touched
 from tests.agent.test_commands import write
 from tests.fakes.model_server import Say
 
@@ -34,3 +37,19 @@ async def test_nobody_is_asked_to_approve_a_write_that_is_held_back(rig, world, 
     await rig.start(ask=["write_file"])
     model.queue(Say(calls=[put("a\0b", "x"), put("api/a.py", "blind")]), "I see.")
     assert (await rig.turn("go")).status == "completed" and "USE TABS" in str(model.requests[1].body)
+
+
+async def test_a_bare_folder_costs_no_thread_and_gains_instructions_at_once(rig, world, model, monkeypatch):
+    looks, look = [], touched.Touched.instructions
+    monkeypatch.setattr(touched.Touched, "instructions", lambda *given: looks.append(given) or look(*given))
+    monkeypatch.setattr(instructions, "_LONGEST_TICK", -1)  # as if the folder had last changed long ago
+    write(world.workspace, "api/a.py", "x")
+    await rig.start(skip_permissions=True)
+    model.queue(Say(calls=[("read_file", {"file_path": "api/a.py"})]), "Read.")
+    row = await rig.turn("go")
+    assert not looks
+    time.sleep(0.02)  # past a tick of the file system's clock
+    write(world.workspace, "api/AGENTS.md", "USE TABS")
+    model.queue(Say(calls=[put("api/b.py", "blind")]), "I see.")
+    await rig.turn("again", row.id)
+    assert "USE TABS" in str(model.requests[-1].body) and not (world.workspace / "api/b.py").exists()

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import stat
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable
@@ -27,6 +30,8 @@ MAX_DEPTH, MAX_FILES, MAX_TOTAL = 5, 200, 200_000
 # Of each group, the first that exists is read. Trying names costs the same in a folder of any size.
 _AGENTS_MD = ("AGENTS.override.md", "AGENTS.md", "Agents.md", "agents.md")
 _IN_FOLDER = (_AGENTS_MD, ("CLAUDE.md", "Claude.md", "claude.md"), (".claude/CLAUDE.md",), ("CLAUDE.local.md",))
+_FIRST_NAMES = {name.partition("/")[0] for names in _IN_FOLDER for name in names}
+_LONGEST_TICK = 3  # seconds
 _NOT_OURS = {".git", "node_modules", "site-packages", ".venv", "vendor"}  # a dependency's author gives no orders
 
 
@@ -70,6 +75,10 @@ class Instructions:
             self._folder(found, folder)
         self._imported = set(found.imported)
 
+    def may_apply(self, touched: Iterable[str]) -> bool:
+        """Tell whether `for_paths` could find anything for these real paths. This opens no file."""
+        return bool(self.start.scoped or self._folders_with_files(touched))
+
     def for_paths(self, touched: Sequence[Path]) -> Found:
         """Return what holds for these real paths, besides what every thread starts with."""
         found = self._in_folders(touched)
@@ -93,10 +102,18 @@ class Instructions:
 
     def _in_folders(self, touched: Sequence[Path]) -> Found:
         found = Found(Files())
-        for folder in dict.fromkeys(folder for path in touched for folder in _down(self._workspace.root, path)):
-            if _NOT_OURS.isdisjoint(folder.relative_to(self._workspace.root).parts) and folder.name != ".claude":
-                self._folder(found, folder)
+        for folder in self._folders_with_files(map(str, touched)):
+            self._folder(found, Path(folder))
         return found
+
+    def _folders_with_files(self, touched: Iterable[str]) -> list[str]:
+        """Return the folders on the way down to these real paths that may hold instructions, the outer ones first."""
+        top, folders = os.path.join(self._workspace.root, ""), dict[str, None]()
+        for path in touched:
+            names = path[len(top) :].split("/") if path.startswith(top) and path != top else []
+            ours = list(takewhile(lambda name: name not in _NOT_OURS, names))
+            folders |= {top + "/".join(ours[:depth]): None for depth, name in enumerate(ours, 1) if name != ".claude"}
+        return list(filter(_may_hold_files, folders))
 
     def _folder(self, found: Found, folder: Path) -> None:
         for names in _IN_FOLDER:
@@ -181,6 +198,27 @@ class Instructions:
         except (Unusable, OSError) as error:
             cause = f"{error.strerror}. Make it readable." if isinstance(error, OSError) else error
             found.files.warn(path, f"is skipped, though {by} imports it: {cause}")
+
+
+def _may_hold_files(folder: str) -> bool:
+    try:
+        status = os.stat(folder)
+    except (OSError, ValueError):
+        return False
+    if not stat.S_ISDIR(status.st_mode):
+        return False
+    # A second change within the same tick of the file system's clock would leave the folder's time as it is.
+    is_settled = time.time() - status.st_ctime > _LONGEST_TICK
+    return _has_names_while(folder, status.st_ino, status.st_ctime_ns) if is_settled else _has_names(folder)
+
+
+def _has_names(folder: str) -> bool:
+    return any(os.path.lexists(f"{folder}/{name}") for name in _FIRST_NAMES)
+
+
+@lru_cache(maxsize=1024)
+def _has_names_while(folder: str, *unchanged: int) -> bool:
+    return _has_names(folder)
 
 
 def _down(top: Path, path: Path) -> list[Path]:

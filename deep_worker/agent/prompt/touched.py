@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deep_worker.agent.prompt.instructions import Instructions
-from deep_worker.safety.paths import Linked, real_path
+from deep_worker.safety.paths import Linked, real_name, real_path
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,11 @@ class Touched:
     reader: Instructions
     root: Path
     tree: Linked | None
+
+    def may_have_instructions(self, given: Sequence[str]) -> bool:
+        """Tell whether `instructions` could find any. This opens no file, so the event loop may call it."""
+        paths = (real_name(os.path.join(self.root, path)) for path in given)
+        return self.reader.may_apply(map(self.tree.in_checkout, paths) if self.tree else paths)
 
     def instructions(self, given: Sequence[str], to_write: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
         """Return each file and text that holds for a model's paths, and the warnings. Those to write need not exist."""

@@ -20,3 +20,10 @@ def open_regular(path: Path | str, shown: str) -> io.BufferedReader:
     if not stat.S_ISREG(mode):
         raise ToolError(f"{shown} is a pipe, socket or device, not a regular file.")
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
+
+
+def read_up_to(file: io.BufferedReader, most: int) -> bytes:
+    """Read as `file.read(most)` does, without setting aside that much memory for a small file."""
+    expected = min(os.fstat(file.fileno()).st_size + 1, most)
+    data = file.read(expected)
+    return data + file.read(most - expected) if len(data) == expected else data

@@ -21,7 +21,7 @@ from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.files.images import MAX_SOURCE_BYTES, fit_image
 from deep_worker.tools.files.likely import existing
 from deep_worker.tools.files.notebook import is_notebook, notebook_text
-from deep_worker.tools.files.opening import SNIFF
+from deep_worker.tools.files.opening import SNIFF, read_up_to
 from deep_worker.tools.files.opening import open_regular as open_regular
 from deep_worker.tools.files.outside import Reading
 from deep_worker.tools.files.pdf import is_pdf, pdf_text
@@ -75,7 +75,7 @@ def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) ->
             require_text(start, shown)
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES or not context.workspace.allows(path, write=True):
             return _text(file, arguments, space, deadline)[0]
-        data = file.read(MAX_FILE_BYTES + 1)  # read once, so that the digest is that of the text shown
+        data = read_up_to(file, MAX_FILE_BYTES + 1)  # read once, so that the digest is that of the text shown
     output, stop = _text(io.BytesIO(data), arguments, space, deadline)
     first = [max(arguments.offset, 1), arguments.column]
     output.effects.file_read = FileRead(path=logged_path(path), digest=digest(data), start=first, stop=stop)

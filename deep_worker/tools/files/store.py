@@ -10,13 +10,13 @@ from pathlib import Path
 
 from deep_worker.config.paths import make_private_dir, sync_dir, sync_file
 from deep_worker.tools.base import ToolError
-from deep_worker.tools.files.opening import open_regular
+from deep_worker.tools.files.opening import open_regular, read_up_to
 from deep_worker.tools.files.text import MAX_FILE_BYTES
 
 
 def load(path: Path, shown: str) -> bytes:
     with open_regular(path, shown) as file:
-        data = file.read(MAX_FILE_BYTES + 1)
+        data = read_up_to(file, MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise ToolError(f"The file tools change files of up to {MAX_FILE_BYTES:,} bytes. Use execute.")
     return data
