@@ -19,9 +19,8 @@ def _table(head, rows, figures=()):
 
 
 def _quoted(message):
-    """The last line of a program's own words, as code that cannot break a table or a marker."""
-    message = message.strip().rpartition("\n")[2]
-    return f"`{' '.join(re.sub(r'[`|<>]', ' ', message).split())[:200]}`"
+    """The end of a program's own words, as code that cannot break a table or a marker."""
+    return f"`{' '.join(re.sub(r'[`|<>]', ' ', message).split())[-300:]}`"
 
 
 def _number(value):

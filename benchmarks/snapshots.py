@@ -78,7 +78,7 @@ def _measure(bench, worker, files):
     for kind, call in _KINDS.items():
         times = {"with": [], "without": []}
         for _ in range(bench.sizes.repeats):
-            status += [_git(folder, worker.env, "status") for _ in range(3)]
+            status.append(_git(folder, worker.env, "status"))
             for agent, own in times.items():
                 own += _steps(bench, worker, agent, [call(number) for number in range(_STEPS)])
         added[kind] = median(times["with"]) - median(times["without"])
