@@ -6,6 +6,7 @@ from pathlib import Path
 
 FILE_BYTES = 2048
 _MAX_LINES = 95  # deepagents reads 100 lines unless asked for more
+_MAX_BYTES = 50_000  # taken from one source file
 
 
 def file_name(number):
@@ -17,21 +18,29 @@ def mark(number):
     return f"# piece-{number:05}"
 
 
-def write_corpus(workspace, count):
-    """The source is this interpreter's library and packages, in an order fixed by a seed."""
+def _pieces(size):
+    """Pieces of this interpreter's library and packages, in an order fixed by a seed.
+
+    They are shuffled across files, or one large generated file would decide how well the corpus compresses.
+    """
     roots = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")}
     sources = sorted({path for root in roots for path in root.rglob("*.py")})
-    random.Random(0).shuffle(sources)
-    seen, size = set(), FILE_BYTES - len(f"{mark(0)}\n\n")
-    for source in sources:
-        data = source.read_bytes()
-        for start in range(0, len(data) - size, size):
-            piece = data[start : start + size]
-            if piece.isascii() and b"\r" not in piece and piece.count(b"\n") <= _MAX_LINES and piece not in seen:
-                path = workspace / file_name(len(seen))
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(b"%b\n%b\n" % (mark(len(seen)).encode(), piece))
-                seen.add(piece)
-                if len(seen) == count:
-                    return
+    places = [(path, at) for path in sources for at in range(0, min(path.stat().st_size, _MAX_BYTES) - size, size)]
+    random.Random(0).shuffle(places)
+    for path, at in places:
+        with path.open("rb") as file:
+            file.seek(at)
+            yield file.read(size)
+
+
+def write_corpus(workspace, count):
+    seen = set()
+    for piece in _pieces(FILE_BYTES - len(f"{mark(0)}\n\n")):
+        if piece.isascii() and b"\r" not in piece and piece.count(b"\n") <= _MAX_LINES and piece not in seen:
+            path = workspace / file_name(len(seen))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"%b\n%b\n" % (mark(len(seen)).encode(), piece))
+            seen.add(piece)
+            if len(seen) == count:
+                return
     raise SystemExit(f"This Python has source for {len(seen):,} files, and {count:,} are needed. Try --quick.")
