@@ -117,7 +117,7 @@ def save(home: Home, url: str) -> str:
 
 def saved_names(home: Home) -> list[str]:
     try:
-        return sorted(name for name in os.listdir(home.root / FOLDER) if re.fullmatch(_NAME, name))
+        return sorted(name for name in os.listdir(f"{home.root}/{FOLDER}") if re.fullmatch(_NAME, name))
     except OSError:
         return []
 

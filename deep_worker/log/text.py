@@ -10,6 +10,7 @@ from typing import Any
 from deep_worker.log.parts import as_dict
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
+_NO_TEXT = (type(None), int, float)
 
 
 def clean_text(text: str) -> str:
@@ -30,8 +31,6 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     match value:
         case str():
             return change(value)
-        case None | int() | float():
-            return value
         case dict():
             return {map_text(key, change): map_text(item, change) for key, item in value.items()}
         case list() | tuple():
@@ -39,5 +38,6 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     if is_dataclass(value):
         verbatim = getattr(value, "verbatim", ())
         for name, inner in as_dict(value).items():
-            setattr(value, name, map_text(inner, clean_text if name in verbatim else change))
+            if not isinstance(inner, _NO_TEXT):
+                setattr(value, name, map_text(inner, clean_text if name in verbatim else change))
     return value

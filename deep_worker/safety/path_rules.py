@@ -76,7 +76,7 @@ def _matcher(pattern: str, workspace: Workspace, limiting: bool) -> Callable[[st
     # The model may have made a link in the workspace, so an allow rule does not follow one.
     follow = limiting or not inside(base, workspace.roots)
     folders = {base, real_name(base)} if follow else {base}
-    choices = [(*map(escape, _names(folder)), *globs) for folder in folders]
+    choices = [_as_globs(folder) + globs for folder in folders]
     clues = {_clue(choice) for choice in ([anywhere, *choices] if anywhere else choices)}
 
     def matches(path: str) -> bool:
@@ -109,6 +109,11 @@ def _clue(globs: tuple[str, ...]) -> str:
     """Return some text, in lower case, that is in every path which these globs match."""
     words = (max(re.findall(r"[\w.-]*", glob, re.ASCII), key=len) for glob in reversed(globs))
     return next(filter(None, words), "").lower()
+
+
+@lru_cache(maxsize=1024)
+def _as_globs(folder: str) -> tuple[str, ...]:
+    return tuple(map(escape, _names(folder)))
 
 
 def _names(path: str) -> list[str]:
