@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import stat
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from deep_worker.safety.cached import cached_start
 from deep_worker.safety.paths import Workspace, inside, real_name
 from deep_worker.safety.rules import Rule, escape, wildcard
 from deep_worker.safety.secret_files import SNIFF, has_secret_name, holds_secrets, is_private_key
@@ -40,27 +38,10 @@ class File(NamedTuple):
             return False
         if may_block:
             return holds_secrets(real, named)
-        return is_private_key(_cached_start(real, self.workspace)) or has_secret_name([real, named])
+        return is_private_key(cached_start(real, SNIFF, self.workspace.state)) or has_secret_name([real, named])
 
     def pattern(self) -> str:
         return escape(os.path.join(".", self.workspace.show(self.real())))
-
-
-def _cached_start(real: str, workspace: Workspace) -> bytes:
-    """Return a plain file's first bytes from the kernel's cache, or raise BlockingIOError."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            found = os.stat(real)
-            # Another file system than the state folder's may be a remote one, where even opening a file can be slow.
-            if stat.S_ISREG(found.st_mode) and found.st_dev == os.stat(workspace.state).st_dev:
-                handle, start = os.open(real, os.O_RDONLY | os.O_NONBLOCK), bytearray(SNIFF)
-                try:
-                    size = os.preadv(handle, [start], 0, os.RWF_NOWAIT)
-                finally:
-                    os.close(handle)
-                if size == min(found.st_size, SNIFF):
-                    return bytes(start[:size])
-    raise BlockingIOError
 
 
 def any_of(limits: Sequence[Rule], workspace: Workspace) -> Callable[[str], bool]:

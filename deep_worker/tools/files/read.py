@@ -6,6 +6,8 @@ import base64
 import io
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from pydantic import Field
@@ -15,6 +17,7 @@ from deep_worker.log.effects import FileRead, Place
 from deep_worker.log.known_files import END
 from deep_worker.log.parts import Image
 from deep_worker.log.text import clean_text
+from deep_worker.safety.cached import cached_start
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import cut_outside_keys, known_keys
 from deep_worker.tools.base import CallContext, Output, ToolError
@@ -32,6 +35,7 @@ from deep_worker.tools.typed import TypedTool
 
 _CHUNK = 1 << 20
 _MAX_COUNTED = 100_000_000  # bytes of a file whose lines are counted
+_SMALL_BYTES = 16_384  # the event loop numbers the lines of a file up to this size itself
 _NOTE_CHARS = 90
 _NOT_UTF8 = f"\n[{not_utf8('This file')}. Each \ufffd stands for a byte that cannot be shown.]"
 IMAGE_START = re.compile(
@@ -76,7 +80,24 @@ def _read(arguments: ReadArguments, context: CallContext, deadline: Deadline) ->
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES or not context.workspace.allows(path, write=True):
             return _text(file, arguments, space, deadline)[0]
         data = read_up_to(file, MAX_FILE_BYTES + 1)  # read once, so that the digest is that of the text shown
-    output, stop = _text(io.BytesIO(data), arguments, space, deadline)
+    return _seen(path, data, arguments, context, deadline)
+
+
+def _read_at_once(arguments: ReadArguments, context: CallContext, deadline: Deadline) -> Output:
+    """Read a small text file of the workspace from the kernel's cache. Raises BlockingIOError for any other file."""
+    path = context.workspace.resolve(arguments.file_path)
+    data = cached_start(path, _SMALL_BYTES + 1, context.workspace.state)
+    if len(data) > _SMALL_BYTES or IMAGE_START.match(data) or is_pdf(data[:SNIFF], path) or is_notebook(path):
+        raise BlockingIOError
+    if context.workspace.in_state(path) or not context.workspace.allows(path, write=True):
+        raise BlockingIOError
+    require_text(data, context.workspace.show(path))
+    return _seen(path, data, arguments, context, deadline)
+
+
+def _seen(path: Path, data: bytes, arguments: ReadArguments, context: CallContext, deadline: Deadline) -> Output:
+    """Show the text of a file that the tools may change, and note which version the model has seen."""
+    output, stop = _text(io.BytesIO(data), arguments, context.settings.max_result - _NOTE_CHARS, deadline)
     first = [max(arguments.offset, 1), arguments.column]
     output.effects.file_read = FileRead(path=logged_path(path), digest=digest(data), start=first, stop=stop)
     return output
@@ -162,6 +183,8 @@ def as_image(data: bytes, media_type: str, shown: str) -> Output:
 async def _run(arguments: ReadArguments, context: CallContext) -> Output:
     context, seconds = arguments.permitted(context), context.settings.command_timeout
     try:
+        with suppress(BlockingIOError):
+            return _read_at_once(arguments, context, Deadline(seconds))
         return await in_thread(lambda deadline: _read(arguments, context, deadline), seconds, context.owner)
     except OutOfTime:
         raise ToolError("Reaching that offset took too long. Use execute with tail or sed.") from None
