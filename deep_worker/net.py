@@ -88,6 +88,8 @@ class Response:
 
     async def _more(self) -> bool:
         """Wait for news. Return False if the transfer is complete, and raise its error if it failed."""
+        if self._transfer.cancelled():
+            raise RequestFailed("broken", "the connections were closed")
         if self._transfer.done():
             self._transfer.result()
             return False
@@ -116,7 +118,7 @@ class Response:
 
         if len(self._unread) > _MAX_UNREAD:
             self._paused = True
-            return pycurl.WRITEFUNC_PAUSE
+            return int(pycurl.WRITEFUNC_PAUSE)
         self._unread += piece
         self._news.set()
         return len(piece)

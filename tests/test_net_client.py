@@ -68,6 +68,15 @@ async def test_cancelling_drops_the_connection():
         assert await seen.get() is None and asking.cancelled()
 
 
+async def test_closing_the_connections_fails_a_request_without_cancelling_its_caller():
+    async with serving(b"") as (url, seen):
+        asking = asyncio.create_task(CLIENT.ask("GET", url, 100))
+        await seen.get()
+        await net.close_clients()
+        with pytest.raises(net.RequestFailed, match="closed"):
+            await asking
+
+
 async def test_what_cannot_be_sent_safely_is_not_sent(tmp_path):
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", "key", "-out", "cert"], cwd=tmp_path, check=True, capture_output=True)
