@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from deep_worker.config.paths import make_private_dir
 from deep_worker.config.settings import Settings
@@ -65,7 +66,9 @@ class Bubblewrap(Plain):
         # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
         for name, value in {**inner.env, **CACHES}.items():
             options += ["--setenv", name, value]
-        launch.fds.append(listed := os.memfd_create("options"))  # not in argv, which every user can read
+        # They may hold keys, so they go neither in argv nor on a disk. conda's Python has no `os.memfd_create`.
+        with TemporaryFile(dir="/dev/shm") as nameless:
+            launch.fds.append(listed := os.dup(nameless.fileno()))
         os.pwrite(listed, b"".join(os.fsencode(option) + b"\0" for option in options), 0)
         launch.argv += ["--args", str(listed), "--", *inner.argv]
         return launch

@@ -99,7 +99,7 @@ class SnapshotStore:
         # A crash can leave an undo's plan written but not synced. Finishing it needs the plan to outlast a power cut.
         with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as wal:
             sync_file(wal.fileno())
-        self.db = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             self.db.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 1000000"
