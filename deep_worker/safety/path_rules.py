@@ -24,9 +24,12 @@ class File(NamedTuple):
         return real_name(self.workspace.absolute(self.given.replace("\0", "")))  # the tool refuses a NUL
 
     def matches(self, pattern: str, limiting: bool) -> bool:
-        """Match the real path. A deny or ask rule is `limiting`, and also matches the name that was given."""
+        return self.matcher(limiting)(pattern)
+
+    def matcher(self, limiting: bool) -> Callable[[str], bool]:
+        """Return a test of patterns on the real path. A `limiting` rule, deny or ask, also matches the given name."""
         paths = {self.real(), os.path.normpath(self.workspace.absolute(self.given))} if limiting else {self.real()}
-        return any(map(_matcher(pattern, self.workspace, limiting), paths))
+        return lambda pattern: any(map(_matcher(pattern, self.workspace, limiting), paths))
 
     def is_secret(self, may_block: bool = True) -> bool:
         """Tell whether the tools could read the file, and it is of a kind that usually holds secrets.

@@ -135,7 +135,9 @@ def _first_match(rules: Sequence[Rule], action: Action, script: Script | None) -
             return any(command_rules.matches(pattern, part) for part in script.commands)
         return _matches(pattern, action, True)
 
-    return next((rule for rule in rules if not rule.pattern or matches(rule.pattern)), None)
+    # A file's path is resolved once, however many rules there are.
+    test = action.file.matcher(True) if rules and action.file and not script else matches
+    return next((rule for rule in rules if not rule.pattern or test(rule.pattern)), None)
 
 
 def _why_uncheckable(rules: Sequence[Rule], script: Script | None) -> str:
