@@ -110,4 +110,4 @@ async def test_an_agents_log_rotates_too(tmp_path, monkeypatch):
         log.write("step", number=number)
         await log.flush()
     kept = [(tmp_path / name).read_text().splitlines() for name in ("agent.log.1", "agent.log")]
-    assert [len(lines) for lines in kept] == [2, 1] and '"number": 8' in kept[1][0]
+    assert [len(lines) for lines in kept] == [2, 1] and '"number":8' in kept[1][0]

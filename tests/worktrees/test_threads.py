@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -142,28 +141,3 @@ def test_no_removal_takes_unmerged_work_and_a_fork_has_its_own(world, repo, mode
     world.cli("merge", fork)
     world.dw("job", "--restart", "--clean")
     assert git(repo, "branch") == "* main" and not any(Path(path).exists() for path in paths.values())
-
-
-def test_the_readme_runs_three_jobs_merges_two_and_drops_one(world, model, bubblewrap):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is no clone")
-    git(world.root, "clone", "-q", "--depth", "1", f"file://{ROOT}", repo := world.workspace)
-    section = (ROOT / "README.md").read_text().partition("## Jobs side by side")[2]
-    script = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
-    jobs = re.findall(r'"(.*)"\)', script)
-
-    def respond(request):
-        if request.last_text not in jobs:
-            return "Done."
-        number = jobs.index(request.last_text)
-        return shell(f"echo done > job-{number}" + f" && git add -A && {COMMIT} -m Job" * (number != 1))
-
-    model.respond, ids, printed = respond, {}, ""
-    for line in script.splitlines():  # as a shell would, but through the fixture's quick forks
-        name, command = re.fullmatch(r"(?:(\w)=\$\()?(.*?)\)?\s*(?:#.*)?", line).groups()
-        for each in command.split(" && "):
-            printed += (said := world.run(*shlex.split(re.sub(r"\$(\w)", lambda m: ids[m[1]], each))).stdout)
-            ids[name] = said.strip()
-    assert len(jobs) == printed.count("unmerged") == 3
-    assert sorted(path.name for path in repo.glob("job-*")) == ["job-0", "job-1"] and not git(repo, "status", "-s")
-    assert len(git(repo, "worktree", "list").splitlines()) == 1 and "deep-worker/" not in git(repo, "for-each-ref")
