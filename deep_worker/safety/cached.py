@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +13,7 @@ def cached_start(real: Path | str, most: int, local: Path) -> bytes:
 
     The file must be on the file system of the folder `local`. On a remote one, even opening a file can be slow.
     """
-    if sys.platform == "linux":
+    if hasattr(os, "RWF_NOWAIT"):  # only on Linux, and not in conda's Python
         with suppress(OSError):
             found = os.stat(real)
             if stat.S_ISREG(found.st_mode) and found.st_dev == os.stat(local).st_dev:
