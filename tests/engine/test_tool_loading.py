@@ -20,6 +20,9 @@ def test_the_default_request_is_small_and_names_the_other_tools(world, model, pr
     assert len(request.raw) - request.raw.count(bytes(world.root)) * len(str(world.root)) < 5400
     assert {"read_file", "edit_file", "execute", "load_tools"} <= set(request.tool_names)
     assert LATEX not in request.tool_names and b"openalex (works, authors, institutions)" in request.raw
+    if provider == "anthropic":
+        eager = {tool["name"] for tool in json.loads(request.raw)["tools"] if tool.get("eager_input_streaming")}
+        assert eager == {"write_file", "edit_file", "execute", "write_todos", "task"}
 
 
 async def test_a_loaded_group_is_appended_and_the_prompt_stays(rig, model):

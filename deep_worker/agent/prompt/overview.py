@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 
-MAX_NAMES, MAX_DIRTY = 40, 15
+MAX_NAMES, MAX_DIRTY = 20, 15
 _SMALL_FOLDER = 6  # a folder with no more entries is shown with them, while there is room
-_MAX_SCANNED = 2000
-_SERIES = 10  # more files than this that differ only in a number are shown by the first and the last
 _GIT_SECONDS = 2
 
 
@@ -37,10 +34,10 @@ def _entries(folder: Path, most: int) -> list[str]:
 
 
 def _names(root: Path) -> list[str]:
-    top = _entries(root, _MAX_SCANNED)
-    if len(top) < _MAX_SCANNED - 1:  # or else the ends of a series are unknown
-        top = _without_series(top)
-    names, room = list[str](), MAX_NAMES // 2 - len(top)
+    top = _entries(root, 2000)
+    if len(top) > MAX_NAMES:  # where not all fit, the folders say most about a project
+        top.sort(key=lambda name: (name.startswith("."), not name.endswith("/")))
+    names, room = list[str](), MAX_NAMES - len(top)
     for name in top:
         inside = _entries(root / name, _SMALL_FOLDER + 1) if name.endswith("/") and name[0] != "." and room > 0 else []
         if 0 < len(inside) <= min(_SMALL_FOLDER, room):
@@ -48,12 +45,6 @@ def _names(root: Path) -> list[str]:
         else:
             names.append(name)
     return names
-
-
-def _without_series(names: list[str]) -> list[str]:
-    """Frames, logs or data files would crowd out the names that tell what the project is."""
-    runs = (list(run) for _, run in groupby(names, lambda name: re.sub(r"\d", "0", name)))
-    return [name for run in runs for name in ([run[0], "...", run[-1]] if len(run) > _SERIES else run)]
 
 
 def _listed(names: list[str], most: int) -> str:

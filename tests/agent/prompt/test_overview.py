@@ -41,11 +41,7 @@ def test_a_small_folder_is_shown_with_its_files_and_an_odd_name_stays_on_its_lin
 
 def test_a_large_folder_is_cut(tmp_path):
     for number in range(MAX_NAMES + 1):
-        (tmp_path / ("a" * (number + 1))).touch()
-    assert overview(tmp_path, {}).endswith(f" {'a' * MAX_NAMES}, and more")
-
-
-def test_numbered_files_leave_room_for_the_others(tmp_path):
-    for name in [*(f"frame{number:03}.png" for number in range(100)), "render.py", "v1.txt", "v2.txt"]:
-        (tmp_path / name).touch()
-    assert overview(tmp_path, {}) == "Files: frame000.png, ..., frame099.png, render.py, v1.txt, v2.txt"
+        (tmp_path / f"{number:02}").touch()
+    assert overview(tmp_path, {}).endswith(f"{MAX_NAMES - 1}, and more")
+    (tmp_path / "src").mkdir()
+    assert overview(tmp_path, {}).startswith("Files: src/, 00, ")
