@@ -16,8 +16,6 @@ from deep_worker.worktrees.removing import state_of
 from tests.fakes.model_server import Say
 from tests.worktrees.conftest import COMMIT, commit, git, put, shell
 
-ROOT = Path(__file__).parents[2]
-
 
 def of_kind(rig, row, kind):
     return [entry for entry in rig.entries(row.id) if isinstance(entry, kind)]
