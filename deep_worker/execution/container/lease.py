@@ -111,9 +111,9 @@ def _start(
                 held[path] = os.open(mount.source or path, flags)
                 stack.callback(os.close, held[path])
         # The engine mounts by name, and a running command could swap a name for a link and back. That leaves a trace.
-        exposed = [
-            path for path, mount in plan.items() if mount.source == path and inside(path.parent, workspace.roots)
-        ]
+        # No command can do that in the state folder, where our own work leaves traces all the time.
+        mounted = [path for path, mount in plan.items() if mount.source == path and not workspace.in_state(path)]
+        exposed = [path for path in mounted if inside(path.parent, workspace.roots)]
         before = _traces(exposed)
         if any(os.path.realpath(path) != str(path) for path in exposed):
             return
