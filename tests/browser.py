@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# The headless shell is the same engine without the browser's own interface, and so is cheaper to start.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium") or shutil.which("chromium-browser")
 # Chromium would draw its own address bar in a renderer for each profile, which costs a second. It heeds only the last
 # such list, so this one goes on with the entries of Playwright's that matter here.
 _FEATURES_OFF = [
@@ -19,7 +20,8 @@ _FEATURES_OFF = [
 _FLAGS = [
     f"--disable-features={','.join(_FEATURES_OFF)}", "--disable-software-rasterizer",
     "--no-sandbox", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync", "--use-fake-device-for-media-stream",
+    "--disable-component-update", "--disable-sync",
+    "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream",
 ]  # fmt: skip
 _REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', e => console.error('CSP: ' + e.violatedDirective))"
 

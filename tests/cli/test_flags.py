@@ -36,7 +36,7 @@ def test_a_newly_declared_list_gets_its_flags(monkeypatch):
     assert parse("--no-some-list") == {"some_list": None}
 
 
-@pytest.mark.parametrize("flag", ["-s", "-model", "--skip", "--memory"])
+@pytest.mark.parametrize("flag", ["-s", "-model", "--skip", "--memory-on"])
 def test_no_abbreviations(flag):
     with pytest.raises(Refused, match="unrecognized"):
         parse(flag)
