@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
+import stat
 import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from deep_worker.config.paths import AgentDir, make_private_dir, new_id, write_private
+from deep_worker.config.paths import AgentDir, new_id, write_private
 from deep_worker.errors import NotFound, Refused
 from deep_worker.log.entries import Entry, Input, Repair, Reply, Result, Summary, TurnEnd, parse_entry
 from deep_worker.log.events import Json
@@ -29,10 +32,12 @@ class _Copy(NamedTuple):
     settings: log.ThreadSettings
 
 
-def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None, before: int | None = None) -> ThreadRow:
+def fork(
+    db: Connection, agent: AgentDir, source_id: str, step: int | None, before: int | None = None, id: str = ""
+) -> ThreadRow:
     """Create a thread with the source's steps up to `step`, or with all of them. Step 0 copies only the first input.
 
-    With `before`, the entry of that number and all later ones are left out.
+    With `before`, the entry of that number and all later ones are left out. Without `id`, the fork gets a new one.
     """
     source = log.read_row(db, source_id)
     if not source:
@@ -41,7 +46,7 @@ def fork(db: Connection, agent: AgentDir, source_id: str, step: int | None, befo
         raise Refused(f"Thread {source_id} has {source.steps} steps. Choose one from 0 to {source.steps}.")
     originals = [entry for entry in _up_to(db, source_id, step) if before is None or entry.seq < before]
     # The ancestors are dropped, because the fork of a sub-agent is a top-level thread.
-    copies = _copy(db, agent, source_id, originals, [])
+    copies = _copy(db, agent, source_id, originals, ThreadRow(id or new_id()), [])
     row = copies[0].row
     with transaction(db):
         for copy in copies:
@@ -68,15 +73,17 @@ def _key(fork_id: str) -> str:
     return f"fork:{fork_id}"
 
 
-def _copy(db: Connection, agent: AgentDir, source_id: str, originals: list[Entry], ancestors: list[str]) -> list[_Copy]:
-    """Return the copy of a thread, followed by those of the sub-agents that its entries tell of."""
-    row = ThreadRow(new_id(), ancestors[-1] if ancestors else None)
+def _copy(
+    db: Connection, agent: AgentDir, source_id: str, originals: list[Entry], row: ThreadRow, ancestors: list[str]
+) -> list[_Copy]:
+    """Return the copy of a thread under the new `row`, followed by those of the sub-agents that it tells of."""
     below: dict[str, list[_Copy]] = {}
     for child in (entry.effects.child for entry in originals if isinstance(entry, Result) and entry.effects.child):
         old = child["thread_id"]
         with suppress(Damaged):
             if old not in below and (found := log.read_row(db, old)) and found.parent_id == source_id:
-                below[old] = _copy(db, agent, old, _up_to(db, old, None), [*ancestors, row.id])
+                new_row = ThreadRow(new_id(), row.id)
+                below[old] = _copy(db, agent, old, _up_to(db, old, None), new_row, [*ancestors, row.id])
         if old in below:  # no model sees this field, so the change does not count as one below
             child["thread_id"] = below[old][0].row.id
     names = {str(place(source_id)): str(place(row.id)) for place in (agent.summary, agent.spill)}
@@ -98,12 +105,37 @@ def _copy(db: Connection, agent: AgentDir, source_id: str, originals: list[Entry
 
     # The files are copied before the commit, so a crash can leave stray files but never a thread that lacks them.
     if agent.spill(source_id).is_dir():
-        shutil.copytree(agent.spill(source_id), make_private_dir(agent.spill(row.id)), dirs_exist_ok=True)
+        _copy_spill(agent.spill(source_id), agent.spill(row.id))
     if text := _summary_file(entries):
         write_private(agent.summary(row.id), text)
     own = log.read_settings(db, source_id)
     settings = replace(own, ancestors=ancestors, kinds=own.kinds[len(own.kinds) - len(ancestors) :])
     return [_Copy(row, entries + ending, settings), *chain.from_iterable(below.values())]
+
+
+def _copy_spill(source: Path, target: Path) -> None:
+    """Links stay links, and sockets and pipes are left out.
+
+    The folder holds the sandbox's /tmp, so following a link would bring in a file that the sandbox hides. A command may
+    still be at work there, and so each name is opened through its folder's descriptor.
+    """
+    for folder, folders, files, handle in os.fwalk(source):
+        (copy := target / os.path.relpath(folder, source)).mkdir(0o700)
+        for name in (*folders, *files):
+            with suppress(FileNotFoundError, PermissionError):
+                _copy_name(name, handle, copy / name)
+
+
+def _copy_name(name: str, folder: int, target: Path) -> None:
+    found = os.lstat(name, dir_fd=folder)
+    if stat.S_ISLNK(found.st_mode):
+        target.symlink_to(os.readlink(name, dir_fd=folder))
+    elif stat.S_ISREG(found.st_mode):
+        handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with open(handle, "rb") as old, open(target, "xb") as new:
+            shutil.copyfileobj(old, new)
+        target.chmod(found.st_mode & 0o777)
+        os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def _up_to(db: Connection, thread_id: str, step: int | None) -> list[Entry]:

@@ -20,6 +20,7 @@ from deep_worker.store.reader import list_threads
 from deep_worker.store.schema import PAGE_BYTES, open_for_writing, reading, transaction
 from deep_worker.store.seals import Damaged
 from tests.fakes.model_server import Say
+from tests.store.logs import store_thread
 from tests.world import alive, eventually
 
 COLUMNS = [
@@ -39,12 +40,8 @@ def add(db, id, padding=""):
         Result(0, "execute", "ok", "out"), Reply(2, [Text("done")]), TurnEnd("completed"),
         Input("j", "more"), Reply(3, calls), Started(0), Started(1), Result(0, "execute", "ok", "out"),
     ]  # fmt: skip
-    row = ThreadRow(id)
-    for seq, entry in enumerate(entries, 1):
-        entry.seq, entry.time = seq, 1000.5 + seq
-        row.add(entry)
+    store_thread(db, id, entries)
     with transaction(db):
-        log.append(db, row, entries)
         log.save_settings(db, id, log.ThreadSettings({"deny": ["fetch_url"]}, {"PATH": "/bin"}))
         log.enqueue(db, id, log.Queued(Input("q", "later"), False))
     return entries

@@ -17,15 +17,15 @@ import pytest
 from deep_worker.config.paths import Home
 from deep_worker.log.entries import Input, Prompt, Reply, Result, Toolset, TurnEnd
 from deep_worker.log.parts import Call, Image, ToolSpec
-from deep_worker.log.state import ThreadRow
 from deep_worker.removal.repair import repair
 from deep_worker.removal.threads import Removal, Report
 from deep_worker.search import index, ranking
 from deep_worker.store import checking, log, packer
 from deep_worker.store.fork import fork
-from deep_worker.store.schema import PAGE_BYTES, migrate, open_for_writing, reading, transaction
+from deep_worker.store.schema import PAGE_BYTES, migrate, open_for_writing, reading
 from tests.fakes.model_server import Say
 from tests.on_disk import on_disk
+from tests.store.logs import store_thread
 
 SOURCE = (Path(sysconfig.get_path("stdlib")) / "_pydecimal.py").read_text()
 TOOLS = [ToolSpec(f"tool{n}", f"It does job {n}.", {"type": "object"}) for n in range(30)]
@@ -40,13 +40,7 @@ def add(db, id, texts, images=()):
     for step, text in enumerate(texts, 1):
         entries += [Reply(step, [Call("c", "read_file", {})]), Result(0, "read_file", "ok", text, step, list(images))]
     entries.append(TurnEnd("completed"))
-    row = ThreadRow(id)
-    for seq, entry in enumerate(entries, 1):
-        entry.seq, entry.time = seq, 1000.5 + seq
-        row.add(entry)
-    with transaction(db):
-        log.append(db, row, entries)
-    return entries
+    return store_thread(db, id, entries)
 
 
 def pack(db):
