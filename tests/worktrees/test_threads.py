@@ -10,6 +10,7 @@ from deep_worker.agent.settings import Caller
 from deep_worker.config.rule_syntax import for_workspace
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Notice, Result, TurnEnd
+from deep_worker.store.reader import list_threads
 from deep_worker.worktrees import record
 from deep_worker.worktrees.merging import into_checkout
 from deep_worker.worktrees.removing import state_of
@@ -139,3 +140,30 @@ def test_no_removal_takes_unmerged_work_and_a_fork_has_its_own(world, repo, mode
     world.cli("merge", fork)
     world.dw("job", "--restart", "--clean")
     assert git(repo, "branch") == "* main" and not any(Path(path).exists() for path in paths.values())
+
+
+def test_a_fork_that_git_fails_is_either_not_made_or_gets_its_files_later(world, repo, model):
+    world.dw("job", "--worktree", "-sp")
+    model.queue(shell("echo 1 > new"), "Done.", shell("cp new seen"), "Done.")
+    source = world.cli_json("run", "--agent", "job", "go")["thread_id"]
+    agent = world.home.agent("job")
+
+    def threads():
+        return sorted(row["thread_id"] for row in list_threads([agent])[0])
+
+    index = Path(record.load(agent, source).admin, "index")
+    whole = index.read_bytes()
+    index.write_bytes(b"no index" * 10)
+    assert world.cli("fork", source, code=None).returncode
+    index.write_bytes(whole)
+    assert "has 2 steps" in world.cli("fork", source, "--at", "9", code=2).stderr
+    assert threads() == record.thread_ids(agent) == [source]
+
+    (refs := repo / ".git/refs/deep-worker").rename(aside := repo / ".git/aside")
+    refs.write_text("no folder")
+    assert world.cli("fork", source, code=None).returncode
+    refs.unlink()
+    aside.rename(refs)
+    [fork] = set(threads()) - {source}
+    world.cli("run", "--thread", fork, "more")
+    assert Path(record.load(agent, fork).top, "seen").read_text() == "1\n" and not (repo / "seen").exists()

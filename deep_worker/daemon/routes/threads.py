@@ -9,10 +9,12 @@ from starlette.requests import Request
 
 from deep_worker.agent.workspaces import create_workspace
 from deep_worker.client import answers
+from deep_worker.config.paths import new_id
 from deep_worker.daemon import lookup
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.daemon.routes.bodies import FromCaller
+from deep_worker.errors import DeepWorkerError
 from deep_worker.log.entries import Summary
 from deep_worker.snapshots.upkeep import copy_to_fork
 from deep_worker.store import log as sql
@@ -57,9 +59,16 @@ async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forke
         making.require(tree)
     async with host.agents.locked(dir) as agent:
         settings = agent.settings.current(overrides)
-        row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step, body.before))
-        if tree:
-            copy = await asyncio.to_thread(making.plan_copy, tree, row.id, f"Files of thread {thread_id}")
+        fork_id, copy = new_id(), None
+        if tree:  # its record comes first, so that whatever fails later, no fork exists without its source's files
+            copy = await asyncio.to_thread(making.plan_copy, tree, fork_id, f"Files of thread {thread_id}")
+            await asyncio.to_thread(copy.save, dir)
+        try:
+            row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step, body.before, fork_id))
+        except DeepWorkerError:
+            record.path_of(dir, fork_id).unlink(missing_ok=True)
+            raise
+        if copy:
             await asyncio.to_thread(making.make, dir, copy, bool(settings.setup))
     folders = record.folder_of(dir, settings, thread_id), record.folder_of(dir, settings, row.id)
     await asyncio.to_thread(copy_to_fork, dir, thread_id, row.id, row.steps, *folders)
