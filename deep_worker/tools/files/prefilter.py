@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from deep_worker.tools.limits import Deadline
 
 _FEW = 200  # files that are searched sooner than a process starts
 _BATCH = 2000  # files for one process; their names must fit on a command line
+_LARGEST_BYTES = 50_000_000  # ripgrep holds a whole line in memory, and a disk image may be one line
 _CHECK_SECONDS = 0.005
 _OPTIONS = (
     "--no-config", "--no-ignore", "--max-depth=0", "--no-mmap", "--threads=2",
@@ -44,15 +45,30 @@ def worth_searching(
     sift = None
     while batch := list(islice(files, _BATCH)):
         sift = sift or _sieve(pattern, workspace, deadline)
-        kept = set(sift([file.real for file in batch if not file.is_secret]))
-        yield from (file for file in batch if file.is_secret or file.real in kept)
+        dropped = sift(file.real for file in batch if not file.is_secret)
+        yield from (file for file in batch if file.is_secret or file.real not in dropped)
 
 
-def _sieve(pattern: regex.Pattern[str], workspace: Workspace, deadline: Deadline) -> Callable[[list[str]], list[str]]:
+def _sieve(
+    pattern: regex.Pattern[str], workspace: Workspace, deadline: Deadline
+) -> Callable[[Iterable[str]], set[str]]:
+    """Return a function that tells which of some files need no search."""
     if not (program := find_ripgrep(workspace.roots)) or not (loose := loosened(pattern, deadline)):
-        return lambda paths: paths
+        return lambda paths: set()
     command = [program, *_OPTIONS, f"--regexp={loose}", f"--regexp={MAY_BE_SKIPPED}", "--"]
-    return lambda paths: paths and _matching(command, paths, deadline)
+
+    def ruled_out(paths: Iterable[str]) -> set[str]:
+        given = list(filter(_is_small, paths))
+        return set(given).difference(given and _matching(command, given, deadline))
+
+    return ruled_out
+
+
+def _is_small(path: str) -> bool:
+    try:
+        return os.stat(path).st_size <= _LARGEST_BYTES
+    except OSError:
+        return False
 
 
 def _matching(command: list[str], paths: list[str], deadline: Deadline) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,9 +46,11 @@ def wildcard(line: str) -> tuple[regex.Pattern[str], bool] | None:
 def _rules(folder: str, deadline: Deadline) -> list[_Rule]:
     try:
         with open_regular(folder + ".gitignore", ".gitignore") as file:
-            lines = file.read(_MAX_IGNORE_BYTES).decode("utf-8-sig", "surrogateescape").splitlines()
+            text = file.read(_MAX_IGNORE_BYTES).decode("utf-8-sig", "surrogateescape")
     except (OSError, ToolError):
         return []
+    # git takes one CR off a line. A second is part of the name, as in macOS's `Icon\r`, but pathspec would strip it.
+    lines = f"{text}\n".replace("\r\n", "\n").replace("\r\n", "[\r]\n").split("\n")
     rules = []
     for ignores, run in groupby(_expressions(reversed(lines), deadline), key=lambda found: found[2]):
         alike = list(run)
@@ -81,17 +83,21 @@ def _ignored(path: str, rules: list[_Rule]) -> bool:
     return False
 
 
+def _rules_above(top: Path, workspace: Workspace, deadline: Deadline) -> list[_Rule]:
+    rules: list[_Rule] = []
+    for parent, child in pairwise([*reversed(top.parents), top]):
+        if workspace.allows(parent) and not workspace.in_state(top):
+            inherited = [] if os.path.lexists(parent / ".git") else rules
+            rules = _rules(os.path.join(parent, ""), deadline) + inherited
+        if _ignored(os.path.join(child, ""), rules):  # it was asked for by name, so the rules above it do not hold
+            rules = []
+    return rules
+
+
 def files(top: Path, workspace: Workspace, deadline: Deadline) -> Iterator[tuple[str, str]]:
     """Yield each file under `top` that is not ignored, and its real path. Links to folders are not entered."""
     start = os.path.join(top, "")
-    rules: list[_Rule] = []
-    for parent in reversed(top.parents):
-        if workspace.allows(parent) and not workspace.in_state(top):
-            rules = _rules(os.path.join(parent, ""), deadline) + rules
-    # A folder that is ignored itself was asked for by name, so the rules above it do not hold.
-    if _ignored(start, rules):
-        rules = []
-    stack = [(start, rules)]
+    stack = [(start, _rules_above(top, workspace, deadline))]
     while stack:
         folder, rules = stack.pop()
         try:

@@ -170,6 +170,14 @@ async def test_ripgrep_gets_no_closed_file_and_no_environment(bench, stand_in, t
     assert {os.path.basename(path) for path in given[given.index("--") + 1 :]} == {"config", "open"}
 
 
+async def test_a_huge_file_is_left_to_python(bench, stand_in, tmp_path):
+    stand_in(f'printf "%s\\n" "$@" > {tmp_path}/given; exec {RG} "$@"')
+    bench.put("small", "other")
+    os.truncate(bench.put("huge", "hit\n" + "." * 9000), prefilter._LARGEST_BYTES + 1)
+    assert await bench.text("grep", pattern="hit", files_only=True) == "huge"
+    assert (tmp_path / "given").read_text().endswith(f"--\n{bench.root}/small\n")
+
+
 async def test_an_rg_that_the_agent_could_write_is_not_run(bench, stand_in, tmp_path, monkeypatch):
     bench.put("a", "hit")
     stand_in(f": > {tmp_path}/ran; exit 1", bench.root / "bin")

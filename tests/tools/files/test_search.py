@@ -31,6 +31,22 @@ async def test_ignore_rules_agree_with_git(bench):
         assert sorted(name for name in found if " " not in name) == expected
 
 
+@pytest.mark.parametrize("rule", ["Icon\r\r", "Icon[\r]"])
+async def test_the_usual_rule_for_macos_icons_hides_no_folder_named_icon(bench, rule):
+    for name in ("Icon\r", "ui/Icon/a.ts"):
+        bench.put(name)
+    bench.put(".gitignore", f"{rule}\n.gitignore\n".encode())
+    assert await bench.text("glob", pattern="*") == "ui/Icon/a.ts"
+
+
+async def test_outer_rules_do_not_hold_deep_in_a_nested_repository_or_an_ignored_folder(bench):
+    for name in ("nested/.git/HEAD", "nested/src/a.log", "modules/one/dist/b.js", "src/deep/c.log", "src/deep/d"):
+        bench.put(name)
+    bench.put(".gitignore", "*.log\ndist\nmodules/\n")
+    for path, expected in [("nested/src", "a.log"), ("modules/one", "dist/b.js"), ("src/deep", "d")]:
+        assert await bench.text("glob", pattern="*", path=path) == f"{path}/{expected}"
+
+
 async def test_glob(bench):
     for name in ("a.py", "src/b.py", "src/deep/c.ts", "src/d.log", "build/e.py"):
         bench.put(name)
