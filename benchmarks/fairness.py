@@ -9,7 +9,7 @@ from benchmarks.corpus import file_name
 from benchmarks.processes import require, settled_cpu_seconds, wait_for
 from benchmarks.server import Script
 
-_HELPERS = _CALLS = 8
+_SUB_AGENTS = _CALLS = 8
 _LINES, _PAGES, _PAGE_LINES = 2_000_000, 200, 50
 _ROUNDS = 40  # of calls by each sub-agent, which is more than it gets through
 _TARGET = 5
@@ -64,17 +64,17 @@ def _turns(bench, worker, seconds):
 
 def _beside(bench, worker, call):
     """Time turns from the moment that the heavy message is sent, so that its first burst counts."""
-    bench.server.plan("heavy", Script([[call(0)]], helpers=1))
+    bench.server.plan("heavy", Script([[call(0)]], sub_agents=1))
     worker.complete([("heavy", worker.send("heavy"))])
     record = bench.server.record("heavy")
     tool = call(0)[0]
     require(len(record.arrived) == 4 and record.failed == (tool == "execute"), f"A single {tool} went wrong.")
 
     replies = [[call(step * _CALLS + number) for number in range(_CALLS)] for step in range(_ROUNDS)]
-    bench.server.plan("heavy", Script(replies, _HELPERS))
+    bench.server.plan("heavy", Script(replies, _SUB_AGENTS))
     thread = worker.send("heavy")
     times = _turns(bench, worker, bench.sizes.loaded)
-    require(bench.server.count("heavy") > _HELPERS, "The sub-agents did not start.")
+    require(bench.server.count("heavy") > _SUB_AGENTS, "The sub-agents did not start.")
     stopped = worker.client.post(f"/v1/threads/{thread}/interrupt?agent=heavy", {})
     require(stopped["interrupted"], "The heavy turn ended too early.")
     settled_cpu_seconds(worker.pid())
@@ -99,7 +99,7 @@ def fair(bench):
     usual = median(alone)
     for name, times in beside.items():
         yield Row(
-            f"Another agent's turn beside {_HELPERS} sub-agents of {_CALLS} {name} each",
+            f"Another agent's turn beside {_SUB_AGENTS} sub-agents of {_CALLS} {name} each",
             f"**{max(times) / usual:.1f}×** at worst, {median(times) / usual:.1f}× as a rule: "
             f"the slowest of {len(times)} took {max(times):.0f} ms, against {usual:.0f} ms alone",
             f"under {_TARGET}× at worst",

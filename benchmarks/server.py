@@ -37,11 +37,11 @@ class Plan:
 class Script:
     """Every turn is the same: one reply for each list of calls, then one that ends it.
 
-    With `helpers`, the turn only starts that many sub-agents, and each of those follows the script.
+    With `sub_agents`, the turn only starts that many sub-agents, and each of those follows the script.
     """
 
     replies: list[list[tuple[str, dict]]]
-    helpers: int = 0
+    sub_agents: int = 0
 
 
 @dataclass
@@ -114,8 +114,8 @@ class _Scripted:
         script, record = self.script, self.record
         messages = json.loads(body)["messages"]
         replies = script.replies
-        if script.helpers and _PART not in json.dumps(messages[0]):
-            replies = [[("task", {"description": f"{_PART} {number}"}) for number in range(script.helpers)]]
+        if script.sub_agents and _PART not in json.dumps(messages[0]):
+            replies = [[("task", {"description": f"{_PART} {number}"}) for number in range(script.sub_agents)]]
         step = sum(message["role"] == "assistant" for message in messages)
         record.arrived.append(arrived)
         record.failed |= bool(re.search(rb'"is_error": ?true', body))
