@@ -28,7 +28,7 @@ def obstacle(agent: Agent) -> str:
     settings = agent.settings.current()
     problem = _of_disk(agent.dir)
     if agent.name != DEFAULT_AGENT:  # whose threads each have a folder and an environment of their own
-        problem = problem or _of_workspace(settings) or settings.model_problem(agent.name) or ""
+        problem = problem or settings.workspace_problem() or settings.model_problem(agent.name) or ""
     problem = problem or _of_schedules(agent)
     if problem or not agent.dir.database.exists():
         return problem
@@ -52,12 +52,6 @@ def _of_disk(dir: AgentDir) -> str:
     return next((f"{path} is not writable. Correct its permissions." for path in unwritable), "")
 
 
-def _of_workspace(settings: Settings) -> str:
-    if os.path.isdir(settings.dir):
-        return ""
-    return f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir."
-
-
 def _of_schedules(agent: Agent) -> str:
     for schedule in schedules.load(agent.dir):
         if schedule.paused:  # pausing is one way to deal with a schedule that cannot run
@@ -66,7 +60,7 @@ def _of_schedules(agent: Agent) -> str:
             return f"Schedule {schedule.id}: {schedule.problem}"
         if schedule.next:
             settings = agent.settings.current(schedule.overrides())
-            if problem := _of_workspace(settings) or settings.model_problem(agent.name):
+            if problem := settings.workspace_problem() or settings.model_problem(agent.name):
                 return f"Schedule {schedule.id}: {problem.partition('. ')[0]}. Remove the schedule, and add it again."
     return ""
 

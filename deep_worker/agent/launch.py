@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -80,8 +79,8 @@ def cautions(agent: AgentSettings, caller: Caller) -> list[str]:
 
 
 def _check(settings: Settings) -> None:
-    if not os.path.isdir(settings.dir):
-        raise Refused(f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir.")
+    if problem := settings.workspace_problem():
+        raise Refused(problem)
     if settings.template and not settings.workspace_per_thread:
         raise Refused(
             "--template fills each thread's own folder, so it needs --workspace-per-thread. Add that, or --no-template."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -155,8 +154,8 @@ class RuntimeBuilder:
         return with_models(thread.settings, map(kinds.get, thread.settings.kinds), settings)
 
     async def _build(self, thread: Thread, settings: Settings, tree: Worktree | None) -> Runtime:
-        if not os.path.isdir(settings.dir):
-            raise Refused(f"The workspace {settings.dir} is gone. Restore it, or choose another with --dir.")
+        if problem := settings.workspace_problem():
+            raise Refused(problem)
         env, config, lineage, depth = (
             settings.env,
             settings.config,

@@ -200,6 +200,11 @@ class Settings:
             return self.dir
         return os.path.normpath(os.path.join(self.dir, os.path.expanduser(self.conversations_dir), thread_id))
 
+    def workspace_problem(self) -> str | None:
+        if os.path.isdir(self.dir):
+            return None
+        return f"The workspace {self.dir} is gone. Restore it, or choose another with --dir."
+
     def model_problem(self, agent: str = "NAME", thread: str = "ID") -> str | None:
         """Explain why no model can be called, and how to fix that. Return None if one can be called."""
         service = self.key_service

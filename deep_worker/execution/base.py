@@ -8,7 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from deep_worker.execution.processes import tag_argument
 from deep_worker.safety.paths import Workspace
+
+RELAUNCHES = 3  # after a false start
+# This shell leads the session. It never execs, so it keeps the tag even if the command clears its environment.
+_LEADER = 'shift; "$@"; exit $?'
 
 
 @dataclass(slots=True)
@@ -22,6 +27,13 @@ class Launch:
     false_starts: list[str] = field(default_factory=list)
     as_job: list[str] = field(default_factory=list)  # further arguments for a command that may outlive the daemon
     news: Callable[[], str] | None = None  # returns, once, what the model should know of the place; it blocks
+
+    def tagged_argv(self, tag: str) -> list[str]:
+        """Return `argv` under a shell that carries the tag. Start it in a new session."""
+        return ["/bin/sh", "-c", _LEADER, "sh", tag_argument(tag), *self.argv]
+
+    def was_false_start(self, code: int | None, stdout: bytes | bytearray, stderr: bytes | bytearray) -> bool:
+        return code == 1 and not stdout and stderr.startswith(tuple(map(os.fsencode, self.false_starts)))
 
     def close(self) -> None:
         while self.fds:

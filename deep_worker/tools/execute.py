@@ -15,10 +15,10 @@ from pydantic import Field, PrivateAttr
 
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
-from deep_worker.execution.base import Executor, Launch
+from deep_worker.execution.base import RELAUNCHES, Executor, Launch
 from deep_worker.execution.executors import executor_for
 from deep_worker.execution.output import excerpt
-from deep_worker.execution.processes import TAG_VARIABLE, tag_argument
+from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.execution.unattended import advice, unattended
 from deep_worker.safety.policy import Action
 from deep_worker.safety.secrets import mask_bytes
@@ -30,8 +30,6 @@ from deep_worker.tools.typed import Arguments, TypedTool
 _CHUNK = 1 << 16
 _LONGEST_KEY = 4096  # bytes held back, so that a key is masked even if it comes in two reads
 _PIPE_CHUNKS = 17  # more than the largest pipe holds
-# This shell leads the session. It never execs, so it keeps the tag even if the command clears its environment.
-_LEADER = 'shift; "$@"; exit $?'
 _HIT_A_LIMIT = re.compile("Read-only file system|Network is unreachable|resolve host|name resolution|EAI_AGAIN", re.I)
 _EDITOR = re.compile(r"\s*(n?vim?|nano|pico|emacs)(\s|$)")
 _DRAIN = "exec 3<&0; command -p cat <&3 &"
@@ -156,7 +154,7 @@ async def _end(starting: asyncio.Task[asyncio.subprocess.Process], executor: Exe
     await executor.end(tag, process.pid if process and process.returncode is None else None)
 
 
-async def _run(arguments: ExecuteArguments, context: CallContext, retries: int = 3) -> Output:
+async def _run(arguments: ExecuteArguments, context: CallContext, retries: int = RELAUNCHES) -> Output:
     settings, executor = context.settings, executor_for(context.settings)
     seconds = min(arguments.timeout or settings.command_timeout, settings.max_command_timeout)
     launch = await prepare(arguments.command, replace(context, env=arguments._env) if arguments._env else context)
@@ -168,7 +166,7 @@ async def _run(arguments: ExecuteArguments, context: CallContext, retries: int =
         err = readers.enter_context(closing(_Stream("stderr", settings.max_stderr, settings.max_output)))
         writers.callback(os.close, err.writer)
         start = asyncio.create_subprocess_exec(
-            "/bin/sh", "-c", _LEADER, "sh", tag_argument(context.tag), *launch.argv,
+            *launch.tagged_argv(context.tag),
             stdin=DEVNULL, stdout=out.writer, stderr=err.writer,
             cwd=context.workspace.root, env=launch.env, pass_fds=launch.fds, start_new_session=True,
         )  # fmt: skip
@@ -188,7 +186,7 @@ async def _run(arguments: ExecuteArguments, context: CallContext, retries: int =
             await asyncio.shield(_end(starting, executor, context.tag))
             raise
 
-    if retries and code == 1 and not out.size and err.head.startswith(tuple(map(os.fsencode, launch.false_starts))):
+    if retries and launch.was_false_start(code, out.head, err.head):
         return await _run(arguments, context, retries - 1)
 
     # The two spill files share the cap, and neither stream can crowd the other out.

@@ -7,14 +7,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import cast
 
+from deep_worker.execution.base import RELAUNCHES
 from deep_worker.execution.executors import executor_for
-from deep_worker.execution.processes import tag_argument
 from deep_worker.tools.base import CallContext, ToolError
 from deep_worker.tools.execute import prepare
 
 MAX_OUTPUT = 5_000_000  # bytes kept of each stream
 _LINGER = 0.5  # seconds to wait for the end of its output, which a background child may hold open
-_LEADER = 'shift; "$@"; exit $?'  # it never execs, so it keeps the tag even if the command clears its environment
 
 
 @dataclass(slots=True)
@@ -39,11 +38,13 @@ class _Listener(asyncio.SubprocessProtocol):
         self.drained.set()
 
 
-async def run_command(command: str, given: bytes, seconds: float, context: CallContext, retries: int = 3) -> Exit:
+async def run_command(
+    command: str, given: bytes, seconds: float, context: CallContext, retries: int = RELAUNCHES
+) -> Exit:
     try:
         with closing(await prepare(command, context)) as launch:
             start = asyncio.get_running_loop().subprocess_exec(
-                _Listener, "/bin/sh", "-c", _LEADER, "sh", tag_argument(context.tag), *launch.argv,
+                _Listener, *launch.tagged_argv(context.tag),
                 cwd=context.workspace.root, env=launch.env, pass_fds=launch.fds, start_new_session=True,
             )  # fmt: skip
             starting = asyncio.create_task(start)
@@ -53,7 +54,7 @@ async def run_command(command: str, given: bytes, seconds: float, context: CallC
                 await asyncio.shield(_end(starting, context))
     except (ToolError, OSError, ValueError) as error:
         return Exit(None, stderr=f"it could not start: {error}")
-    if retries and ended.code == 1 and not ended.stdout and ended.stderr.startswith(tuple(launch.false_starts)):
+    if retries and launch.was_false_start(ended.code, ended.stdout.encode(), ended.stderr.encode()):
         return await run_command(command, given, seconds, context, retries - 1)
     return ended
 
