@@ -23,10 +23,10 @@ from deep_worker.daemon.memory import release_memory
 from deep_worker.daemon.pruning import SLICE_SECONDS, in_steps, with_jobs
 from deep_worker.errors import DeepWorkerError
 from deep_worker.pacing import paced
-from deep_worker.removal.threads import Report, why_busy
+from deep_worker.removal.threads import Removal, Report, why_busy
 from deep_worker.snapshots.upkeep import sweep
 from deep_worker.store import log as sql
-from deep_worker.store import metadata, packer, schedules
+from deep_worker.store import metadata, packer, schedules, tombstones
 from deep_worker.store.room import size_of
 from deep_worker.store.schema import reading
 
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 async def keep_house(agents: Registry) -> None:
     while True:
-        for chore in (apply_retention, pack_logs, cap_spill, sweep_snapshots, forget_environments):
+        for chore in (finish_removals, apply_retention, pack_logs, cap_spill, sweep_snapshots, forget_environments):
             try:
                 await chore(agents)
             except (DeepWorkerError, OSError) as error:
@@ -49,6 +49,21 @@ async def keep_house(agents: Registry) -> None:
                 logger.exception("Housekeeping failed")
         await release_memory()
         await clock.sleep_until(time.time() + EVERY_SECONDS)
+
+
+async def finish_removals(agents: Registry) -> None:
+    """A thread whose removal was cut off is no longer listed, so nobody would know that its text is still stored."""
+    for dir in await asyncio.to_thread(agents.dirs):
+        try:
+            if await asyncio.to_thread(_has_tombstones, dir):
+                await in_steps(agents, dir, Report(False), Removal.finishing)
+        except DeepWorkerError as error:
+            logger.error("Removal: %s", error)
+
+
+def _has_tombstones(dir: AgentDir) -> bool:
+    with reading(dir) as db:
+        return bool(tombstones.ids(db))
 
 
 async def apply_retention(agents: Registry) -> None:

@@ -127,6 +127,11 @@ class Removal:
                     self._prune_summary(path, cutoff)
         yield from self._shrink_database()
 
+    def finishing(self) -> Steps:
+        """Delete the logs that a crash left of removed threads."""
+        yield from self._delete_entries({})
+        yield from self._shrink_database()
+
     def _prune_family(self, family: list[_Thread], cutoff: float) -> Steps:
         thread = family[0]
         if damaged := next((member for member in family if member.updated is None), None):

@@ -55,6 +55,18 @@ async def test_the_daemon_prunes_only_when_told_and_a_turn_commits_meanwhile(wor
     assert left - {0, 22} and ids(dir) == ids(dir, "SELECT thread_id FROM entries") == {"new"}
 
 
+async def test_a_removal_that_was_cut_off_is_finished(world, monkeypatch):
+    monkeypatch.setattr(threads, "_BATCH_ENTRIES", 2)
+    dir, agents = world.home.agent("a"), Registry(world.home, Environments())
+    add_thread(dir, "gone", 10, more=[Notice("grey heron") for _ in range(20)])
+    add_thread(dir, "kept", 10)
+    with closing(open_for_writing(dir)) as db:
+        next(threads.Removal(db, dir, threads.Report(False)).removing("gone"))
+    assert ids(dir) == {"kept"} and b"grey heron" in on_disk(dir.database)
+    await housekeeping.finish_removals(agents)
+    assert ids(dir, "SELECT thread_id FROM entries") == {"kept"} and b"grey heron" not in on_disk(dir.database)
+
+
 async def test_an_old_file_is_packed_between_commits_and_past_an_unreadable_one(world):
     write_private(world.home.agent("a").database, "not a database" * 100)
     dir, agents = old_file(world.state / "b", 1), Registry(world.home, Environments())
