@@ -18,7 +18,8 @@ from deep_worker.store.packs import Unpacker
 from deep_worker.store.seals import FAULTS, Damaged, naming, seal, unseal
 
 _COLUMNS = ThreadRow.__slots__
-_SAVE_ROW = f"INSERT OR REPLACE INTO threads ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
+# A step's statements name no parameter, because sqlite3 gives up the interpreter lock to look up each name.
+_SAVE_ROW = f"INSERT OR REPLACE INTO threads ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -72,7 +73,8 @@ def append(db: Connection, row: ThreadRow, entries: Sequence[Entry]) -> None:
     )
     values = as_dict(row)
     turn = as_dict(values.pop("turn")) | {"usage": as_dict(row.turn.usage)}
-    db.execute(_SAVE_ROW, values | {"turn": seal(dumps(turn), *values.values())})
+    values["turn"] = seal(dumps(turn), *values.values())
+    db.execute(_SAVE_ROW, [values[name] for name in _COLUMNS])
 
 
 def read_row(db: Connection, thread_id: str) -> ThreadRow | None:

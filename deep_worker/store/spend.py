@@ -20,7 +20,7 @@ from deep_worker.log.text import clean_text, clean_value
 FIGURES = (
     "calls", "unpriced_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd"
 )  # fmt: skip
-_ADD = f"INSERT INTO spend VALUES (:thread_id, :day, :{', :'.join(FIGURES)}) ON CONFLICT DO UPDATE SET " + ", ".join(
+_ADD = f"INSERT INTO spend VALUES (?, ?{', ?' * len(FIGURES)}) ON CONFLICT DO UPDATE SET " + ", ".join(
     f"{name} = {name} + excluded.{name}" for name in FIGURES
 )
 
@@ -37,7 +37,7 @@ def record(db: Connection, root_id: str, entries: Iterable[Entry]) -> None:
 
 def _add(db: Connection, root_id: str, day: str, entry: Reply | Charge) -> None:
     call = {"calls": 1, "unpriced_calls": entry.cost_usd is None, "cost_usd": entry.cost_usd or 0}
-    db.execute(_ADD, {"thread_id": root_id, "day": day, **call, **as_dict(entry.usage)})
+    restore(db, [{"thread_id": root_id, "day": day, **call, **as_dict(entry.usage)}])
 
 
 def trace_key(thread_id: str, model: str) -> str:
@@ -79,8 +79,8 @@ def _total(db: Connection, where: str, values: list[str], but_traces: Sequence[s
 
 
 def restore(db: Connection, saved: Iterable[dict[str, Any]]) -> None:
-    """Add what `rows` gave for another database."""
-    db.executemany(_ADD, saved)
+    """Add rows in the form that `rows` gives, as for another database."""
+    db.executemany(_ADD, [[row[name] for name in ("thread_id", "day", *FIGURES)] for row in saved])
 
 
 def rows(db: Connection, since_day: str = "") -> list[dict[str, Any]]:
