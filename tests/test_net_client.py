@@ -2,16 +2,27 @@
 
 import asyncio
 import gzip
+import os
 import ssl
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from functools import cache
 
 import pytest
 
 from deep_worker import net
+from deep_worker.net import client
 
 CLIENT = net.Client(None)
 EMPTY = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}"
+
+
+def self_signed(folder):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", "key", "-out", "cert"], cwd=folder, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "cert", folder / "key")
+    return tls
 
 
 @asynccontextmanager
@@ -45,7 +56,7 @@ async def test_a_connection_is_kept_until_it_has_been_idle(monkeypatch):
         assert (await seen.get()).startswith("GET /a%20b/%C3%A9?x=1&q=a%26b&all=true HTTP/1.1")
         async with CLIENT.stream("GET", url) as response:
             assert await net.read_capped(response, 100) == b"{}"
-            monkeypatch.setattr(net, "_IDLE_SECONDS", 0)
+            monkeypatch.setattr(client, "_IDLE_SECONDS", 0)
         assert (await seen.get()).startswith("GET / ") and await seen.get() is None
 
 
@@ -57,7 +68,7 @@ async def test_a_slow_reader_holds_the_download_back_and_loses_nothing():
             CLIENT.stream("GET", url) as response,
         ):
             pieces = [await asyncio.sleep(0.05, piece) async for piece in response.aiter_bytes()]
-        assert b"".join(pieces) == body and max(map(len, pieces)) < 2 * net._MAX_UNREAD
+        assert b"".join(pieces) == body and max(map(len, pieces)) < 2 * client._MAX_UNREAD
 
 
 async def test_cancelling_drops_the_connection():
@@ -78,10 +89,7 @@ async def test_closing_the_connections_fails_a_request_without_cancelling_its_ca
 
 
 async def test_what_cannot_be_sent_safely_is_not_sent(tmp_path):
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", "key", "-out", "cert"], cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    tls = self_signed(tmp_path)
     async with serving(EMPTY, tls=tls) as (url, seen):
         for address, headers, kind in [
             (url, {}, "untrusted"),
@@ -93,3 +101,29 @@ async def test_what_cannot_be_sent_safely_is_not_sent(tmp_path):
                 await CLIENT.ask("GET", address, 100, headers=headers)
             assert failed.value.kind == kind
         assert seen.empty() or seen.get_nowait() is None
+
+
+@pytest.mark.parametrize("has_memfd", [True, False])
+@pytest.mark.parametrize(("name", "trusted"), [("0a1b2c3d.0", True), ("stray.pem", False)])
+async def test_the_systems_folder_of_roots_counts_by_openssls_names(tmp_path, monkeypatch, has_memfd, name, trusted):
+    tls = self_signed(tmp_path)
+    (tmp_path / "cert").rename(tmp_path / name)
+    (tmp_path / "00000000.0").symlink_to("gone")
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    monkeypatch.setattr(client, "root_certificates", cache(client.root_certificates.__wrapped__))
+    if not has_memfd:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    async with serving(EMPTY, tls=tls) as (url, _):
+        with nullcontext() if trusted else pytest.raises(net.RequestFailed, match="certificate"):
+            assert (await CLIENT.ask("GET", url, 100)).data == {}
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux has files in memory")
+async def test_the_roots_are_parsed_once_for_all_connections(tmp_path, monkeypatch):
+    tls, closing = self_signed(tmp_path), EMPTY.replace(b"OK", b"OK\r\nconnection: close")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    monkeypatch.setattr(client, "root_certificates", cache(client.root_certificates.__wrapped__))
+    async with serving(closing, closing, tls=tls) as (url, _):
+        for _ in range(2):
+            assert (await CLIENT.ask("GET", url, 100)).data == {}
+            os.truncate(client.root_certificates(), 0)

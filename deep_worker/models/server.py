@@ -43,7 +43,7 @@ class ModelServer:
         url = (base.removesuffix("/v1") if at_root else base) + path
         headers = {} if at_root and method == "GET" else self.row.headers(self._key)
         try:
-            client = await net.client_for(url, self._env)
+            client = net.client_for(url, self._env)
             self._deadline = self._deadline or asyncio.get_running_loop().time() + self._seconds
             async with asyncio.timeout_at(self._deadline):
                 answer = await client.ask(method, url, MAX_BYTES, headers=headers, **request)

@@ -38,7 +38,7 @@ async def publish(topic: Topic, message: Message, env: Env) -> int:
         "sequence_id": message.subject,
     }
     try:
-        client = await net.client_for(topic.server, env)
+        client = net.client_for(topic.server, env)
         answer = await client.ask("POST", f"{topic.server}/", _MAX_BYTES, json=body, headers=_login(topic))
     except net.RequestFailed as error:
         raise Undelivered(f"The ntfy server cannot be reached ({error}).") from None
@@ -51,7 +51,7 @@ async def posts(topic: Topic, since: str, env: Env, follow: bool = True) -> Asyn
     """Yield the posts that the server has kept after the id `since`, or "all", and then each new one."""
     url, query = f"{topic.server}/{topic.name}/json", {"since": since, "poll": str(int(not follow))}
     try:
-        client = await net.client_for(topic.server, env)
+        client = net.client_for(topic.server, env)
         async with (
             asyncio.timeout(_SILENT_SECONDS) as silence,
             client.stream("GET", url, params=query, headers=_login(topic)) as response,

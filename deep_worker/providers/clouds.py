@@ -47,7 +47,7 @@ async def open_cloud_model(settings: Settings) -> CloudModel:
     login = await log_in(settings)
     addressed = copy.copy(settings)  # errors name the address, which follows from the region
     vars(addressed)["base_url"] = settings.base_url or _address(settings.row.cloud, login.region)
-    return CloudModel(addressed, await net.client_for(addressed.base_url, settings.env))
+    return CloudModel(addressed, net.client_for(addressed.base_url, settings.env))
 
 
 def _address(cloud: str, region: str) -> str:

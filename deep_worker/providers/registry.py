@@ -74,7 +74,7 @@ async def open_model(settings: Settings, home: Home | None = None) -> Model:
 
         model = await open_cloud_model(settings)
     else:
-        model = _HTTP_FORMATS[settings.row.wire](settings, await net.client_for(settings.base_url, settings.env))
+        model = _HTTP_FORMATS[settings.row.wire](settings, net.client_for(settings.base_url, settings.env))
     if settings.tool_mode != "native":
         is_small = bool(home) and settings.row.self_hosted and (await model_facts(settings, settings.config)).is_small
         if is_small or settings.tool_mode == "json" or (home and await lacks_tools(settings, home)):

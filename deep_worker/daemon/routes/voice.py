@@ -47,7 +47,7 @@ async def transcribe(host: Host, request: Request, body: Recording) -> Json:
         raise Conflict(f"Dictation needs a server. Name one: dwcli config set baseUrls.{transcription.SERVICE} URL")
     secrets.learn(config, {})
     audio = await asyncio.to_thread(_decoded, body.audio)
-    client = await net.client_for(server.url, host.agents.environments.resolve({}))
+    client = net.client_for(server.url, host.agents.environments.resolve({}))
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
             answer = await client.ask(

@@ -55,7 +55,7 @@ class Api:
 
     async def _call(self, method: str, path: str, timeout: float, attempts: int, **request: Any) -> Answer:
         try:
-            client = await client_for(self.base_url, caller_env.get({}))
+            client = client_for(self.base_url, caller_env.get({}))
             async with asyncio.timeout(timeout):
                 answer = await client.ask(method, self.base_url + path, MAX_BYTES, headers=self.headers, **request)
         except Refused as error:

@@ -6,22 +6,18 @@ All agents on an event loop share one connection pool, so a client holds no key,
 from __future__ import annotations
 
 import asyncio
-import functools
 import json
-import os
-import re
-import ssl
-import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 from deep_worker import __version__
 from deep_worker.config.file import Env
 from deep_worker.config.proxy import proxy_for
+from deep_worker.net.answers import json_or_text
+from deep_worker.net.certificates import root_certificates
 
 if TYPE_CHECKING:
     import pycurl
@@ -253,14 +249,14 @@ def _describe(
     # Left unset, these two would come from the daemon's own environment.
     curl.setopt(pycurl.PROXY, (proxy or "").encode())
     curl.setopt(pycurl.NOPROXY, "")
-    for address, roots_option, folder_option in (
-        (target.scheme, pycurl.CAINFO_BLOB, pycurl.CAPATH),
-        (proxy or "", pycurl.PROXY_CAINFO_BLOB, pycurl.PROXY_CAPATH),
+    for address, file_option, text_option, folder_option in (
+        (target.scheme, pycurl.CAINFO, pycurl.CAINFO_BLOB, pycurl.CAPATH),
+        (proxy or "", pycurl.PROXY_CAINFO, pycurl.PROXY_CAINFO_BLOB, pycurl.PROXY_CAPATH),
     ):
         if address.lower().startswith("https"):
-            roots, folder = _root_certificates()
-            curl.setopt(roots_option, roots)
-            curl.setopt(folder_option, folder)
+            roots = root_certificates()
+            curl.setopt(file_option if isinstance(roots, str) else text_option, roots)
+            curl.setopt(folder_option, None)
     if content is not None:
         curl.setopt(pycurl.POSTFIELDS, content)
     elif form:
@@ -283,7 +279,7 @@ def _pool() -> _Pool:
     return _pools[loop]
 
 
-async def client_for(url: str | None, env: Env) -> Client:
+def client_for(url: str | None, env: Env) -> Client:
     """Return a client for `url`, with the proxy that `env` names. Raises Refused for an unusable proxy."""
     return Client(proxy_for(url, env))
 
@@ -306,28 +302,6 @@ def run_blocking(requests: Awaitable[T]) -> T:
     return asyncio.run(run())
 
 
-@functools.cache
-def _root_certificates() -> tuple[bytes, bytes | None]:
-    """Return what `tls_context` trusts, for libcurl: the certificates of its files, and the system's folder of them."""
-    import certifi
-
-    system = ssl.get_default_verify_paths()
-    text = b"".join(Path(file).read_bytes() for file in (system.cafile, certifi.where()) if file)
-    # Most are in both files, and each new connection parses them all.
-    unique = dict.fromkeys(re.findall(rb"-----BEGIN [A-Z ]*CERTIFICATE-----[^-]+-----END [A-Z ]+-----", text))
-    return b"\n".join(unique), os.fsencode(system.capath) if system.capath else None
-
-
-@functools.cache
-def tls_context() -> ssl.SSLContext:
-    """Return the certificates to trust, for the SDKs and the other users of httpx."""
-    import certifi
-
-    context = ssl.create_default_context()
-    context.load_verify_locations(certifi.where())  # some Python builds come with no root certificates
-    return context
-
-
 async def read_capped(response: Response, max_bytes: int) -> bytes:
     """Read a body. One over the limit is cut to `max_bytes + 1` bytes."""
     body = bytearray()
@@ -336,32 +310,3 @@ async def read_capped(response: Response, max_bytes: int) -> bytes:
         if len(body) > max_bytes:
             break
     return bytes(body)
-
-
-def json_or_text(body: bytes) -> Any:
-    try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
-        return body.decode(errors="replace")
-
-
-def value_at(data: Any, *path: str) -> Any:
-    """Return the value at a path of keys in JSON data, or None if there is none."""
-    for key in path:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
-
-
-def retry_after(status: int, headers: Mapping[str, str]) -> float | None:
-    """Return how many seconds the server asks us to wait before a retry, if it says."""
-    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value := headers.get(name, "")):
-            return float(value) / scale
-    if re.fullmatch(r"[0-9]{13}", reset := headers.get("x-ratelimit-reset", "")) and status == 429:
-        return max(0, int(reset) / 1000 - time.time())  # OpenRouter counts milliseconds since the epoch
-    from email.utils import parsedate_to_datetime
-
-    try:
-        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
