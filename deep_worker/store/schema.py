@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from urllib.parse import quote
 
 from deep_worker.config.paths import AgentDir, make_private_dir, private_opener, sync_dir, sync_file, unlock
 from deep_worker.errors import Conflict, DeepWorkerError
@@ -306,7 +307,7 @@ def reading(agent: AgentDir) -> Iterator[sqlite3.Connection]:
     """Open a read-only snapshot, which does not block the writer. An agent with no database reads as empty."""
     try:
         if _exists(agent):
-            uri = f"{agent.database.as_uri()}?mode=ro"
+            uri = f"file://{quote(bytes(agent.database))}?mode=ro"  # Python 3.15's `as_uri` imports an HTTP client
             with closing(sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)) as db:
                 db.text_factory = any_text
                 db.execute("BEGIN")

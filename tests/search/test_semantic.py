@@ -176,6 +176,7 @@ async def test_a_search_does_not_wait_for_a_backlog(store, folder, monkeypatch):
 
 @pytest.mark.cold_start
 def test_words_are_still_found_while_the_models_download_stalls(world, model):
+    pytest.importorskip("onnxruntime")
     with socket.create_server(("127.0.0.1", 0)) as hub:  # it never answers
         world.env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "DEEP_WORKER_SEMANTIC_MODEL": NAME}
         model.queue("Noted.")
