@@ -1,8 +1,10 @@
 """Guards for what makes deep-worker fast. They count, and never time."""
 
 import json
+import re
 import signal
 import subprocess
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -68,7 +70,7 @@ def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(worl
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai-compatible", "openai"])
 async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider):
-    counts = {"hops": 0, "commits": 0, "encoded": 0}
+    counts = {"hops": 0, "commits": 0, "encoded": 0, "named": 0}
 
     def counting(name, function, size=lambda result: 1):
         def counted(*args):
@@ -80,6 +82,17 @@ async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider
 
     monkeypatch.setattr(writer._Database, "execute", counting("hops", writer._Database.execute))
     monkeypatch.setattr(schema._Writer, "__exit__", counting("commits", schema._Writer.__exit__))
+    connect = schema._Writer.__init__
+
+    def watched(db, *args, **options):
+        connect(db, *args, **options)
+        db.execute, db.executemany = (partial(note_names, run) for run in (db.execute, db.executemany))
+
+    def note_names(run, sql, *parameters):
+        counts["named"] += len(re.findall(r":\w", sql))  # sqlite3 gives up the interpreter lock for each
+        return run(sql, *parameters)
+
+    monkeypatch.setattr(schema._Writer, "__init__", watched)
     monkeypatch.setattr(wire, "encode", counting("encoded", wire.encode, len))
     monkeypatch.setattr(base, "_BLOCK_BYTES", 5000)  # so that the later requests go out in several blocks
     seen = []
@@ -96,6 +109,7 @@ async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider
 
     for before, after in pairwise(seen[1:]):
         assert after["commits"] - before["commits"] == after["hops"] - before["hops"] == 2  # reply, result
+        assert after["named"] == before["named"]
         assert 1400 < after["encoded"] - before["encoded"] < 3000  # one call and its result
     for before, after in pairwise(model.requests):
         assert after.raw.startswith(before.raw.removesuffix(b"]}")) and json.loads(after.raw)
