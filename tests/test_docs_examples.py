@@ -5,9 +5,11 @@ import asyncio
 import inspect
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from deep_worker.config.providers import PROVIDERS
 from deep_worker.tools.python.functions import load_tools
 from tests.embedded import inside
 from tests.fakes.model_server import Say
@@ -39,7 +41,7 @@ def test_the_examples_are_found():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, world, model, capsys):
     model.respond, names = respond, {"__name__": "__main__"}
-    with inside(world):
+    with inside(world), patch.dict(PROVIDERS):  # an example registers one
         for source in BLOCK.findall(page.read_text()):
             if module := re.match(r"# (\w+)\.py\n", source):
                 (world.workspace / f"{module[1]}.py").write_text(source)
