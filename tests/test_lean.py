@@ -16,7 +16,7 @@ from tests.fakes.model_server import Say
 from tests.world import BIN, eventually
 
 HEAVY = {"asyncio", "httpx", "pycurl", "pydantic", "rich", "prompt_toolkit", "anthropic", "mcp", "yaml", "psutil"}
-SLOW_STANDARD = {"http", "email", "ssl", "dataclasses", "inspect", "subprocess", "logging"}
+SLOW_STANDARD = {"http", "email", "ssl", "dataclasses", "inspect", "subprocess", "logging", "secrets"}
 ON_DEMAND = {"anthropic", "mcp", "numpy", "onnxruntime", "claude_agent_sdk", "genai_prices", "bs4", "yaml"}
 HELD_BACK = """
 import asyncio, signal, sys

@@ -8,7 +8,7 @@ from argparse import Namespace
 from functools import partial
 
 from deep_worker import __version__
-from deep_worker.cli import agents, port, remote, threads
+from deep_worker.cli import remote
 from deep_worker.cli.flags import Parser, add_launch_flags, launch_flags
 from deep_worker.cli.local import add_yes, prepare_local
 from deep_worker.cli.output import guarded, print_result
@@ -127,6 +127,8 @@ def _run(argv: list[str]) -> int:
             named = {"start": "a start", "rm": "-rm"}.get(action, "--" + action.replace("_", "-"))
             parser.error(f"{words} does not go with {named}")
     if port_flag:
+        from deep_worker.cli import port
+
         wanted = None if args.no_port else port.parse(args.port)
         if action == "serve":
             port.choose_for_next_daemon(Home(), wanted)
@@ -161,9 +163,11 @@ def _perform(action: str, args: Namespace, flags: Flags, home: Home) -> int:
             from deep_worker.cli.service import install
 
             return install(home, args.format)
-        case "list":
-            return threads.show_list(home, args.agent, args.with_counts, args.format)
-        case "history":
+        case "list" | "history":
+            from deep_worker.cli import threads
+
+            if action == "list":
+                return threads.show_list(home, args.agent, args.with_counts, args.format)
             return threads.show_history(home, None if args.history is True else args.history, args.agent, args.format)
         case "list_summaries" | "rm" | "remove_before":
             from deep_worker.cli import removal
@@ -173,6 +177,9 @@ def _perform(action: str, args: Namespace, flags: Flags, home: Home) -> int:
             if action == "remove_before":
                 return removal.prune(home, args.remove_before, args.agent, args.dry_run, args.force, args.format)
             return removal.list_summaries(home, args.agent, args.format)
+    from deep_worker.cli import agents
+
+    match action:
         case "status":
             return agents.status(home, args.format)
         case "shutdown":
