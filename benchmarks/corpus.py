@@ -36,6 +36,8 @@ def _pieces(size):
 def write_corpus(workspace, count):
     seen = set()
     for piece in _pieces(FILE_BYTES - len(f"{mark(0)}\n\n")):
+        if b"PRIVATE KEY" in piece:  # a library's sample key, which deep-worker would ask before reading
+            continue
         if piece.isascii() and b"\r" not in piece and piece.count(b"\n") <= _MAX_LINES and piece not in seen:
             path = workspace / file_name(len(seen))
             path.parent.mkdir(parents=True, exist_ok=True)
