@@ -68,12 +68,12 @@ export function threadRow(thread) {
   );
 }
 
-/** Returns `act(work)`, which runs one piece of work at a time and shows a refusal in `act.problem`. */
+/** Returns `act(work, kind)`, which runs one piece of work of a kind at a time and shows a refusal in `act.problem`. */
 export function actions() {
-  let busy = false;
-  async function act(work) {
-    if (busy) return;
-    busy = true;
+  const busy = new Set();
+  async function act(work, kind) {
+    if (busy.has(kind)) return;
+    busy.add(kind);
     patch(act.problem);
     try {
       await work();
@@ -82,7 +82,7 @@ export function actions() {
       patch(act.problem, message(error.message));
       refresh(); // to see the cause, and later its end
     } finally {
-      busy = false;
+      busy.delete(kind);
     }
   }
   act.problem = h("p.problem", { role: "alert" });

@@ -38,7 +38,8 @@ export function thread(agent, id, query) {
 
   const route = (kind, action) => withQuery(`/${kind}${path`/threads/${id}/${action}`}`, { agent });
   const does = {
-    interrupt: () => act(() => post(route("v1", "interrupt")).then(refresh)),
+    // The stream can bring up Resume before the interrupt is answered, and a click on that must count.
+    interrupt: () => act(() => post(route("v1", "interrupt")).then(refresh), "interrupt"),
     resume: () => act(() => raiseCap(agent, id)),
     retry: () => chooseModel(agent, id, { retry: true }),
     switchModel: () => chooseModel(agent, id, { chosen: refresh }),
