@@ -77,6 +77,7 @@ def ntfy_server(root, **settings):
         pytest.skip("ntfy is not installed")
     phone, config = Phone(free_port()), root / "ntfy.yml"
     base = {"listen-http": f"127.0.0.1:{phone.port}", "visitor-request-limit-exempt-hosts": "127.0.0.1"}
+    base["cache-file"] = str(root / "ntfy.db")  # its cache in memory answers 500 to a read that meets a write
     config.write_text(json.dumps(base | settings))
     with subprocess.Popen([program, "serve", "-c", config], env={"HOME": str(root)}) as server:
         try:
