@@ -197,7 +197,9 @@ def test_a_protected_topic_gets_no_login_in_its_buttons(world, model, tmp_path):
     }
     with ntfy_server(tmp_path, **access) as phone:
         url, phone.login = phone.url.replace("//", f"//{token}@"), {"Authorization": f"Bearer {token}"}
-        tried = world.cli_json("notify", "test", url, phone.url, url + "0", code=1)
+        # One at a time: this server can fail requests with and without a login that come from one address at once.
+        cases = [(url, 0), (phone.url, 1), (url + "0", 1)]
+        tried = [world.cli_json("notify", "test", address, code=code)[0] for address, code in cases]
         assert [one["ok"] for one in tried] == [True, False, False]
         assert "HTTP 403" in tried[1]["error"] and "write-only" in tried[2]["error"]
         model.queue(run("touch ran"), "done")

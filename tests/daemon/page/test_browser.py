@@ -103,7 +103,7 @@ def test_a_turn_streams_and_is_interrupted_resumed_and_forked(tab, world, model)
     expect(transcript).to_contain_text("Resumed and finished.")
 
     page.locator(".rail").get_by_text("Count the callers").click()
-    expect(transcript.locator(".prose")).to_have_text("There are two.")
+    expect(transcript.locator(".prose")).to_have_text(["There are two."])  # a list waits out the parent's replies
     page.get_by_text("Parent thread").click()
     expect(box).to_have_value("A draft")
     source = page.url
