@@ -80,7 +80,7 @@ def test_approvals_name_their_folder_stay_small_and_tell_when_another_client_was
     model.queue(Say(calls=[("write_file", {"file_path": "long.txt", "content": lines})], chunk=50_000))
     start(world, "Write", "waiting")
     page = tab.sign_in("inbox")
-    cards = page.get_by_role("article")
+    cards = page.locator(".approval")  # an approved thread may come back as finished work
     expect(cards.locator(".folder")).to_have_text([f"In {path}" for path in (*folders, *[world.workspace] * 2)])
     expect(cards.last.get_by_role("region")).to_contain_text("This is line 3000 of")
     assert cards.last.bounding_box()["height"] < 800
