@@ -18,9 +18,10 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def table(page, heading):
-    """The cells of the first table under a heading."""
-    section = (ROOT / "docs" / page).read_text().partition(f"## {heading}\n")[2]
-    lines = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()[2:]
+    """The cells of every table in a section, without the tables' headers."""
+    section = (ROOT / "docs" / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    tables = re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)
+    lines = [line for rows in tables for line in rows.splitlines()[2:]]
     return [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines]
 
 
