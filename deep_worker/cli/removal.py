@@ -14,7 +14,9 @@ from deep_worker.client.transport import Client
 from deep_worker.config import times
 from deep_worker.config.paths import AgentDir, Home, iso
 from deep_worker.errors import DeepWorkerError, Refused
-from deep_worker.removal.threads import Removal, Report, connected, read_summary, summary_files
+from deep_worker.removal.files import read_summary, summary_files
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal, connected
 from deep_worker.store.reader import check_prefix, find_thread
 from deep_worker.store.schema import StoreError, reading
 

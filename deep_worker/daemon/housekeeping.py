@@ -23,7 +23,8 @@ from deep_worker.daemon.memory import release_memory
 from deep_worker.daemon.pruning import SLICE_SECONDS, in_steps, with_jobs
 from deep_worker.errors import DeepWorkerError
 from deep_worker.pacing import paced
-from deep_worker.removal.threads import Removal, Report, why_busy
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal, why_busy
 from deep_worker.snapshots.upkeep import sweep
 from deep_worker.store import log as sql
 from deep_worker.store import metadata, packer, schedules, tombstones

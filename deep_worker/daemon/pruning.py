@@ -12,7 +12,8 @@ from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
 from deep_worker.execution.job_files import JobFiles
 from deep_worker.pacing import paced
-from deep_worker.removal.threads import Removal, Report, Steps, connected, needs_writer
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal, Steps, connected, needs_writer
 from deep_worker.snapshots.upkeep import sweep
 
 SLICE_SECONDS = 0.01

@@ -1,7 +1,6 @@
-"""This module removes threads and prunes summary files. The daemon and the offline commands run this same code."""
+"""Removing threads, one by name or all that are old. The daemon and the offline commands run this same code."""
 
 import os
-import shutil
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -9,10 +8,10 @@ from pathlib import Path
 from sqlite3 import Connection, Error
 from typing import Any, NamedTuple
 
-from deep_worker.client.answers import Removed
-from deep_worker.config.paths import AgentDir, iso, sync_dir
+from deep_worker.config.paths import AgentDir, iso
 from deep_worker.errors import Conflict, NotFound
-from deep_worker.removal import sections
+from deep_worker.removal import files
+from deep_worker.removal.report import Report, file_line
 from deep_worker.search import index
 from deep_worker.store import log as sql
 from deep_worker.store import packs, summaries, tombstones
@@ -38,33 +37,6 @@ _ENTRIES = f"""
 """
 
 
-class Report:
-    """A report lists what was removed or kept. Sizes count content, not disk space, so a dry run reports the same."""
-
-    def __init__(self, dry_run: bool, cutoff: float | None = None) -> None:
-        self.dry_run, self.cutoff = dry_run, cutoff
-        self.threads: list[dict[str, Any]] = []
-        self.files: list[dict[str, Any]] = []
-        self.problems: list[str] = []
-
-    def removed(self) -> list[str]:
-        return [thread["thread_id"] for thread in self.threads if thread["fate"] == "removed"]
-
-    def data(self) -> Removed:
-        return {
-            "cutoff": None if self.cutoff is None else iso(self.cutoff),
-            "dry_run": self.dry_run,
-            "threads": self.threads,
-            "files": self.files,
-            "totals": {
-                "threads": len(self.removed()),
-                "sections": sum(file["sections"] for file in self.files),
-                "bytes": sum(item["bytes"] for item in (*self.threads, *self.files)),
-            },
-            "problems": self.problems,
-        }
-
-
 class _Thread(NamedTuple):
     id: str
     parent_id: str | None
@@ -73,7 +45,7 @@ class _Thread(NamedTuple):
 
 
 class Removal:
-    """This makes one pass over one agent, in short steps.
+    """A removal makes one pass over one agent, in short steps.
 
     During a step nothing else may write to the agent or open a thread not in `open_ids`. Between steps anything may
     happen, so each step reads afresh, and the daemon calls `use` before it goes on.
@@ -119,12 +91,13 @@ class Removal:
             yield
             with self._reporting_os_errors():
                 if self._is_leftover(path, cutoff):
-                    self._report.files.append(self._delete(path))
-        for path in summary_files(self._agent):
+                    self._report.files.append(files.delete(self._agent, path, self._report.dry_run))
+        for path in files.summary_files(self._agent):
             yield
             if path.stem not in self._gone:
                 with self._reporting_os_errors():
-                    self._prune_summary(path, cutoff)
+                    if line := files.prune_summary(self._db, self._agent, path, cutoff, self._report.dry_run):
+                        self._report.files.append(line)
         yield from self._shrink_database()
 
     def finishing(self) -> Steps:
@@ -188,10 +161,10 @@ class Removal:
         for tree in self._worktrees({thread.id for thread in family}):
             if not self._report.dry_run:
                 removing.drop(self._agent, tree)
-            self._report.files.append(self._file(Path(tree.top), "deleted", 0) | {"worktree": True})
+            self._report.files.append(file_line(self._agent, Path(tree.top), "deleted", 0) | {"worktree": True})
         lines = {thread.id: self._line(thread, "removed") for thread in family}
         if self._report.dry_run:
-            files = self._delete_files(list(lines))
+            deleted = self._delete_files(lines)
             for id, line in lines.items():
                 line["bytes"] = self._db.execute(_SIZE, (id,)).fetchone()[0]
         else:
@@ -206,10 +179,10 @@ class Removal:
                     for (table,) in tables:
                         self._db.execute(f'DELETE FROM "{table}" WHERE thread_id = ?', (id,))
                     self._db.execute("DELETE FROM threads WHERE id = ?", (id,))
-                files = self._delete_files(list(lines))
+                deleted = self._delete_files(lines)
         self._gone.update(lines)
         self._report.threads += lines.values()
-        self._report.files += files
+        self._report.files += deleted
         yield from self._delete_entries(lines)
 
     def _delete_entries(self, lines: dict[str, dict[str, Any]]) -> Steps:
@@ -234,15 +207,8 @@ class Removal:
                 lines[id]["bytes"] += size
             yield
 
-    def _delete_files(self, family: list[str]) -> list[dict[str, Any]]:
-        files = []
-        for id in family:
-            summary = self._agent.summary(id)
-            if summary.exists() and (found := read_summary(self._db, summary)):
-                size, parts = found
-                files.append(self._delete(summary) | {"sections": len(parts), "bytes": size})
-            files += [self._delete(p) for p in (sections.temporary(summary), self._agent.spill(id)) if p.exists()]
-        return files
+    def _delete_files(self, ids: Collection[str]) -> list[dict[str, Any]]:
+        return [line for id in ids for line in files.delete_for_thread(self._db, self._agent, id, self._report.dry_run)]
 
     def _is_leftover(self, path: Path, cutoff: float) -> bool:
         """Tell whether it is a temporary file that a crash left, or an old spill folder that belongs to no thread."""
@@ -252,34 +218,6 @@ class Removal:
         if id != path.name:
             return True
         return not self._read(id) and not why_busy(self._db, id, self._open_ids) and path.lstat().st_mtime < cutoff
-
-    def _prune_summary(self, path: Path, cutoff: float) -> None:
-        if not self._report.dry_run:
-            summaries.settle(self._db, self._agent, path.stem)
-        if not path.exists() or not (found := read_summary(self._db, path)):
-            return
-        size, parts = found
-        old = [part for part in parts if part.time < cutoff]
-        if not old:
-            fate = self._file(path, "untouched", 0)
-        elif len(old) == len(parts):
-            fate = self._delete(path) | {"bytes": size}
-        else:
-            if not self._report.dry_run:
-                sections.drop(path, old)
-            fate = self._file(path, "rewritten", sum(part.end - part.start for part in old))
-        self._report.files.append(fate | {"sections": len(old), "sections_kept": len(parts) - len(old)})
-
-    def _delete(self, path: Path) -> dict[str, Any]:
-        folder = path.is_dir() and not path.is_symlink()  # a link may lead into a workspace
-        size = sum(p.lstat().st_size for p in (path.rglob("*") if folder else [path]) if not p.is_dir())
-        if not self._report.dry_run:
-            if folder:
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-            sync_dir(path.parent)
-        return self._file(path, "deleted", size)
 
     def _shrink_database(self) -> Steps:
         if self._report.dry_run or not (self._erased or self._free_pages()):
@@ -321,10 +259,6 @@ class Removal:
             "bytes": 0,
         }
 
-    def _file(self, path: Path, fate: str, size: int) -> dict[str, Any]:
-        where = {"agent": self._agent.name, "path": str(path)}
-        return where | {"fate": fate, "sections": 0, "sections_kept": 0, "bytes": size}
-
 
 def why_busy(db: Connection, thread_id: str, open_ids: Collection[str]) -> str:
     """Say why a thread's files must stay for now, or return an empty string."""
@@ -335,20 +269,6 @@ def why_busy(db: Connection, thread_id: str, open_ids: Collection[str]) -> str:
         if queued and not (row and row.code == "damaged"):
             return "has queued input"
     return "is in use" if thread_id in open_ids else ""
-
-
-def summary_files(agent: AgentDir) -> list[Path]:
-    return sorted(path for path in agent.summaries.glob("*.md") if path.is_file())
-
-
-def read_summary(db: Connection, path: Path) -> tuple[int, list[sections.Section]] | None:
-    """Return a summary file's size and sections as `settle` would leave them, or None if it would delete the file."""
-    size = path.stat().st_size
-    if found := db.execute("SELECT start FROM unconfirmed_sections WHERE thread_id = ?", (path.stem,)).fetchone():
-        if not found[0]:
-            return None
-        size = min(size, found[0])
-    return size, sections.scan(path, size)
 
 
 def needs_writer(agent: AgentDir, report: Report) -> bool:

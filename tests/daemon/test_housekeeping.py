@@ -15,6 +15,7 @@ from deep_worker.config.settings import ENVIRONMENT_ID
 from deep_worker.daemon import housekeeping, pruning
 from deep_worker.log.entries import Input, Notice
 from deep_worker.removal import threads
+from deep_worker.removal.report import Report
 from deep_worker.store import checking, log
 from deep_worker.store.schema import open_for_writing
 from tests.fakes.model_server import Say
@@ -61,7 +62,7 @@ async def test_a_removal_that_was_cut_off_is_finished(world, monkeypatch):
     add_thread(dir, "gone", 10, more=[Notice("grey heron") for _ in range(20)])
     add_thread(dir, "kept", 10)
     with closing(open_for_writing(dir)) as db:
-        next(threads.Removal(db, dir, threads.Report(False)).removing("gone"))
+        next(threads.Removal(db, dir, Report(False)).removing("gone"))
     assert ids(dir) == {"kept"} and b"grey heron" in on_disk(dir.database)
     await housekeeping.finish_removals(agents)
     assert ids(dir, "SELECT thread_id FROM entries") == {"kept"} and b"grey heron" not in on_disk(dir.database)

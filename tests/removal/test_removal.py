@@ -15,7 +15,8 @@ from deep_worker.errors import Conflict, Refused
 from deep_worker.log.entries import Ask, Input, TurnEnd
 from deep_worker.log.state import ThreadRow
 from deep_worker.removal import sections
-from deep_worker.removal.threads import Removal, Report, connected
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal, connected
 from deep_worker.search import index
 from deep_worker.store import log, summaries
 from deep_worker.store.schema import open_for_writing, reading, transaction

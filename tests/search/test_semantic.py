@@ -19,7 +19,8 @@ from deep_worker.errors import CapabilityError
 from deep_worker.log.entries import Input
 from deep_worker.log.state import ThreadRow
 from deep_worker.providers.semantic_search import SemanticSearchIndexer, passages
-from deep_worker.removal.threads import Removal, Report
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal
 from deep_worker.search import semantic, vectors
 from deep_worker.store import log
 from deep_worker.store.schema import reading

@@ -13,7 +13,8 @@ from deep_worker.log.entries import Answer, Ask, Input, Reply, Result, Started, 
 from deep_worker.log.parts import Call, Text
 from deep_worker.log.state import ThreadRow
 from deep_worker.removal.repair import mend_threads, repair
-from deep_worker.removal.threads import Removal, Report
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal
 from deep_worker.search import index, ranking
 from deep_worker.store import checking, log
 from deep_worker.store.reader import list_threads

@@ -18,7 +18,8 @@ from deep_worker.config.paths import Home
 from deep_worker.log.entries import Input, Prompt, Reply, Result, Toolset, TurnEnd
 from deep_worker.log.parts import Call, Image, ToolSpec
 from deep_worker.removal.repair import repair
-from deep_worker.removal.threads import Removal, Report
+from deep_worker.removal.report import Report
+from deep_worker.removal.threads import Removal
 from deep_worker.search import index, ranking
 from deep_worker.store import checking, log, packer
 from deep_worker.store.fork import fork

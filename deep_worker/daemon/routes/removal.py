@@ -16,7 +16,7 @@ from deep_worker.daemon.pruning import in_steps
 from deep_worker.daemon.recovery import logging_failure
 from deep_worker.errors import DeepWorkerError
 from deep_worker.removal.repair import keep_copy, mend_threads, rebuild
-from deep_worker.removal.threads import Report
+from deep_worker.removal.report import Report
 from deep_worker.store.checking import examine
 
 routes = Routes()
