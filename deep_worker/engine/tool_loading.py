@@ -52,7 +52,13 @@ def load_tool(available: Callable[[], Mapping[str, Tool]]) -> Tool:
         return Output("\n".join(lines), effects=Effects(loads=list(chosen)))
 
     return TypedTool(
-        LOAD_TOOLS, "Load more tools, by name or by group:", LoadArguments, run, read_only=True, brief=True
+        LOAD_TOOLS,
+        "Load more tools, by name or by group:",
+        LoadArguments,
+        run,
+        read_only=True,
+        brief=True,
+        short_calls=True,
     )
 
 

@@ -90,6 +90,7 @@ class ToolSpec:
     name: str
     description: str
     schema: dict[str, Any]
+    short_calls: bool = False  # its arguments are never long, so a provider need not stream them as they are written
 
 
 def as_dict(value: Any) -> dict[str, Any]:

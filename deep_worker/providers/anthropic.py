@@ -24,7 +24,6 @@ from deep_worker.providers.claude_options import claude_options
 from deep_worker.providers.stream import Decoder, HttpModel, read_stop
 
 CACHE = {"type": "ephemeral"}
-_SHORT_CALLS = {"ls", "glob", "grep", "read_file", "web_search", "load_tools"}
 _INLINE_TOOLS = "inline-tools-2026-09-15"
 _VERSION_WITH_TEMPERATURE = "2023-06-01"
 _ABOUT_ADDED_TOOLS = re.compile(r"tool_addition|tool_definition|inline-tools|\b(beta|role|system)\b", re.IGNORECASE)
@@ -144,7 +143,7 @@ def _tool(tool: ToolSpec) -> dict[str, Any]:
     wire = {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
     # Without eager streaming, a long argument would mean minutes of silence and an idle time-out. With it, the API
     # no longer checks that the arguments are JSON, so it stays off where they are always short.
-    return wire if tool.name in _SHORT_CALLS else wire | {"eager_input_streaming": True}
+    return wire if tool.short_calls else wire | {"eager_input_streaming": True}
 
 
 def _addition(tools: list[ToolSpec]) -> dict[str, Any]:

@@ -46,11 +46,13 @@ class TypedTool(Generic[A]):
     read_only: bool = False
     repeatable: bool = False
     overlaps: bool = False
+    billed: bool = False
     rule_kind: RuleKind | None = None
     aliases: tuple[str, ...] = ()
     hint: str = ""
     priority: int | None = None
     brief: bool = False  # the model is not told the bounds and defaults, which are still checked
+    short_calls: bool = False  # see `ToolSpec`
 
     @property
     def wire_name(self) -> str:
@@ -58,7 +60,7 @@ class TypedTool(Generic[A]):
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.wire_name, self.description, _schema(self.arguments, self.brief))
+        return ToolSpec(self.wire_name, self.description, _schema(self.arguments, self.brief), self.short_calls)
 
     def parse(self, arguments: dict[str, Any]) -> A:
         fields = {field.alias or name: field for name, field in self.arguments.model_fields.items()}

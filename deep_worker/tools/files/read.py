@@ -198,6 +198,7 @@ READ_FILE = TypedTool(
     lambda given, context: given.judged(Action("read_file", given.file_path, aliases=("Read",)), context),
     ReadArguments.preview,
     brief=True,
+    short_calls=True,
     read_only=True,
     rule_kind="path",
     aliases=("Read",),

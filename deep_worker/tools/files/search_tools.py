@@ -31,7 +31,16 @@ def _tool(name: str, description: str, model: type[A], related: Sequence[Tool] =
         return await arguments.judged(Action(name, arguments.path, related=related), context, folders=True)
 
     return TypedTool(
-        name, description, model, run, action, Reading.preview, read_only=True, rule_kind="path", brief=True
+        name,
+        description,
+        model,
+        run,
+        action,
+        Reading.preview,
+        read_only=True,
+        rule_kind="path",
+        brief=True,
+        short_calls=True,
     )
 
 

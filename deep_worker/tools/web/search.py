@@ -53,6 +53,7 @@ def web_search_tool(settings: Settings, config: Config, env: Env) -> Tool | None
         aliases=("WebSearch",),
         priority=110,
         brief=True,
+        short_calls=True,
     )
 
 
