@@ -21,7 +21,7 @@ from deep_worker.tools.base import Pay, ToolError
 
 @dataclass(slots=True)
 class Bill:
-    """The bill of one request. It has a reservation only under a cap."""
+    """The bill of one request. A step or a summary has a reservation only under a cap."""
 
     thread: Thread
     reservation: Reservation | None = None
@@ -48,16 +48,16 @@ async def reserve(thread: Thread, settings: Settings, estimate: Charge, most: fl
 
     `estimate` is what it counts as if a crash cuts it off. If the bill is not settled, the request was free.
     """
-    if not is_capped(settings):
-        yield Bill(thread)
-        return
     ledger = ledger_of(thread.store)
     if most is None or estimate.model in ledger.mispriced:
         most = math.inf
     reservation = Reservation(thread.root_id, spend.trace_key(thread.id, estimate.model), estimate, most)
     bill = Bill(thread, reservation)
     try:
-        await ledger.admit(thread.store, settings, reservation)
+        if is_capped(settings):
+            await ledger.admit(thread.store, settings, reservation)
+        else:
+            await thread.store.write(lambda db: spend.add_trace(db, thread.root_id, reservation.key, estimate))
         yield bill
     finally:
         try:

@@ -157,7 +157,7 @@ class _LoggedCall:
         return refusal
 
     async def record_start(self, call: ToolCall) -> None:
-        if not call.tool.read_only and self.index not in self.step.started:
+        if (call.tool.billed or not call.tool.read_only) and self.index not in self.step.started:
             await self.thread.commit(Started(self.index, call.tool.repeatable, audit=self.audit))
         self.started = time.monotonic()
 

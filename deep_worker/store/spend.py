@@ -1,7 +1,8 @@
 """The `spend` table holds the cost of model calls. A cost is written in the same transaction as its log entry.
 
-A capped call also writes a trace before it is sent: a row of its own, with an estimate, whose `day` goes on to name
-the call. The real cost replaces it. A trace counts like any other row, so a crash cannot make a call free.
+A capped call, or any paid request of a tool, also writes a trace before it is sent: a row of its own, with an estimate,
+whose `day` goes on to name the call. The real cost replaces it. A trace counts like any other row, so a crash cannot
+make a call free.
 """
 
 from __future__ import annotations

@@ -80,6 +80,7 @@ class Tool(RuleTarget, Protocol):
     read_only: bool = False  # it changes nothing, so it may run beside its neighbours, and runs again after a crash
     repeatable: bool = False  # a second run of a call finds the effect of the first, so it runs again after a crash
     overlaps: bool = False  # neighbouring calls of it run side by side, though it is not read-only
+    billed: bool = False  # each call costs money or credits, so a crash never repeats one, even if it is read-only
     hint: str = ""  # its line in the system prompt, if it has one
     priority: int | None = None  # a low one is loaded on demand, as `engine.tool_loading` says; None never is
 

@@ -16,6 +16,7 @@ from deep_worker.errors import Refused
 from deep_worker.net import Answer, RequestFailed, client_for, retry_after
 from deep_worker.safety.secrets import MASK
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
+from deep_worker.tools.metering import Unanswered
 from deep_worker.tools.typed import Arguments, TypedTool
 
 A = TypeVar("A", bound=Arguments)
@@ -61,10 +62,10 @@ class Api:
         except Refused as error:
             raise ToolError(f"{error} Tell the user.") from None
         except TimeoutError:  # not retried: the request may have been billed, and a retry would take as long
-            raise ToolError(f"{self.service} did not answer in {timeout:g} s. Ask for less, or try later.") from None
+            raise Unanswered(f"{self.service} did not answer in {timeout:g} s. Ask for less, or try later.") from None
         except RequestFailed as error:
             if error.kind == "too_large":
-                raise ToolError(f"{self.service} {error}. Ask for less.") from None
+                raise Unanswered(f"{self.service} {error}. Ask for less.") from None
             if error.kind == "malformed":
                 raise ToolError(f"The key or the base URL of {self.service} is malformed. Tell the user.") from None
             fault, status, wait = Fault(f"the connection failed ({error})", "transient"), None, None
@@ -95,7 +96,13 @@ class Api:
 
 
 def capability(
-    name: str, description: str, arguments: type[A], run: Run[A], read_only: bool = True, priority: int | None = None
+    name: str,
+    description: str,
+    arguments: type[A],
+    run: Run[A],
+    read_only: bool = True,
+    priority: int | None = None,
+    billed: bool = False,
 ) -> Tool:
     """Declare a tool such as `exa.search`. `run` may assume the documented answer; others become a ToolError."""
 
@@ -108,7 +115,9 @@ def capability(
             raise ToolError(f"{service} answered in an unknown form ({type(error).__name__}: {error}).") from None
 
     aliases = ("WebSearch",) if name in _WEB_SEARCHES else ()
-    return TypedTool(name, description, arguments, checked, read_only=read_only, aliases=aliases, priority=priority)
+    return TypedTool(
+        name, description, arguments, checked, read_only=read_only, aliases=aliases, priority=priority, billed=billed
+    )
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -72,10 +72,10 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         return f"{(data['answer'] or '').strip() or 'No answer.'}\n\n{sources}"
 
     return [
-        capability("exa.search", "Search the web by meaning.", Search, partial(find, "/search")),
-        capability("exa.findSimilar", "Find pages like a URL.", Similar, partial(find, "/findSimilar")),
-        capability("exa.contents", "Read the text of pages.", Contents, contents),
-        capability("exa.answer", "Answer a question from the web, with sources.", Question, answer),
+        capability("exa.search", "Search the web by meaning.", Search, partial(find, "/search"), billed=True),
+        capability("exa.findSimilar", "Find pages like a URL.", Similar, partial(find, "/findSimilar"), billed=True),
+        capability("exa.contents", "Read the text of pages.", Contents, contents, billed=True),
+        capability("exa.answer", "Answer a question from the web, with sources.", Question, answer, billed=True),
     ]
 
 

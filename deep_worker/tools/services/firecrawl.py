@@ -61,9 +61,11 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         return "\n".join(lines) or "No results."
 
     return [
-        capability("firecrawl.scrape", "Read a page as Markdown, after its scripts have run.", Scrape, scrape),
-        capability("firecrawl.search", "Search the web.", Search, search),
-        capability("firecrawl.map", "List the URLs of a site.", Map, site_map),
+        capability(
+            "firecrawl.scrape", "Read a page as Markdown, after its scripts have run.", Scrape, scrape, billed=True
+        ),
+        capability("firecrawl.search", "Search the web.", Search, search, billed=True),
+        capability("firecrawl.map", "List the URLs of a site.", Map, site_map, billed=True),
     ]
 
 

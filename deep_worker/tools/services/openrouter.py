@@ -79,7 +79,7 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         return "\n".join([head, *map(_line, page), f"[{given.offset + 1} to {end} of {len(rows)}.{more}]"])
 
     return [
-        capability("openrouter.chat", "Ask another model. It costs money.", Chat, chat, read_only=False),
+        capability("openrouter.chat", "Ask another model. It costs money.", Chat, chat, read_only=False, billed=True),
         capability("openrouter.models", "List OpenRouter's models and prices.", Models, models),
     ]
 

@@ -47,8 +47,8 @@ def tools(key: str | None, base_url: str | None) -> list[Tool]:
         return show_pages(pages, failures, given.offset, context)
 
     return [
-        capability("tavily.search", "Search the web, or the news.", Search, search),
-        capability("tavily.extract", "Read the text of pages.", Extract, extract),
+        capability("tavily.search", "Search the web, or the news.", Search, search, billed=True),
+        capability("tavily.extract", "Read the text of pages.", Extract, extract, billed=True),
     ]
 
 

@@ -17,7 +17,7 @@ from deep_worker.models.facts import model_facts
 from deep_worker.models.prices import ModelFacts
 from deep_worker.providers.anthropic import read_usage
 from deep_worker.tools.base import CallContext, ToolError
-from deep_worker.tools.metering import metered
+from deep_worker.tools.metering import Unanswered, metered
 from deep_worker.tools.services.api import Api, Fault
 from deep_worker.tools.services.results import Hit, Query, list_hits
 
@@ -82,6 +82,7 @@ def _sdk_client(service: Api, proxy: str | None) -> AsyncAnthropic:
 
 async def _ask(client: AsyncAnthropic, service: Api, query: str, blocks: list[dict[str, Any]]) -> dict[str, Any]:
     import anthropic
+    import httpx2
 
     so_far = [{"role": "assistant", "content": blocks}] if blocks else []
     messages: Any = [{"role": "user", "content": query}, *so_far]
@@ -94,6 +95,8 @@ async def _ask(client: AsyncAnthropic, service: Api, query: str, blocks: list[di
         said = str(net.value_at(error.body, "error", "message") or error)
         raise service.error(Fault(said, "quota" if "credit balance" in said else ""), error.status_code) from None
     except anthropic.APIError as error:
+        if isinstance(error.__cause__, httpx2.ReadTimeout):
+            raise Unanswered(f"{service.service} did not answer in time. Try again later.") from None
         raise service.error(Fault(f"the connection failed ({error.__cause__ or error})", "transient")) from None
     return reply.to_dict(warnings=False)
 

@@ -50,6 +50,7 @@ def web_search_tool(settings: Settings, config: Config, env: Env) -> Tool | None
         run,
         lambda given, _: Action("web_search", given.query),
         read_only=back_ends.keys() <= set(_SERVICES),  # the other back ends charge a model call to the thread
+        billed=True,
         aliases=("WebSearch",),
         priority=110,
         brief=True,
