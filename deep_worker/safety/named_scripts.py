@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+
+from deep_worker.safety.shell.data_operands import data_operands
 
 MAX_SCRIPTS = 500
 _SUFFIXES = (
@@ -18,6 +21,7 @@ _SUFFIXES = (
 _PROJECT = re.compile(
     r"\$\{?(?:CLAUDE_PROJECT_DIR|workspaceFolder|PWD)\b(?::-[^}]*)?\}?|\$\((?:git rev-parse|pwd)[^)]*\)"
 )
+_WORD = re.compile(r"[^\s;|&()<`=]+")
 _WRITTEN = re.compile(r">>?\s*[^\s;|&]+")  # a log changes with every run
 _RUNS_NEXT = ("source", ".", "sh", "bash", "zsh", "python", "python3", "node", "ruby", "perl")
 _ENTERS = ("cd", "--directory", "--project", "--prefix", "-C")
@@ -47,15 +51,20 @@ def named_scripts(commands: Iterable[str], root: Path, start: Path) -> list[Path
 
 def _in_command(command: str, folders: list[Path]) -> Iterator[Path]:
     text = _WRITTEN.sub(" ", _PROJECT.sub(".", command.replace("\0", "")))
-    words = re.findall(r"[^\s;|&()<`=]+", re.sub("[\"']", "", text))
+    words = _WORD.findall(re.sub("[\"']", "", text))
     with suppress(ValueError):  # a quoted name may hold blanks
         words += ["", *(word for word in shlex.split(text) if " " in word)]
+    data = list(data_operands(text))
+    # A name is data only if it is so wherever it stands.
+    may_run = Counter(words) - Counter(_WORD.findall(" ".join(data)) + [word for word in data if " " in word])
     for before, word in zip(["", *words], words, strict=False):
         if before in _ENTERS:
             folders = [*folders, folders[0] / word]
         for folder in folders:
             if before == "-m":
                 yield from _module(folder, f"{word}.__main__")
+            if word not in may_run:
+                continue
             yield from (folder / name for name in _RECIPES.get(word, ()))
             path = folder / word
             if word.endswith(_SUFFIXES) or (os.path.isfile(path) and (before in _RUNS_NEXT or _is_program(path))):
@@ -73,7 +82,14 @@ def _beside(script: Path) -> Iterator[Path]:
             for name in re.findall(r"[\w.]+", names):
                 yield from _module(script.parent, f"{package}.{name}")
     elif script.suffix != ".json":
-        yield from filter(os.path.isfile, (script.parent / name for name in _NEIGHBOUR.findall(text)))
+        names = Counter(_NEIGHBOUR.findall(text))
+        if names and _is_shell_script(script, text):
+            names -= Counter(_NEIGHBOUR.findall(" ".join(data_operands(text))))
+        yield from filter(os.path.isfile, (script.parent / name for name in names))
+
+
+def _is_shell_script(path: Path, text: str) -> bool:
+    return path.suffix == ".sh" or bool(re.match(r"#!.*sh\b", text))
 
 
 def _module(folder: Path, dotted: str) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Which copy of its script a hook runs in a worktree."""
 
 import json
+import random
 import tempfile
 from pathlib import Path
 
@@ -63,3 +64,52 @@ def test_a_script_elsewhere_does_not_pass_on_to_the_agents(world, repo, script, 
     for command in ("~/hook.sh", '"$CLAUDE_PROJECT_DIR"/hook.sh'):
         handler = Handler("Stop", "", command, str(repo), 1, "", False, True)
         assert bool(untrusted_copy(handler, workspace)) == is_refused
+
+
+ONLY_READ = [
+    "ruff check app.py",
+    "cd . && uv run -q ruff check --fix app.py >/dev/null 2>&1 || exit 2",
+    'python3 -m black -q "my app.py" app.py; ./lint.sh',
+    "timeout 9 sh -c '.venv/bin/mypy --config-file=m.ini app.py'",
+    "npx -y prettier@3 --write app.js && bash -n app.sh",
+    "test -f app.py && grep -c TODO app.py | head -1; git add app.js",
+    "sh lint.sh",
+]
+MAY_RUN = [
+    "ruff check app.py && python app.py",
+    "ruff check $(python app.py)",
+    "pytest app.py",
+    "uv run app.py ruff",
+    "uv run --with ruff app.py",
+    "./lint.sh app.py",
+    "eslint -c app.js src",
+    "prettier --plugin=./app.js src",
+    "cat app.sh | sh",
+    'eval "$(cat app.sh)"',
+    "sh both.sh",
+]
+
+
+def test_a_file_that_a_hook_only_checks_is_not_its_script(world, repo):
+    commit(repo, {"lint.sh": "eslint app.js", "both.sh": "eslint app.js\nnode app.js"})
+    put((tree := make(world)).top, dict.fromkeys(("app.py", "my app.py", "app.js", "app.sh"), "#!edited"))
+    workspace = Workspace(Path(tree.top), world.state, user_home=world.user_home, worktree=linked(tree))
+
+    def is_refused(command):
+        return untrusted_copy(Handler("Stop", "", command, str(repo), 1, "", False, True), workspace)
+
+    assert list(filter(is_refused, ONLY_READ + MAY_RUN)) == MAY_RUN
+    chance = random.Random(5)
+    for _ in range(60):
+        parts = [*chance.sample(ONLY_READ, 2), chance.choice(MAY_RUN)]
+        chance.shuffle(parts)
+        assert is_refused(command := chance.choice([" && ", "; ", "\n", " | "]).join(parts)), command
+
+
+async def test_the_real_ruff_checks_a_file_that_the_agent_has_edited(rig, world, repo, model):
+    commit(repo, {"app.py": ""})
+    world.write_config(hooks={"PostToolUse": [{"hooks": [{"command": "ruff check -n app.py >&2 || exit 2"}]}]})
+    await rig.start(worktree=True)
+    model.queue(shell("echo import os > app.py"), "Done.")
+    await rig.turn("go")
+    assert "F401" in str(model.requests[-1].body)
