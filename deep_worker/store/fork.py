@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -33,12 +34,19 @@ class _Copy(NamedTuple):
 
 
 def fork(
-    db: Connection, agent: AgentDir, source_id: str, step: int | None, before: int | None = None, id: str = ""
+    db: Connection,
+    agent: AgentDir,
+    source_id: str,
+    step: int | None,
+    before: int | None = None,
+    ids: defaultdict[str, str] | None = None,
 ) -> ThreadRow:
     """Create a thread with the source's steps up to `step`, or with all of them. Step 0 copies only the first input.
 
-    With `before`, the entry of that number and all later ones are left out. Without `id`, the fork gets a new one.
+    With `before`, the entry of that number and all later ones are left out. `ids` gives the id of each copy, by that
+    of the source or of its sub-agent.
     """
+    ids = defaultdict(new_id) if ids is None else ids
     source = log.read_row(db, source_id)
     if not source:
         raise NotFound(f"Thread {source_id} has no messages.")
@@ -46,7 +54,7 @@ def fork(
         raise Refused(f"Thread {source_id} has {source.steps} steps. Choose one from 0 to {source.steps}.")
     originals = [entry for entry in _up_to(db, source_id, step) if before is None or entry.seq < before]
     # The ancestors are dropped, because the fork of a sub-agent is a top-level thread.
-    copies = _copy(db, agent, source_id, originals, ThreadRow(id or new_id()), [])
+    copies = _copy(db, agent, source_id, originals, ThreadRow(ids[source_id]), [], ids)
     row = copies[0].row
     with transaction(db):
         for copy in copies:
@@ -65,6 +73,15 @@ def origin(db: Connection, thread_id: str) -> Json | None:
     return {"thread_id": made["source"], "step": made["step"], "title": source.title if source else None}
 
 
+def subagents(db: Connection, thread_id: str) -> list[str]:
+    """Return a thread's sub-agents, at any depth."""
+    query = """
+        WITH RECURSIVE below (id) AS (SELECT ? UNION SELECT threads.id FROM threads JOIN below ON parent_id = below.id)
+        SELECT id FROM below
+    """
+    return [id for (id,) in db.execute(query, (thread_id,)) if id != thread_id]
+
+
 def forks_among(db: Connection, thread_ids: list[str]) -> list[str]:
     return [id for id in thread_ids if log.read_receipt(db, _key(id))]
 
@@ -74,7 +91,13 @@ def _key(fork_id: str) -> str:
 
 
 def _copy(
-    db: Connection, agent: AgentDir, source_id: str, originals: list[Entry], row: ThreadRow, ancestors: list[str]
+    db: Connection,
+    agent: AgentDir,
+    source_id: str,
+    originals: list[Entry],
+    row: ThreadRow,
+    ancestors: list[str],
+    ids: defaultdict[str, str],
 ) -> list[_Copy]:
     """Return the copy of a thread under the new `row`, followed by those of the sub-agents that it tells of."""
     below: dict[str, list[_Copy]] = {}
@@ -82,8 +105,8 @@ def _copy(
         old = child["thread_id"]
         with suppress(Damaged):
             if old not in below and (found := log.read_row(db, old)) and found.parent_id == source_id:
-                new_row = ThreadRow(new_id(), row.id)
-                below[old] = _copy(db, agent, old, _up_to(db, old, None), new_row, [*ancestors, row.id])
+                new_row = ThreadRow(ids[old], row.id)
+                below[old] = _copy(db, agent, old, _up_to(db, old, None), new_row, [*ancestors, row.id], ids)
         if old in below:  # no model sees this field, so the change does not count as one below
             child["thread_id"] = below[old][0].row.id
     names = {str(place(source_id)): str(place(row.id)) for place in (agent.summary, agent.spill)}

@@ -42,8 +42,8 @@ def plan(agent: AgentDir, thread_id: str, settings: Settings, state: Path) -> Wo
     return Worktree(thread_id, top, settings.dir, checkout, admin, common, env, head, git.branch(), head, head)
 
 
-def plan_copy(source: Worktree, thread_id: str, message: str) -> Worktree:
-    """Describe a worktree with the commits and the present files of another."""
+def plan_copy(source: Worktree, thread_id: str, message: str, *kept: str) -> Worktree:
+    """Describe a worktree with the commits and the present files of another. Git will not collect `kept` commits."""
     top = _top(os.path.dirname(source.top), source.checkout, thread_id)
     copy = replace(source, thread_id=thread_id, top=top, parent_id="", stage="planned", announced=False)
     copy.from_setup, copy.set_up_ns = {}, 0
@@ -51,7 +51,7 @@ def plan_copy(source: Worktree, thread_id: str, message: str) -> Worktree:
         return copy
     require(source)
     private.sync(source)
-    return _with_files(copy, Git(source.admin, source.top, source.env), source, message)
+    return _with_files(copy, Git(source.admin, source.top, source.env), source, message, *kept)
 
 
 def plan_for_subagent(
@@ -109,10 +109,11 @@ def _top(folder: str, checkout: str, thread_id: str) -> str:
     return os.path.join(folder, f"{name or 'repository'}-{thread_id}")
 
 
-def _with_files(tree: Worktree, git: Git, source: Worktree | None, message: str) -> Worktree:
+def _with_files(tree: Worktree, git: Git, source: Worktree | None, message: str, *kept: str) -> Worktree:
     with lock_of(tree.common), files.present(git, source) as now:
         head = git.resolve("HEAD")
-        base = head if now.tree == git.tree_of(head) else git.commit(now.tree, message, head)
+        parents = dict.fromkeys([head, *kept])
+        base = head if not kept and now.tree == git.tree_of(head) else git.commit(now.tree, message, *parents)
     return replace(tree, start=head, base=base)
 
 
@@ -134,7 +135,7 @@ def _check_out(tree: Worktree) -> None:
     git = Git(tree.checkout_admin, tree.checkout, tree.env)
     for ref in (f"refs/heads/{tree.branch}", f"{tree.refs}/base"):
         Path(tree.common, f"{ref}.lock").unlink(missing_ok=True)
-    git.run("update-ref", f"{tree.refs}/base", tree.base)
+    git.run("update-ref", f"{tree.refs}/base", tree.first_files)
     git.run("worktree", "add", "--quiet", "--no-checkout", "--no-track", "-B", tree.branch, tree.top, tree.origin)
     Git(tree.admin, tree.top, tree.env).run("read-tree", "--reset", "-u", "HEAD")
     os.makedirs(tree.workspace, exist_ok=True)  # git may track nothing in it
@@ -142,14 +143,14 @@ def _check_out(tree: Worktree) -> None:
 
 def _fill(agent: AgentDir, tree: Worktree) -> None:
     """Another thread's files come only after the set-up, which has the network and so must not run an agent's code."""
-    if tree.base != tree.origin:
+    if tree.first_files != tree.origin:
         git = Git(tree.admin, tree.top, tree.env)
         git.run("read-tree", "--reset", tree.origin)
-        git.run("read-tree", "--reset", "-u", tree.origin, tree.base)  # the set-up's edits to other files stay
+        git.run("read-tree", "--reset", "-u", tree.origin, tree.first_files)  # the set-up's other edits stay
         git.run("read-tree", "--reset", tree.start)
         git.run("update-ref", "HEAD", tree.start)
         os.makedirs(tree.workspace, exist_ok=True)
     for path in private.paths(tree):  # the next one is made with what is known now
         delete_folder(str(path))
-    tree.stage = "ready"
+    tree.stage, tree.files = "ready", ""
     tree.save(agent)

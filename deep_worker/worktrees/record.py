@@ -37,6 +37,11 @@ class Worktree:
     merged: bool = False  # some of its work has been brought home
     from_setup: dict[str, list[int]] = field(default_factory=dict)  # what --setup changed, with each file's stamp
     set_up_ns: int = 0  # an ignored file that last changed no later than this is the set-up's
+    files: str = ""  # until it is ready, a commit of the files that it starts with, if those are not in `base`
+
+    @property
+    def first_files(self) -> str:
+        return self.files or self.base
 
     @property
     def workspace(self) -> str:

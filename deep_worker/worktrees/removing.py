@@ -23,7 +23,8 @@ State = Literal["untouched", "merged", "unmerged"]
 
 def state_of(tree: Worktree) -> tuple[State, str]:
     """Say how a worktree stands and, if it is unmerged, what it holds. In doubt, it is unmerged."""
-    if tree.stage == "dropped" or (tree.stage != "ready" and (tree.parent_id or tree.base == tree.origin)):
+    brings_no_work = not tree.files and (tree.parent_id or tree.base == tree.origin)
+    if tree.stage == "dropped" or (tree.stage != "ready" and brings_no_work):
         return "untouched", ""
     try:
         with lock_of(tree.common), tempfile.TemporaryDirectory() as objects:
@@ -115,7 +116,7 @@ def _examine(tree: Worktree, objects: str) -> tuple[State, str]:
     git = Git(tree.common, tree.checkout, tree.env).using(GIT_OBJECT_DIRECTORY=objects)
     work = tip = git.resolve(f"refs/heads/{tree.branch}") or tree.start
     if tree.stage != "ready":
-        work = tree.base
+        work = tree.first_files
     elif os.path.isdir(tree.top):
         own = Git(tree.admin, tree.top, tree.env).using(GIT_OBJECT_DIRECTORY=objects)
         with files.present(own, tree) as now:

@@ -167,3 +167,38 @@ def test_a_fork_that_git_fails_is_either_not_made_or_gets_its_files_later(world,
     [fork] = set(threads()) - {source}
     world.cli("run", "--thread", fork, "more")
     assert Path(record.load(agent, fork).top, "seen").read_text() == "1\n" and not (repo / "seen").exists()
+
+
+@pytest.mark.parametrize("flags", [(), ("--worktree", "--setup", "test ! -e new")])
+def test_a_forks_subagent_has_its_own_worktree_and_still_its_unmerged_work(world, repo, model, flags):
+    world.dw("job", "-sp", *flags)
+    agent = world.home.agent("job")
+
+    def folder(thread_id):
+        return Path(tree.top) if (tree := record.load(agent, thread_id)) else repo
+
+    def child_of(thread_id):
+        [tree] = [tree for id in record.thread_ids(agent) if (tree := record.load(agent, id)).parent_id == thread_id]
+        return tree
+
+    def clash(request):
+        [parent] = [row["thread_id"] for row in list_threads([agent])[0] if not row["parent_id"]]
+        put(folder(parent), {"a": "parent\n"})
+        return "Made."
+
+    model.queue(shell("echo 2 > b"), task(), shell("echo child > a; touch new"), clash, "Done.")
+    source = world.cli_json("run", "--agent", "job", "go")["thread_id"]
+    before = record.thread_ids(agent)
+    early = world.cli_json("fork", source, "--at", 1)["thread_id"]
+    assert {*record.thread_ids(agent)} - {early} == {*before}
+
+    fork = world.cli_json("fork", source)["thread_id"]
+    old, new = child_of(source), child_of(fork)
+    assert state_of(new)[0] == "unmerged" and "--drop-worktree" in world.cli("rm", fork, code=2).stderr
+    assert git(old.top, "status", "-s") == " M a\n M b\n?? new"
+    world.cli("rm", source, "--drop-worktree")
+    git(repo, "gc", "-q", "--prune=now")
+    model.queue(task(resume=new.thread_id), shell("git checkout a"), "Made.", "Done.")
+    world.cli("run", "--thread", fork, "more")
+    assert "merged into your files" in model.requests[-1].last_text and not Path(new.top).exists()
+    assert [(folder(fork) / name).read_text() for name in ("a", "b", "new")] == ["parent\n", "2\n", ""]

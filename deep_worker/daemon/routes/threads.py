@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from pathlib import Path
 
 from starlette.requests import Request
@@ -18,8 +19,8 @@ from deep_worker.errors import DeepWorkerError
 from deep_worker.log.entries import Summary
 from deep_worker.snapshots.upkeep import copy_to_fork
 from deep_worker.store import log as sql
-from deep_worker.store.fork import fork
-from deep_worker.worktrees import making, record
+from deep_worker.store.fork import fork, subagents
+from deep_worker.worktrees import forking, making, record
 
 routes = Routes()
 
@@ -59,17 +60,16 @@ async def fork_thread(host: Host, request: Request, body: Fork) -> answers.Forke
         making.require(tree)
     async with host.agents.locked(dir) as agent:
         settings = agent.settings.current(overrides)
-        fork_id, copy = new_id(), None
-        if tree:  # its record comes first, so that whatever fails later, no fork exists without its source's files
-            copy = await asyncio.to_thread(making.plan_copy, tree, fork_id, f"Files of thread {thread_id}")
-            await asyncio.to_thread(copy.save, dir)
+        ids, below = defaultdict[str, str](new_id), await agent.store.run(lambda db: subagents(db, thread_id))
+        # The records come first, so that whatever fails later, no thread exists without its source's files.
+        copies = await asyncio.to_thread(forking.plan, dir, tree, thread_id, below, ids)
         try:
-            row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step, body.before, fork_id))
+            row = await agent.store.run(lambda db: fork(db, dir, thread_id, body.step, body.before, ids))
         except DeepWorkerError:
-            record.path_of(dir, fork_id).unlink(missing_ok=True)
+            await asyncio.to_thread(forking.finish, dir, copies, (), False)
             raise
-        if copy:
-            await asyncio.to_thread(making.make, dir, copy, bool(settings.setup))
+        forked = {row.id, *await agent.store.run(lambda db: subagents(db, row.id))}
+        await asyncio.to_thread(forking.finish, dir, copies, forked, bool(settings.setup))
     folders = record.folder_of(dir, settings, thread_id), record.folder_of(dir, settings, row.id)
     await asyncio.to_thread(copy_to_fork, dir, thread_id, row.id, row.steps, *folders)
     files = Path(settings.workspace([*overrides.ancestors, thread_id][0]))
