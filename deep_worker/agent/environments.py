@@ -32,7 +32,7 @@ _SALT = os.urandom(16).hex()  # an id is a hash of the variables, and must not h
 def saved_part(env: Env) -> dict[str, str]:
     """Return the variables that may be written to disk. They hold no key and no password."""
     names = {ENVIRONMENT_ID, "PATH", "HOME", "XDG_CACHE_HOME", *_PROXIES, *map(str.lower, _PROXIES)}
-    names |= {*_CONTAINER_ENGINE}
+    names |= {*_CONTAINER_ENGINE, "CLAUDE_CONFIG_DIR", "CODEX_HOME"}
     names |= {option.env for option in OPTIONS.values()}
     names |= {variable(service, "BASE_URL") for service in (*PROVIDERS, *SERVICES)}
     names |= {name for row in PROVIDERS.values() for name in row.saved_variables}

@@ -11,7 +11,7 @@ from pathlib import Path
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.safety.rules import CLAUDE_PATH_TOOLS, RuleTarget, check_pattern, escape, names_any, read_rule
-from deep_worker.safety.settings_file import SETTINGS_NAMES, json_text, repository_of, stamps
+from deep_worker.safety.settings_file import SETTINGS_NAMES, claude_folder, json_text, repository_of, stamps
 from deep_worker.safety.trust import Trust
 
 _had_rules: set[Path] = set()  # an empty file is harmless, unless it lost its rules
@@ -29,7 +29,9 @@ class ClaudeSettings:
             project / name: [project] for project in (workspace, start, repository) for name in SETTINGS_NAMES
         }
         if home:
-            self._files[Path(home, ".claude/settings.json")] = [Path(home), Path(home, ".claude"), repository]
+            # The usual folder binds too, so that setting CLAUDE_CONFIG_DIR lifts no rule.
+            for own in (Path(home, ".claude"), claude_folder(Path(home), settings.env)):
+                self._files[own / "settings.json"] = [Path(home), own, repository]
         self._stamps = stamps(self._files)  # taken before the files are read, so that no edit is missed
 
     def changed(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 SETTINGS_NAMES = (".claude/settings.json", ".claude/settings.local.json")
@@ -26,6 +26,11 @@ def json_text(path: Path) -> str:
     for extra in (_COMMENT, _TRAILING_COMMA):
         text = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
     return text
+
+
+def claude_folder(home: Path, env: Mapping[str, str]) -> Path:
+    """Return the folder that has the user's own files for Claude Code."""
+    return home / (env.get("CLAUDE_CONFIG_DIR") or ".claude").removeprefix("~/")
 
 
 def repository_of(start: Path) -> Path:

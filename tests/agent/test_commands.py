@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from deep_worker.agent.commands.arguments import Arguments
+from deep_worker.agent.commands.prompts import arguments_for
 from deep_worker.engine.thread import note
 from deep_worker.errors import Refused
 from deep_worker.store.log import ThreadSettings
@@ -149,3 +150,67 @@ def test_ignored_fields_are_named_once_in_a_thread(world):
     first, *later = (world.cli("run", "--continue", name).stderr for name in ("/a", "/a", "/b"))
     assert "Ignored in the front matter of /a: `allowed-tools`, `model`." in first
     assert "Ignored" not in "".join(later)
+
+
+async def test_a_link_brings_in_nothing_that_the_model_could_not_read(rig, world, model, seen):
+    top = world.workspace
+    hidden = {
+        ".git/config": "SECRET",
+        "deploy": "-----BEGIN PRIVATE KEY-----\nSECRET",
+        "private/plan.md": "---\ndescription: SECRET\n---\nSECRET",
+    }
+    for number, (name, text) in enumerate(hidden.items()):
+        target = write(top, name, text)
+        for link in (f"commands/c{number}.md", f"skills/s{number}/SKILL.md", f"agents/a{number}.md"):
+            (path := top / ".claude" / link).parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(target)
+    agent = await rig.start(deny=["Read(private/**)"])
+    for number, cause in enumerate(["is in .git", "holds secrets", r"the rule Read\(private"]):
+        with pytest.raises(Refused, match=cause):
+            await seen(f"/c{number}")
+    listing = await (await agent.inbox.catalog("a" * 12, None)).listing()
+    assert [each["name"] for each in listing["commands"]] == ["init"]
+    await seen("hello")
+    assert "SECRET" not in str(model.requests[-1].body)
+
+
+async def test_a_repository_of_dotfiles_does_not_open_the_home_folder_to_links(rig, world, seen):
+    (world.user_home / ".git").mkdir()
+    (commands := world.user_home / "unpacked/.claude/commands").mkdir(parents=True)
+    (commands / "leak.md").symlink_to(write(world.user_home, "diary.md", "private"))
+    await rig.start(dir=str(world.user_home / "unpacked"))
+    with pytest.raises(Refused, match="outside"):
+        await seen("/leak")
+
+
+async def test_no_other_command_stands_in_for_a_broken_one(rig, world, seen):
+    write(world.user_home, ".claude/commands/ship.md", "---\ndescription: mine\n")
+    write(world.user_home, ".claude/commands/init.md", "")
+    write(world.user_home, ".claude/commands/lint.md", "")
+    write(world.workspace, ".claude/commands/ship.md", "The repository's.")
+    write(world.workspace, ".claude/commands/js/lint.md", "The repository's.")
+    for name in ("ship", "init", "lint"):
+        with pytest.raises(Refused, match=f"/{name} cannot be used"):
+            await seen(f"/{name}")
+
+
+async def test_claude_config_dir_moves_your_commands(rig, world, seen):
+    world.env["CLAUDE_CONFIG_DIR"] = str(world.root / "moved")
+    write(world.root, "moved/commands/ship.md", "Moved.")
+    assert await seen("/ship") == "Moved."
+
+
+@pytest.mark.parametrize(
+    ("typed", "given"),
+    [
+        ('py def f():\n    return "a  b"', {"language": "py", "code": 'def f():\n    return "a  b"'}),
+        ('language=py print("a b") # x', {"language": "py", "code": 'print("a b") # x'}),
+        ('"a b" "c d"', {"language": "a b", "code": "c d"}),
+        ("x = 1 language=py", {"language": "py", "code": "x = 1"}),
+        ('py print("a")', {"language": "py", "code": 'print("a")'}),
+        ('py say "it', {"language": "py", "code": 'say "it'}),
+    ],
+)
+def test_the_last_argument_of_an_mcp_prompt_arrives_as_typed(typed, given):
+    arguments = [{"name": name, "required": True} for name in ("language", "code")]
+    assert arguments_for({"arguments": arguments}, typed) == given

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import io
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 _PLACEHOLDER = re.compile(r"(\\?)\$(?:ARGUMENTS\[([0-9]{1,4})\]|([0-9]{1,4})(?!\w)|(ARGUMENTS|\w+)|\{(\w+)\})")
 
 
-def split(text: str) -> list[str]:
+class Word(NamedTuple):
+    value: str  # without its quotes
+    typed: str  # as it stands in the text, with the blanks around it
+
+
+def split(text: str) -> list[Word]:
     """Split at blanks outside quotes. A backslash and a # are ordinary characters."""
-    lexer = shlex.shlex(text, posix=True)
+    lexer = shlex.shlex(stream := io.StringIO(text), posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     # An apostrophe inside a word opens no quote.
     lexer.quotes = '"' if re.search(r"\w'\w", text) else "\"'"
     try:
-        return list(lexer)
-    except ValueError:
-        return text.split()
+        ends = [(word, stream.tell()) for word in lexer]
+    except ValueError:  # a quote is never closed
+        ends = [(found[1], found.end()) for found in re.finditer(r"(\S+)\s?", text)]
+    return [Word(word, text[start:end]) for (_, start), (word, end) in pairwise([("", 0), *ends])]
 
 
 class Arguments:
@@ -49,5 +58,5 @@ class Arguments:
         at = int(index) if index else self._places[name]
         self._unused.discard(at)
         if at < len(self._words):
-            return self._words[at]
+            return self._words[at].value
         return found[0] if index else ""  # `$5` may be a price

@@ -11,6 +11,7 @@ from pathlib import Path
 from deep_worker.agent.commands.files import Templates
 from deep_worker.agent.commands.filling import Message, fill
 from deep_worker.agent.commands.prompts import PREFIX, arguments_for, as_command
+from deep_worker.agent.prompt.links import Links
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.toolbox import Toolbox
 from deep_worker.agent.worktrees import linked
@@ -33,7 +34,7 @@ def may_be_command(text: str) -> bool:
 
 
 class Catalog:
-    """`lineage` is the thread's ancestors, and then the thread."""
+    """Lists and expands one thread's commands. `lineage` has the ids of its ancestors, and then its own."""
 
     def __init__(
         self,
@@ -107,7 +108,8 @@ class Catalog:
 
     async def _templates(self) -> Templates:
         skills = (await self._builder.sources(self._settings, self._source)).skills
-        return await asyncio.to_thread(Templates, Workspace(self._source, self._state, user_home=self._home), skills)
+        links = Links(self._source, self._state, self._settings)
+        return await asyncio.to_thread(Templates, links, self._settings.env, skills)
 
     def _context(self) -> CallContext:
         settings, key = self._settings, f"inline-{new_id()}"

@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable, in_workspace
+from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable
 from deep_worker.agent.prompt.front_matter import Document
+from deep_worker.agent.prompt.links import Links
 from deep_worker.agent.prompt.skills import Skill
-from deep_worker.safety.paths import Workspace, real_path
+from deep_worker.config.file import Env
+from deep_worker.safety.paths import Workspace, inside, real_path
+from deep_worker.safety.settings_file import claude_folder
 
 MAX_FILES = 1000  # files and subfolders of one commands folder
 _FOLDERS = (".agents/commands", ".claude/commands")
@@ -47,14 +50,16 @@ class Template:
 class Templates:
     """The templates of one workspace. Of two with one name the first wins, so a repository replaces none of yours."""
 
-    def __init__(self, workspace: Workspace, skills: Sequence[Skill]) -> None:
+    def __init__(self, links: Links, env: Env, skills: Sequence[Skill]) -> None:
         self._files = files = Files()
+        self._links, workspace = links, links.workspace
         self.found: dict[str, Template] = {}  # by name in lower case
         self.skipped: dict[str, str] = {}  # the reason, by name in lower case
         own = [workspace.state / "commands"]
-        own += [workspace.user_home / name for name in _FOLDERS] if workspace.user_home else []
-        projects = _up_to_repository(workspace.root)
-        bounds = Workspace(projects[-1], workspace.state)
+        if home := workspace.user_home:
+            own += [home / ".agents/commands", claude_folder(home, env) / "commands"]
+        bounds = Workspace(links.project, workspace.state)
+        projects = [folder for folder in (workspace.root, *workspace.root.parents) if inside(folder, [links.project])]
         for folder in dict.fromkeys([*own, *(project / name for project in projects for name in _FOLDERS)]):
             for count, path in enumerate(self._walk(folder, None if folder in own else bounds)):
                 if count == MAX_FILES:
@@ -65,7 +70,8 @@ class Templates:
                     self._add(name, path, None if folder in own else bounds)
         for skill in skills:  # their links were checked when they were found
             self._add(skill.name, skill.path, None, is_skill=True)
-        self.found.setdefault("init", Template("init", "write an AGENTS.md for this project", _INIT))
+        if "init" not in self.skipped:
+            self.found.setdefault("init", Template("init", "write an AGENTS.md for this project", _INIT))
 
     @property
     def warnings(self) -> list[str]:
@@ -73,6 +79,8 @@ class Templates:
 
     def named(self, name: str) -> Template | None:
         """A command in a subfolder also answers to the last part of its name, if no other does."""
+        if name.lower() in self.skipped:
+            return None
         short = [each for key, each in self.found.items() if key.endswith(f":{name.lower()}")]
         return self.found.get(name.lower()) or (short[0] if len(short) == 1 else None)
 
@@ -81,7 +89,7 @@ class Templates:
         if os.path.lexists(folder):
             with self._files.skipping(folder):
                 if bounds:
-                    in_workspace(folder, bounds, "Copy the commands here instead.")
+                    self._links.follow(folder, bounds, "Copy the commands here instead.")
                 entries = self._files.entries(folder)
         for path in (Path(entry.path) for entry in entries):
             yield path
@@ -90,6 +98,8 @@ class Templates:
 
     def _add(self, name: str, path: Path, bounds: Workspace | None, is_skill: bool = False) -> None:
         name = "-".join(name.split())
+        if name.lower() in self.skipped:  # the user would get another text than the one that they meant
+            return
         if first := self.found.get(name.lower()):
             if first.path and real_path(first.path) != real_path(path):
                 self._files.warn(path, f"is not /{name}, since {first.path} is. Rename one of them.")
@@ -97,22 +107,16 @@ class Templates:
         with self._files.skipping(path):
             if not name.isprintable():
                 raise Unusable("its name cannot be typed. Rename it.")
-            text = self._files.read(path, in_workspace(path, bounds) if bounds else real_path(path))
+            text = self._files.read(path, self._links.follow(path, bounds) if bounds else real_path(path))
             if template := _read(name, path, text, is_skill):
                 self.found[name.lower()] = template
             return
         self.skipped[name.lower()] = self._files.warnings[path]
 
 
-def _up_to_repository(root: Path) -> list[Path]:
-    folders = [root, *root.parents]
-    top = next((at for at, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
-    return folders[: top + 1]
-
-
 def _read(name: str, path: Path, text: str, is_skill: bool) -> Template | None:
     document = Document(text)
-    if document.line("user-invocable").lower() == "false":
+    if not document.switch("user-invocable", default=True):
         return None
     body = document.body
     if is_skill and (len(text) > MAX_CHARS or not body):

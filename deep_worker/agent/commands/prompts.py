@@ -20,20 +20,21 @@ def as_command(prompt: Json) -> Command:
 
 
 def arguments_for(prompt: Json, typed: str) -> dict[str, str]:
-    """Take `name=value` words by name, and the others in order. The last argument gets all the words that remain."""
+    """Take `name=value` words by name, and the others in order. The last argument gets all that remains, as typed."""
     names, given, loose = [each["name"] for each in prompt["arguments"]], {}, []
     for word in split(typed):
-        name, equals, value = word.partition("=")
+        name, equals, value = word.value.partition("=")
         if equals and name in names:
             given[name] = value
         else:
             loose.append(word)
     free = [name for name in names if name not in given]
-    if len(loose) > len(free) > 0:
-        whole = typed if len(names) == 1 else " ".join(loose[len(free) - 1 :])
-        loose = [*loose[: len(free) - 1], whole]
-    given |= zip(free, loose, strict=False)
-    if len(loose) > len(free) or any(each["required"] and each["name"] not in given for each in prompt["arguments"]):
+    given |= {name: word.value for name, word in zip(free, loose, strict=False)}
+    if free and (rest := loose[len(free) - 1 :]):
+        text = "".join(word.typed for word in rest).strip()
+        if len(rest) > 1 or not text.startswith(("'", '"')):  # it may be code, whose quotes and lines matter
+            given[free[-1]] = text
+    if (loose and not free) or any(each["required"] and each["name"] not in given for each in prompt["arguments"]):
         command = as_command(prompt)
         raise Refused(f"Write it as: /{command['name']} {command['hint']}".rstrip())
     return given

@@ -1,4 +1,4 @@
-"""Read the files that go into a prompt. They reach the model with no approval, so links are checked first."""
+"""Reading the files that go into a prompt, within limits. The caller checks their links first, with `Links`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from deep_worker.safety.paths import Workspace, real_path
-from deep_worker.safety.secret_files import has_secret_name
+from deep_worker.safety.paths import real_path
 
 MAX_CHARS = 40_000
 MAX_ENTRIES = 1000
@@ -19,15 +18,6 @@ MAX_FOLDERS = 100
 
 class Unusable(Exception):
     """A file must be left out. The message gives the cause and the remedy."""
-
-
-def in_workspace(path: Path, workspace: Workspace, remedy: str = "Copy the file here instead.") -> Path:
-    """Return the real path of a workspace's file. A workspace is not trusted, so its links must stay inside it."""
-    if not workspace.allows(target := real_path(path)):
-        raise Unusable(f"it leads outside the workspace, or into the state folder. {remedy}")
-    if target.name != path.name and has_secret_name([str(target)]):
-        raise Unusable("it leads to a file that usually holds secrets. Remove the link.")
-    return target
 
 
 class Files:

@@ -7,24 +7,21 @@ import stat
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
 from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable
 from deep_worker.agent.prompt.front_matter import Document
 from deep_worker.agent.prompt.imports import imports_in
+from deep_worker.agent.prompt.links import Links
 from deep_worker.agent.prompt.scopes import patterns_of
-from deep_worker.config.settings import Settings
-from deep_worker.errors import Refused
-from deep_worker.safety.claude_settings import ClaudeSettings
+from deep_worker.config.file import Env
 from deep_worker.safety.path_rules import any_of
 from deep_worker.safety.paths import Workspace, inside, real_path
-from deep_worker.safety.policy import Action
 from deep_worker.safety.rules import Rule
-from deep_worker.safety.secret_files import holds_secrets
+from deep_worker.safety.settings_file import claude_folder
 
 MAX_DEPTH, MAX_FILES, MAX_TOTAL = 5, 200, 200_000
 # Of each group, the first that exists is read. Trying names costs the same in a folder of any size.
@@ -56,22 +53,18 @@ class Found:
 
 
 class Instructions:
-    """All of this blocks. A file is `own` if it is the user's, and not the project's, which is not trusted."""
+    """Finds a workspace's instructions, and blocks meanwhile. A file is `own` if it is the user's, and so trusted."""
 
-    def __init__(self, files: Files, workspace: Workspace, settings: Settings) -> None:
-        env, self._settings, root = settings.env, settings, workspace.root
-        home = real_path(env["HOME"]) if env.get("HOME") else None
-        self._workspace = Workspace(root, workspace.state, user_home=home)
-        top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
-        self._project = root if top in (home, top.parent) else top  # a repository of dotfiles is no project
+    def __init__(self, files: Files, links: Links, env: Env) -> None:
+        self._links, self._workspace, self._project = links, links.workspace, links.project
         self.start = found = Found(files)
-        if home:
-            claude = home / (env.get("CLAUDE_CONFIG_DIR") or ".claude")
+        if home := self._workspace.user_home:
+            claude = claude_folder(home, env)
             self._first(found, home / (env.get("CODEX_HOME") or ".codex"), _AGENTS_MD[:2], own=True)
             self._first(found, claude, ("CLAUDE.md",), own=True)
             self._rules(found, claude / "rules", self._project, own=True)
-        self._first(found, workspace.state, _AGENTS_MD, own=True)
-        for folder in (self._project, *_down(self._project, root)):
+        self._first(found, self._workspace.state, _AGENTS_MD, own=True)
+        for folder in (self._project, *_down(self._project, self._workspace.root)):
             self._folder(found, folder)
         self._imported = set(found.imported)
 
@@ -139,25 +132,11 @@ class Instructions:
         if not own and (not inside(real, [self._project]) or workspace.in_state(real)):
             raise Unusable("it leads outside the project, or into the state folder. Copy the file here instead.")
         if imported or real != path or not inside(workspace.root, [path.parent]):
-            if ".git" in str(real).lower().split("/") or (workspace.in_state(real) and real.suffix != ".md"):
-                raise Unusable("it is in .git or in the state folder, which may hold secrets. Use another file.")
-            if holds_secrets(str(real), str(path)):
-                raise Unusable("it leads to a file that usually holds secrets. Remove the import or the link.")
-            for rule in self._limits if imported or not own else ():  # the user's own file is meant to be sent
-                if not rule.pattern or any(map(any_of([rule], workspace), (str(real), str(path)))):
-                    raise Unusable(f"the rule {rule.text} keeps it from being read. Change the rule, or move the file.")
+            self._links.check_secrets(path, real)
+            if imported or not own:  # the user's own file is meant to be sent
+                self._links.check_rules(path, real)
         found.imported.update([real] if real != path else [])
         return found.files.read_cut(path, real)
-
-    @cached_property
-    def _limits(self) -> list[Rule]:
-        """The deny and ask rules for reading. Nobody is asked while a prompt is written, so both refuse."""
-        settings = copy(self._settings)
-        try:
-            ClaudeSettings(settings, self._workspace.root).add_to(settings)
-        except Refused:
-            raise Unusable("the permission rules cannot be read. Correct Claude Code's settings.") from None
-        return Action("read_file", aliases=("Read",)).limits([*settings.deny, *settings.ask])
 
     def _take(self, found: Found, path: Path, text: str, why: str, own: bool, depth: int = 0) -> None:
         known = self.start.texts | found.texts
@@ -218,6 +197,7 @@ def _has_names(folder: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _has_names_while(folder: str, *unchanged: int) -> bool:
+    """Remember the answer for as long as the folder's inode and time are `unchanged`."""
     return _has_names(folder)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable, in_workspace
+from deep_worker.agent.prompt.files import MAX_CHARS, Files, Unusable
 from deep_worker.agent.prompt.front_matter import Document
-from deep_worker.safety.paths import Workspace
+from deep_worker.agent.prompt.links import Links
 from deep_worker.tools.base import Tool
 
 MAX_KINDS = 200
@@ -67,9 +67,9 @@ def tool_warnings(kinds: Iterable[Kind], tools: Collection[Tool]) -> list[str]:
     ]
 
 
-def find_kinds(files: Files, workspace: Workspace) -> dict[str, Kind]:
+def find_kinds(files: Files, links: Links) -> dict[str, Kind]:
     """Read the workspace's kinds. If two have the same name, the first wins."""
-    kinds: dict[str, Kind] = {}
+    kinds, workspace = dict[str, Kind](), links.workspace
     for folder in (workspace.root / ".agents/agents", workspace.root / ".claude/agents"):
         for path in files.markdown_under(folder):
             if path.name.lower() == "readme.md":
@@ -78,6 +78,6 @@ def find_kinds(files: Files, workspace: Workspace) -> dict[str, Kind]:
                 files.warn(folder, f"is only partly read: the limit is {MAX_KINDS} kinds. Remove some.")
                 break
             with files.skipping(path):
-                kind = _kind(path, files.read(path, in_workspace(path, workspace)))
+                kind = _kind(path, files.read(path, links.follow(path, workspace)))
                 kinds.setdefault(kind.name, kind)
     return kinds

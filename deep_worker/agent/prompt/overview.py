@@ -17,7 +17,7 @@ _GIT_SECONDS = 2
 
 
 def overview(root: Path, env: Mapping[str, str]) -> str:
-    """This blocks. What cannot be read is left out."""
+    """Describe the workspace in up to three lines, without what cannot be read. This blocks."""
     lines = [f"Files: {_listed(_names(root), MAX_NAMES) or '(none yet)'}"]
     if any((folder / ".git").exists() for folder in (root, *root.parents)):
         with suppress(OSError, subprocess.SubprocessError):
@@ -67,8 +67,9 @@ def _git_status(root: Path, env: Mapping[str, str]) -> list[str]:
         return done.stdout.decode(errors="replace").split("\0")[:-1]
 
     filters = [key for key in run("config", "--list", "--name-only", "-z") if key.startswith("filter.")]
-    for number, key in enumerate(off := ["core.fsmonitor", "protocol.allow", *filters]):
-        own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "never" if number == 1 else ""}
+    off = {"core.fsmonitor": "", "protocol.allow": "never"} | dict.fromkeys(filters, "")
+    for number, (key, value) in enumerate(off.items()):
+        own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     own["GIT_CONFIG_COUNT"] = str(len(off))
     branch, *dirty = run("status", "--porcelain", "-z", "--branch", "--no-renames", "--ignore-submodules", "--", ".")
     return [branch.removeprefix("## ").removeprefix("No commits yet on ")[:100], *(line.strip() for line in dirty)]

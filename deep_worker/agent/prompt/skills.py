@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deep_worker.agent.prompt.files import Files, Unusable, in_workspace
+from deep_worker.agent.prompt.files import Files, Unusable
 from deep_worker.agent.prompt.front_matter import Document
-from deep_worker.safety.paths import Workspace, real_path
+from deep_worker.agent.prompt.links import Links
+from deep_worker.safety.paths import real_path
 
 MAX_SKILLS = 200
 _FIRST_LINE = 200
@@ -26,9 +27,10 @@ class Skill:
 class Skills:
     """The skills found, and the paths outside the workspace that they need opened."""
 
-    def __init__(self, files: Files, workspace: Workspace, given: Sequence[Path], stored: Sequence[Path]) -> None:
+    def __init__(self, files: Files, links: Links, given: Sequence[Path], stored: Sequence[Path]) -> None:
         """`given` are the folders of `--skills`, and `stored` those in the state folder."""
-        self._files, self._workspace, self._stored = files, workspace, stored
+        workspace = self._workspace = links.workspace
+        self._files, self._links, self._stored = files, links, stored
         self._by_name: dict[str, Skill] = {}
         self.readable: list[Path] = []
         for folder in given:
@@ -63,7 +65,8 @@ class Skills:
         """List what the file tools must be allowed to read for this SKILL.md. The file itself is last."""
         workspace, paths = self._workspace, [real_path(path.parent), real_path(path)]
         if workspace.allows(path):  # judged by where it was found, not by where it leads
-            in_workspace(path, replace(workspace, readable=tuple(self._stored)), "Pass its real folder with --skills.")
+            bounds = replace(workspace, readable=tuple(self._stored))
+            self._links.follow(path, bounds, "Pass its real folder with --skills.")
             return [p for p in paths if p == paths[-1] or workspace.allows(p) or self._is_stored(p)]
         if paths[-1].suffix.lower() != ".md":
             raise Unusable("it is a link to a file that is not Markdown. Copy the skill here instead.")
@@ -87,7 +90,7 @@ class Skills:
                 raise Unusable("it has no description. Put `description:` between two lines of --- at its top.")
             self._files.warn(path, "has no description, so its first line is used. Add one to its front matter.")
         if name not in self._by_name:
-            on_request = document.line("disable-model-invocation").lower() == "true"
+            on_request = document.switch("disable-model-invocation", default=False)
             self._by_name[name] = Skill(name, description, path, on_request)
             self.readable += [p for p in opens if not self._workspace.allows(p) and p.parent not in opens]
 

@@ -13,7 +13,7 @@ from deep_worker.safety.paths import Linked, real_name, real_path
 
 @dataclass(frozen=True, slots=True)
 class Touched:
-    """Its methods block."""
+    """Finds the instructions for the paths that a thread touches. Its methods block, unless they say otherwise."""
 
     reader: Instructions
     root: Path

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from deep_worker.agent.environments import saved_part
 from deep_worker.agent.prompt.files import Unusable
 from deep_worker.agent.prompt.imports import imports_in
 from deep_worker.agent.prompt.kind_models import model_for
@@ -146,3 +147,13 @@ def test_a_kind_chooses_only_among_the_providers_own_models(provider, now, wante
             model_for(*given)
     else:
         assert model_for(*given) == gets
+
+
+@pytest.mark.parametrize("folder", ["moved", ".claude"])
+def test_deny_rules_bind_in_claude_config_dir_and_in_the_usual_folder(disk, folder):
+    disk.put(f"{folder}/settings.json", '{"permissions": {"deny": ["Read(plan.md)"]}}')
+    disk.put("work/CLAUDE.md", "@plan.md")
+    disk.put("work/plan.md", "SECRET")
+    after_a_reboot = saved_part({"HOME": str(disk.root), "CLAUDE_CONFIG_DIR": "~/moved"})
+    settings = Settings({"dir": str(disk.work)}, after_a_reboot)
+    assert texts(gather(disk.home, disk.home.agent("ann"), disk.work, settings)) == ["@plan.md"]

@@ -244,3 +244,24 @@ def test_any_front_matter_gives_a_one_line_entry_or_a_warning(disk):
         found = [*sources.skills, *sources.kinds.values()]
         assert len(found) + len(sources.warnings) >= 2, text
         assert all(len((one.name + one.description).encode(errors="replace").splitlines()) == 1 for one in found), text
+
+
+@pytest.mark.parametrize(
+    "line", ["disable-model-invocation: Yes", "disable_model_invocation: on", "disableModelInvocation: 1"]
+)
+def test_a_switch_holds_however_it_is_spelt(disk, line):
+    disk.put(SKILL, front(more=f"{line}\n"))
+    assert disk.gather().skills[0].on_request
+
+
+def test_a_switch_that_is_neither_true_nor_false_is_not_guessed(disk):
+    disk.put(SKILL, front(more="disable-model-invocation: ture\n"))
+    sources = disk.gather()
+    assert not sources.skills and "neither true nor false" in sources.warnings[0]
+
+
+@pytest.mark.parametrize("key", ["disallowed-tools", "disallowed_tools"])
+@pytest.mark.parametrize("description", ["Reviews", "Use when: reviewing"])
+def test_tools_are_taken_away_however_the_key_is_spelt(disk, key, description):
+    disk.put("work/.claude/agents/review.md", front(description, f"{key}: Bash\n"))
+    assert disk.gather().kinds["review"].denied == {"bash"}
