@@ -27,6 +27,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from deep_worker.client import head_start
 from deep_worker.daemon import preload
 from tests.chaos import warm
 
@@ -213,6 +214,7 @@ def _become(address, argv, env, cwd, umask, streams):
     time.tzset()
     tempfile.tempdir = None
     subprocess.run = partial(run_forking_daemons, address)
+    head_start.begin = lambda: None  # that daemon would not be forked
     match argv:
         case ["-m", module, *_]:
             sys.argv = argv[1:]

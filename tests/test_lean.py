@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import pytest
 
+from deep_worker.client import keeper_process
 from deep_worker.daemon import preload
 from deep_worker.providers import base, wire
 from deep_worker.store import schema, writer
@@ -18,6 +19,7 @@ from tests.world import BIN, eventually
 HEAVY = {"asyncio", "httpx", "pycurl", "pydantic", "rich", "prompt_toolkit", "anthropic", "mcp", "yaml", "psutil"}
 SLOW_STANDARD = {"http", "email", "ssl", "dataclasses", "inspect", "subprocess", "logging", "secrets"}
 ON_DEMAND = {"anthropic", "mcp", "numpy", "onnxruntime", "claude_agent_sdk", "genai_prices", "bs4", "yaml"}
+NOT_AT_FIRST = {"regex", "pathspec", "anyio._backends", "click", "multiprocessing"}
 HELD_BACK = """
 import asyncio, signal, sys
 from deep_worker.daemon import __main__, preload, server
@@ -44,16 +46,37 @@ def imports(world, *argv):
     )
     assert done.returncode == 0, done.stderr
     lines = (line for line in done.stderr.splitlines() if line.startswith("import time:"))
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    return [line.rpartition("|")[2].strip() for line in lines]
 
 
 def test_one_shot_commands_import_only_what_they_need(world):
     world.dw("a")
-    always = imports(world, "-c", "pass")
+    always = set(imports(world, "-c", "pass"))
     commands = [("deep_worker.cli", flag) for flag in ("--version", "--status", "--list")]
     for command in [("dwcli", "run", "--agent", "a", "go"), *commands]:
-        found = imports(world, "-m", *command) - always
+        found = set(imports(world, "-m", *command)) - always
         assert "argparse" in found and not found & (HEAVY | SLOW_STANDARD), command
+        assert ("socket" in found) == (command[1] in ("run", "--status")), command
+
+    # The daemon gets its head start before any other import, and its task before the imports for printing.
+    assert set(imports(world, "-c", "import dwcli.main")) - always <= {
+        *("gc", "dwcli", "dwcli.main", "deep_worker"),
+        *("deep_worker.config", "deep_worker.client", "deep_worker.client.head_start"),
+    }
+    assert not {"dwcli.plain", "deep_worker.log"} & set(imports(world, "-c", "import dwcli.commands.turns"))
+
+
+def test_the_keeper_imports_only_compiled_modules(world):
+    script = f"exec(open({keeper_process.__file__!r}).read(), {{'__name__': 'keeper'}})"
+    added = set(imports(world, "-c", script)) - set(imports(world, "-c", "pass"))
+    assert added == {"_socket", "resource"}
+
+
+def test_uvicorn_is_whole_for_those_who_ask(world):
+    """Its command line is not loaded with the server, but a Python tool in the daemon may want it."""
+    script = "import deep_worker.daemon.http.server as ours, sys, uvicorn; assert 'click' not in sys.modules; "
+    script += "assert uvicorn.Server is ours.Server and uvicorn.run and not hasattr(uvicorn, 'absent')"
+    assert "click" in imports(world, "-c", script)
 
 
 def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(world):
@@ -64,7 +87,7 @@ def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(worl
     daemon.send_signal(signal.SIGUSR1)
     first, later = (set(daemon.stdout.readline().split()) for _ in range(2))
     assert "deep_worker.engine.loop" in first
-    assert not first & {*preload.MODULES, *ON_DEMAND, "regex", "pathspec", "anyio._backends"}
+    assert not first & {*preload.MODULES, *ON_DEMAND, *NOT_AT_FIRST}
     assert later >= set(preload.MODULES) and not later & ON_DEMAND
 
 

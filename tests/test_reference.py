@@ -11,7 +11,7 @@ from deep_worker.config.settings import OPTIONS
 from deep_worker.errors import Refused
 from dwcli.commands.completion import _parser_of
 from dwcli.commands.config import spelling
-from dwcli.main import COMMANDS
+from dwcli.subcommands import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from deep_worker.client.presence import folder_is_held
-from deep_worker.client.transport import Client
 from deep_worker.config.paths import AgentDir, Home
 from deep_worker.errors import DeepWorkerError
 from deep_worker.store import metadata, standing
@@ -23,6 +21,10 @@ def agent_states(home: Home, agents: Sequence[AgentDir]) -> list[AgentStatus]:
     """Ask the daemon, and start none. If it is stuck, the stores say what they can, so that a listing still ends."""
     if not folder_is_held(home):
         return [standing.describe_stopped(agent) for agent in agents]
+    import socket  # a listing of finished threads needs neither
+
+    from deep_worker.client.transport import Client
+
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_ANSWER_SECONDS)
     try:

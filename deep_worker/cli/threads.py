@@ -8,7 +8,6 @@ from typing import Any
 
 from deep_worker.cli.output import notes, one_line, print_listing, print_result, print_table
 from deep_worker.cli.states import add_states, agent_states, in_words
-from deep_worker.client.transport import Client
 from deep_worker.config.paths import AgentDir, Home, unknown_agent
 from deep_worker.errors import NotFound
 from deep_worker.store import reader
@@ -19,8 +18,10 @@ _NO_THREADS = 'No threads yet. Start one with: dwcli run "TASK"'
 def agents_named(home: Home, name: str | None) -> list[AgentDir]:
     """Return the agent of that name, or all agents. Memory-only agents count only while the daemon runs."""
     agents = home.agents(with_memory_only=True)
-    if any(agent.memory_only for agent in agents) and not Client(home).running():
-        agents = home.agents()
+    if any(agent.memory_only for agent in agents):
+        from deep_worker.client.transport import Client
+
+        agents = agents if Client(home).running() else home.agents()
     if name is None:
         return agents
     if chosen := [agent for agent in agents if agent.name == name]:

@@ -2,9 +2,10 @@
 
 import re
 
-_MENTION = re.compile(r'(?:^|(?<=[\s(\[]))@(?:"([^"\n]+)"|((?:\\ |\S)+))')
+_MENTION = r'(?:^|(?<=[\s(\[]))@(?:"([^"\n]+)"|((?:\\ |\S)+))'
 
 
 def mentions(typed: str) -> list[str]:
     """Return each word after an @, once. A name with spaces is in double quotes, or has a backslash before each."""
-    return list(dict.fromkeys(quoted or bare.replace("\\ ", " ") for quoted, bare in _MENTION.findall(typed)))
+    found = re.findall(_MENTION, typed) if "@" in typed else []
+    return list(dict.fromkeys(quoted or bare.replace("\\ ", " ") for quoted, bare in found))

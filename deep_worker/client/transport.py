@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from deep_worker import __version__
-from deep_worker.client import upgrade
+from deep_worker.client import head_start, upgrade
 from deep_worker.client.presence import DaemonUnreachable, dismiss, find_daemon, folder_is_held
 from deep_worker.config.paths import Home, make_private_dir, private_opener, try_lock
 from deep_worker.errors import CapabilityError, Conflict, DeepWorkerError, NotFound, Refused
@@ -66,6 +66,7 @@ class Client:
     def ensure_daemon(self) -> None:
         """Start a daemon unless one runs."""
         if self.running():
+            head_start.finish(str(self.home.root), wanted=False)
             return
         if not self.home.lock.exists() and self.home.agents():  # `.run/` was deleted
             self.refuse_unreachable()
@@ -73,21 +74,22 @@ class Client:
 
     def start_daemon(self, *flags: str) -> None:
         """Start a detached daemon. It inherits this process's environment."""
-        import subprocess
-
         make_private_dir(self.home.run)
         with open(self.home.daemon_log, "ab", opener=private_opener) as log:
-            # This returns once a daemon listens: ours, or one that won the race for the lock.
-            started = subprocess.run(
-                [sys.executable, "-I", "-m", "deep_worker.daemon", "--detach", *flags],
-                env=os.environ | {"DEEP_WORKER_HOME": str(self.home.root)},
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        if started.returncode:
+            # Both return once a daemon listens: ours, or one that won the race for the lock.
+            if flags or (code := head_start.finish(str(self.home.root), wanted=True)) is None:
+                import subprocess
+
+                code = subprocess.run(
+                    [*head_start.DETACHED_DAEMON, *flags],
+                    env=os.environ | {"DEEP_WORKER_HOME": str(self.home.root)},
+                    cwd="/",
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                ).returncode
+        if code:
             last = self.home.daemon_log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise DeepWorkerError(f"The daemon did not start: {last} (more in {self.home.daemon_log})")
 

@@ -22,7 +22,7 @@ from deep_worker.config.settings import OPTIONS, parse_value
 _SETTINGS = {option.config: option for option in OPTIONS.values() if option.config}
 _WITHHELD = "$withheld"
 _QUOTED = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\u201c[^\u201d\n]*\u201d"""
-_ENTRY = re.compile(rf"""([\w.-]+)["'\u201d]?\s*[:=]?\s*(\[(?:{_QUOTED}|[\s,])*|{_QUOTED}|\$?[\d.]+)""")
+_ENTRY = rf"""([\w.-]+)["'\u201d]?\s*[:=]?\s*(\[(?:{_QUOTED}|[\s,])*|{_QUOTED}|\$?[\d.]+)"""
 
 
 def save(home: Home, config: Config | None) -> None:
@@ -55,7 +55,7 @@ def tightened(config: Config, faulty: str) -> Config:
     The edit that brought the typo may have been meant to bring one of these. Nothing is ever loosened.
     """
     config = Config(dict(config.data))
-    for name, value in _ENTRY.findall(re.sub(r"(?m)^\s*(//|#).*", "", faulty)):
+    for name, value in re.findall(_ENTRY, re.sub(r"(?m)^\s*(//|#).*", "", faulty)):
         key = syntax.meant(name.rpartition(".")[2], in_permissions=value.startswith("["))
         if key not in _SETTINGS:
             continue

@@ -9,6 +9,7 @@ import re
 import time
 from pathlib import Path
 
+from deep_worker.config import SOCKET, state_folder
 from deep_worker.errors import NotFound, Refused
 
 DEFAULT_AGENT = "default"
@@ -75,12 +76,12 @@ class Home:
     """The state folder."""
 
     def __init__(self, root: Path | None = None) -> None:
-        chosen = root or Path(os.environ.get("DEEP_WORKER_HOME") or "~/.deep_worker")
+        chosen = root or Path(state_folder())
         self.root = chosen.expanduser().resolve()
         self.config = self.root / "config.json"
         self.sign_ins = self.root / SIGN_INS
         self.run = self.root / ".run"
-        self.socket = self.run / "daemon.sock"
+        self.socket = self.root / SOCKET
         self.keeper_socket = self.run / "keeper.sock"
         self.lock = self.run / "daemon.lock"
         self.daemon_log = self.run / "daemon.log"

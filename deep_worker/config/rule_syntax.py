@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterable
 
 MAX_CHARS = 2000
-_TOKEN = re.compile(
-    r"""\s*(?:\d(?=>))?(>>?|(?:\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\'"<>|&;()`])+)""", re.DOTALL
-)
+_TOKEN = r"""(?s)\s*(?:\d(?=>))?(>>?|(?:\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\'"<>|&;()`])+)"""
 
 
 def tool_key(name: str) -> str:
@@ -59,7 +57,7 @@ def listed_rules(text: str) -> list[str]:
 def command_tokens(pattern: str) -> list[str]:
     """Split a command pattern into its words, still quoted, and its `>` and `>>`. Raises ValueError."""
     tokens, at = [], 0
-    while match := _TOKEN.match(pattern, at):
+    while match := re.compile(_TOKEN).match(pattern, at):
         tokens.append(match[1])
         at = match.end()
     if at < len(pattern) or not tokens or tokens[-1].startswith(">"):

@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-from deep_worker.client import keeper, presence, revival
+from deep_worker.client import head_start, keeper, presence, revival
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import Home
 from deep_worker.daemon import log_file, standby
@@ -33,6 +33,10 @@ def main() -> int:
     detach, as_service = "--detach" in sys.argv[1:], "--standby" in sys.argv[1:]
     restarts = next((int(word.partition("=")[2]) for word in sys.argv[1:] if word.startswith("--restarts=")), 0)
     home = Home()
+    if head_start.FLAG in sys.argv[1:]:
+        if not head_start.wait_for_word():
+            return 0
+        log_file.attach(home)
     if "--replace" in sys.argv[1:]:
         from deep_worker.daemon.succession import end_older
 

@@ -12,7 +12,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import uvicorn
 from starlette.datastructures import State
 
 from deep_worker import __version__, clock
@@ -27,7 +26,8 @@ from deep_worker.daemon.claim import Claim
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.apps import App
 from deep_worker.daemon.http.port import Port
-from deep_worker.daemon.http.routing import Audience, make_server
+from deep_worker.daemon.http.routing import Audience
+from deep_worker.daemon.http.server import Server, make_server
 from deep_worker.daemon.http.visitors import Members
 from deep_worker.daemon.preload import preload
 from deep_worker.daemon.recovery import recover
@@ -119,7 +119,7 @@ class _Kept:
                 logger.error("The environments cannot be kept past a crash: %s", error)
 
 
-async def _hold(claim: Claim, server: uvicorn.Server, kept: _Kept, config: ConfigFile, logs_to_file: bool) -> None:
+async def _hold(claim: Claim, server: Server, kept: _Kept, config: ConfigFile, logs_to_file: bool) -> None:
     """Stay within reach if `.run/` or the socket is deleted. Return if the state folder itself is gone."""
     warning = None
     while True:

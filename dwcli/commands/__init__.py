@@ -1,1 +1,1 @@
-"""Each module holds one family of subcommands. `dwcli.main.COMMANDS` says which."""
+"""Each module holds one family of subcommands. `dwcli.subcommands.COMMANDS` says which."""

@@ -7,7 +7,7 @@ from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import out, print_result
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.errors import Refused
-from dwcli.main import COMMANDS, dispatch
+from dwcli.subcommands import COMMANDS, dispatch
 
 
 def help_command(parser: Parser, argv: list[str]) -> int:

@@ -15,7 +15,7 @@ from deep_worker.errors import DeepWorkerError
 from deep_worker.store import schedules
 from deep_worker.store.reader import list_threads
 from dwcli.commands.config import PLAIN_KEYS
-from dwcli.main import COMMANDS, handler
+from dwcli.subcommands import COMMANDS, handler
 
 _SCRIPTS = {
     "bash": """_deep_worker() {

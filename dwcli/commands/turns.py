@@ -12,7 +12,6 @@ from deep_worker.cli.output import counted, note, out, print_json, print_result
 from deep_worker.client.mentions import mentions
 from deep_worker.client.routes import FilesBody, RemoteAgent, RemoteDaemon, RemoteThread, connect
 from deep_worker.config.paths import DEFAULT_AGENT, Home, check_agent_name
-from dwcli.plain.watch import Watch
 from dwcli.stdin import PipedInput, read_stdin
 
 if TYPE_CHECKING:
@@ -55,6 +54,8 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     if args.thread is not None:
         _, agent, target = RemoteDaemon(client).find(args.thread, args.agent)[0]
     sent = RemoteAgent(client, agent).send(shell, target, text, files=files, piped=rest)
+    from dwcli.plain.watch import Watch  # only now, while the daemon works
+
     watch = Watch(
         RemoteThread(client, agent, sent["thread_id"]), args.format, streams=not shell["flags"].get("output_schema")
     )
@@ -123,6 +124,8 @@ def _named_thread(parser: Parser, argv: list[str], *formats: str) -> tuple[Remot
 
 def _wait(thread: RemoteThread, state: ThreadState, args: Namespace) -> int:
     """Wait until the thread has nothing left to do, queued turns included, or needs someone."""
+    from dwcli.plain.watch import Watch
+
     watch = Watch(thread, args.format)
     if state["code"] in ("parked", "jobs"):
         note(state["reason"])

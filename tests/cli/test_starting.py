@@ -3,7 +3,7 @@
 import json
 
 from deep_worker.cli.suggest import SUBCOMMANDS
-from dwcli.main import COMMANDS
+from dwcli.subcommands import COMMANDS
 
 
 def test_a_running_agent_refuses_other_flags_and_accepts_its_own(world):

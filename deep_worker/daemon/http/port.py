@@ -9,12 +9,12 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
-import uvicorn
 from starlette.types import ASGIApp
 
 from deep_worker.config.paths import Home
 from deep_worker.daemon.http.auth import Guard
-from deep_worker.daemon.http.routing import Audience, make_server
+from deep_worker.daemon.http.routing import Audience
+from deep_worker.daemon.http.server import Server, make_server
 from deep_worker.daemon.http.sign_in import SignIn
 from deep_worker.daemon.http.visitors import Members
 from deep_worker.errors import DeepWorkerError
@@ -30,7 +30,7 @@ class Port:
         self.problem: str | None = None  # why the saved port is not open
         self.sign_in: SignIn | None = None
         self._home, self._apps, self._members = home, apps, members
-        self._server: uvicorn.Server | None = None
+        self._server: Server | None = None
         self._changing = asyncio.Lock()
 
     async def remember_token(self) -> None:

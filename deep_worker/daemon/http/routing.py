@@ -1,4 +1,4 @@
-"""What all routes share: the server, bodies, answers, errors, limits and the protocol guard."""
+"""What all routes share: bodies, answers, errors, limits and the protocol guard."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, TypeVar, get_type_hints
 
-import uvicorn
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from deep_worker.client.transport import PROTOCOL, PROTOCOL_HEADER, protocol_mismatch
 from deep_worker.daemon.http.visitors import Visitor, visitor_of
@@ -96,16 +95,6 @@ async def _during(visitor: Visitor, chunks: AsyncIterator[T]) -> AsyncIterator[T
             ending.cancel()
         if coming:
             coming.cancel()
-
-
-def make_server(app: ASGIApp) -> uvicorn.Server:
-    """Return a server to run with `startup`. Its `serve` would take the signals, and wake ten times a second."""
-    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False, proxy_headers=False)
-    config.timeout_graceful_shutdown = 2
-    config.load()
-    server = uvicorn.Server(config)
-    server.lifespan = config.lifespan_class(config)
-    return server
 
 
 def answer(data: Any, status: int = 200) -> Response:

@@ -18,8 +18,8 @@ from deep_worker.cli.output import one_line
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteThread
 from deep_worker.errors import NotFound, Refused
-from dwcli.main import handler
 from dwcli.plain.changes import Line
+from dwcli.subcommands import handler
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ import pytest
 
 from deep_worker.cli.remote.link import Kind, frame
 from deep_worker.client.transport import at_socket
-from dwcli.main import COMMANDS
+from dwcli.subcommands import COMMANDS
 from tests import sshd
 from tests.fakes.model_server import Say
 from tests.terminal import CTRL_C, CTRL_D, Terminal
