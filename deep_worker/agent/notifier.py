@@ -26,7 +26,7 @@ from deep_worker.notify import addresses
 from deep_worker.notify.message import Undelivered
 from deep_worker.safety.secrets import for_children
 from deep_worker.store import notifications as stored
-from deep_worker.store import offers
+from deep_worker.store import offers, undelivered
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.notifications import COMMAND
 from deep_worker.store.offers import Offer
@@ -129,16 +129,27 @@ class Notifier:
             if not waiting.settings:
                 raise
             settings = waiting.settings
-        told = news.payload(settings, self._store.agent)
+        # A confirmation makes no sound, so it is no way to tell of a loss.
+        lost = {} if news.answer else await asyncio.to_thread(undelivered.untold, self._store.agent)
+        told = news.payload(settings, self._store.agent, lost)
         if waiting.address == COMMAND:
-            return await self._run(settings, told) if settings.notify else None
-        if url := addresses.find(settings, waiting.address):
+            if not settings.notify:
+                return None
+            if error := await self._run(settings, told):
+                return error
+        elif url := addresses.find(settings, waiting.address):
             wanted = told["approval"] and (told["approval"]["id"], waiting.address)
             offer = next((one for one in standing if (one.ask_id, one.address) == wanted), None)
             message = notify_text.of_answer(told, news.answer) if news.answer else notify_text.of_event(told, offer)
             time = await addresses.send(url, message, for_children(settings))
             if offer and told["event"] == "question":
                 self._replies.asked(offer, time)
+        else:
+            return None
+        still_down = set(_addresses(settings)) - {waiting.address}
+        if over := {address: loss for address, loss in lost.items() if address not in still_down}:
+            with suppress(OSError):  # then the next notification tells of it again
+                await asyncio.to_thread(undelivered.mark_told, self._store.agent, over)
         return None
 
     async def _run(self, settings: Settings, payload: Json) -> str | None:

@@ -17,6 +17,7 @@ from deep_worker.log.events import Json
 from deep_worker.log.state import ThreadRow
 from deep_worker.safety.secrets import mask_value
 from deep_worker.store import log as sql
+from deep_worker.store.undelivered import Loss
 from deep_worker.worktrees.record import folder_of
 
 _FIELDS = (
@@ -46,7 +47,7 @@ class News:
     state: Json
     answer: Answer | None = None  # set if the news is that the approval in `state` was settled
 
-    def payload(self, settings: Settings, agent: AgentDir) -> Json:
+    def payload(self, settings: Settings, agent: AgentDir, lost: dict[str, Loss]) -> Json:
         root_id, approval = next(iter(self.overrides.ancestors), self.thread_id), self.state.get("approval")
         payload: Json = {
             "id": self.id,
@@ -58,6 +59,10 @@ class News:
             "dir": folder_of(agent, settings, root_id),
             **{name: self.state[name] for name in _FIELDS},
             "approval": approval,
+            "dropped": [
+                {"address": address or "command", "events": loss.events, "time": iso(loss.time)}
+                for address, loss in lost.items()
+            ],
         }
         return dict(mask_value(payload))
 

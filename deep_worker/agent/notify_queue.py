@@ -1,4 +1,4 @@
-"""The notifications that wait for one address, with their retries. Each goes out at least once."""
+"""The notifications that wait for one address, with their retries. Each goes out, or is counted as dropped."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from deep_worker import clock
 from deep_worker.agent.notify_payload import News
 from deep_worker.config.settings import Settings
 from deep_worker.errors import DeepWorkerError
+from deep_worker.safety.secrets import mask
 from deep_worker.store import notifications as stored
+from deep_worker.store import undelivered
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.writer import Store
 
@@ -40,6 +42,7 @@ class Queue:
         self._store, self._agent_log, self._send = store, agent_log, send
         self._waiting: dict[tuple[str, int, str], Waiting] = {}
         self._unsaved: dict[tuple[str, int, str], Waiting] = {}  # those whose rows lag behind memory
+        self._dropped: list[tuple[str, str]] = []  # the address and the cause of each that is not counted on disk yet
         self._save_after = 0.0
         self._task: asyncio.Task[None] | None = None
         self._timer: asyncio.Task[None] | None = None
@@ -64,8 +67,12 @@ class Queue:
         if len(self._waiting) > MAX_WAITING:
             oldest = next(iter(self._waiting.values()))
             self._log(oldest, f"{MAX_WAITING} notifications are waiting, so the oldest is dropped.")
-            self._forget(oldest)
+            self._drop(oldest, f"More than {MAX_WAITING:,} were waiting.")
         self.start()
+
+    def _drop(self, waiting: Waiting, cause: str) -> None:
+        self._dropped.append((waiting.address, mask(cause)))
+        self._forget(waiting)
 
     def _forget(self, waiting: Waiting) -> None:
         self._waiting.pop(waiting.key, None)
@@ -90,7 +97,9 @@ class Queue:
                 if not (waiting := min(due, key=lambda one: one.due, default=None)):
                     break
                 await self._try(waiting)
-            times = [one.due for one in self._waiting.values()] + [self._save_after] * bool(self._unsaved)
+            times = [one.due for one in self._waiting.values()] + [self._save_after] * bool(
+                self._unsaved or self._dropped
+            )
             self._timer = asyncio.create_task(self._start_at(min(times))) if times else None
         finally:
             self._task = None
@@ -103,6 +112,8 @@ class Queue:
         except Exception as failure:  # it must not keep the others from going out
             logger.exception("A notification failed in thread %s", waiting.thread_id)
             error = f"{type(failure).__name__}: {failure}"
+        if waiting.key not in self._waiting:  # a full queue has dropped it meanwhile
+            return
         waiting.tries += 1
         if error and waiting.tries < MAX_TRIES:
             wait = min(FIRST_WAIT * 2 ** (waiting.tries - 1), LONGEST_WAIT)
@@ -115,18 +126,24 @@ class Queue:
             self._log(
                 waiting, f"{error} It is dropped after {waiting.tries} {'try' if waiting.tries == 1 else 'tries'}."
             )
-        self._forget(waiting)
+            self._drop(waiting, f"The last try failed: {error}")
+        else:
+            self._forget(waiting)
 
     async def _save(self) -> None:
         """Bring the rows up to date. While the store refuses that, memory alone keeps a repeat from going out."""
-        if not self._unsaved or time.time() < self._save_after:
+        if not (self._unsaved or self._dropped) or time.time() < self._save_after:
             return
         changed = list(self._unsaved.values())
         put_off = [one for one in changed if one.key in self._waiting]
         done = [one for one in changed if one.key not in self._waiting]
         try:
+            if dropped := list(self._dropped):  # first, so that no crash can make a drop silent
+                address, cause = dropped[-1]
+                await asyncio.to_thread(undelivered.add, self._store.agent, address, len(dropped), cause)
+                del self._dropped[: len(dropped)]
             await self._store.write(lambda db: stored.settle(db, put_off, done))
-        except DeepWorkerError:
+        except (OSError, DeepWorkerError):
             self._save_after = time.time() + _STORE_RETRY_SECONDS
             return
         for one in (*done, *(one for one in put_off if one.key in self._waiting)):

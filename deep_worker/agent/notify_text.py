@@ -19,10 +19,14 @@ _ENDS = {"completed": "has finished", "failed": "has failed", "paused": "has pau
 
 def of_event(told: Json, offer: Offer | None) -> Message:
     """Describe a turn's end, an approval or a question. With an `offer`, it can be answered on the topic."""
-    if not (approval := told["approval"]):
-        return _of_end(told)
-    message = (_of_question if approval["question"] else _of_call)(told, offer)
-    message.subject = approval["id"]
+    if approval := told["approval"]:
+        message = (_of_question if approval["question"] else _of_call)(told, offer)
+        message.subject = approval["id"]
+    else:
+        message = _of_end(told)
+    if lost := ", ".join(f"{loss['events']:,} to {loss['address']}" for loss in told.get("dropped", ())):
+        warning = f"Earlier notifications could not be sent: {_line(lost, 150)}. See what you missed with: dwcli list"
+        message.body = _paragraphs(message.body, warning)
     return message
 
 

@@ -158,6 +158,8 @@ def status(home: Home, format: str) -> int:
     for agent in agents:
         if "problem" in agent:
             out(trouble(agent))
+        for warning in agent.get("warnings", ()):
+            out(f"Agent {agent['name']}: {warning}")
     return 0
 
 

@@ -40,6 +40,7 @@ class AgentStatus(TypedDict):
     provider: str | None
     model: str | None
     problem: NotRequired[Annotated[str, "Why it cannot work, such as a missing key."]]
+    warnings: NotRequired[Annotated[list[str], "Faults that do not stop its work, such as dropped notifications."]]
 
 
 class Settled(TypedDict):

@@ -7,7 +7,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -17,7 +17,7 @@ from deep_worker.agent.fitness import BUDGET_SPENT
 from deep_worker.agent.registry import Registry
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import DeepWorkerError
-from deep_worker.store import attention, schedules, spend
+from deep_worker.store import attention, schedules, spend, undelivered
 from deep_worker.store.attention import Known, Matter
 from deep_worker.store.schema import reading
 
@@ -71,7 +71,7 @@ class Attention:
     def _view(self, dir: AgentDir) -> _View:
         agents, now, old = self._agents, time.time(), self._views.get(dir.path) or _View()
         files = (dir.database, f"{dir.database}-wal", dir.metadata, dir.schedules, dir.dismissed, agents.home.config)
-        changed = [_changed(file) for file in files]
+        changed = [_changed(file) for file in (*files, undelivered.path_of(dir))]
         agent = agents.running.get(dir.name)
         stamp = changed, bool(agent), agents.unwoken.get(dir.name), agents.schedule_trouble.get(dir.name)
         # A store that takes no write leaves no trace of a turn's trouble.
@@ -88,6 +88,7 @@ class Attention:
         trouble = self._trouble(dir, problem)
         if trouble and not any(_says_the_same(matter, trouble) for matter in matters.values()):
             matters[trouble.id] = trouble
+        matters |= {matter.id: matter for matter in _lost_notifications(dir)}
         saved = attention.load_dismissed(dir)
         hidden = {id: mark for id, mark in saved.items() if id in matters and matters[id].mark == mark}
         view.dismissed = saved if problem else hidden
@@ -120,6 +121,13 @@ class Attention:
         since, stopped = _changed(dir.metadata), status["state"] == "stopped"
         mark = _digest(problem, since, stopped or spend.day_of(time.time()))
         return Matter("agent", "agent", mark, since, "stopped" if stopped else "blocked", reason=problem, code=code)
+
+
+def _lost_notifications(dir: AgentDir) -> Iterator[Matter]:
+    """These stay until they are dismissed, since a `--notify` command may ignore what it is told of them."""
+    for address, loss in undelivered.load(dir).items():
+        reason = undelivered.describe(address, loss)
+        yield Matter("agent", f"undelivered {address}", _digest(loss.time), loss.time, "failed", reason=reason)
 
 
 def _says_the_same(matter: Matter, trouble: Matter) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from deep_worker.config.paths import AgentDir
 from deep_worker.errors import DeepWorkerError
-from deep_worker.store import metadata
+from deep_worker.store import metadata, undelivered
 from deep_worker.store.schema import reading
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ def describe(agent: AgentDir, threads: Iterable[Unfinished], running: bool, prob
         status["state"] = "waiting" if waiting else "working" if working else at_rest
     if problem := parked[0]["reason"] if status["state"] == "parked" else problem:
         status["problem"] = problem
+    if warnings := undelivered.warnings(agent):
+        status["warnings"] = warnings
     return status
 
 

@@ -95,6 +95,8 @@ def _print(agents: list[Json], dwcli: str = "dwcli") -> None:
     for agent in agents:
         if "problem" in agent:
             out(trouble(agent))
+        for warning in agent.get("warnings", ()):
+            out(f"Agent {agent['name']}: {warning}")
     for agent in agents:
         if lines := _activity(agent, dwcli):
             out("\n  ".join([f"\n{agent['name']}:", *lines]))

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from deep_worker.agent import notifier, notify_queue
-from deep_worker.store import notifications, schema
+from deep_worker.store import notifications, schema, undelivered
 from tests.fakes.model_server import Fail, Say
 from tests.on_disk import on_disk
 from tests.world import alive, eventually
@@ -156,6 +156,7 @@ async def test_the_tries_and_the_store_are_bounded(rig, world, monkeypatch):
     await (await rig.start()).wake()
     await rig.agent.release()
     assert not stored(rig.dir) and rig.dir.log.read_text().count("dropped after 2 tries") == 2
+    assert undelivered.untold(rig.dir)[notifications.COMMAND].events == 4
 
 
 async def test_a_removed_thread_is_not_told(rig, world, monkeypatch):
@@ -166,3 +167,18 @@ async def test_a_removed_thread_is_not_told(rig, world, monkeypatch):
     assert stored(rig.dir)
     await asyncio.to_thread(world.cli, "rm", id)
     assert not stored(rig.dir) and b"private matter" not in on_disk(rig.dir.database)
+
+
+async def test_each_event_is_sent_or_is_reported_as_dropped_just_once(rig, world, monkeypatch):
+    monkeypatch.setattr(notify_queue, "MAX_TRIES", 1)
+    chance, path, gate = random.Random(6), world.root / "told", world.root / "gate"
+    await rig.start(notify=f"test -e {gate} && cat >> {path}")
+    expected, lost = [], 0
+    for gets_through in [*(chance.random() < 0.4 for _ in range(8)), True, True]:
+        gate.touch() if gets_through else gate.unlink(missing_ok=True)
+        await rig.turn("go")
+        await until(lambda: not stored(rig.dir))
+        expected, lost = ([*expected, lost], 0) if gets_through else (expected, lost + 1)
+        if chance.random() < 0.3:
+            await (await rig.start()).wake()
+    assert any(expected) and expected == [sum(loss["events"] for loss in e["dropped"]) for e in told(path, 1)]

@@ -344,3 +344,33 @@ def test_a_guessable_topic_in_the_file_is_not_used_and_the_rules_stay(world):
     world.write_config(notifyUrls=["ntfy://host/alerts"], permissions={"deny": ["execute"]})
     settings = Settings(config=(file := ConfigFile(world.home)).current())
     assert (settings.notify_url, settings.deny) == ([], ["execute"]) and "could be guessed" in file.warning
+
+
+async def test_a_drop_shows_on_the_phone_in_the_status_and_in_the_inbox(rig, world, phone, monkeypatch):
+    monkeypatch.setattr(notify_queue, "MAX_TRIES", 1)
+    dead = f"ntfy://127.0.0.1:{free_port()}/{TOPIC}"
+
+    async def turn(*urls):
+        world.write_config(notifyUrls=urls)
+        await rig.turn("go")
+        await asyncio.to_thread(eventually, lambda: not stored(rig.dir, notifications.waiting))
+        await rig.agent.release()
+
+    def cards():
+        return [item for item in world.client.get("/internal/inbox")["items"] if item["kind"] == "agent"]
+
+    await turn(dead)
+    await turn(dead)
+    warning = f"2 notifications could not be sent to {notify_urls.name_of(dead)}"
+    assert warning in world.dw("--status").stdout and warning in world.cli("agents").stdout
+    assert TOPIC.encode() not in (rig.dir.path / "undelivered.json").read_bytes()
+    await turn(phone.url)
+    await turn(phone.url)
+    first, second = (message["message"] for message in phone.titled("rig has finished"))
+    assert f"could not be sent: 2 to {notify_urls.name_of(dead)}" in first and "could not" not in second
+    assert warning not in world.dw("--status").stdout
+    world.client.ensure_daemon()
+    [card] = cards()
+    assert warning in card["reason"]
+    world.client.post("/internal/inbox/dismiss", {"agent": "rig", "key": card["key"], "until": card["time"]})
+    assert not cards()

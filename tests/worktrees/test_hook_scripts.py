@@ -11,6 +11,7 @@ from deep_worker.agent.worktrees import linked
 from deep_worker.engine.user_hooks.config import Handler
 from deep_worker.engine.user_hooks.copies import untrusted_copy
 from deep_worker.log.entries import Result
+from deep_worker.safety.named_scripts import named_scripts
 from deep_worker.safety.paths import Workspace
 from tests.worktrees.conftest import commit, git, put, shell
 from tests.worktrees.test_merging import make
@@ -90,20 +91,19 @@ MAY_RUN = [
 ]
 
 
-def test_a_file_that_a_hook_only_checks_is_not_its_script(world, repo):
-    commit(repo, {"lint.sh": "eslint app.js", "both.sh": "eslint app.js\nnode app.js"})
-    put((tree := make(world)).top, dict.fromkeys(("app.py", "my app.py", "app.js", "app.sh"), "#!edited"))
-    workspace = Workspace(Path(tree.top), world.state, user_home=world.user_home, worktree=linked(tree))
+def test_a_file_that_a_hook_only_checks_is_not_its_script(tmp_path):
+    put(tmp_path, {"lint.sh": "eslint app.js", "both.sh": "eslint app.js\nnode app.js"})
+    put(tmp_path, edited := dict.fromkeys(("app.py", "my app.py", "app.js", "app.sh"), "#!edited"))
 
-    def is_refused(command):
-        return untrusted_copy(Handler("Stop", "", command, str(repo), 1, "", False, True), workspace)
+    def runs_one(command):
+        return {path.name for path in named_scripts([command], tmp_path, tmp_path)} & {*edited}
 
-    assert list(filter(is_refused, ONLY_READ + MAY_RUN)) == MAY_RUN
+    assert list(filter(runs_one, ONLY_READ + MAY_RUN)) == MAY_RUN
     chance = random.Random(5)
     for _ in range(60):
         parts = [*chance.sample(ONLY_READ, 2), chance.choice(MAY_RUN)]
         chance.shuffle(parts)
-        assert is_refused(command := chance.choice([" && ", "; ", "\n", " | "]).join(parts)), command
+        assert runs_one(command := chance.choice([" && ", "; ", "\n", " | "]).join(parts)), command
 
 
 async def test_the_real_ruff_checks_a_file_that_the_agent_has_edited(rig, world, repo, model):
