@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
-from deep_worker.snapshots import moves, versions
+from deep_worker.snapshots import moves, products, versions
 from deep_worker.snapshots.intent import Intent
 from deep_worker.snapshots.versions import Change
 
@@ -17,12 +16,6 @@ UNEXPLAINED = "it changed while a call ran, and nothing shows that the call wrot
 MOMENT_NS = 10**9
 _GAP_NS = MOMENT_NS // 4  # between two writes of one burst
 _BURST, _LAST_BURST = 10, 3  # files. An editor's "save all" seldom has more; at a call's very end, fewer will do
-_MACHINE_MADE = re.compile(
-    rb"([.-]lock(\.json|\.ya?ml|b)?|/go\.sum|\.(log|snap|pyc|o|class|tsbuildinfo)|/(\.coverage[^/]*|(coverage|junit)\.xml)"
-    rb"|(/(htmlcov|\.\w+_cache|\.hypothesis|\.tox)|\.egg-info)/.*)\Z",
-    re.DOTALL,
-)
-_GENERATED = re.compile(rb"@generated|generated.{0,100}do not edit", re.IGNORECASE | re.DOTALL)
 
 
 class Run(NamedTuple):
@@ -60,7 +53,7 @@ def with_doubts(changes: list[Change], intent: Intent, run: Run) -> list[Change]
             or (is_at["end"] and intent.ends_with_program and (status == "added" or burst >= _LAST_BURST))
             or (burst >= _BURST and (intent.has_program or status == "added"))
             or any(is_at[claim.when] and claim.covers(path, status) for claim in intent.claims)
-            or _is_machine_made(change)
+            or products.is_machine_made(change.path)
         )
 
     return [
@@ -85,14 +78,6 @@ def _bursts(changes: list[Change], intent: Intent, run: Run) -> dict[bytes, int]
 
 def _span(group: list[bytes], run: Run) -> int:
     return run.written[group[-1]] - run.written[group[0]]
-
-
-def _is_machine_made(change: Change) -> bool:
-    if _MACHINE_MADE.search(change.path):
-        return True
-    with suppress(OSError):
-        return bool(_GENERATED.search((versions.content(change.path, os.lstat(change.path)) or b"")[:300]))
-    return False
 
 
 def _written(root: bytes, path: bytes, began: int) -> int:

@@ -89,6 +89,12 @@ class Objects:
         sync_dir(self._objects / "pack")
         return saved
 
+    def save_private(self, path: bytes, found: os.stat_result, public: Collection[str]) -> Version:
+        """Store a file as a secret, unless its content is `public`. That would hide a file such as `.env.example`."""
+        if (data := versions.content(path, found)) is None:
+            return versions.unsaved(found)
+        return Version(found.st_mode, self.add(data, bool(data) and oid_of(data) not in public))
+
     def look(self, root: bytes, path: bytes, save: bool = True) -> Version | None:
         """Return what a path holds now. No link on the way from `root` is followed."""
         try:

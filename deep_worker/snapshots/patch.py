@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from deep_worker.log.events import ChangedFile
 from deep_worker.safety import secrets
+from deep_worker.safety.secret_files import has_secret_name
 from deep_worker.snapshots import git, reversal, versions
 from deep_worker.snapshots.ignore import repository_top
 from deep_worker.snapshots.objects import Objects
@@ -77,7 +78,8 @@ def _why_left_out(objects: Objects, change: Change) -> str:
     sides = [version for version in (change.old, change.new) if version]
     if not all(version.is_saved for version in sides):
         return f"is over {versions.MAX_FILE_BYTES // 10**6} MB or unreadable"
-    return "may hold secrets" if any(version.oid in objects.vault for version in sides) else ""
+    is_secret = has_secret_name([os.fsdecode(change.path)]) or any(version.oid in objects.vault for version in sides)
+    return "may hold secrets" if is_secret else ""
 
 
 def _counts(objects: Objects, root: bytes, changes: list[Change]) -> dict[bytes, tuple[int | None, int | None]]:

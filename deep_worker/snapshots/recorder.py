@@ -14,14 +14,14 @@ from deep_worker.config.paths import AgentDir
 from deep_worker.errors import DeepWorkerError
 from deep_worker.snapshots import git, versions
 from deep_worker.snapshots.scan import Scanner, TooLarge
-from deep_worker.snapshots.store import SnapshotStore, explained
+from deep_worker.snapshots.store import ERASED, SnapshotStore, explained
 from deep_worker.snapshots.versions import Change
 from deep_worker.snapshots.windows import Window
 from deep_worker.store.schema import transaction
 from deep_worker.tools.files.store import remove_drafts
 
 _MAX_IDLE_SCANNERS = 4  # each holds one of the user's few inotify descriptors
-_ERASED = """
+_HOLDING = """
     SELECT workspace, folder, name FROM files
     WHERE substr(version, instr(version, ' ') + 1) IN (SELECT value FROM json_each(?))
 """
@@ -115,8 +115,9 @@ class Recorder:
             return
         with transaction(self._db):
             vault.erase(unneeded)
-            files = self._db.execute(_ERASED, (json.dumps([*unneeded]),)).fetchall()
-            self._db.executemany("UPDATE files SET stamp = '' WHERE (workspace, folder, name) = (?, ?, ?)", files)
+            files = self._db.execute(_HOLDING, (json.dumps([*unneeded]),)).fetchall()
+            query = "UPDATE files SET stamp = ? WHERE (workspace, folder, name) = (?, ?, ?)"
+            self._db.executemany(query, [(ERASED, *file) for file in files])
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         for id, folder, name in files:
             for scanner in (scanner for scanner in self._scanners.values() if scanner.id == id):

@@ -6,6 +6,7 @@ repository, and is written whole for each change.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import stat
@@ -15,9 +16,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
-from deep_worker.snapshots import carried, moves, versions
+from deep_worker.snapshots import carried, moves, private, versions
 from deep_worker.snapshots.ignore import Ignore
-from deep_worker.snapshots.store import SnapshotError, SnapshotStore
+from deep_worker.snapshots.store import ERASED, SnapshotError, SnapshotStore
 from deep_worker.snapshots.versions import Change, Version
 from deep_worker.snapshots.watch import Watch
 
@@ -28,8 +29,12 @@ _MOVED = "it may have been moved from an ignored place"
 _FOLDER = "workspace = ? AND folder = ?"
 _NAME = f"{_FOLDER} AND name = ?"
 _BELOW = "workspace = ?1 AND (folder = ?2 OR folder > ?3 AND folder < ?4)"
+_PUBLIC = """
+    SELECT substr(version, instr(version, ' ') + 1) AS oid FROM files
+    WHERE NOT is_private AND stamp != ? AND oid IN (SELECT value FROM json_each(?))
+"""
 
-_Row = tuple[str | None, str]  # a stored version, which an ignored entry lacks, and its stamp
+_Row = tuple[str | None, str, bool]  # a stored version, which an unsaved entry lacks; its stamp; whether it is private
 
 
 class TooLarge(SnapshotError):
@@ -41,6 +46,7 @@ class _Entry(NamedTuple):
     found: os.stat_result
     row: _Row | None
     is_adopted: bool  # it was there before, unseen, so it is no change
+    is_private: bool = False
 
 
 class Scanner:
@@ -64,7 +70,7 @@ class Scanner:
 
     def row(self, path: bytes) -> _Row | None:
         row: _Row | None = self.store.db.execute(
-            f"SELECT version, stamp FROM files WHERE {_NAME}", self.key(path)
+            f"SELECT version, stamp, is_private FROM files WHERE {_NAME}", self.key(path)
         ).fetchone()
         return row
 
@@ -114,21 +120,21 @@ class _Walk:
         self._adopted: set[bytes] = set()
         self._unsaved: list[_Entry] = []
         self._count = self._bytes = 0
+        self._chooser = private.Chooser(self._db, self._scanner.id, self._scanner.root, self._wants_changes)
         for folder, names in targets.items():
             self._levels[folder.count(b"/")][folder] = names
         while self._levels:
             level = self._levels.pop(min(self._levels))
             entries = [entry for folder, names in level.items() for entry in self._list(folder, names)]
-            judged = {entry.path for entry in entries if self.judge_all or not entry.row}
-            ignored = self._scanner.ignore.among(judged)
+            ignored = self._ignored(entries)
+            chosen = self._private([entry for entry in entries if entry.path in ignored])
             for entry in entries:
                 give_way()
-                was_ignored = entry.row and not entry.row[0] and not self._scanner.ignore.is_followed(entry.path)
-                self._take(entry, entry.path in ignored if entry.path in judged else bool(was_ignored))
-        saved = self._scanner.store.objects.save_files([(entry.path, entry.found) for entry in self._unsaved])
-        for entry, version in zip(self._unsaved, saved, strict=True):
-            give_way()
-            self._update(entry, version)
+                is_private = entry.path in chosen
+                self._take(entry._replace(is_private=True) if is_private else entry, entry.path in ignored)
+        # A copy that a call makes of a private file is a secret too, but one that was there before is public.
+        for save in [self._save_ordinary, self._save_private][:: -1 if self._wants_changes else 1]:
+            save()
 
     def with_carried(self) -> list[Change]:
         """Return the changes, with what became of the ignored entries whose folder was renamed."""
@@ -139,13 +145,51 @@ class _Walk:
                 sources[to + b"/" + name] = path
         return carried.added_to(self.changes, self._scanner.root, sources, self._new_ignored)
 
+    def _ignored(self, entries: list[_Entry]) -> set[bytes]:
+        ignore = self._scanner.ignore
+        known = [(entry.path, entry.row) for entry in entries if entry.row and not self.judge_all]
+        still = {path for path, row in known if (row[2] or not row[0]) and not ignore.is_followed(path)}
+        return still | ignore.among([entry.path for entry in entries if self.judge_all or not entry.row])
+
+    def _private(self, ignored: list[_Entry]) -> set[bytes]:
+        """A private file stays so whatever is written to it, or that very change would be lost."""
+        kept, asked = set(), []
+        for path, found, row, *_ in ignored:
+            give_way()
+            if row and row[2] and not stat.S_ISDIR(found.st_mode):
+                kept.add(path)
+            elif private.may_be(path, found) and not (row and not row[0] and row[1] == _stamp(found)):
+                asked.append((path, found))
+        if not asked:
+            return kept
+        saved = [entry.path for entry in ignored if entry.row and entry.row[0]]
+        saved += [change.path for change in self.changes if not change.new]
+        return kept | self._chooser.among(asked, self._scanner.ignore, {*map(os.path.basename, saved)})
+
+    def _save_ordinary(self) -> None:
+        entries = [entry for entry in self._unsaved if not entry.is_private]
+        saved = self._scanner.store.objects.save_files([(entry.path, entry.found) for entry in entries])
+        for entry, version in zip(entries, saved, strict=True):
+            give_way()
+            self._update(entry, version)
+
+    def _save_private(self) -> None:
+        if not (entries := [entry for entry in self._unsaved if entry.is_private]):
+            return
+        objects = self._scanner.store.objects
+        oids = [now.oid for entry in entries if (now := objects.look(self._scanner.root, entry.path, save=False))]
+        public = {oid for (oid,) in self._db.execute(_PUBLIC, (ERASED, json.dumps(oids)))}
+        for entry in entries:
+            give_way()
+            self._update(entry, objects.save_private(entry.path, entry.found, public))
+
     def _list(self, folder: bytes, names: set[bytes] | None) -> list[_Entry]:
         """Return the entries that are there, and forget those that are gone."""
         key = self._scanner.id, folder[self._start :]
         if names is None:
             self._scanner.watch.add(folder)
-            found = self._db.execute(f"SELECT name, version, stamp FROM files WHERE {_FOLDER}", key)
-            rows = {name: (version, stamp) for name, version, stamp in found}
+            found = self._db.execute(f"SELECT name, version, stamp, is_private FROM files WHERE {_FOLDER}", key)
+            rows = {name: (version, stamp, is_private) for name, version, stamp, is_private in found}
             try:
                 names = {*os.listdir(folder), *rows}
             except (FileNotFoundError, NotADirectoryError):
@@ -167,7 +211,7 @@ class _Walk:
             except PermissionError:
                 continue
             if now and row and not self.judge_all and now.st_nlink == 1 and row[1] == _stamp(now):
-                self._count += 1  # nearly every file is unchanged
+                self._count += bool(row[0])  # nearly every file is unchanged
             elif now:
                 entries.append(_Entry(path, now, row, folder in self._adopted or bool(row and not row[0])))
             elif row:
@@ -180,17 +224,21 @@ class _Walk:
         if old and old.is_folder and (is_ignored or not is_folder):
             self._forget_below(path, silently=is_ignored)
             self._levels[path.count(b"/")].pop(path, None)  # its names must not be looked up through a link
-        if is_ignored:
+        if is_ignored and not entry.is_private:
+            # With its stamp, a file that was turned down is judged again only once it has changed.
+            if (None, stamp := _stamp(found) if private.may_be(path, found) else "", False) != row:
+                self._store(path, None, stamp)
             if not row or row[0]:
-                self._store(path, None, "")
                 self._new_ignored.append(path)
+            if row and row[2]:  # a folder has taken its place
+                self._note(Change(path, old, None))
             return
         self._count += 1
         if is_folder:
             self._levels[path.count(b"/")][path] = None
             self._adopted.update([path] if entry.is_adopted else [])
             self._update(entry, Version(found.st_mode))
-        elif not row or row[1] != _stamp(found):
+        elif not (row and row[0]) or row[1:] != (_stamp(found), entry.is_private):
             self._unsaved.append(entry)
             self._bytes += found.st_size if found.st_size <= versions.MAX_FILE_BYTES else 0
         if not is_folder and found.st_nlink > 1 and path not in self._scanner.linked:
@@ -204,8 +252,8 @@ class _Walk:
         path, found, old = entry.path, entry.found, versions.parse(entry.row and entry.row[0])
         is_settled = time.time_ns() - found.st_ctime_ns > _SETTLED_NS
         stamp = moves.identity(path, found) if new.is_folder else _stamp(found) if is_settled else ""
-        if (str(new), stamp) != entry.row:
-            self._store(path, str(new), stamp)
+        if (str(new), stamp, entry.is_private) != entry.row:
+            self._store(path, str(new), stamp, entry.is_private)
             if old and old.is_folder and entry.row:
                 self._departed[path] = entry.row[1]
             if new.is_folder and stamp:
@@ -218,7 +266,7 @@ class _Walk:
     def _forget(self, path: bytes, row: _Row) -> None:
         self._db.execute(f"DELETE FROM files WHERE {_NAME}", self._scanner.key(path))
         self._forget_below(path, silently=False)
-        self._gone(path, *row)
+        self._gone(path, *row[:2])
 
     def _forget_below(self, folder: bytes, silently: bool) -> None:
         inner = folder[self._start :]
@@ -246,10 +294,9 @@ class _Walk:
         if self._wants_changes:
             self.changes.append(change)
 
-    def _store(self, path: bytes, version: str | None, stamp: str) -> None:
-        self._db.execute(
-            "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?)", (*self._scanner.key(path), version, stamp)
-        )
+    def _store(self, path: bytes, version: str | None, stamp: str, is_private: bool = False) -> None:
+        values = *self._scanner.key(path), version, stamp, is_private
+        self._db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", values)
 
 
 def _lstat(path: bytes) -> os.stat_result | None:

@@ -18,14 +18,14 @@ from deep_worker.snapshots.vault import Vault
 from deep_worker.snapshots.versions import Change
 from deep_worker.store.schema import BUSY_SECONDS
 
-VERSION = 1
+VERSION = 2
 # Paths are absolute, and are bytes. A version is an octal mode and a blob's id, or NULL for nothing.
-_TABLES = f"""
+_TABLES = """
     PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE;
     CREATE TABLE workspaces (id INTEGER PRIMARY KEY AUTOINCREMENT, root BLOB NOT NULL UNIQUE);
     CREATE TABLE users (thread_id TEXT, workspace INTEGER, PRIMARY KEY (thread_id, workspace)) WITHOUT ROWID;
 
-    -- Each workspace as it was last seen, by the folder within it. An ignored entry has no version.
+    -- Each workspace as it was last seen, by the folder within it. An entry that is not saved has no version.
     -- A file's stamp changes with its content, and a folder's is its identity.
     CREATE TABLE files (
         workspace INTEGER, folder BLOB, name BLOB, version TEXT, stamp TEXT NOT NULL,
@@ -53,8 +53,15 @@ _TABLES = f"""
     );
     CREATE TABLE undo_files (undo INTEGER NOT NULL, root BLOB NOT NULL, path BLOB NOT NULL, old TEXT, new TEXT);
     CREATE INDEX files_by_undo ON undo_files (undo);
-    PRAGMA user_version = {VERSION}; COMMIT;
+    PRAGMA user_version = 1; COMMIT;
 """
+_TO_2 = """
+    BEGIN IMMEDIATE;
+    ALTER TABLE files ADD COLUMN is_private INTEGER NOT NULL DEFAULT 0;  -- it is ignored, yet saved. See `private`
+    CREATE TABLE blobs (oid BLOB PRIMARY KEY, deflated BLOB NOT NULL);  -- the contents that are in no pack
+    PRAGMA user_version = 2; COMMIT;
+"""
+ERASED = "erased"  # the stamp of a file whose saved content is gone, until the next snapshot saves it again
 LAST_STEP = 2**62
 
 _locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
@@ -106,8 +113,8 @@ class SnapshotStore:
             )
             if (version := self.db.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
                 raise SnapshotError(f"{path} is from a newer deep-worker, and was left as it is. Upgrade deep-worker.")
-            if not version:
-                self.db.executescript(_TABLES)
+            for script in (_TABLES, _TO_2)[version:]:
+                self.db.executescript(script)
             self.objects = Objects(agent.snapshots, Vault(self.db, agent.path.parent / SNAPSHOT_KEY))
         except BaseException:
             self.db.close()

@@ -15,6 +15,11 @@ from tests.snapshots.test_in_daemon import paths, run, shell
 PEM = "-----BEGIN PRIVATE KEY-----\nhush-pem\n"
 
 
+def rows(store, query):
+    with closing(sqlite3.connect(store / "changes.db")) as db:
+        return db.execute(query).fetchall()
+
+
 def readable(store):
     files = b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
     return files + git(store, "--git-dir=.", "cat-file", "--batch-all-objects", "--batch")
@@ -70,8 +75,7 @@ def test_no_output_shows_a_secret_and_only_a_backup_with_keys_has_the_key(world,
     assert paths(result) == {".env": (None, None)} and "hush" not in json.dumps(result)
     assert not base64.b64decode(diff["patch"]) and diff["warnings"] == [".env may hold secrets, so the patch lacks it."]
     assert b"hush" not in readable(world.state / "default/snapshots")
-    with closing(sqlite3.connect(world.state / "default/snapshots/changes.db")) as db:
-        assert db.execute("SELECT count(*) FROM secrets").fetchone() == (1,)  # id_rsa went with the turn
+    assert rows(world.state / "default/snapshots", "SELECT count(*) FROM secrets") == [(1,)]  # id_rsa's went
     world.cli("backup", world.root / "plain")
     world.cli("backup", world.root / "whole", "--with-keys")
     assert [(world.root / name / SNAPSHOT_KEY).exists() for name in ("plain", "whole")] == [False, True]
