@@ -9,6 +9,7 @@ import stat
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 from deep_worker.log.events import ChangedFile
 from deep_worker.safety import secrets
@@ -100,6 +101,7 @@ def _diff(objects: Objects, root: bytes, changes: list[Change], *options: git.Wo
     if not (files := [change for change in changes if not change.is_of_folder]):
         return b""
     with tempfile.TemporaryDirectory() as folder:
+        objects.export({side.oid for change in files for side in (change.old, change.new) if side}, Path(folder))
         shared = '"{}"'.format(re.sub(r'(["\\])', r"\\\1", str(objects.folder / "objects")))  # it may hold a colon
         env = objects.env | {"GIT_OBJECT_DIRECTORY": folder, "GIT_ALTERNATE_OBJECT_DIRECTORIES": shared}
         envs = [env | {"GIT_INDEX_FILE": f"{folder}/{side}"} for side in ("old", "new")]

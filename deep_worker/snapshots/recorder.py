@@ -153,13 +153,14 @@ class Recorder:
         return self._too_large.get(window.root, "")
 
     def _open(self, window: Window) -> None:
-        window.agent = str(self._agent.path)
-        self._db.execute("INSERT OR IGNORE INTO users VALUES (?, ?)", (window.thread_id, self._id(window.root)))
+        window.agent, id = str(self._agent.path), self._id(window.root)
+        self._db.execute("INSERT OR IGNORE INTO users VALUES (?, ?)", (window.thread_id, id))
         self._cut(window.root, window if window.paths is None else None)
         if window.paths is not None:
             for path in list(window.paths):
                 missing = [f for f in versions.folders_between(window.root, path) if not os.path.lexists(f)]
-                window.paths |= dict.fromkeys(missing) | {path: self.store.objects.look(window.root, path)}
+                saved = self.store.last_saved(id, window.root, path)
+                window.paths |= dict.fromkeys(missing) | {path: self.store.objects.look(window.root, path, saved=saved)}
         self._db.execute(
             "INSERT OR REPLACE INTO windows VALUES (?, ?, ?)", (window.tag, window.thread_id, window.dump())
         )

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from deep_worker.pacing import give_way
 from deep_worker.snapshots import carried, moves, private, versions
 from deep_worker.snapshots.ignore import Ignore
-from deep_worker.snapshots.store import ERASED, SnapshotError, SnapshotStore
+from deep_worker.snapshots.store import ERASED, SnapshotError, SnapshotStore, file_key, saved_oid
 from deep_worker.snapshots.versions import Change, Version
 from deep_worker.snapshots.watch import Watch
 
@@ -75,8 +75,7 @@ class Scanner:
         return row
 
     def key(self, path: bytes) -> tuple[int, bytes, bytes]:
-        folder, _, name = path[len(self.root) :].rpartition(b"/")
-        return self.id, folder, name
+        return file_key(self.id, self.root, path)
 
     def scan(self, wants_changes: bool) -> list[Change]:
         began, inode, names = time.time_ns(), os.stat(self.root).st_ino, self.watch.changed()
@@ -168,7 +167,8 @@ class _Walk:
 
     def _save_ordinary(self) -> None:
         entries = [entry for entry in self._unsaved if not entry.is_private]
-        saved = self._scanner.store.objects.save_files([(entry.path, entry.found) for entry in entries])
+        files = [(entry.path, entry.found, saved_oid(*entry.row[:2]) if entry.row else "") for entry in entries]
+        saved = self._scanner.store.objects.save_files(files)
         for entry, version in zip(entries, saved, strict=True):
             give_way()
             self._update(entry, version)

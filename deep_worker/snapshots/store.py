@@ -1,4 +1,4 @@
-"""An agent's `snapshots/` folder: the blobs, and `changes.db`, which says what they are."""
+"""An agent's `snapshots/` folder: `changes.db`, and the packs of contents beside it."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ from deep_worker.store.schema import BUSY_SECONDS
 
 VERSION = 2
 # Paths are absolute, and are bytes. A version is an octal mode and a blob's id, or NULL for nothing.
+# The pages are small because most tables are, and a commit writes a whole page of each that it touches.
 _TABLES = """
-    PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE;
+    PRAGMA page_size = 1024; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE;
     CREATE TABLE workspaces (id INTEGER PRIMARY KEY AUTOINCREMENT, root BLOB NOT NULL UNIQUE);
     CREATE TABLE users (thread_id TEXT, workspace INTEGER, PRIMARY KEY (thread_id, workspace)) WITHOUT ROWID;
 
@@ -58,7 +59,8 @@ _TABLES = """
 _TO_2 = """
     BEGIN IMMEDIATE;
     ALTER TABLE files ADD COLUMN is_private INTEGER NOT NULL DEFAULT 0;  -- it is ignored, yet saved. See `private`
-    CREATE TABLE blobs (oid BLOB PRIMARY KEY, deflated BLOB NOT NULL);  -- the contents that are in no pack
+    CREATE TABLE blobs (oid TEXT PRIMARY KEY, deflated BLOB NOT NULL);  -- the contents that are in no pack
+    CREATE TABLE IF NOT EXISTS secrets (oid TEXT PRIMARY KEY, sealed BLOB NOT NULL);
     PRAGMA user_version = 2; COMMIT;
 """
 ERASED = "erased"  # the stamp of a file whose saved content is gone, until the next snapshot saves it again
@@ -77,6 +79,16 @@ class Recorded(NamedTuple):
     step: int
     root: bytes
     change: Change
+
+
+def file_key(workspace: int, root: bytes, path: bytes) -> tuple[int, bytes, bytes]:
+    folder, _, name = path[len(root) :].rpartition(b"/")
+    return workspace, folder, name
+
+
+def saved_oid(version: str | None, stamp: str) -> str:
+    """Return the content that a row of `files` shows to be saved, if any."""
+    return version.partition(" ")[2] if version and stamp != ERASED else ""
 
 
 def lock_of(agent: AgentDir) -> threading.RLock:
@@ -115,13 +127,18 @@ class SnapshotStore:
                 raise SnapshotError(f"{path} is from a newer deep-worker, and was left as it is. Upgrade deep-worker.")
             for script in (_TABLES, _TO_2)[version:]:
                 self.db.executescript(script)
-            self.objects = Objects(agent.snapshots, Vault(self.db, agent.path.parent / SNAPSHOT_KEY))
+            self.objects = Objects(agent.snapshots, self.db, Vault(self.db, agent.path.parent / SNAPSHOT_KEY))
         except BaseException:
             self.db.close()
             raise
 
     def close(self) -> None:
         self.db.close()
+
+    def last_saved(self, workspace: int, root: bytes, path: bytes) -> str:
+        """Return the content that the last snapshot saved for a path, if any."""
+        query = "SELECT version, stamp FROM files WHERE (workspace, folder, name) = (?, ?, ?)"
+        return saved_oid(*row) if (row := self.db.execute(query, file_key(workspace, root, path)).fetchone()) else ""
 
     def record(self, thread_id: str, step: int, root: bytes, changes: list[Change]) -> None:
         self.db.executemany(

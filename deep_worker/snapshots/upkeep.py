@@ -67,10 +67,11 @@ def sweep(agent: AgentDir) -> None:
                     store.db.executemany(f"DELETE FROM {table} WHERE thread_id = ?", gone)
                 for orphans in _ORPHANS:
                     store.db.execute(f"DELETE FROM {orphans}")
-            store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         windows = [Window.parse(*row) for row in store.db.execute("SELECT * FROM windows")]
         live = {old.oid for window in windows for old in (window.paths or {}).values() if old}
         live.update(
             version.partition(" ")[2] for (version,) in store.db.execute("SELECT version FROM files") if version
         )
         store.objects.keep_only(live | store.in_changes())
+        if store.db.total_changes:  # the log still holds what was erased
+            store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -36,7 +36,6 @@ def is_secret(path: bytes, mode: int, data: bytes) -> bool:
 class Vault:
     def __init__(self, db: sqlite3.Connection, key_file: Path) -> None:
         self._db, self._key_file = db, key_file
-        db.execute("CREATE TABLE IF NOT EXISTS secrets (oid TEXT PRIMARY KEY, sealed BLOB NOT NULL)")
 
     def __contains__(self, oid: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM secrets WHERE oid = ?", (oid,)).fetchone())

@@ -1,9 +1,11 @@
 """A workspace and the real recorder, with the test playing both the agent and the user."""
 
 import os
+import sqlite3
 import stat
 import subprocess
-from contextlib import contextmanager
+import zlib
+from contextlib import closing, contextmanager
 from itertools import count
 
 from deep_worker.config.paths import AgentDir
@@ -23,6 +25,17 @@ def make_repository(folder):
     git(folder, "init", "-q", "-b", "main")
     git(folder, "add", "-A")
     git(folder, "commit", "-q", "--allow-empty", "-m", "Start")
+
+
+def rows(store, query):
+    with closing(sqlite3.connect(store / "changes.db")) as db:
+        return db.execute(query).fetchall()
+
+
+def contents(store):
+    """Return all that a `snapshots/` folder has saved without encryption."""
+    packed = git(store, "--git-dir=.", "cat-file", "--batch-all-objects", "--batch")
+    return packed + b"".join(zlib.decompress(row) for (row,) in rows(store, "SELECT deflated FROM blobs"))
 
 
 def tree(folder, skip=(".git",), times=False):

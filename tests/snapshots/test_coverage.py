@@ -7,7 +7,7 @@ import pytest
 from deep_worker.snapshots import git as snapshots_git
 from deep_worker.snapshots import scan, undo, versions
 from deep_worker.store.room import size_of
-from tests.snapshots.desk import Desk, git, make_repository, tree
+from tests.snapshots.desk import Desk, contents, git, make_repository, rows, tree
 
 
 def test_ignored_files_are_left_out_but_tracked_ones_and_a_file_tools_are_not(desk):
@@ -119,9 +119,38 @@ def test_the_store_grows_with_what_changed(desk):
         desk.write(f"src/{number}", os.urandom(5000))
     desk.run("true")
     before = size_of(desk.agent.snapshots / "objects")
+    saved = len(contents(desk.agent.snapshots))
     for number in range(10):
         desk.run(f"echo more >> src/{number}")
-    assert before > 1_000_000 and size_of(desk.agent.snapshots / "objects") - before < 10 * 5200
+    assert before > 1_000_000 and len(contents(desk.agent.snapshots)) - saved < 10 * 5200
+
+
+def test_an_edit_or_a_command_takes_two_commits_and_saves_only_the_new_content(desk, monkeypatch):
+    for number in range(40):
+        desk.write(str(number), f"old {number}\n")
+    desk.run("true")
+    statements, others = [], []
+    desk.recorder.store.db.set_trace_callback(statements.append)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", others.append)
+        patch.setattr(snapshots_git, "command", lambda *arguments: others.append(arguments))
+        with desk.step(file="0"):
+            desk.write("0", "new\n")
+        desk.run("echo newer > 1")
+    assert (statements.count("COMMIT"), others) == (4, [])
+    assert rows(desk.agent.snapshots, "SELECT count(*) FROM blobs") == [(2,)]
+    assert b"-old 0\n+new\n" in desk.patch() and desk.undo()["applied"] and desk.read("0") == "old 0\n"
+
+
+def test_a_file_tool_saves_again_what_was_erased_as_the_copy_of_a_secret(desk):
+    desk.write(".env", "A=hush")
+    desk.run("true")
+    desk.write("copy", "A=hush")
+    desk.run("true")
+    desk.restart()
+    with desk.step(file="copy"):
+        desk.write("copy", "other")
+    assert desk.undo()["applied"] and desk.read("copy") == "A=hush"
 
 
 @pytest.fixture(params=["the same agent", "another agent"])

@@ -8,7 +8,7 @@ import pytest
 from deep_worker.client.routes import RemoteThread
 from deep_worker.errors import Conflict
 from tests.fakes.model_server import Say
-from tests.snapshots.desk import git, tree
+from tests.snapshots.desk import contents, tree
 from tests.world import eventually
 
 
@@ -144,7 +144,7 @@ def test_snapshots_go_with_their_thread_and_a_fork_keeps_its_own(world, model, w
         if not with_daemon:
             world.dw("--shutdown")
         world.cli("rm", id)
-        return git(store, "--git-dir=.", "cat-file", "--batch-all-objects", "--batch")
+        return contents(store)
 
     assert world.cli_json("storage")["agents"][0]["snapshots"] > 0
     saved = remove(thread.id)

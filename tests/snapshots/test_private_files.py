@@ -3,10 +3,10 @@
 import pytest
 
 from deep_worker.snapshots import private
-from tests.snapshots.desk import git, make_repository, tree
+from tests.snapshots.desk import git, make_repository, rows, tree
 from tests.snapshots.test_in_daemon import paths, run, shell
 from tests.snapshots.test_random_changes import either_way  # noqa: F401
-from tests.snapshots.test_secrets import readable, rows
+from tests.snapshots.test_secrets import readable
 
 PRECIOUS = [".env", "api/.env.local", "api/local.settings.json", "terraform.tfvars", "TODO.txt", "keys/prod.env"]
 PRODUCTS = {

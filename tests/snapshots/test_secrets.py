@@ -2,27 +2,20 @@
 
 import base64
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from deep_worker.config.paths import SNAPSHOT_KEY
 from deep_worker.safety import secrets
-from tests.snapshots.desk import git, tree
+from tests.snapshots.desk import contents, rows, tree
 from tests.snapshots.test_in_daemon import paths, run, shell
 
 PEM = "-----BEGIN PRIVATE KEY-----\nhush-pem\n"
 
 
-def rows(store, query):
-    with closing(sqlite3.connect(store / "changes.db")) as db:
-        return db.execute(query).fetchall()
-
-
 def readable(store):
     files = b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
-    return files + git(store, "--git-dir=.", "cat-file", "--batch-all-objects", "--batch")
+    return files + contents(store)
 
 
 @pytest.mark.parametrize("others", [0, 40])  # many files are saved as one pack
