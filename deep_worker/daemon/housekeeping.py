@@ -157,7 +157,7 @@ def _set_aside(dir: AgentDir, files: list[_Spilled], open_ids: Collection[str]) 
 async def sweep_snapshots(agents: Registry) -> None:
     """Erase the saved contents that the user's own edits have since replaced, which no undo needs."""
     for dir in await asyncio.to_thread(agents.dirs):
-        changed = (path.stat().st_mtime for path in dir.snapshots.glob("objects/*"))
+        changed = (path.stat().st_mtime for path in dir.snapshots.glob("changes.db"))
         if max(changed, default=0) > time.time() - 2 * EVERY_SECONDS:
             await paced(partial(sweep, dir), "housekeeping")
 
