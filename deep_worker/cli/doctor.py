@@ -116,7 +116,7 @@ def _misspelt(config: Config) -> Findings:
     """Unknown keys are kept for other programs and versions, so only those that are close to a setting are named."""
     known = [option.config for option in OPTIONS.values() if option.config]
     known += [*retention.KEYS, *TOP_LEVEL_KEYS.values(), "apiKeys", "baseUrls", "prices", "permissions", "limits"]
-    known += [transcription.MODEL_KEY]
+    known += transcription.KEYS
     keys = list(config.data)
     for section in ("permissions", "limits"):
         keys += [f"{section}.{name}" for name in config.data.get(section) or ()]

@@ -37,7 +37,7 @@ class Reservation:
     most: float  # in USD; infinite when no bound is known, so that no call starts beside it
 
 
-class _Spent(NamedTuple):
+class Spent(NamedTuple):
     thread: float = 0.0
     today: float = 0.0
 
@@ -51,7 +51,7 @@ class Ledger:
 
     async def admit(self, store: Store, settings: Settings, wanted: Reservation) -> None:
         """Wait until the call fits, and store its trace. Raises CapReached."""
-        spent = _Spent()
+        spent = Spent()
         while True:
             async with self._admitting:
                 # Both are taken before the store is read, so a call that ends meanwhile is neither lost nor waited for.
@@ -61,7 +61,7 @@ class Ledger:
                     if _has_room(settings, wanted, held, spent):
                         self._held.add(wanted)
                         return
-                    _check_caps(settings, spent)
+                    check_caps(settings, spent)
             await released.wait()
 
     def release(self, reservation: Reservation) -> None:
@@ -78,22 +78,22 @@ def ledger_of(store: Store) -> Ledger:
     return _ledgers.get(store) or _ledgers.setdefault(store, Ledger())
 
 
-def _try_to_admit(settings: Settings, wanted: Reservation, held: list[Reservation], db: Connection) -> _Spent:
+def _try_to_admit(settings: Settings, wanted: Reservation, held: list[Reservation], db: Connection) -> Spent:
     keys = [other.key for other in held]
-    spent = _Spent(spend.of_thread(db, wanted.root_id, keys), spend.of_today(db, keys))
+    spent = Spent(spend.of_thread(db, wanted.root_id, keys), spend.of_today(db, keys))
     if _has_room(settings, wanted, held, spent):
         with transaction(db):
             spend.add_trace(db, wanted.root_id, wanted.key, wanted.estimate)
     return spent
 
 
-def _has_room(settings: Settings, wanted: Reservation, held: list[Reservation], spent: _Spent) -> bool:
+def _has_room(settings: Settings, wanted: Reservation, held: list[Reservation], spent: Spent) -> bool:
     thread = spent.thread + sum(other.most for other in held if other.root_id == wanted.root_id)
     today = spent.today + sum(other.most for other in held)
     return not reached(thread, settings.budget) and not reached(today, settings.daily_budget)
 
 
-def _check_caps(settings: Settings, spent: _Spent) -> None:
+def check_caps(settings: Settings, spent: Spent) -> None:
     if settings.budget and reached(spent.thread, settings.budget):
         reason = f"This thread has spent {money(spent.thread)} of its {money(settings.budget)} budget."
         raise CapReached(reason, "budget")

@@ -18,6 +18,7 @@ from deep_worker.log.entries import Charge, Entry, Reply
 from deep_worker.log.parts import Usage, as_dict
 from deep_worker.log.text import clean_text, clean_value
 
+DICTATION = "dictation"  # stands for the thread where a dictation is for a new one, or for a schedule
 FIGURES = (
     "calls", "unpriced_calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost_usd"
 )  # fmt: skip
@@ -87,8 +88,9 @@ def restore(db: Connection, saved: Iterable[dict[str, Any]]) -> None:
 def rows(db: Connection, since_day: str = "") -> list[dict[str, Any]]:
     """Return a row for each thread and day, and for each trace. The title of a removed thread is None."""
     query = f"""
-        SELECT thread_id, substr(day, 1, 10), title, {", ".join(f"spend.{name}" for name in FIGURES)}
+        SELECT thread_id, substr(day, 1, 10), CASE thread_id WHEN ? THEN 'Dictation' ELSE title END,
+            {", ".join(f"spend.{name}" for name in FIGURES)}
         FROM spend LEFT JOIN threads ON id = thread_id WHERE day >= ?
     """
     names = ("thread_id", "day", "title", *FIGURES)
-    return [dict(zip(names, map(clean_value, row), strict=True)) for row in db.execute(query, (since_day,))]
+    return [dict(zip(names, map(clean_value, row), strict=True)) for row in db.execute(query, (DICTATION, since_day))]

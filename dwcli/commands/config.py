@@ -111,7 +111,7 @@ def set_setting(home: Home, key: str, text: str, format: str = "text") -> None:
 def spelling(typed: str) -> str:
     """Return the key as config.json spells it, whatever letter case was typed."""
     key, services = typed.strip().lower(), (*PROVIDERS, *SERVICES, transcription.SERVICE)
-    names = [*_SETTINGS, *retention.KEYS, transcription.MODEL_KEY, *_TOP_LEVEL_KEYS]
+    names = [*_SETTINGS, *retention.KEYS, *transcription.KEYS, *_TOP_LEVEL_KEYS]
     for known in names:
         if key == known.lower():
             return known
@@ -167,6 +167,8 @@ def _parse(key: str, text: str) -> Any:
         if len(prices) not in (2, 3, 4) or not all(re.fullmatch(r"[0-9]*\.?[0-9]{1,9}", price) for price in prices):
             raise ValueError("give INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]] in USD per million tokens, such as 3,15")
         return dict(zip(options.PRICE_FIELDS, map(float, prices), strict=False))
+    if key == transcription.PRICE_KEY:
+        return transcription.parse_price(text)
     if key == transcription.MODEL_KEY:
         return options.words(text)
     if key.startswith("baseUrls."):
@@ -180,7 +182,7 @@ def _variable(key: str) -> str:
     """Return the environment variable that overrides this key, if there is one."""
     if key in _SETTINGS:
         return _SETTINGS[key].env
-    if key in retention.KEYS or key == transcription.MODEL_KEY or key.endswith(f".{transcription.SERVICE}"):
+    if key in retention.KEYS or key in transcription.KEYS or key.endswith(f".{transcription.SERVICE}"):
         return ""
     if key.startswith("hosts."):
         return ""

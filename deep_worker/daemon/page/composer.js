@@ -95,7 +95,8 @@ export function composer(label, agentName, threadId, sent) {
   }
 
   const sending = iconButton(".primary", "send", "Send", send);
-  const buttons = h(".tools", attached.button, when, hint, dictationButton(box), sending);
+  const payer = () => ({ agent: agentName(), thread_id: threadId === "new" ? null : threadId });
+  const buttons = h(".tools", attached.button, when, hint, dictationButton(box, payer), sending);
   const node = h(".composer.acts", act.problem, h(".box", attached.node, box, buttons));
   return { node, show, restore, keep, takeFilesFrom: attached.takeFrom };
 }

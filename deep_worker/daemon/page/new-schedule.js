@@ -68,7 +68,7 @@ export function newSchedule() {
   const form = h(
     "form.schedule-form",
     { oninput: keep, onchange: keep, onsubmit: (event) => (event.preventDefault(), act(add)) },
-    h(".box", task, dictationButton(task)),
+    h(".box", task, dictationButton(task, () => ({ agent: agent.value }))),
     field("Agent", agent),
     field("Runs", rhythm),
     timing,

@@ -55,7 +55,8 @@ export function spend(query) {
 
 function threadCell(row) {
   const link = () => h("a.clip", { href: threadLink(row.agent, row.thread_id) }, titleOf(row));
-  return h("span.facts", row.title === null ? h("span.muted", "Removed") : link(), agentTag(row.agent));
+  const noThread = row.title === null || row.thread_id === "dictation";
+  return h("span.facts", noThread ? h("span.muted", row.title ?? "Removed") : link(), agentTag(row.agent));
 }
 
 function table(title, first, rows, name) {

@@ -13,8 +13,11 @@ const MICROPHONE_FAULTS = {
   NotFoundError: "The browser finds no microphone. Connect one, and try again.",
 };
 
-/** One press starts a recording. The next puts its words into `box`, and sends nothing to the agent. */
-export function dictationButton(box) {
+/**
+ * One press starts a recording. The next puts its words into `box`, and sends nothing to the agent.
+ * `payer()` gives the `agent`, and any `thread_id`, whose spend it is.
+ */
+export function dictationButton(box, payer) {
   let busy = false;
   let finish; // set while it records
   const button = iconButton(".quiet.dictate", "microphone", "Dictate", () => (finish ? finish(true) : run(dictate)));
@@ -83,7 +86,7 @@ export function dictationButton(box) {
   async function transcribe(audio) {
     show("transcribing", "Transcribing", h("i.spinner"));
     try {
-      insert(box, (await post("/internal/transcription", { audio })).text);
+      insert(box, (await post("/internal/transcription", { audio, ...payer() })).text);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       const again = () => {

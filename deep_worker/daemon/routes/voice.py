@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import io
+import wave
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
 from deep_worker import net
 from deep_worker.config import transcription
+from deep_worker.daemon.dictation_bill import DictationBill
 from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.routing import Audience, Body, Routes
 from deep_worker.errors import Conflict, DeepWorkerError, Refused
@@ -27,6 +30,8 @@ routes = Routes()
 
 class Recording(Body):
     audio: str  # a WAV file in base64
+    agent: str  # whose spend it is
+    thread_id: str | None = None  # if it is for a thread that exists
 
 
 class NotTranscribed(DeepWorkerError):
@@ -46,8 +51,10 @@ async def transcribe(host: Host, request: Request, body: Recording) -> Json:
     if not (server := transcription.server(config)):
         raise Conflict(f"Dictation needs a server. Name one: dwcli config set baseUrls.{transcription.SERVICE} URL")
     secrets.learn(config, {})
-    audio = await asyncio.to_thread(_decoded, body.audio)
+    audio, seconds = await asyncio.to_thread(_decoded, body.audio)
     client = net.client_for(server.url, host.agents.environments.resolve({}))
+    bill = DictationBill(host.agents, body.agent, server, seconds)
+    await bill.open(body.thread_id)
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
             answer = await client.ask(
@@ -58,25 +65,31 @@ async def transcribe(host: Host, request: Request, body: Recording) -> Json:
                 form={"model": server.model, "response_format": "json", "file": ("speech.wav", audio, "audio/wav")},
             )
     except (net.RequestFailed, TimeoutError) as error:
+        if isinstance(error, net.RequestFailed) and error.kind not in ("broken", "too_large"):  # it was never sent
+            await bill.cancel()
         cause = secrets.mask(str(error)) or f"{_WAIT_SECONDS} s have passed"
         raise NotTranscribed(f"The transcription server gave no answer ({cause}). {_CHECK_ADDRESS}") from None
     if answer.status != 200 or not isinstance(text := net.value_at(answer.data, "text"), str):
+        await bill.cancel()
         raise NotTranscribed(_refusal(answer))
+    await bill.settle(net.value_at(answer.data, "usage"))
     if not text.strip():
         raise Refused("The server heard no words. Check that the browser uses the right microphone.")
     return {"text": secrets.mask_value(" ".join(text.split()))}  # some servers end a line at each pause
 
 
-def _decoded(text: str) -> bytes:
+def _decoded(text: str) -> tuple[bytes, float]:
+    """Return the audio, and its length in seconds."""
     try:
-        audio = base64.b64decode(text, validate=True)
-    except ValueError:
-        audio = b""
-    if (audio[:4], audio[8:12]) != (b"RIFF", b"WAVE"):
-        raise Refused("The audio must be a WAV file in base64.")
+        with wave.open(io.BytesIO(audio := base64.b64decode(text, validate=True))) as sound:
+            # A header may claim any number of frames.
+            frames = min(sound.getnframes(), len(audio) // (sound.getnchannels() * sound.getsampwidth()))
+            seconds = frames / sound.getframerate()
+    except (ValueError, EOFError, RuntimeError, ZeroDivisionError, wave.Error):
+        raise Refused("The audio must be a WAV file in base64.") from None
     if len(audio) > MAX_AUDIO_BYTES:
         raise Refused(f"The recording is over {MAX_AUDIO_BYTES // 10**6} MB. Dictate it in shorter parts.")
-    return audio
+    return audio, seconds
 
 
 def _refusal(answer: net.Answer) -> str:

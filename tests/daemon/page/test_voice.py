@@ -8,8 +8,10 @@ import wave
 import pytest
 from playwright.sync_api import expect
 
+from deep_worker.config.transcription import Server
 from deep_worker.daemon.routes.voice import MAX_AUDIO_BYTES, MAX_SECONDS
 from deep_worker.errors import DeepWorkerError
+from deep_worker.models.speech_prices import charge
 from tests.fakes.transcription import KEY, transcription_server
 from tests.world import eventually
 
@@ -37,7 +39,7 @@ def silence(seconds):
     with wave.open(file := io.BytesIO(), "wb") as sound:
         sound.setparams((1, 2, 16_000, 0, "NONE", ""))
         sound.writeframes(bytes(int(seconds * 16_000) * 2))
-    return {"audio": base64.b64encode(file.getvalue()).decode()}
+    return {"audio": base64.b64encode(file.getvalue()).decode(), "agent": "shop"}
 
 
 def test_the_relay_and_what_it_says_of_each_fault(world, server):
@@ -74,12 +76,73 @@ def test_the_relay_and_what_it_says_of_each_fault(world, server):
 
     asked = len(server.logins)
     assert "over 10 MB" in refusal(silence(MAX_AUDIO_BYTES / 32_000))
-    assert all("WAV" in refusal({"audio": text}) for text in ("", "é", "AAAA"))
+    assert all("WAV" in refusal({"audio": text, "agent": "shop"}) for text in ("", "é", "AAAA"))
     assert "Bad request" in refusal(silence(1) | {"url": server.url})
     assert len(server.logins) == asked
     server.shutdown()
     server.server_close()
     assert "gave no answer" in refusal()
+
+
+def test_dictation_is_spend_and_stops_at_the_caps(world, server):
+    def dictate(seconds, usage=None, **more):
+        server.answers[:] = [(200, {"text": "Hello", "usage": usage})]
+        return world.client.post(PATH, silence(seconds) | more)
+
+    def spent():
+        return {row["title"]: row["cost_usd"] for row in world.cli_json("usage")["threads"]}
+
+    free = {"baseUrls": {"transcription": server.url}, "prices": {"fake-model": {"input": 0, "output": 0}}}
+    world.write_config(**free, apiKeys={"transcription": KEY})
+    world.dw("shop", "--budget", 1, "--daily-budget", 3)
+    thread = world.cli_json("run", "--agent", "shop", "go")["thread_id"]
+    with pytest.raises(DeepWorkerError, match="set transcriptionPrice"):
+        dictate(1)
+    assert "for a minute" in world.cli("config", "set", "transcriptionPrice", "cheap", code=2).stderr
+    world.cli("config", "set", "transcriptionprice", "$30")
+    server.answers[:] = [(503, "Loading")]
+    with pytest.raises(DeepWorkerError, match="Loading"):
+        world.client.post(PATH, silence(1))
+    dictate(1, thread_id=thread)
+    dictate(1, {"cost": 0.75}, thread_id=thread)
+    with pytest.raises(DeepWorkerError, match=r"\$1.25 of its \$1.00 budget"):
+        dictate(1, thread_id=thread)
+    assert world.cli_json("run", "--thread", thread, "more", code=3)["code"] == "budget"
+
+    class Fatal(list):
+        def pop(self, index):
+            world.kill_daemon()
+            return 200, {}
+
+    server.answers, answers = Fatal(), server.answers
+    with pytest.raises(DeepWorkerError):
+        dictate(1.5)
+    server.answers = answers
+    world.client.ensure_daemon()
+    world.dw("shop", "--stop")
+    dictate(1.5, {"type": "duration", "seconds": 2})
+    assert spent() == {"go": 1.25, "Dictation": 0.75 + 1}
+    with pytest.raises(DeepWorkerError, match=r"\$3.00 today"):
+        dictate(1)
+    assert len(server.heard) == 5
+    world.cli("config", "set", "transcriptionPrice", "0")
+    assert dictate(1)["text"] == "Hello" and sum(spent().values()) == 3
+
+
+@pytest.mark.parametrize(
+    ("host", "name", "usage", "cost"),
+    [
+        ("api.openai.com", "whisper-1", None, 0.006),
+        ("api.openai.com", "whisper-1", {"seconds": -1, "cost": float("nan"), "input_tokens": "x"}, 0.006),
+        ("api.openai.com", "gpt-4o-transcribe", None, 0.006),
+        ("api.openai.com", "gpt-4o-transcribe", {"input_tokens": 1000, "output_tokens": 100}, 0.007),
+        ("api.groq.com", "whisper-large-v3", [], 0.111 / 60),
+        ("speech.example", "whisper-1", None, None),
+    ],
+)
+def test_the_published_price_of_a_minute(host, name, usage, cost):
+    server = Server(f"https://{host}/v1/audio/transcriptions", KEY, name, None)
+    assert charge(server, 60, usage).cost_usd == pytest.approx(cost)
 
 
 def test_dictating_a_task_and_hearing_its_answer(tab, world, model, server):
@@ -114,6 +177,7 @@ def test_dictating_a_task_and_hearing_its_answer(tab, world, model, server):
     expect(box).to_have_value("Please count the <b>stock</b>")
     assert server.heard[0] == server.heard[1] and max(server.heard[0]) > 1000  # the fake microphone beeps
     assert len(model.requests) == 1
+    assert [(row["thread_id"], row["calls"]) for row in world.cli_json("usage")["threads"]] == [(thread_id, 2)]
 
     switch = page.get_by_role("switch", name="Read answers aloud")
     switch.click()
