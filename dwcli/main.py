@@ -1,6 +1,5 @@
 """The `dwcli` command. It imports the rest only once the work that can overlap with that has begun."""
 
-import gc
 import os
 import sys
 
@@ -8,7 +7,6 @@ from deep_worker.client import head_start
 
 
 def main() -> int:
-    gc.set_threshold(20_000)  # imports make many objects and no garbage
     argv = sys.argv[1:]
     is_remote = os.environ.get("DEEP_WORKER_HOST") or any(word.startswith(("--host", "--via")) for word in argv)
     if argv[:1] == ["run"] and not is_remote:

@@ -1,7 +1,5 @@
 """The table of `dwcli`'s subcommands, each imported only when it is used."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from importlib import import_module

@@ -66,6 +66,14 @@ def test_one_shot_commands_import_only_what_they_need(world):
     assert not {"dwcli.plain", "deep_worker.log"} & set(imports(world, "-c", "import dwcli.commands.turns"))
 
 
+def test_a_listing_compiles_no_annotation(world):
+    """Under `from __future__ import annotations`, a NamedTuple or TypedDict compiles each field's at import."""
+    script = "import gc, typing, deep_worker.cli.main, deep_worker.cli.threads; "
+    script += "found = [str(each) for each in gc.get_objects() if isinstance(each, typing.ForwardRef)]; print(found)"
+    bare = script.replace(", deep_worker.cli.main, deep_worker.cli.threads", "")
+    assert world.run("python", "-c", script).stdout == world.run("python", "-c", bare).stdout
+
+
 def test_the_keeper_imports_only_compiled_modules(world):
     script = f"exec(open({keeper_process.__file__!r}).read(), {{'__name__': 'keeper'}})"
     added = set(imports(world, "-c", script)) - set(imports(world, "-c", "pass"))
@@ -83,11 +91,11 @@ def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(worl
     """The daemon lists its modules when it is signalled, and starts to preload only after that."""
     daemon = world.spawn("python", "-c", HELD_BACK)
     eventually(world.client.running)
-    world.cli("run", "go")
+    world.cli("run", "--provider", "anthropic", "--model", "claude-sonnet-4-6", "go")
     daemon.send_signal(signal.SIGUSR1)
     first, later = (set(daemon.stdout.readline().split()) for _ in range(2))
     assert "deep_worker.engine.loop" in first
-    assert not first & {*preload.MODULES, *ON_DEMAND, *NOT_AT_FIRST}
+    assert sorted(first & {*preload.MODULES, *ON_DEMAND, *NOT_AT_FIRST}) == []
     assert later >= set(preload.MODULES) and not later & ON_DEMAND
 
 

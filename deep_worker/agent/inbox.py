@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from sqlite3 import Connection
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from deep_worker.agent.attachments import Wanted, read_attachments
-from deep_worker.agent.commands.catalog import Catalog, may_be_command
+from deep_worker.agent.commands.arguments import may_be_command
 from deep_worker.agent.runtime_builder import RuntimeBuilder
 from deep_worker.agent.settings import AgentSettings, Caller
 from deep_worker.agent.toolbox import Toolbox
@@ -28,6 +28,9 @@ from deep_worker.safety import secrets
 from deep_worker.store import log as sql
 from deep_worker.store.writer import Store
 from deep_worker.worktrees.record import nearest
+
+if TYPE_CHECKING:
+    from deep_worker.agent.commands.catalog import Catalog
 
 _MASKED = "Your message holds an API key, which was masked. To let commands use a key, pass --pass-env VARIABLE."
 
@@ -117,6 +120,8 @@ class Inbox:
 
     async def catalog(self, thread_id: str, caller: Caller | None) -> Catalog:
         """Return the commands of a thread as it would be with the caller's flags."""
+        from deep_worker.agent.commands.catalog import Catalog
+
         async with self._threads.open(thread_id) as runner:
             overrides = await self._checked(caller, runner.thread)
         settings, lineage = self._settings.current(overrides), [*overrides.ancestors, thread_id]

@@ -123,7 +123,6 @@ def guarded(program: str, command: Callable[[], int]) -> int:
     """Run a command, and turn each way it can end into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # garbage collection at exit would take a tenth of a quick command's time
     try:
         if warning := config_warning(Home()):

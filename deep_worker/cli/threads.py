@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from deep_worker.cli.output import notes, one_line, print_listing, print_result, print_table
-from deep_worker.cli.states import add_states, agent_states, in_words
+from deep_worker.cli.states import add_states, in_words
 from deep_worker.config.paths import AgentDir, Home, unknown_agent
 from deep_worker.errors import NotFound
 from deep_worker.store import reader
@@ -31,8 +31,14 @@ def agents_named(home: Home, name: str | None) -> list[AgentDir]:
 
 def show_list(home: Home, agent: str | None, with_counts: bool, format: str) -> int:
     rows, problems = reader.list_threads(agents := agents_named(home, agent))
-    add_states(rows, agent_states(home, agents) if any(row["status"] == "running" for row in rows) else [])
-    rows = [{key: value for key, value in row.items() if with_counts or key != "messages"} for row in rows]
+    statuses = []
+    if any(row["status"] == "running" for row in rows):
+        from deep_worker.cli.agent_states import agent_states
+
+        statuses = agent_states(home, agents)
+    add_states(rows, statuses)
+    for row in () if with_counts else rows:
+        del row["messages"]
     return print_listing(format, rows, _print_threads, _NO_THREADS, problems)
 
 

@@ -3,8 +3,6 @@
 It is a variable of an agent's environment, and is saved with it. It holds a fingerprint of the key, never the key.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple

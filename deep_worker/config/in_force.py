@@ -1,7 +1,5 @@
 """The settings in force are those of `config.json`, or the last good ones while it has a typo."""
 
-from __future__ import annotations
-
 import json
 from _thread import allocate_lock  # every command imports this file, and `threading` takes 2 ms
 from typing import NamedTuple

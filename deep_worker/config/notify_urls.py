@@ -1,7 +1,5 @@
 """The addresses of `--notify-url`. They hold credentials, so all that is saved or shown has a name in their place."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress

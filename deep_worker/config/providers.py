@@ -1,7 +1,5 @@
 """The model providers, one row each. Other code reads a row's fields, and never tests a provider's name."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """This module lists the outside services and their capabilities. Their tools are in `tools/services`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from deep_worker.config.file import Config, Env

@@ -13,8 +13,15 @@ from importlib import import_module
 
 # Those that a turn needs soonest come first.
 MODULES = (
+    "deep_worker.engine.tool_calls",
+    "deep_worker.safety.shell.reading",
+    "tree_sitter",
+    "tree_sitter_bash",
     "deep_worker.snapshots.undo",
     "psutil",
+    "deep_worker.execution.bubblewrap",
+    "deep_worker.execution.container.executor",
+    "deep_worker.store.packer",
     "deep_worker.tools.files.search",
     "tomllib",
     "deep_worker.tools.mcp.tool",
@@ -24,6 +31,9 @@ MODULES = (
     "deep_worker.tools.mcp.sign_ins",
     "deep_worker.tools.mcp.worktrees",
     "deep_worker.daemon.housekeeping",
+    "deep_worker.agent.commands.catalog",
+    "deep_worker.providers.chat",
+    "deep_worker.providers.responses",
     "deep_worker.providers.clouds",
     "deep_worker.providers.claude_code_sdk_provider",
     "deep_worker.providers.scripted",

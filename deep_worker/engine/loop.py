@@ -15,7 +15,6 @@ from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime, RuntimeSource
 from deep_worker.engine.setup import needs_more_tools, record_setup
 from deep_worker.engine.thread import Thread, note
-from deep_worker.engine.tool_calls import run_calls
 from deep_worker.engine.user_hooks.turns import on_prompts, on_start
 from deep_worker.engine.worktrees import tend_worktree
 from deep_worker.errors import DeepWorkerError
@@ -40,6 +39,8 @@ async def _take_steps(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait
         runtime = await runtimes(thread)
         await tend_worktree(thread, runtime, turn_begins=not recorded)
         if thread.step and thread.step.open_calls():
+            from deep_worker.engine.tool_calls import run_calls
+
             await run_calls(thread, runtimes, runtime, thread.step)
             continue
         if end := await checked(thread, runtime, _ended_by_a_tool(thread)):

@@ -6,23 +6,16 @@ import asyncio
 
 from deep_worker import net
 from deep_worker.config.paths import Home
+from deep_worker.config.providers import WireFormat
 from deep_worker.config.settings import Settings
 from deep_worker.models.facts import lacks_tools, model_facts
 from deep_worker.providers import claude_options
-from deep_worker.providers.anthropic import AnthropicModel
 from deep_worker.providers.base import Model, ModelError
-from deep_worker.providers.chat import ChatModel
 from deep_worker.providers.json_mode import JsonModeModel
-from deep_worker.providers.responses import ResponsesModel
 from deep_worker.providers.stream import HttpModel
 from deep_worker.providers.text_calls import TextCallModel
 
 _CLAUDE = ("anthropic-messages", "claude-cli")
-_HTTP_FORMATS: dict[str, type[HttpModel]] = {
-    "anthropic-messages": AnthropicModel,
-    "openai-chat": ChatModel,
-    "openai-responses": ResponsesModel,
-}
 
 
 def check_provider(settings: Settings) -> None:
@@ -53,6 +46,20 @@ def tuning_warnings(settings: Settings) -> list[str]:
     return claude_options.claude_options(settings).warnings if settings.row.wire in _CLAUDE and settings.model else []
 
 
+def _http_format(wire: WireFormat) -> type[HttpModel]:
+    if wire == "anthropic-messages":
+        from deep_worker.providers.anthropic import AnthropicModel
+
+        return AnthropicModel
+    if wire == "openai-responses":
+        from deep_worker.providers.responses import ResponsesModel
+
+        return ResponsesModel
+    from deep_worker.providers.chat import ChatModel
+
+    return ChatModel
+
+
 async def open_model(settings: Settings, home: Home | None = None) -> Model:
     """Open the model. Connections are shared, so this is cheap enough for every turn. Raises ModelError.
 
@@ -74,7 +81,7 @@ async def open_model(settings: Settings, home: Home | None = None) -> Model:
 
         model = await open_cloud_model(settings)
     else:
-        model = _HTTP_FORMATS[settings.row.wire](settings, net.client_for(settings.base_url, settings.env))
+        model = _http_format(settings.row.wire)(settings, net.client_for(settings.base_url, settings.env))
     if settings.tool_mode != "native":
         is_small = bool(home) and settings.row.self_hosted and (await model_facts(settings, settings.config)).is_small
         if is_small or settings.tool_mode == "json" or (home and await lacks_tools(settings, home)):

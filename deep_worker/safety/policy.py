@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -22,10 +22,18 @@ from deep_worker.safety.rules import (
 from deep_worker.safety.shell import rules as command_rules
 from deep_worker.safety.shell.blocked import blocked_reason
 from deep_worker.safety.shell.parser import Command, Script, parse
-from deep_worker.safety.shell.reading import Reading
 from deep_worker.safety.similar import command_pattern, host_pattern
 
 MAX_ALWAYS = 20
+
+
+@dataclass(slots=True, frozen=True)
+class Reading:
+    """How much of a command only reads, as `shell.reading` finds."""
+
+    parts: frozenset[Command] = frozenset()  # those that need no rule
+    env: Mapping[str, str] | None = None  # set if the whole command only reads, which holds in this environment
+    doubt: str = ""  # otherwise, why it may do more
 
 
 @dataclass(slots=True, frozen=True)
@@ -42,7 +50,7 @@ class Action:
     rule_kind: RuleKind | None = None  # this and `aliases` are the tool's; `TypedTool` fills them in
     aliases: tuple[str, ...] = ()
     parts: Sequence[Action] = ()  # what it does in other tools' terms, such as a fetch; each must be permitted too
-    reading: Reading = field(default_factory=Reading)  # how much of a command only reads
+    reading: Reading = field(default_factory=Reading)
     insists: bool = False  # only the user can allow it: no rule does, and neither does -sp
 
     def limits(self, texts: Sequence[str]) -> list[Rule]:

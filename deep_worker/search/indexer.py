@@ -7,10 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import count
 
 from deep_worker.errors import DeepWorkerError
-from deep_worker.search import semantic
-from deep_worker.search.index import index_behind
 from deep_worker.store.agent_log import AgentLog
-from deep_worker.store.packer import pack_some
 from deep_worker.store.writer import Store
 
 _IDLE_SECONDS = 0.5  # how long the log must be unchanged before its words are indexed
@@ -36,7 +33,11 @@ class Indexer:
         self._new_words = self._unpacked = True
         if not self._indexing or self._indexing.done():
             self._indexing = asyncio.create_task(self._index_when_idle(), name="word index")
-        if semantic_model and not semantic.is_off(semantic_model):
+        if not semantic_model:
+            return
+        from deep_worker.search import semantic
+
+        if not semantic.is_off(semantic_model):
             self._embed_with = semantic_model
             if not self._embedding or self._embedding.done():
                 self._embedding = asyncio.create_task(self._embed_while_working(), name="embedding")
@@ -53,6 +54,8 @@ class Indexer:
 
     async def _pack(self, batches: Iterable[int]) -> None:
         """Pack until nothing is left, or the agent works again."""
+        from deep_worker.store.packer import pack_some
+
         try:
             for _ in batches:
                 if not self._is_idle():
@@ -70,6 +73,8 @@ class Indexer:
             await asyncio.sleep(_IDLE_SECONDS)
             self._new_words = self._new_words or not self._is_idle()
             if not self._new_words:
+                from deep_worker.search.index import index_behind
+
                 try:
                     await index_behind(self._store)
                 except DeepWorkerError as error:
@@ -78,6 +83,8 @@ class Indexer:
 
     async def _embed_while_working(self) -> None:
         """Embedding does not wait for the turn to end, because a long turn searches for what compaction removed."""
+        from deep_worker.search import semantic
+
         while model := self._embed_with:
             self._embed_with = None
             try:

@@ -20,9 +20,8 @@ from deep_worker.execution.executors import executor_for
 from deep_worker.execution.output import excerpt
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.execution.unattended import advice, unattended
-from deep_worker.safety.policy import Action
+from deep_worker.safety.policy import Action, Reading
 from deep_worker.safety.secrets import mask_bytes
-from deep_worker.safety.shell.reading import Reading, reading
 from deep_worker.tools.base import CallContext, Output, ToolError
 from deep_worker.tools.limits import fit, spill
 from deep_worker.tools.typed import Arguments, TypedTool
@@ -119,6 +118,8 @@ async def _action(arguments: ExecuteArguments, context: CallContext) -> Action:
     if any(getattr(arguments, name, False) for name in ("background", "server", "stdin")):
         reads = Reading(doubt="it starts a job")
     elif settings.plan or (asks and not settings.skip_permissions):
+        from deep_worker.safety.shell.reading import reading
+
         reads = await asyncio.to_thread(reading, arguments.command, context.workspace, context.env, settings)
     arguments._env = reads.env
     return Action("execute", arguments.command, asks, reading=reads)

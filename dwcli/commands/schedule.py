@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
+from deep_worker.cli.agent_states import agent_states
 from deep_worker.cli.flags import Parser, add_launch_flags, caller, launch_flags
 from deep_worker.cli.output import counted, note, notes, one_line, print_listing, print_result, print_table
-from deep_worker.cli.states import add_states, agent_states, in_words, trouble
+from deep_worker.cli.states import add_states, in_words, trouble
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.answers import ScheduleId
 from deep_worker.client.routes import RemoteAgent, RemoteDaemon, connect

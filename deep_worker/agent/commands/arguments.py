@@ -17,6 +17,13 @@ class Word(NamedTuple):
     typed: str  # as it stands in the text, with the blanks around it
 
 
+CALL = re.compile(r"\s*/(\w[^\s/]{0,199})(?:\s+(.*))?", re.DOTALL)
+
+
+def may_be_command(text: str) -> bool:
+    return bool(CALL.fullmatch(text))
+
+
 def split(text: str) -> list[Word]:
     """Split at blanks outside quotes. A backslash and a # are ordinary characters."""
     lexer = shlex.shlex(stream := io.StringIO(text), posix=True)

@@ -8,6 +8,7 @@ import os
 import re
 from pathlib import Path
 
+from deep_worker.agent.commands.arguments import CALL
 from deep_worker.agent.commands.files import Templates
 from deep_worker.agent.commands.filling import Message, fill
 from deep_worker.agent.commands.prompts import PREFIX, arguments_for, as_command
@@ -25,12 +26,6 @@ from deep_worker.safety.claude_settings import ClaudeSettings
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import CallContext
 from deep_worker.worktrees.record import nearest
-
-_CALL = re.compile(r"\s*/(\w[^\s/]{0,199})(?:\s+(.*))?", re.DOTALL)
-
-
-def may_be_command(text: str) -> bool:
-    return bool(_CALL.fullmatch(text))
 
 
 class Catalog:
@@ -72,7 +67,7 @@ class Catalog:
 
     async def expand(self, text: str) -> Message:
         """Return what a typed text stands for. One that names no command, such as a path, stays as it is."""
-        if not (call := _CALL.fullmatch(text)):
+        if not (call := CALL.fullmatch(text)):
             return Message(text)
         name, typed = call[1], (call[2] or "").strip()
         templates = await self._templates()

@@ -5,8 +5,6 @@ its input, output, signals and exit code (`client`), over a `link` that outlasts
 Every command imports this file, so it imports nothing heavy.
 """
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from starlette.requests import Request
 
 from deep_worker.agent.agent import Agent
-from deep_worker.agent.commands.catalog import may_be_command
+from deep_worker.agent.commands.arguments import may_be_command
 from deep_worker.client import answers
 from deep_worker.config.paths import DEFAULT_AGENT, AgentDir, iso
 from deep_worker.config.settings import describe

@@ -6,12 +6,13 @@ import itertools
 import re
 import time
 from dataclasses import dataclass, field, replace
-
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from typing import TYPE_CHECKING
 
 from deep_worker.safety.shell.words import Word, read_word, read_words, source
 from deep_worker.safety.shell.wrappers import SHELLS, wrapped
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
 
 MAX_BYTES = 120_000  # Linux takes no single argument over 128 KiB
 MAX_DEPTH = 100
@@ -19,7 +20,6 @@ MAX_WRAPPERS = 16
 MAX_NODES = 20_000
 MAX_CPU_SECONDS = 0.5
 
-_BASH = Language(tree_sitter_bash.language())
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _EVALUATING = ("arithmetic_expansion", "c_style_for_statement", "subscript", "test_command", "function_definition")
@@ -100,10 +100,10 @@ class _Reader:
             raise _TooBig(f"it is longer than {MAX_BYTES:,} bytes")
         if len(data) > 2000:
             # Some input costs the grammar quadratic time. A trial run is cut off by ending its input.
-            Parser(_BASH).parse(lambda at, _: b"" if self._late() else data[at : at + 512])
+            _parser().parse(lambda at, _: b"" if self._late() else data[at : at + 512])
             if self._late():
                 raise _TooBig("it takes too long to parse")
-        root = Parser(_BASH).parse(data).root_node
+        root = _parser().parse(data).root_node
         if (spaced := _space_lines(data, root)) != data:
             self.read(spaced.decode(), place, depth + 10)
             return
@@ -263,6 +263,13 @@ def _printed(command: Command) -> str:
         return "\n".join([first, *values]).replace("\\n", "\n")
     fed = (redirect.target.text for redirect in command.redirects if redirect.operator in ("<<", "<<<"))
     return next(fed, "") if command.program == "cat" else ""
+
+
+def _parser() -> Parser:
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
+
+    return Parser(Language(tree_sitter_bash.language()))
 
 
 def _space_lines(data: bytes, root: Node) -> bytes:

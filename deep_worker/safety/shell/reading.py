@@ -9,12 +9,12 @@ import shlex
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from deep_worker.config.settings import Settings
 from deep_worker.safety.paths import Workspace, inside
+from deep_worker.safety.policy import Reading
 from deep_worker.safety.shell.git_reading import DISARMED, check_git
 from deep_worker.safety.shell.parser import Command, parse
 from deep_worker.safety.shell.read_bounds import MAX_FILES, Bounds
@@ -30,13 +30,6 @@ _TOKEN = re.compile(rf"(?:2>&1|[12]?>[ ]?/dev/null)|({_WORD})(?=[ \t\n;|&]|\Z)")
 _KEPT = re.compile(r"HOME|LANG|LC_\w+|TZ|TMPDIR|XDG_CONFIG_HOME|GIT_CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)")
 _MOVES_GIT = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|NAMESPACE|CEILING_DIRECTORIES)")
 _BUILT_IN = ("cd", "echo", "pwd", "true")
-
-
-@dataclass(slots=True, frozen=True)
-class Reading:
-    parts: frozenset[Command] = frozenset()  # those that need no rule
-    env: Mapping[str, str] | None = None  # set if the whole command only reads, which holds in this environment
-    doubt: str = ""  # otherwise, why it may do more
 
 
 def reading(command: str, workspace: Workspace, env: Mapping[str, str], settings: Settings) -> Reading:
