@@ -1,30 +1,14 @@
-"""The observer that writes figures and outcomes to agent.log. What was said stays in the store."""
+"""The observer that writes each turn's outline to agent.log. Its steps are in the store, and get no second copy."""
 
 from __future__ import annotations
 
 from deep_worker.engine.thread import Thread
-from deep_worker.log.entries import (
-    Charge,
-    Checked,
-    Entry,
-    Input,
-    Parked,
-    Repair,
-    Reply,
-    Result,
-    Resumed,
-    Summary,
-    TurnEnd,
-)
-from deep_worker.log.parts import as_dict
+from deep_worker.log.entries import Charge, Checked, Entry, Input, Parked, Repair, Result, Resumed, Summary, TurnEnd
 
 
 def log_entry(thread: Thread, entry: Entry) -> None:
     match entry:
-        case Reply():
-            usage = as_dict(entry.usage)
-            thread.log("step", step=entry.step, model=entry.model, ms=entry.duration_ms, cost=entry.cost_usd, **usage)
-        case Result():
+        case Result() if entry.status != "ok":
             thread.log("tool", name=entry.name, status=entry.status, ms=entry.duration_ms)
         case Input():
             thread.log("input", source=entry.source, chars=len(entry.text))

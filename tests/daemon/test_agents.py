@@ -61,10 +61,12 @@ def test_history_is_read_without_a_daemon(world):
 
 
 def test_the_agent_log_lists_what_happened(world):
+    world.model.queue(Say(calls=[("read_file", {"file_path": "missing"})]))
     write_a_file(world)
     world.dw("--shutdown")
-    events = [json.loads(line)["event"] for line in (world.state / "worker/agent.log").read_text().splitlines()]
-    assert events == ["agent_started", "input", "step", "tool", "step", "turn_end", "agent_stopped"]
+    lines = [json.loads(line) for line in (world.state / "worker/agent.log").read_text().splitlines()]
+    assert [line["event"] for line in lines] == ["agent_started", "input", "tool", "turn_end", "agent_stopped"]
+    assert (lines[2]["name"], lines[2]["status"], lines[3]["totals"]["steps"]) == ("read_file", "error", 3)
 
 
 def test_a_running_agent_takes_other_flags_only_with_a_restart(world):
