@@ -7,12 +7,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from prompt_toolkit import prompt
 
 from deep_worker.cli.local import prepare_local
-from deep_worker.cli.output import note
+from deep_worker.cli.output import note, one_line
 from deep_worker.config import options
+from deep_worker.config.binding import same_address, without_login
 from deep_worker.config.file import Config, variable
 from deep_worker.config.paths import Home
 from deep_worker.config.providers import PROVIDERS, Provider
@@ -71,16 +73,16 @@ class _Guide:
                     continue
                 self._save(provider, chosen["model"])
                 return chosen
-            elif self._connect(provider):
+            elif (connection := self._connect(provider)) is not None:
+                trial = Config(dict(self._draft.data))  # the user may still go back, and choose another provider
+                for key, value in connection.items():
+                    trial.set(key, value)
                 current = before.model if provider == before.provider else PROVIDERS[provider].default_model
-                if isinstance(model := browse(self._home, self._draft, self._env, provider, current), str):
+                if isinstance(model := browse(self._home, trial, self._env, provider, current), str):
+                    self._changes |= connection
                     self._save(provider, model)
                     return {"provider": provider, "model": model}
         return None
-
-    def _set(self, key: str, value: Any) -> None:
-        self._changes[key] = value
-        self._draft.set(key, value)
 
     def _offer_takeover(self) -> None:
         if not (values := _wdagent_values(self._draft)):
@@ -88,8 +90,9 @@ class _Guide:
         named = (key if key.startswith("apiKeys.") else f"{key} = {json.dumps(v)}" for key, v in values.items())
         note(f"{_WDAGENT}/config.json has: {', '.join(named)}")
         if _confirm("Take these over?"):
+            self._changes |= values
             for key, value in values.items():
-                self._set(key, value)
+                self._draft.set(key, value)
 
     def _about(self, row: Provider) -> str:
         if self._from_env(row.name, "API_KEY"):
@@ -99,44 +102,47 @@ class _Guide:
     def _from_env(self, provider: str, suffix: str) -> str:
         return self._env.get(variable(provider, suffix), "").strip()
 
-    def _connect(self, provider: str) -> bool:
-        """Ask for the address and the key. Return False to go back to the list of providers."""
-        hosted, key_page = PROVIDERS[provider].needs_key, PROVIDERS[provider].key_page
-        url = self._draft.address(provider, self._env)
-        if not (hosted and PROVIDERS[provider].base_url) and not self._from_env(provider, "BASE_URL"):
-            url = _ask_address(url, PROVIDERS[provider].address_example)
+    def _connect(self, provider: str) -> dict[str, str | None] | None:
+        """Ask for the address and the key. Return the settings to change, or None to go back to the providers."""
+        row = PROVIDERS[provider]
+        url = known_url = self._draft.address(provider, self._env)
+        if not (row.needs_key and row.base_url) and not self._from_env(provider, "BASE_URL"):
+            url = _ask_address(url, row.address_example)
         if not url:
-            return False
-        key = known = self._draft.api_key(provider, self._env)
+            return None
+        key = known_key = self._draft.api_key(provider, self._env)
         if in_env := bool(self._from_env(provider, "API_KEY")):
             note(f"Using the key in {variable(provider, 'API_KEY')}. It is not saved, so keep that set.")
-        elif hosted:
-            note("Enter alone keeps the key that you have." if known else f"Keys are made at {key_page}")
-            if not (key := _ask_key(provider) or known):
-                return False
+        else:
+            if key and not _may_follow(self._draft.base_url(provider, self._env), url):
+                key = None
+            if row.needs_key:
+                note("Enter alone keeps the key that you have." if key else f"Keys are made at {row.key_page}")
+                if not (key := _ask_key(provider) or key):
+                    return None
         while True:
             try:
                 verify_key(provider, url, key)
-                note("The key works." if hosted else "The server answers.")
+                note("The key works." if row.needs_key else "The server answers.")
                 break
             except KeyRejected as error:
                 if in_env:
                     note(f"{error} Correct or unset {variable(provider, 'API_KEY')}, which wins over a saved key.")
-                    return False
+                    return None
                 note(f"{error} {_key_remedy(provider)}" if key else "The server asks for a key.")
                 if not (key := _ask_key(provider)):
-                    return False
+                    return None
             except NoAnswer as error:
-                remedy = "The key is not checked." if hosted else "Is it running? Most addresses end in /v1."
+                remedy = "The key is not checked." if row.needs_key else "Is it running? Most addresses end in /v1."
                 note(f"{error} {remedy}")
-                if not _confirm("Go on all the same?", default=hosted):
-                    return False
+                if not _confirm("Go on all the same?", default=row.needs_key):
+                    return None
                 break
-        if key != known:
-            self._set(f"apiKeys.{provider}", key)
-        if url != self._draft.address(provider, self._env):
-            self._set(f"baseUrls.{provider}", url)
-        return True
+        changes = {f"apiKeys.{provider}": key} if key != known_key else {}
+        # A key that was typed for --base-url would otherwise go to the provider's usual address later.
+        if url != known_url or (changes and same_address(url, self._flags.get("base_url"))):
+            changes[f"baseUrls.{provider}"] = url
+        return changes
 
     def _save(self, provider: str, model: str) -> None:
         # Ollama's deepseek:7b would be read back as another provider's model.
@@ -162,6 +168,16 @@ def check_key(service: str, key: str) -> str | None:
     except NoAnswer:
         pass
     return None
+
+
+def _may_follow(old_url: str | None, new_url: str) -> bool:
+    """Tell whether the key that was saved with one address may go to another. For another server, the user decides."""
+    old, new = (urlsplit(without_login(url)).netloc.lower() for url in (old_url, new_url))
+    if not old or old == new:
+        return True
+    return _confirm(
+        f"The saved key is for {one_line(old)}. Use it for {new} too? If not, it is dropped.", default=False
+    )
 
 
 def _key_remedy(provider: str) -> str:

@@ -110,3 +110,34 @@ def test_setup_reaches_an_agent_that_already_runs_without_a_key(world, terminal,
     answer(screen, (PROVIDERS, "deepseek"), ("(hidden)", KEY), ("1 of 1", ""))
     screen.see("~/.deep_worker/config.json")
     assert "Model      deepseek:deepseek-flash" in screen.text and "Warning" not in screen.text
+
+
+@pytest.mark.parametrize("keep", ["", "y"])
+def test_a_saved_key_goes_to_a_new_server_only_if_the_user_says_so(world, terminal, catalogue, keep):
+    name, url = "openai-compatible", catalogue.url("openai-compatible")
+    world.write_config(provider=name, baseUrls={name: "http://127.0.0.1:1/v1"}, apiKeys={name: "old-servers-key"})
+    screen = terminal("setup", env=catalogue.env | {"OPENAI_COMPATIBLE_BASE_URL": None})
+    answer(screen, (PROVIDERS, ""), ("Server address", url), ("The saved key is for", keep), ("(hidden)", KEY))
+    answer(screen, ("1 of 1", ""))
+    assert screen.exit_code() == 0 and saved(world)["apiKeys"] == {name: KEY}
+    assert ("old-servers-key" in {key for _, _, key in catalogue.asked}) == bool(keep)
+
+
+def test_a_provider_that_the_user_backs_out_of_is_left_as_it_was(world, terminal, catalogue):
+    before = {"baseUrls": {"ollama": "http://127.0.0.1:1/v1"}}
+    world.write_config(**before)
+    screen = terminal("setup", env=catalogue.env | {"DEEPSEEK_API_KEY": KEY, "OLLAMA_BASE_URL": None})
+    answer(screen, (PROVIDERS, "ollama"), ("Server address", catalogue.url("ollama")))
+    screen.see("2 of 2")
+    screen.press(ESC)
+    answer(screen, (PROVIDERS, "deepseek"), ("1 of 1", ""))
+    assert screen.exit_code() == 0 and saved(world)["baseUrls"] == before["baseUrls"]
+
+
+def test_a_key_that_was_typed_for_a_base_url_flag_is_saved_with_that_address(world, terminal, catalogue):
+    url = catalogue.url("deepseek")
+    elsewhere = catalogue.env | {"DEEPSEEK_BASE_URL": "http://127.0.0.1:1"}
+    screen = terminal("--provider", "deepseek", "--base-url", url, env=elsewhere)
+    answer(screen, (PROVIDERS, ""), ("(hidden)", KEY), ("1 of 1", ""))
+    screen.see("Saved deepseek")
+    assert saved(world).get("baseUrls") == {"deepseek": url}
