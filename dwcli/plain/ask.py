@@ -1,4 +1,4 @@
-"""An approval is asked for, and its typed answer is read, on a plain terminal."""
+"""Asking for an approval or an answer on a plain terminal, and reading what the user types."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import select
 import sys
 import termios
+import tty
 from typing import TYPE_CHECKING
 
 from deep_worker.cli.output import one_line
@@ -15,6 +16,8 @@ from dwcli.plain.render import options_of
 
 if TYPE_CHECKING:
     from deep_worker.log.events import Approval
+
+_PASTE_GAP = 0.05  # seconds; input that follows a line this closely was pasted with it
 
 
 def _prompt(approval: Approval) -> None:
@@ -40,7 +43,7 @@ def parse_answer(approval: Approval, line: str) -> VerdictBody | None:
     """Return the verdict that a typed line gives, or None if it gives none."""
     if approval["question"]:
         return {"answer": line.strip()} if line.strip() else None
-    word, _, reason = line.strip().partition(" ")
+    word, reason, *_ = *line.strip().split(maxsplit=1), "", ""
     if word.lower() in ("y", "yes") and not reason:  # "yes, but not in /etc" is no approval
         return {"approve": True}
     if word.lower() in ("a", "always") and not reason and approval["always"]:
@@ -48,7 +51,7 @@ def parse_answer(approval: Approval, line: str) -> VerdictBody | None:
     if word.lower() in ("s", "similar") and not reason and approval["similar"]:
         return {"approve": True, "similar": True}
     if word.lower().rstrip(",:.") in ("n", "no"):
-        return {"approve": False, "text": reason.strip()}
+        return {"approve": False, "text": reason}
     return None
 
 
@@ -72,13 +75,28 @@ def erase_prompt() -> None:
     print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
+def _rest_of_paste() -> bytes:
+    """Read the further lines of a paste, even an unfinished one. Left unread, they would run in the user's shell."""
+    by_line, rest = termios.tcgetattr(0), b""
+    tty.setcbreak(0, termios.TCSANOW)
+    try:
+        while select.select([0], [], [], _PASTE_GAP)[0] and (more := os.read(0, 65536)):
+            rest += more
+    finally:
+        termios.tcsetattr(0, termios.TCSANOW, by_line)
+    return rest.replace(b"\r", b"\n")
+
+
 def read_verdict(approval: Approval, stream_fd: int) -> VerdictBody | None:
     """Wait for the user's verdict. Return None as soon as the stream has news, and raise EOFError on Ctrl-D."""
     while stream_fd not in select.select([0, stream_fd], [], [])[0]:
-        if not (line := os.read(0, 65536).decode(errors="replace")):
+        if not (typed := os.read(0, 65536)):
             print(file=sys.stderr)
             raise EOFError
-        if verdict := parse_answer(approval, line):
+        typed += _rest_of_paste()
+        while not typed.endswith((b"\n", b"\r")) and (more := os.read(0, 65536)):  # a last line waits for Enter
+            typed += more + _rest_of_paste()
+        if verdict := parse_answer(approval, typed.decode(errors="replace")):
             return verdict
         _prompt(approval)
     return None

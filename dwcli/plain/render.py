@@ -1,4 +1,4 @@
-"""This module turns events into plain text for people."""
+"""Turning events into plain text for people."""
 
 from __future__ import annotations
 

@@ -78,3 +78,15 @@ def test_ctrl_d_leaves_the_approval_pending(world, screen):
 )
 def test_only_a_bare_yes_approves(line, verdict):
     assert parse_answer({"question": False}, line) == verdict
+
+
+@pytest.mark.parametrize("last_line_ends", [True, False])
+def test_a_pasted_answer_arrives_whole_and_leaves_nothing_for_the_shell(world, model, terminal, last_line_ends):
+    model.queue(Say(calls=[("ask_user", {"question": "Which steps?"})]), "All done.")
+    screen = terminal("run", "go")
+    screen.see("Your answer:")
+    screen.press("first\r\rmake clean" + "\r" * last_line_ends)
+    if not last_line_ends:
+        screen.see("make clean")
+        screen.enter("")
+    assert screen.exit_code() == 0 and model.requests[-1].last_text == "first\n\nmake clean"
