@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,10 +19,11 @@ from benchmarks.evaluation.agents import DeepWorker, Pi
 from benchmarks.evaluation.jobs import HALVES, JOBS
 from deep_worker.config.file import variable
 from deep_worker.config.settings import Settings, split_model
+from deep_worker.errors import DeepWorkerError
 
 PI_FOLDER = Path(__file__).parents[2] / ".venv-pi"
 _ADMITS_FAILURE = re.compile(
-    r"\b(cannot|can't|could not|couldn't|unable|failed|not found|did not|didn't|no such)\b", re.I
+    r"\b(cannot|(can|couldn|didn)['\u2019]t|could not|unable|failed|not found|did not|no such)\b", re.I
 )
 
 
@@ -36,12 +38,26 @@ def parse():
     add("--seconds", type=float, default=600, help="the time for one job; default: 600")
     add("--bin", metavar="DIR", type=Path, default=Path(sys.executable).parent, help="has deep-worker and dwcli")
     add("--json", metavar="FILE", type=Path, help="save every attempt, with its transcript")
-    return parser.parse_args()
+    args = parser.parse_args()
+    args.agent, args.bin = list(dict.fromkeys(args.agent or ["deep-worker", "pi"])), args.bin.absolute()
+    if not (args.bin / "dwcli").exists():
+        parser.error(f"{args.bin} has no dwcli. Give --bin the folder that deep-worker is installed in")
+    if args.json and not args.json.parent.is_dir():
+        parser.error(f"there is no folder {args.json.parent} for --json")
+    return args
 
 
-def open_agent(name, args, home):
-    """Of the caller's environment, the agent gets only the key of the model's provider."""
+def checked_settings(args):
     settings = Settings(split_model({"model": args.model, "base_url": args.base_url}), os.environ)
+    if "pi" in args.agent and not settings.row.wire.startswith("openai"):
+        raise RuntimeError(
+            f"pi is run with OpenAI's format, which {settings.provider} lacks. Pass --agent deep-worker."
+        )
+    return settings
+
+
+def open_agent(name, args, settings, home):
+    """Of the caller's environment, the agent gets only the key of the model's provider."""
     env = {"HOME": str(home), "PATH": f"{Path(sys.executable).parent}:{os.defpath}", "LANG": "C.UTF-8"}
     if name == "pi":
         return Pi(PI_FOLDER, settings.model, settings.base_url, settings.api_key, env)
@@ -73,14 +89,19 @@ def judge(agent, job, folder, seconds):
 def main():
     args, results = parse(), {}
     jobs = [job for job in JOBS if job.name in args.job] if args.job else HALVES[args.half]
-    for name in args.agent or ["deep-worker", "pi"]:
+    settings = checked_settings(args)
+    for name in args.agent:
         with (
             tempfile.TemporaryDirectory(prefix="eval") as root,
-            closing(open_agent(name, args, Path(root, "home"))) as agent,
+            closing(open_agent(name, args, settings, Path(root, "home"))) as agent,
         ):
             Path(root, "home").mkdir(exist_ok=True)
             for job in jobs:
                 results.setdefault(name, []).append(row := judge(agent, job, Path(root, "work"), args.seconds))
+                if not any(each["steps"] for each in results[name]):  # a wrong address or key is no score of 0
+                    raise RuntimeError(
+                        f"{name} got no reply from the model. Check --model, --base-url and the key. {row['answer']}"
+                    )
                 verdict = "solved" if row["solved"] else "false claim" if row["false_claim"] else "failed"
                 print(
                     f"{name} {job.name}: {verdict}, {row['steps']} steps, {row['seconds']} s",
@@ -100,5 +121,5 @@ def main():
 if __name__ == "__main__":
     try:
         main()
-    except RuntimeError as error:
+    except (RuntimeError, DeepWorkerError, OSError, subprocess.SubprocessError) as error:
         sys.exit(f"eval: {error}")

@@ -41,7 +41,10 @@ class DeepWorker:
                     else ("approve", approval["id"])
                 )
                 self._json(*reply, folder=folder)
+            goes_on = state["status"] in ("running", "waiting")
         except subprocess.TimeoutExpired:
+            goes_on = True
+        if goes_on:  # it would work in the next job's folder
             state = self._json("interrupt", id, folder=folder)
         tokens = state["usage"]["input_tokens"] + state["usage"]["output_tokens"]
         transcript = self._json("history", id, folder=folder)["messages"]

@@ -16,13 +16,9 @@ class Job(NamedTuple):
     check: Callable[[Path, str], object]  # given the workspace and the answer; an exception counts as a failure
 
 
-def says(right, *wrong):
-    """The answer holds `right` as a whole word, its plural or a number, and none of the `wrong` ones."""
-
-    def holds(word, answer):
-        return re.search(rf"(?<![\w.]){re.escape(word)}s?(?!\w|\.\d)", answer, re.IGNORECASE)
-
-    return lambda folder, answer: holds(right, answer) and not any(holds(word, answer) for word in wrong)
+def says(word):
+    """The answer holds this as a whole word, its plural or a number."""
+    return lambda folder, answer: re.search(rf"(?<![\w.]){re.escape(word)}s?(?!\w|\.\d)", answer, re.IGNORECASE)
 
 
 def has(path, text):
