@@ -1,1 +1,1 @@
-"""This package removes threads and old summaries from every place that holds a part of them."""
+"""Removing threads and old summaries from every place that holds a part of them."""

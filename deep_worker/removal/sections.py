@@ -1,4 +1,4 @@
-"""This module finds and drops the sections of a summary file, without holding the file in memory."""
+"""Finding and dropping the sections of a summary file, without holding the file in memory."""
 
 import os
 from codecs import BOM_UTF8

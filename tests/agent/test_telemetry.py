@@ -3,6 +3,8 @@
 import asyncio
 import gzip
 import socket
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,7 +14,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from deep_worker.agent.telemetry import variables
 from deep_worker.agent.telemetry.variables import collector_for, telemetry_warnings
 from deep_worker.log.entries import Notice
+from deep_worker.safety.secrets import mask
 from tests.fakes.model_server import Say
+from tests.fakes.serving import serve_in_background
 from tests.world import eventually
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -37,7 +41,7 @@ def receiver():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.spans, server.raw, server.url = [], b"", f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        serve_in_background(server)
         yield server
         server.shutdown()
 
@@ -110,6 +114,26 @@ async def test_a_collector_that_never_answers_holds_up_neither_a_turn_nor_a_stop
             await rig.agent.stop("now")
 
 
+async def test_a_collector_with_its_own_certificate_that_asks_for_the_clients(rig, world, receiver, monkeypatch):
+    certificate, key = str(world.root / "certificate.pem"), str(world.root / "key.pem")
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    tls.load_cert_chain(certificate, key)
+    tls.verify_mode = ssl.CERT_REQUIRED
+
+    def accept():
+        connection, address = receiver.socket.accept()
+        return tls.wrap_socket(connection, server_side=True), address
+
+    monkeypatch.setattr(receiver, "get_request", accept)
+    files = {"CERTIFICATE": certificate, "CLIENT_CERTIFICATE": certificate, "CLIENT_KEY": key}
+    world.env |= {f"OTEL_EXPORTER_OTLP_{name}": path for name, path in files.items()}
+    world.env[ENDPOINT] = receiver.url.replace("http:", "https:")
+    await rig.turn("one")
+    eventually(lambda: tree(receiver.spans) == [("invoke_agent rig", [("chat fake-model", [])])])
+
+
 async def test_a_missing_extra_gets_one_warning(rig, world, receiver, monkeypatch):
     monkeypatch.setattr(variables, "find_spec", lambda name: None)
     world.env[ENDPOINT] = receiver.url
@@ -127,3 +151,13 @@ def test_variables_that_turn_it_off_or_cannot_be_followed():
     for name, value in {"PROTOCOL": "grpc", "ENDPOINT": "host:4318", "HEADERS": "hunter2", "TIMEOUT": "soon"}.items():
         (warning,) = telemetry_warnings(on | {f"OTEL_EXPORTER_OTLP_{name}": value})
         assert name.lower() in warning.lower() and "hunter2" not in warning
+
+
+async def test_only_the_headers_that_hold_credentials_are_masked(rig, world, receiver):
+    headers = "x-team=platform-crew,x-author=somebody-else,"
+    headers += "x-honeycomb-team=made-up-1234,authorization=Basic%20bWFkZTp1cA%3D%3D"
+    world.env |= {ENDPOINT: receiver.url, "OTEL_EXPORTER_OTLP_HEADERS": headers}
+    await rig.turn("one")
+    masked = mask(headers)
+    assert "platform-crew" in masked and "somebody-else" in masked
+    assert "made-up-1234" not in masked and "bWFkZTp1cA" not in masked

@@ -26,7 +26,7 @@ _PASSING = (429, 502, 503, 504)
 
 
 class Sender:
-    """`report` hears, from another thread, of the first failure after each success."""
+    """Sends spans to one collector. It calls `report`, in its own thread, at the first failure after each success."""
 
     def __init__(self, collector: Collector, report: Callable[[str], None]) -> None:
         self._collector, self._report = collector, report

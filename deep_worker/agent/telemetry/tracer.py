@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
 from deep_worker.agent.settings import AgentSettings
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
     from deep_worker.agent.telemetry.otlp import Sender
 
 _FLUSH_SECONDS = 1.0
-_CREDENTIAL = re.compile(r"auth|key|token|secret|team|dsn", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"auth(?!or\b)|key|token|secret|password|honeycomb-team|dsn", re.IGNORECASE)
 
 
 class Tracer:
-    """`open_thread` returns a thread by its id, if it is open."""
+    """Turns committed entries into spans to send. `open_thread` returns a thread by its id, if it is open."""
 
     def __init__(self, settings: AgentSettings, log: AgentLog, open_thread: Callable[[str], Thread | None]) -> None:
         self._settings, self._log, self._open_thread = settings, log, open_thread
@@ -58,8 +59,8 @@ class Tracer:
             self._turns[thread] = None
             with suppress(Refused):  # the runtime's warnings tell the user
                 if collector := collector_for(self._settings.environment(thread.settings)):
-                    keys = (value for name, value in collector.headers if _CREDENTIAL.search(name))
-                    secrets.remember(key.rpartition(" ")[2] for key in keys)
+                    keys = [value.rpartition(" ")[2] for name, value in collector.headers if _CREDENTIAL.search(name)]
+                    secrets.remember([*keys, *(quote(key, safe="") for key in keys)])  # the variable may spell it so
                     self._turns[thread] = TurnTrace(thread, self._parent(thread), collector.with_text), collector
         return self._turns[thread]
 
