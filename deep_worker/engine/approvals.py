@@ -98,11 +98,11 @@ async def seek_permission(
             call.context.settings = (await runtimes(thread)).settings
         action, decision = await _judge_with_hooks(call, ruling)
         audit.update(_for_audit(action, decision, call.context.settings))
-        given, why = step.calls[index], decision.reason
+        given, why = step.calls[index], f"{decision.reason} {decision.advice}".rstrip()
         if not call.context.settings.unattended:
             return decision, Output(why, "denied") if decision.verdict == "deny" else None
         if decision.verdict == "deny":
-            return decision, unattended.denied(why, thread.id, given, action.subject, why)
+            return decision, unattended.denied(why, thread.id, given, action.subject, decision.reason)
         if decision.verdict == "ask" and index not in step.asks:  # an approval that was given still counts
             audit.update({"authority": "mode", "grounds": "unattended"})
             return decision, unattended.instead_of_asking(thread.id, given, action, decision)

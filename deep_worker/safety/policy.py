@@ -69,6 +69,7 @@ class Decision:
     similar: tuple[str, ...] = ()  # wider ones that could be added instead, if there are any
     authority: str = ""  # the kind of thing that allows or denies the call, such as "rule", for the audit
     grounds: str = ""  # which one
+    advice: str = ""  # what the model should do about a denial; the user is shown only the reason
 
 
 def decide(action: Action, settings: Settings) -> Decision:
@@ -95,16 +96,16 @@ def _decide_one(action: Action, settings: Settings) -> Decision:
         return Decision("deny", f"This command is never run: {reason}.", authority="blocked", grounds=reason)
     deny, ask = action.limits(settings.deny), action.limits(settings.ask)
     if rule := _first_match(deny, action, script):
-        text = f"The user's rule {rule.text} denies this call. Do not try to get round it."
-        return Decision("deny", text, authority="rule", grounds=rule.text)
+        text, advice = f"The user's rule {rule.text} denies this call.", "Do not try to get round it."
+        return Decision("deny", text, authority="rule", grounds=rule.text, advice=advice)
     if action.insists:
         return Decision("ask", action.asks)
     doubt = _why_uncheckable(deny, script)
     allow = rules_for(settings.allow, action.tool, action.aliases)
     if settings.skip_permissions:
         if doubt:
-            text = f"Not run: {doubt}. Write the command out, with literal names and arguments."
-            return Decision("deny", text, authority="rule", grounds=doubt)
+            advice = "Write the command out, with literal names and arguments."
+            return Decision("deny", f"Not run: {doubt}.", authority="rule", grounds=doubt, advice=advice)
         if not action.escapes:
             return Decision("allow", authority="mode", grounds="skip-permissions")
         if _granted(allow, action, script):

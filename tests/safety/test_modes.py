@@ -37,15 +37,19 @@ def test_a_small_fix_takes_one_approval(world, model):
 def test_an_unattended_turn_goes_on_and_lists_what_was_denied(world, model):
     question = Say(calls=[("ask_user", {"question": "Which?"})])
     work = [execute("pytest -q", "pytest -q", "touch ok | tail"), question, task("child"), execute("touch no"), "No."]
-    model.queue(*work, "Done.")
-    result = world.cli_json("run", "--unattended", "--allow", "execute(touch ok)", "go")
+    model.queue(*work, execute("touch never"), "Done.")
+    rules = ("--allow", "execute(touch ok)", "--deny", "execute(touch never)")
+    result = world.cli_json("run", "--unattended", *rules, "go")
     assert [
         (each["subject"], each["allow"], each["thread_id"] == result["thread_id"]) for each in result["denied"]
     ] == [
         ("pytest -q", ["execute(pytest *)"], True),
         ("Which?", [], True),
         ("touch no", ["execute(touch no)"], False),
+        ("touch never", [], True),
     ]
+    assert result["denied"][-1]["reason"] == "The user's rule execute(touch never) denies this call."
+    assert model.requests[-1].last_text.endswith("Do not try to get round it.")
     assert [path.name for path in world.workspace.iterdir()] == ["ok"]
     assert all("execute(touch ok)" in model.requests[number].system for number in (0, 3))
     assert "nobody is here" in results(model.requests[1])[0]
