@@ -21,7 +21,7 @@ from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, make_private_dir, private_opener
 from deep_worker.config.providers import PROVIDERS
 from deep_worker.config.services import SERVICES
-from deep_worker.config.settings import OPTIONS, parse_value
+from deep_worker.config.settings import OPTIONS, parse_value, split_model
 from deep_worker.errors import Refused
 from dwcli.stdin import read_stdin
 
@@ -57,8 +57,11 @@ def _show(home: Home, format: str) -> int:
     values = dict(_flattened(shown))
     for key, value in values.items():
         out(f"{key} = {_text(value)}")
+    named = split_model({"model": str(values.get("model", ""))})
     for key, option in _SETTINGS.items():
-        if key not in values and option.default not in (None, ()):
+        if key == "provider" and key in named and values.get(key) != named[key]:
+            out(f"provider = {named[key]} (named by the model)")
+        elif key not in values and option.default not in (None, ()):
             out(f"{key} = {_text(option.default)} (default)")
     for key, (_, default) in retention.KEYS.items():
         if key not in values:
@@ -115,6 +118,8 @@ def spelling(typed: str) -> str:
     for known in names:
         if key == known.lower():
             return known
+    if key.partition(".")[0] == "hooks":
+        raise Refused(f"Hooks cannot be set with this command. Add them to {Home().config} with an editor.")
     if key.startswith("prices.") and (model := typed.strip().partition(".")[2]):
         return f"prices.{model}"
     if re.fullmatch(r"hosts\.\w[\w.@-]*", key):

@@ -29,6 +29,17 @@ def test_set_keeps_unknown_keys_and_show_masks_secrets(world):
     assert not world.client.running()
 
 
+def test_show_names_the_provider_in_force(world):
+    world.write_config(model="ollama:qwen3")
+    shown = world.cli("config", "show").stdout
+    assert "provider = ollama (named by the model)" in shown and "provider = anthropic" not in shown
+
+
+def test_setting_hooks_says_how_to_add_them():
+    with pytest.raises(Refused, match="with an editor"):
+        spelling("Hooks.Stop")
+
+
 def test_bad_values_change_nothing(world):
     world.write_config(maxSteps=3)
     for key, value, cause in [
