@@ -21,6 +21,7 @@ from deep_worker.engine.job_wait import job_note
 from deep_worker.engine.thread import Thread
 from deep_worker.engine.threads import Threads
 from deep_worker.errors import Conflict, Refused
+from deep_worker.execution.output import why_ended
 from deep_worker.log.audit import Audit
 from deep_worker.log.entries import Input, Notice
 from deep_worker.log.events import Receipt
@@ -195,6 +196,8 @@ class Inbox:
                         return  # the thread was removed
                     if thread.row.parent_id and not thread.row.unfinished:
                         continue  # nobody would read a finished sub-agent's answer, so its parent is told
+                    if why := why_ended(text):
+                        await thread.commit(Notice(f"Job {job_id} was ended: {why}"))
                     if runner.busy or thread.row.status == "completed" or thread.row.unfinished:
                         message.starts_turn = True
                         await runner.submit(message, steer=True, key=key)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Protocol
 
 from deep_worker.execution.processes import tag_argument
@@ -31,6 +32,14 @@ class Launch:
     def tagged_argv(self, tag: str) -> list[str]:
         """Return `argv` under a shell that carries the tag. Start it in a new session."""
         return ["/bin/sh", "-c", _LEADER, "sh", tag_argument(tag), *self.argv]
+
+    def pass_data(self, data: bytes) -> int:
+        """Return a descriptor from which the process can read what may hold keys, and so must stay out of argv."""
+        # Linux keeps that folder in memory. conda's Python has no `os.memfd_create`.
+        with TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as nameless:
+            self.fds.append(os.dup(nameless.fileno()))
+        os.pwrite(self.fds[-1], data, 0)
+        return self.fds[-1]
 
     def was_false_start(self, code: int | None, stdout: bytes | bytearray, stderr: bytes | bytearray) -> bool:
         return code == 1 and not stdout and stderr.startswith(tuple(map(os.fsencode, self.false_starts)))

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryFile
+from typing import Any
 
 from deep_worker.config.paths import make_private_dir
 from deep_worker.config.settings import Settings
 from deep_worker.errors import CapabilityError
 from deep_worker.execution.base import Launch
+from deep_worker.execution.guard.launching import add_guard, to_watch
 from deep_worker.execution.plain import Plain
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.execution.protected import (
@@ -26,6 +27,7 @@ from deep_worker.execution.protected import (
     fixed_paths,
     folders_in_tmp,
     hidden_paths,
+    key_paths,
     pinned_folders,
     require_confinable,
     require_visible,
@@ -62,16 +64,14 @@ class Bubblewrap(Plain):
         inner = super().launch(command, tag, env, workspace, temp)
         launch = Launch([_bubblewrap(workspace.roots, env)], {TAG_VARIABLE: tag})
         options: list[str | Path] = [*_BASE, *(["--share-net"] if self._settings.sandbox_network else [])]
-        options += [*_mounts(workspace, env, temp, launch), "--chdir", workspace.root]
+        mounts, watched = _mounts(workspace, env, temp, launch)
+        options += [*mounts, "--chdir", workspace.root]
         # The environment is set only inside, so that a variable such as LD_LIBRARY_PATH cannot affect bwrap itself.
         for name, value in {**inner.env, **CACHES}.items():
             options += ["--setenv", name, value]
-        # They may hold keys, so they go neither in argv nor on a disk. conda's Python has no `os.memfd_create`.
-        with TemporaryFile(dir="/dev/shm") as nameless:
-            launch.fds.append(listed := os.dup(nameless.fileno()))
-        os.pwrite(listed, b"".join(os.fsencode(option) + b"\0" for option in options), 0)
+        listed = launch.pass_data(b"".join(os.fsencode(option) + b"\0" for option in options))
         launch.argv += ["--args", str(listed), "--", *inner.argv]
-        return launch
+        return add_guard(launch, watched, command, is_bubblewrap=True)
 
 
 def _bubblewrap(roots: Iterable[Path | str], env: Mapping[str, str]) -> str:
@@ -109,8 +109,13 @@ def _try(bwrap: str) -> None:
         raise CapabilityError(f"The sandbox cannot start here ({problem}). {remedy}, or use --no-sandbox.")
 
 
-def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, launch: Launch) -> list[str | Path]:
-    """List the mounts. Later ones cover earlier ones, so a readable path inside a hidden one comes last."""
+def _mounts(
+    workspace: Workspace, env: Mapping[str, str], temp: Path, launch: Launch
+) -> tuple[list[str | Path], dict[str, Any]]:
+    """List the mounts, and what the guard must watch.
+
+    Later mounts cover earlier ones, so a readable path inside a hidden one comes last.
+    """
     roots, fds = writable_roots(workspace), launch.fds
     needed = map(real_path, ("/etc/resolv.conf", "/run/current-system"))
     readable = [path for path in (*workspace.readable, *(p for p in needed if inside(p, [RUN]))) if path.exists()]
@@ -118,7 +123,11 @@ def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, launch: La
         is_covered = inside(tree.checkout.parent, [TMP])  # by the sandbox's own /tmp, though hooks run its scripts
         readable += [*[tree.checkout] * (tree.in_setup or is_covered), tree.common, tree.top]
     opened = [*roots, *readable]
-    hidden = [p for p in hidden_paths(workspace, env) if inside(p, opened) or not inside(p, [TMP, RUN])]
+
+    def in_sight(paths: Iterable[Path]) -> list[Path]:
+        return [path for path in paths if inside(path, opened) or not inside(path, [TMP, RUN])]
+
+    hidden = in_sight(hidden_paths(workspace, env))
     require_visible("--sandbox", workspace, hidden)
 
     # Mount points are made in folders that no command can write, since bwrap would follow a link there.
@@ -137,7 +146,10 @@ def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, launch: La
             options += ["--ro-bind", path, path]
 
     fixed = fixed_paths(workspace)
-    for path in (*pinned_folders(roots, [*hidden, *fixed]), *fixed):
+    pinned = pinned_folders(roots, [*hidden, *fixed])
+    missing = [path for path in in_sight(key_paths(env)) if not inside(path, [*roots, *hidden])]
+    watched = to_watch(workspace, [path for path in hidden if not path.is_socket()], fixed, pinned, missing)
+    for path in (*pinned, *fixed):
         # Mount by descriptor, since a running command could swap the path for a link before bwrap gets to it.
         fds.append(os.open(path, os.O_PATH | os.O_NOFOLLOW))
         if os.readlink(f"/proc/self/fd/{fds[-1]}") != str(path) or os.path.islink(path):
@@ -160,4 +172,4 @@ def _mounts(workspace: Workspace, env: Mapping[str, str], temp: Path, launch: La
             options += ["--ro-bind", path, path]
     for cover in covers:
         options += ["--remount-ro", cover]
-    return options
+    return options, watched

@@ -1,4 +1,8 @@
-"""Shorten long output for the model."""
+"""Shortening long output for the model, and reading the guard's note in it."""
+
+import re
+
+ENDED = "deep-worker ended this command: "  # begins that note
 
 
 def excerpt(head: str, tail: str, note: str, limit: int) -> str:
@@ -8,3 +12,9 @@ def excerpt(head: str, tail: str, note: str, limit: int) -> str:
     if space < 2:
         return marker.strip()[-limit:]
     return head[: space - space // 2] + marker + tail[-(space // 2) :]
+
+
+def why_ended(output: str) -> str:
+    """Return the guard's reason, if it ended the command that printed this."""
+    found = re.search(rf"^\[{ENDED}(.{{1,2000}})\]$", output, re.MULTILINE)
+    return found[1] if found else ""

@@ -139,15 +139,25 @@ def _secret_files(root: Path, roots: list[Path]) -> list[Path]:
     return [path for path in found if path.is_file()]  # a folder named .env is a virtualenv
 
 
-def hidden_paths(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
-    """List every path that leads to the state folder, a key or a socket. None of them is inside another."""
+def projects(workspace: Workspace) -> list[Path]:
+    """List the folders at whose top secret files are hidden."""
+    roots = writable_roots(workspace)
+    if tree := workspace.worktree:
+        return [] if tree.in_setup else sorted({*roots, tree.top, tree.checkout, tree.dir})
+    return roots
+
+
+def key_paths(env: Mapping[str, str]) -> set[Path]:
+    """Return the places outside projects where keys are kept, whether or not they exist."""
     home = _home(env)
     named = [env[name] for name in _KEY_VARIABLES if os.path.isabs(env.get(name, ""))]
-    keys = {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {TMP, RUN, home}
-    projects = roots = writable_roots(workspace)
-    if tree := workspace.worktree:
-        projects = [] if tree.in_setup else [*projects, tree.top, tree.checkout, tree.dir]
-    keys.update(path for root in {*projects} for path in _secret_files(root, roots))
+    return {real_path(home / name) for name in (*KEYS_IN_HOME, *named, *_SYSTEM_KEYS)} - {TMP, RUN, home}
+
+
+def hidden_paths(workspace: Workspace, env: Mapping[str, str]) -> list[Path]:
+    """List every path that leads to the state folder, a key or a socket. None of them is inside another."""
+    roots = writable_roots(workspace)
+    keys = key_paths(env) | {path for root in projects(workspace) for path in _secret_files(root, roots)}
     # A read-only mount does not stop a connection to a socket on it.
     is_linux = sys.platform == "linux"
     sockets = {

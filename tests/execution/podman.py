@@ -11,7 +11,9 @@ from deep_worker.execution.container.engine import FOLDERS
 
 PATH = os.pathsep.join(FOLDERS)
 IMAGE, NO_BASH, NO_SHELL = "localhost/full", "localhost/no-bash", "localhost/no-shell"
-_PROGRAMS = ("sh", "bash", "cat", "env", "git", "grep", "id", "ls", "mkdir", "mv", "setsid", "sleep", "tail", "touch")
+_PROGRAMS = (
+    "sh", "bash", "cat", "cp", "env", "git", "grep", "id", "ls", "mkdir", "mv", "setsid", "sleep", "tail", "touch",
+)  # fmt: skip
 # crun refuses mixed cgroup versions, and Podman's own limits may be above what this machine allows.
 _SETTINGS = """
 [containers]

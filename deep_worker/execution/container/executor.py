@@ -15,6 +15,7 @@ from deep_worker.errors import CapabilityError
 from deep_worker.execution.base import Launch
 from deep_worker.execution.container import engine, lease, mounts
 from deep_worker.execution.container.relay import JOB
+from deep_worker.execution.guard.launching import add_guard, to_watch
 from deep_worker.execution.processes import end_processes
 from deep_worker.execution.protected import CACHES, require_confinable
 from deep_worker.execution.spellings import why_commands_ask
@@ -53,12 +54,15 @@ class Container:
     def gap(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> str:
         if not mounts.doubtful(mounts.plan(workspace, env, temp)):
             return ""
+        self._require_confinable(workspace.roots, env)
         held = self._lease(tag, env, workspace, temp)
         os.close(held.connection)
         return why_commands_ask("container", held.leaks)
 
     def launch(self, command: str, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> Launch:
         settings, id = self._settings, new_id()
+        self._require_confinable(workspace.roots, env)
+        watched = to_watch(workspace, *mounts.guarded(workspace, env))
         held = self._lease(tag, env, workspace, temp)
         limit = f"--memory allows {settings.memory}" if settings.memory else "the engine has no more"
         argv = [*lease.PYTHON, str(lease.HERE / "relay.py"), str(held.connection), id, held.program]
@@ -67,10 +71,10 @@ class Container:
         argv += [f"[The container ran out of memory, and a process was killed: {limit}.]"]
         # The variables travel inside one, so that none is on a command line, or can affect the engine's client.
         own = held.env | {"DEEP_WORKER_EXPORTS": self._exports(env)}
-        return Launch(argv, own, [held.connection], as_job=[JOB], news=partial(_news, temp, held))
+        launch = Launch(argv, own, [held.connection], as_job=[JOB], news=partial(_news, temp, held))
+        return add_guard(launch, watched, command, is_bubblewrap=False)
 
     def _lease(self, tag: str, env: Mapping[str, str], workspace: Workspace, temp: Path) -> lease.Lease:
-        self._require_confinable(workspace.roots, env)
         try:
             return lease.take(self._settings, tag, env, workspace, temp)
         except OSError as error:

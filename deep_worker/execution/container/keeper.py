@@ -73,7 +73,7 @@ class Keeper:
 
     def attend(self, connection: socket.socket) -> None:
         """Stay with one command until it ends. One that is not a job also ends with its daemon."""
-        command, lifelines = "", list[int]()
+        command, lifelines, first_signal = "", list[int](), "TERM"
         with connection:
             with suppress(OSError, ValueError):
                 lifelines = socket.recv_fds(connection, 1, 1)[1]
@@ -84,7 +84,9 @@ class Keeper:
                 command, kind = connection.recv(200).decode().split()
                 self.idle = self.request["idle"]
                 _is_ready([connection.fileno(), *lifelines * (kind == "call")], None)
-            if command and not self.end(command):
+                if connection.recv(1, socket.MSG_DONTWAIT):  # the guard wants it gone at once
+                    first_signal = "KILL"
+            if command and not self.end(command, first_signal):
                 self.is_broken = True
             with self.lock:
                 self.commands, self.last_used = self.commands - 1, time.monotonic()
@@ -94,9 +96,9 @@ class Keeper:
                 with suppress(OSError):
                     connection.sendall(b".")
 
-    def end(self, command: str) -> bool:
-        """End a command's processes, and say whether that worked."""
-        began, name, sessions = time.monotonic(), "TERM", list[str]()
+    def end(self, command: str, name: str) -> bool:
+        """End a command's processes, beginning with the signal `name`, and say whether that worked."""
+        began, sessions = time.monotonic(), list[str]()
         with suppress(OSError, ValueError):
             while time.monotonic() - began < PATIENCE:
                 with self.lock:

@@ -22,6 +22,23 @@ class Mount(NamedTuple):
     writable: bool = False
 
 
+def _readable(workspace: Workspace) -> list[Path]:
+    readable = [path for path in workspace.readable if path.exists()]
+    if tree := workspace.worktree:
+        readable += [tree.checkout, tree.common, tree.top]  # hooks run the checkout's scripts
+    return readable
+
+
+def guarded(workspace: Workspace, env: Mapping[str, str]) -> tuple[list[Path], list[Path], list[Path]]:
+    """Return the paths that are hidden, those that are read-only, and the folders that are pinned."""
+    roots, everything = protected.writable_roots(workspace), protected.hidden_paths(workspace, env)
+    protected.require_visible("--container", workspace, everything)
+    opened = [*roots, *_readable(workspace)]
+    hidden = [path for path in everything if inside(path, opened)]
+    fixed = [path for path in protected.fixed_paths(workspace) if not inside(path, hidden)]
+    return hidden, fixed, protected.pinned_folders(roots, hidden + fixed)
+
+
 def plan(workspace: Workspace, env: Mapping[str, str], temp: Path) -> dict[Path, Mount]:
     """Return the mounts by their paths in the container."""
     roots, tree = protected.writable_roots(workspace), workspace.worktree
@@ -29,18 +46,12 @@ def plan(workspace: Workspace, env: Mapping[str, str], temp: Path) -> dict[Path,
     for path in workspace.readable:
         if workspace.in_state(path) and not path.exists():
             make_private_dir(path)  # mounting it only once it exists would take a new container
-    readable = [path for path in workspace.readable if path.exists()]
-    if tree:
-        readable += [tree.checkout, tree.common, tree.top]  # hooks run the checkout's scripts
-    everything = protected.hidden_paths(workspace, env)
-    protected.require_visible("--container", workspace, everything)
-    hidden = [path for path in everything if inside(path, [*roots, *readable])]
-    fixed = [path for path in protected.fixed_paths(workspace) if not inside(path, hidden)]
+    readable, (hidden, fixed, pinned) = _readable(workspace), guarded(workspace, env)
 
     mounts = {path: Mount(path) for path in readable if not inside(path, roots) or inside(path.parent, hidden)}
     # With every folder on the way to a hidden path mounted, `doubtful` has only the mounts' own names to look at.
     mounts |= {above: Mount(above) for path in hidden for above in path.parents if inside(above, readable)}
-    mounts |= {path: Mount(path, not inside(path, fixed)) for path in protected.pinned_folders(roots, hidden + fixed)}
+    mounts |= {path: Mount(path, not inside(path, fixed)) for path in pinned}
     mounts |= {path: Mount(path) for path in fixed} | dict.fromkeys(hidden, Mount(None))
     if tree and tree.private.is_dir():
         mounts |= {tree.admin / name: Mount(tree.private / name, can) for name, can in protected.PRIVATE_GIT.items()}
