@@ -10,6 +10,7 @@ from deep_worker.engine.compaction import shrink
 from deep_worker.engine.folder_instructions import add_folder_instructions
 from deep_worker.engine.job_wait import JobWait
 from deep_worker.engine.model_call import ask_model
+from deep_worker.engine.own_commands import require_confinement
 from deep_worker.engine.parking import Postponed, naps, park
 from deep_worker.engine.requests import Halt
 from deep_worker.engine.runtime import Runtime, RuntimeSource
@@ -38,6 +39,8 @@ async def _take_steps(thread: Thread, runtimes: RuntimeSource, job_wait: JobWait
     while True:
         runtime = await runtimes(thread)
         await tend_worktree(thread, runtime, turn_begins=not recorded)
+        if not recorded:
+            await require_confinement(thread, runtime)
         if thread.step and thread.step.open_calls():
             from deep_worker.engine.tool_calls import run_calls
 

@@ -8,6 +8,7 @@ from copy import copy
 from pathlib import Path
 
 from deep_worker.engine.approvals import place_of
+from deep_worker.engine.own_commands import refuse_past_a_gap
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
@@ -62,6 +63,7 @@ async def _run(thread: Thread, runtime: Runtime, command: str) -> Output:
     vars(settings).update(command_timeout=settings.verify_timeout, max_command_timeout=settings.verify_timeout)
     key, tag = f"{thread.row.last_seq}.{CHECK_KEY}", thread.call_tag(CHECK_KEY)
     context = CallContext(thread.id, key, tag, runtime.workspace, runtime.env, settings, thread.spill)
+    await refuse_past_a_gap("--verify", context)
     try:
         await open_window(thread, context, words=command)  # a check may format or generate files
         output = await EXECUTE.run(EXECUTE.parse({"command": command}), context)

@@ -8,6 +8,7 @@ from copy import copy
 from dataclasses import replace
 
 from deep_worker.engine.approvals import place_of
+from deep_worker.engine.own_commands import refuse_past_a_gap
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.thread import Thread
 from deep_worker.errors import DeepWorkerError
@@ -75,6 +76,7 @@ async def _set_up(thread: Thread, runtime: Runtime, tree: Worktree) -> None:
     await thread.commit(Notice(f"Setting up the worktree: {settings.setup}", audit=audit))
     if settings.sandbox:
         await asyncio.to_thread(_sync, tree, True)
+    await refuse_past_a_gap("--setup", context)
     try:
         output = await EXECUTE.run(EXECUTE.parse({"command": settings.setup}), context)
     except ToolError as error:

@@ -1,5 +1,6 @@
 """Confinement on a disk that ignores letter case: a real exFAT image, mounted through FUSE."""
 
+import json
 import shutil
 import subprocess
 import unicodedata
@@ -11,7 +12,9 @@ from deep_worker.execution.executors import end_tagged
 from tests.execution.test_container import podman as podman
 from tests.execution.test_container import until_none_is_left, use
 from tests.execution.test_sandbox import bubblewrap as bubblewrap
+from tests.fakes.model_server import Say
 from tests.tools.conftest import Bench
+from tests.worktrees.conftest import commit, git
 
 
 @pytest.fixture
@@ -74,3 +77,40 @@ def test_two_files_that_differ_in_case_are_not_spellings(tmp_path):
 def test_no_character_that_folds_to_ascii_is_missed():
     folded = {c: unicodedata.normalize("NFD", c).casefold() for c in map(chr, range(0x20000))}
     assert {c: to for c, to in folded.items() if to != c and to.isascii()} == spellings._FOLDED
+
+
+def test_hooks_a_check_and_a_set_up_do_not_run_past_a_leaking_cover(bench, bubblewrap, world, model):
+    (project := bench.root / "project").mkdir()
+    git(project, "init", "-q")
+    commit(project, {"AGENTS.md": ""})
+    reads = "cat .ENV > leaked"
+    hook = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": reads}]}]}}
+    (hooks := world.root / "hooks.json").write_text(json.dumps(hook))
+    trees = bench.root / "trees"
+    (plain := bench.root / "plain").mkdir()
+
+    def run(folder, *flags):
+        return world.cli("run", "--sandbox", "--dir", folder, *flags, "go", code=None)
+
+    (project / ".env").write_text("SECRET")
+    for flags in (["--verify", reads], ["--hooks", hooks], ["--worktree", "--setup", reads, "--worktrees-dir", trees]):
+        done = run(project, *flags)
+        assert done.returncode and "case-sensitive volume" in done.stderr and "--no-confirm-shell" in done.stderr
+    assert not model.requests and not list(bench.root.rglob("leaked"))
+
+    def save_a_secret_and(answer):
+        def respond(request):
+            model.respond = lambda request: "Done."
+            (plain / ".env").write_text("SECRET")
+            return answer
+
+        (plain / ".env").unlink(missing_ok=True)
+        model.respond = respond
+
+    save_a_secret_and("Done.")
+    assert "--verify would run" in run(plain, "--verify", reads).stderr
+    save_a_secret_and(Say(calls=[("read_file", {"file_path": "absent"})]))
+    assert "A hook would run" in run(plain, "--hooks", hooks).stderr
+    assert len(model.requests) == 3 and not list(bench.root.rglob("leaked"))
+    assert not run(plain, "--verify", reads, "--no-confirm-shell").returncode
+    assert (plain / "leaked").read_text() == "SECRET"

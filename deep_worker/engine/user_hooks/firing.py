@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from deep_worker.engine.own_commands import refuse_past_a_gap
 from deep_worker.engine.runtime import Runtime
 from deep_worker.engine.snapshots import close_window, open_window
 from deep_worker.engine.thread import Thread
@@ -15,6 +16,7 @@ from deep_worker.engine.user_hooks.copies import untrusted_copy
 from deep_worker.engine.user_hooks.inputs import hook_input
 from deep_worker.engine.user_hooks.outcome import Outcome
 from deep_worker.engine.user_hooks.process import Exit, run_command
+from deep_worker.errors import Refused
 from deep_worker.execution.executors import end_tagged
 from deep_worker.log.entries import Hooked, Notice
 from deep_worker.log.parts import as_dict
@@ -103,4 +105,8 @@ async def _run_one(handler: Handler, given: bytes, context: CallContext) -> Exit
     is_exposed = context.workspace.worktree and not context.settings.sandbox
     if is_exposed and (why := await asyncio.to_thread(untrusted_copy, handler, context.workspace)):
         return Exit(None, stderr=why)
+    try:
+        await refuse_past_a_gap("A hook", context)
+    except Refused as error:
+        return Exit(None, stderr=str(error).removesuffix("."))
     return await run_command(handler.command, given, handler.timeout, context)
