@@ -1,18 +1,46 @@
+import fcntl
 import gc
+import sys
 
 import pytest
 
 from tests.fakes.model_server import FakeModel
-from tests.forking import ForkServer
+from tests.forking import Forks, ForkServer
 from tests.inprocess import Rig
+from tests.unflushed import skip_flushes
 from tests.world import World
 
 _LONGEST = {"test_chaos.py", "test_claude_code.py", "test_launchers.py", "test_soak.py"}
+_FORK_SERVER = pytest.StashKey()
 
 
 def pytest_configure(config):
     gc.disable()  # until the tests are collected, which makes little garbage
     config.addinivalue_line("markers", "cold_start: `world` starts every command and daemon anew, and forks none")
+    skip_flushes()
+
+
+def pytest_configure_node(node):
+    """All workers share one fork server, which does its imports while they collect."""
+    node.workerinput["forks"] = _fork_server(node.config).address
+
+
+def _fork_server(config):
+    if _FORK_SERVER not in config.stash:
+        config.stash[_FORK_SERVER] = server = ForkServer()
+        config.add_cleanup(server.close)
+    return config.stash[_FORK_SERVER]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """In a fresh clone, one worker rewrites a file's assertions, and the others wait for its bytecode."""
+    path = collector.path
+    if not isinstance(collector, pytest.Module) or any(path.parent.glob(f"__pycache__/{path.stem}.*-pytest-*")):
+        return (yield)
+    with path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):
@@ -31,13 +59,16 @@ def pytest_collection_finish():
     gc.freeze()  # the modules and the tests are never garbage, and each full collection would walk them all
     gc.set_threshold(20_000)
     gc.enable()
+    # Hypothesis would parse every loaded module of ours for constants to try. That takes seconds in each worker, and
+    # makes a seeded test's examples depend on which tests ran before it.
+    if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+        providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(scope="session")
-def forks():
-    server = ForkServer()
-    yield server
-    server.close()
+def forks(pytestconfig):
+    worker = getattr(pytestconfig, "workerinput", None)
+    return Forks(worker["forks"]) if worker else _fork_server(pytestconfig)
 
 
 @pytest.fixture

@@ -81,23 +81,11 @@ class Forked:
         return int(self._server.recv(10, socket.MSG_WAITALL))
 
 
-class ForkServer:
-    """The process that is forked. It ends when this object closes or the tests die."""
+class Forks:
+    """A client of the `ForkServer` at `address`."""
 
-    def __init__(self):
-        self._folder = tempfile.TemporaryDirectory(dir="/tmp")  # a socket's path must be short
-        self.address = f"{self._folder.name}/fork"
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(self.address)
-            listener.listen()
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", __file__, str(listener.fileno())],
-                env={"HOME": self._folder.name, "LANG": LANG},
-                cwd="/",
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[listener.fileno()],
-            )
+    def __init__(self, address):
+        self.address = address
 
     def run(self, argv, env, cwd, input, timeout):
         """Run a program to its end, as `subprocess.run` does with `capture_output` and `text`."""
@@ -122,6 +110,25 @@ class ForkServer:
             finally:
                 child.kill()
             return subprocess.CompletedProcess(argv, code, *(output.result() for output in outputs))
+
+
+class ForkServer(Forks):
+    """The process that is forked. It ends when this object closes or the tests die."""
+
+    def __init__(self):
+        self._folder = tempfile.TemporaryDirectory(dir="/tmp")  # a socket's path must be short
+        super().__init__(f"{self._folder.name}/fork")
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(self.address)
+            listener.listen()
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", __file__, str(listener.fileno())],
+                env={"HOME": self._folder.name, "LANG": LANG},
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+            )
 
     def close(self):
         self._process.communicate()

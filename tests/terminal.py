@@ -66,7 +66,7 @@ class _ForkedChild(fdspawn):
 
 
 class Terminal:
-    """Given a `ForkServer`, the command and any daemon that it starts are forked."""
+    """Given `Forks`, the command and any daemon that it starts are forked."""
 
     def __init__(self, argv, env, cwd, rows=40, columns=120, forks=None):
         self.raw = ""

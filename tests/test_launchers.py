@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import venv
 import zipfile
 from pathlib import Path
 
+import pip
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -90,6 +92,18 @@ class Checkout:
     def pin(self, version):
         (self.root / "requirements.lock").write_text(f"pinned=={version}\n")
 
+    def make_environment(self):
+        """Make a .venv that borrows the tests' own pip, since installing pip takes seconds."""
+        venv.create(self.root / ".venv", symlinks=True, clear=True)
+        site = next(self.root.glob(".venv/lib/python*/site-packages"))
+        (site / "pip").symlink_to(Path(pip.__file__).parent)
+
+    def kill_the_set_up(self):
+        options = {"env": self.env, "stderr": subprocess.PIPE, "start_new_session": True}
+        with subprocess.Popen([self.root / "scripts/dwcli"], **options) as launcher:
+            assert b"setting up" in launcher.stderr.readline()
+            os.killpg(launcher.pid, 9)
+
     def start(self, program="scripts/dwcli", *args, **env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [self.root / program, *args]
@@ -109,18 +123,12 @@ def refusal(process):
     return err
 
 
-def test_a_killed_set_up_then_first_use_symlinks_a_new_lock_and_a_move(tmp_path):
+def test_symlinks_a_new_lock_a_move_and_a_killed_set_up(tmp_path):
     """It is one story, because making an environment takes seconds."""
     checkout = Checkout(tmp_path)
-    command = [checkout.root / "scripts/dwcli"]
-    with subprocess.Popen(command, env=checkout.env, stderr=subprocess.PIPE, start_new_session=True) as first:
-        assert b"setting up" in first.stderr.readline()
-        os.killpg(first.pid, 9)
-
-    both = [report(p) for p in [checkout.start("scripts/dwcli"), checkout.start("scripts/deep-worker")]]
-    assert [(seen["stdin"], seen["pinned"]) for seen in both] == [("piped in", "1")] * 2
-    assert sum(seen["stderr"].count("installing") for seen in both) == 1
-    assert [Path(seen["file"]).parent.name for seen in both] == ["dwcli", "cli"]
+    checkout.kill_the_set_up()
+    checkout.make_environment()
+    assert "installing" in report(checkout.start())["stderr"]
 
     (tmp_path / "project/json.py").write_text("raise SystemExit('shadowed')")
     (tmp_path / "project/dwcli").mkdir()
@@ -143,7 +151,11 @@ def test_a_killed_set_up_then_first_use_symlinks_a_new_lock_and_a_move(tmp_path)
     assert report(checkout.start())["pinned"] == "2"
 
     checkout.root = checkout.root.rename(tmp_path / "it's moved")
-    assert Path(report(checkout.start())["file"]).is_relative_to(checkout.root)
+    checkout.kill_the_set_up()
+    both = [report(p) for p in [checkout.start("scripts/dwcli"), checkout.start("scripts/deep-worker")]]
+    assert [(seen["stdin"], seen["pinned"]) for seen in both] == [("piped in", "2")] * 2
+    assert sum(seen["stderr"].count("installing") for seen in both) == 1
+    assert [Path(seen["file"]).parent for seen in both] == [checkout.root / "dwcli", checkout.root / "deep_worker/cli"]
     assert report(checkout.start(".venv/bin/dwcli"))["stderr"] == ""
 
 

@@ -56,7 +56,7 @@ class _Client(Client):
 class World:
     """Agents speak chat completions to `model` unless told `--provider anthropic`.
 
-    Given a `ForkServer`, `run` forks the two commands and the daemons that they start. `spawn` never forks.
+    Given `Forks`, `run` forks the two commands and the daemons that they start. `spawn` never forks.
     """
 
     def __init__(self, root, model, forks=None):

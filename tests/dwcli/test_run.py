@@ -13,10 +13,10 @@ TOUCH = Say("One moment.", calls=[("execute", {"command": "touch made"})])
 
 
 @pytest.fixture(scope="module")
-def module_world(tmp_path_factory):
+def module_world(tmp_path_factory, forks):
     model = FakeModel()
     model.start()
-    world = World(tmp_path_factory.mktemp("run"), model)
+    world = World(tmp_path_factory.mktemp("run"), model, forks)
     yield world
     world.close()
     model.stop()
