@@ -14,13 +14,13 @@ from deep_worker.worktrees.git import Git
 from deep_worker.worktrees.record import Worktree
 
 # Tools make these again by themselves. `build` and `dist` are not among them, since a build may be what was asked for.
-_CACHES = (
+CACHES = (
     *ALWAYS, ".cache/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/", ".eggs/",
     "*.egg-info/", ".gradle/", ".next/", ".nuxt/", ".svelte-kit/", ".turbo/", ".parcel-cache/", ".pnpm-store/",
     ".yarn/", ".dart_tool/", "bower_components/", "vendor/", "Pods/", "*.pyc", "*.o", "*.class", "*.tsbuildinfo",
     ".coverage", ".eslintcache", ".DS_Store",
 )  # fmt: skip
-_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")  # a folder that holds one is a cache or a virtualenv, whatever its name
+MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")  # a folder that holds one is a cache or a virtualenv, whatever its name
 
 
 def last_change(tree: Worktree) -> int:
@@ -52,8 +52,8 @@ def _made(tree: Worktree) -> list[str]:
 def _ignored(tree: Worktree) -> dict[str, os.stat_result]:
     """Caches and links are left out. A nested repository is one entry."""
     git, others = Git(tree.admin, tree.top, tree.env), ("ls-files", "-z", "--others")
-    names = {*git.names(*others, *(f"--exclude={each}" for each in _CACHES))}
-    marked = tuple(f"{folder}/" for folder, file in map(os.path.split, names) if folder and file in _MARKS)
+    names = {*git.names(*others, *(f"--exclude={each}" for each in CACHES))}
+    marked = tuple(f"{folder}/" for folder, file in map(os.path.split, names) if folder and file in MARKS)
     found = {}
     for name in names - {*git.names(*others, "--exclude-standard")}:
         if not name.startswith(marked):

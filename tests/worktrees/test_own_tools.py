@@ -1,5 +1,6 @@
 """The user's MCP servers and Python tools in a worktree thread."""
 
+import asyncio
 import shlex
 import shutil
 import sys
@@ -7,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from deep_worker.log.entries import Result
+from deep_worker.log.entries import Notice, Result
 from deep_worker.safety.paths import Linked
 from deep_worker.tools.mcp import worktree_links
 from deep_worker.tools.mcp.config import ServerConfig
 from deep_worker.tools.mcp.worktrees import for_worktree, reaches_checkout
-from deep_worker.worktrees import record
+from deep_worker.worktrees import record, watched
 from tests.fakes.model_server import Say
 from tests.tools.mcp.servers import HERE, until, write_servers
 from tests.worktrees.conftest import commit, git, put, shell
@@ -104,3 +105,28 @@ def stamp(name: str) -> None:
     assert "not in the worktree: a (modified)" in sent and "not in the worktree: calls (added)" in sent
     world.cli("undo", id, "--unsure", "undo")
     assert not git(repo, "status", "-s") and not here.exists()
+
+
+async def test_a_servers_changes_to_the_checkouts_ignored_files_are_recorded(rig, repo, model, monkeypatch):
+    monkeypatch.setattr(watched, "MAX_FILES", 2)
+    work = (
+        "echo 2 | tee .env data.db out/deep/new.txt fresh/run.log out/node_modules/x target/x many/x > /dev/null; "
+        "rm out/old.txt"
+    )
+    script = (HERE / "plain_server.py").read_text()
+    script = script.replace('with open("calls", "a")', f"os.system({work!r})\n    with open(os.devnull, 'w')")
+    commit(repo, {"server.py": script, ".gitignore": ".env\n*.db\n*.log\nout/\ntarget/\nmany/\n"})
+    quiet = ("out/node_modules/x", "target/CACHEDIR.TAG", "many/a", "many/b", "fresh/notes", "same.db")
+    put(repo, {".env": "1\n", "data.db": "\0", "out/old.txt": ""} | dict.fromkeys(quiet, ""))
+    (repo / "out/deep").mkdir()
+    server = {"command": "sh", "args": ["-c", f"{sys.executable} -S server.py one"]}
+    await rig.start(worktree=True, mcp_config=[write_servers(rig.world.root / "servers.json", s=server)])
+    model.queue(Say(calls=[("s__a_b", {})]), "Done.")
+    row = await rig.turn("go")
+    [result], (*_, saved, unsaved) = of_kind(rig, row, Result), of_kind(rig, row, Notice)
+    others = "data.db (modified), fresh/run.log (added), out/deep/new.txt (added), out/old.txt (deleted)"
+    assert ": .env (modified). `dwcli diff`" in saved.text and f": {others}. They were not saved" in unsaved.text
+    assert others in result.text and len(result.audit["files"]) == 5
+    await rig.agent.stop("done")
+    await asyncio.to_thread(rig.world.cli, "undo", row.id, "--unsure", "undo")
+    assert (repo / ".env").read_text() == "1\n"
