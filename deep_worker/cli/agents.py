@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from deep_worker.cli.flags import caller
 from deep_worker.cli.output import note, notes, out, print_json, print_result, print_table
-from deep_worker.cli.states import trouble
+from deep_worker.cli.states import print_troubles
 from deep_worker.cli.suggest import how_to_attach
 from deep_worker.cli.threads import agents_named
 from deep_worker.client import keeper
@@ -155,11 +155,7 @@ def status(home: Home, format: str) -> int:
     if agents:
         rows = [[a["name"], a["state"], model_name(a), a["dir"] or "-"] for a in agents]
         print_table(["AGENT", "STATE", "MODEL", "FOLDER"], rows)
-    for agent in agents:
-        if "problem" in agent:
-            out(trouble(agent))
-        for warning in agent.get("warnings", ()):
-            out(f"Agent {agent['name']}: {warning}")
+    print_troubles(agents)
     return 0
 
 

@@ -119,6 +119,14 @@ def _cut(text: str, space: int) -> str:
     return text + "…"
 
 
+def in_foreground() -> bool:
+    """Tell whether this command may read the terminal on its stdin, and will not be suspended for it."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:  # it is not the controlling terminal, so reading it cannot suspend us
+        return True
+
+
 def guarded(program: str, command: Callable[[], int]) -> int:
     """Run a command, and turn each way it can end into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+
+from deep_worker.cli.output import out
 
 if TYPE_CHECKING:
     from deep_worker.client.answers import AgentStatus
@@ -20,6 +22,14 @@ def add_states(threads: Sequence[dict[str, Any]], statuses: Sequence[AgentStatus
 
 def in_words(state: str) -> str:
     return state.replace("_", " ")
+
+
+def print_troubles(agents: Iterable[AgentStatus | dict[str, Any]]) -> None:
+    for agent in agents:
+        if "problem" in agent:
+            out(trouble(agent))
+        for warning in agent.get("warnings", ()):
+            out(f"Agent {agent['name']}: {warning}")
 
 
 def trouble(status: AgentStatus | dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from itertools import chain
 from deep_worker.cli.agents import describe_stopped, model_name
 from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import note, notes, one_line, out, print_json, print_listing, print_table
-from deep_worker.cli.states import add_states, in_words, trouble
+from deep_worker.cli.states import add_states, in_words, print_troubles
 from deep_worker.cli.threads import agents_named
 from deep_worker.client.routes import RemoteDaemon
 from deep_worker.client.transport import Client, DaemonGone, Json
@@ -92,11 +92,7 @@ def _print(agents: list[Json], dwcli: str = "dwcli") -> None:
         in_all = money(agent["cost_usd"]) + "+" * bool(agent["unpriced_calls"])
         rows.append([agent["name"], agent["state"], money(agent["cost_today_usd"]), in_all, model_name(agent)])
     print_table(["AGENT", "STATE", "TODAY", "IN ALL", "MODEL"], rows)
-    for agent in agents:
-        if "problem" in agent:
-            out(trouble(agent))
-        for warning in agent.get("warnings", ()):
-            out(f"Agent {agent['name']}: {warning}")
+    print_troubles(agents)
     for agent in agents:
         if lines := _activity(agent, dwcli):
             out("\n  ".join([f"\n{agent['name']}:", *lines]))

@@ -9,7 +9,7 @@ import termios
 import tty
 from typing import TYPE_CHECKING
 
-from deep_worker.cli.output import one_line
+from deep_worker.cli.output import in_foreground, one_line
 from deep_worker.client.routes import VerdictBody
 from deep_worker.config.settings import PLAN_TOOL
 from dwcli.plain.render import options_of
@@ -57,12 +57,7 @@ def parse_answer(approval: Approval, line: str) -> VerdictBody | None:
 
 def can_ask() -> bool:
     """Return whether someone sits at a terminal, with this command in its foreground."""
-    if not (os.isatty(0) and os.isatty(2)):
-        return False
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # it is not the controlling terminal, so reading it cannot suspend us
-        return True
+    return os.isatty(0) and os.isatty(2) and in_foreground()
 
 
 def open_prompt(approval: Approval) -> None:

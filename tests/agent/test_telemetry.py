@@ -6,7 +6,7 @@ import socket
 import ssl
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -16,7 +16,7 @@ from deep_worker.agent.telemetry.variables import collector_for, telemetry_warni
 from deep_worker.log.entries import Notice
 from deep_worker.safety.secrets import mask
 from tests.fakes.model_server import Say
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 from tests.world import eventually
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -24,7 +24,7 @@ ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 
 @pytest.fixture
 def receiver():
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
             body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
@@ -35,9 +35,6 @@ def receiver():
                     server.spans += [span for scope in group.scope_spans for span in scope.spans]
             self.send_response(200 if right else 400)
             self.end_headers()
-
-        def log_message(self, *args):
-            pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.spans, server.raw, server.url = [], b"", f"http://127.0.0.1:{server.server_port}"

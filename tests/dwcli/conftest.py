@@ -1,7 +1,15 @@
 import pytest
 
+from tests.fakes.catalogue import FakeCatalogue
 from tests.terminal import Terminal
 from tests.world import BIN
+
+
+@pytest.fixture
+def catalogue():
+    fake = FakeCatalogue()
+    yield fake
+    fake.stop()
 
 
 @pytest.fixture

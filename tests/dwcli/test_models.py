@@ -8,17 +8,10 @@ from deep_worker.models.listing import Model, list_models
 from deep_worker.models.server import NoAnswer
 from dwcli.setup.columns import cells
 from dwcli.setup.guide import check_key
-from tests.fakes.catalogue import KEY, FakeCatalogue
+from tests.fakes.catalogue import KEY
 from tests.terminal import Terminal
 
 DOWN, PAGE_DOWN, CTRL_U = "\x1b[B", "\x1b[6~", "\x15"
-
-
-@pytest.fixture
-def catalogue():
-    fake = FakeCatalogue()
-    yield fake
-    fake.stop()
 
 
 @pytest.fixture

@@ -3,18 +3,11 @@ import json
 import pytest
 
 from dwcli.setup.panel import print_panel
-from tests.fakes.catalogue import KEY, FakeCatalogue
+from tests.fakes.catalogue import KEY
 from tests.terminal import CTRL_C
 
 DOWN, ESC = "\x1b[B", "\x1b"
 PROVIDERS = "Where does your model run?"
-
-
-@pytest.fixture
-def catalogue():
-    fake = FakeCatalogue()
-    yield fake
-    fake.stop()
 
 
 def answer(screen, *pairs):

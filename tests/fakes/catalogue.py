@@ -1,11 +1,11 @@
 """The providers' model lists and key checks on loopback, each under /<provider>."""
 
 import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from deep_worker.config.file import variable
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 KEY = "sk-made-up-good-key"
 _PATHS = {
@@ -104,7 +104,7 @@ def _claude_page(query):
     return 200, {"data": data, "has_more": names[-1] != _CLAUDE[-1], "last_id": names[-1]}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         catalogue, sent = self.server.catalogue, self.rfile.read(int(self.headers.get("content-length", 0)))
         status, body = catalogue.broken or catalogue.answer(self.command, self.path, self.headers, sent)
@@ -115,6 +115,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(raw)
 
     do_POST = do_GET
-
-    def log_message(self, *args):
-        pass

@@ -35,7 +35,7 @@ _EFFORTS = {
     "mistral": ("none", "high"),
     "xai": ("low", "high"),
 }
-GROQ_DEFAULT, GROQ_CEILING = 2048, 32_768  # output tokens
+GROQ_CEILING = 32_768  # output tokens
 _NAME = re.compile("[a-zA-Z0-9_-]{1,64}")
 
 

@@ -7,13 +7,13 @@ import json
 import re
 import struct
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote
 
 from tests.fakes import replies
 from tests.fakes.model_server import FakeModel, Request, Say
 from tests.fakes.rules import Refusal, need
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 KEY_ID, SECRET, SESSION = "AKIAMADEUPFORTESTS00", "made-up/aws+secret-for-tests", "made-up-session-token"
 BEARER, GOOGLE_TOKEN = "made-up-bedrock-key", "ya29.made-up-for-tests"
@@ -50,10 +50,7 @@ def _frame(event):
     return message + struct.pack(">I", zlib.crc32(message))
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
+class _Handler(QuietHandler):
     def do_CONNECT(self):
         """As a proxy, it lets nothing out."""
         self.server.cloud.seen.append((self.path, self.headers))

@@ -3,10 +3,10 @@
 import json
 import re
 from collections import deque
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 KEY = "made-up/data+key-0123"
 DAYS = [f"2025-03-{day:02}" for day in range(3, 8)]
@@ -116,7 +116,7 @@ def eodhd(path, query, headers):
 SERVICES = {"openalex": openalex, "fmp": fmp, "eodhd": eodhd}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         _, service, path = url.path.split("/", 2)
@@ -131,9 +131,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(raw)
-
-    def log_message(self, *args):
-        pass
 
 
 class DataServices(ThreadingHTTPServer):

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 
 class FakeHub:
@@ -35,10 +35,7 @@ def _listed(name, data):
     return item
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
+class _Handler(QuietHandler):
     def do_GET(self):
         hub, login = self.server.hub, self.headers.get("authorization")
         match self.path.split("/")[1:]:

@@ -11,13 +11,13 @@ import select
 import socket
 import threading
 from collections import deque
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import unquote
 
 from tests.fakes import anthropic_rules, chat_rules, replies, responses_events, responses_rules
 from tests.fakes.replies import Fail, Say
 from tests.fakes.rules import Overflow, Refusal, count_tokens, need, parse_body, text_of
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 __all__ = ["Fail", "FakeModel", "Request", "Say"]
 
@@ -203,18 +203,13 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *args):
-        pass
 
     def handle(self):
         self.model = self.server.model
         self.model.connections.add(self.connection)
-        with contextlib.suppress(ConnectionError):  # tests kill their clients on purpose
-            super().handle()
+        super().handle()
         self.model.connections.discard(self.connection)
 
     def do_GET(self):

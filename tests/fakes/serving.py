@@ -1,12 +1,27 @@
-"""Run a `socketserver` server in a thread that sleeps until it has work, where `serve_forever` would poll."""
+"""What the fake servers share."""
 
 import selectors
 import socket
 import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    """It logs nothing, and lets a client hang up, as one does at its size cap or when a test kills it."""
+
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
 
 
 def serve_in_background(server):
-    """Serve until `server.shutdown()`, which takes effect at once."""
+    """Serve until `server.shutdown()`, which takes effect at once. The thread sleeps where `serve_forever` polls."""
     woken, wake = socket.socketpair()
 
     def serve():

@@ -6,9 +6,9 @@ import wave
 from array import array
 from contextlib import contextmanager
 from email import message_from_bytes, policy
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 KEY = "sk-made-up-transcription-key"
 
@@ -34,10 +34,7 @@ def _error(status, message):
     return status, {"error": {"message": message, "type": "invalid_request_error"}}
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
+class _Handler(QuietHandler):
     def do_POST(self):
         status, body = self._answer(self.rfile.read(int(self.headers["content-length"])))
         raw = (body if isinstance(body, str) else json.dumps(body)).encode()

@@ -3,14 +3,13 @@
 A service is under `/<its name>`. It checks the key and the fields as its documents say, then gives the queued reply.
 """
 
-import contextlib
 import json
 import threading
 from collections import deque
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
-from tests.fakes.serving import serve_in_background
+from tests.fakes.serving import QuietHandler, serve_in_background
 
 SERVICES = ("exa", "tavily", "firecrawl", "openrouter", "anthropic")
 _EXA = {
@@ -135,16 +134,8 @@ def _problem(route, seen):
     return None
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *args):
-        pass
-
-    def handle(self):
-        with contextlib.suppress(ConnectionError):  # a client hangs up at its size cap
-            super().handle()
 
     def do_GET(self):
         raw = self.rfile.read(int(self.headers.get("content-length", 0)))

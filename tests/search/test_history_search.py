@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from deep_worker.agent.tools.history import history_tool
-from deep_worker.config.paths import AgentDir
 from deep_worker.config.settings import Settings
 from deep_worker.errors import Refused
 from deep_worker.log.entries import Input, Offload, Reply, Result, TurnEnd
@@ -16,14 +15,7 @@ from deep_worker.log.state import ThreadRow
 from deep_worker.search import index as search
 from deep_worker.search.ranking import search as find
 from deep_worker.store import log
-from deep_worker.store.writer import Store
-
-
-@pytest.fixture
-async def store(tmp_path):
-    store = Store(AgentDir(tmp_path / "ada"))
-    yield store
-    await store.close()
+from tests.store.test_writer import store as store
 
 
 async def add(store, thread_id, *entries):

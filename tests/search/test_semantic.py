@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 
-from deep_worker.config.paths import AgentDir
 from deep_worker.errors import CapabilityError
 from deep_worker.log.entries import Input
 from deep_worker.log.state import ThreadRow
@@ -24,9 +23,9 @@ from deep_worker.removal.threads import Removal
 from deep_worker.search import semantic, vectors
 from deep_worker.store import log
 from deep_worker.store.schema import reading
-from deep_worker.store.writer import Store
 from tests.fakes.replies import Say
 from tests.inprocess import is_summary_request
+from tests.store.test_writer import store as store
 from tests.world import eventually
 
 NAME = "Xenova/all-MiniLM-L6-v2"
@@ -49,13 +48,6 @@ def folder(tmp_path_factory):
         subprocess.run([sys.executable, "-c", code], env=env, check=True)
         found = list(cache.glob("hub/*/snapshots/*/onnx/*.onnx"))
     return str(found[0].parents[1])
-
-
-@pytest.fixture
-async def store(tmp_path):
-    store = Store(AgentDir(tmp_path / "ada"))
-    yield store
-    await store.close()
 
 
 async def add(store, **texts):

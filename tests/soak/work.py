@@ -46,8 +46,7 @@ class Player:
     def __init__(self, plan, hour, seed):
         self._plan, self._hour, self._seed = plan, hour, seed
         self.on_request = None  # called once, while the next request is open
-        self.met, self.too_early = Counter(), 0
-        self._told_to_wait = {}
+        self.met = Counter()
         self._lock = threading.Lock()
 
     def __call__(self, request):

@@ -10,16 +10,10 @@ from deep_worker.execution.executors import end_tagged
 from deep_worker.execution.processes import TAG_VARIABLE
 from deep_worker.safety import secrets
 from deep_worker.tools.limits import fit
+from tests.world import alive
 
 SETSID = f"{sys.executable} -c 'import os,sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
 SLEEPER = "/bin/sh -c 'echo $$ > pid; exec sleep 60'"
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 async def written(path):

@@ -16,7 +16,8 @@ from deep_worker.safety import secrets
 from deep_worker.safety.policy import decide
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.jobs import job_tools
-from tests.tools.test_execute import SLEEPER, alive, written
+from tests.tools.test_execute import SLEEPER, written
+from tests.world import alive
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 

@@ -3,9 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from deep_worker.config.settings import Settings
-from deep_worker.errors import CapabilityError
-from deep_worker.execution.executors import executor_for
+from tests.execution.test_sandbox import bubblewrap as bubblewrap
 from tests.fakes.model_server import Say
 
 ME = ("-c", "user.name=Me", "-c", "user.email=me@example.com")
@@ -40,11 +38,3 @@ def repo(world):
     git(world.workspace, "init", "-qb", "main")
     commit(world.workspace, {"a": "one\n", "b": "two\n", "sub/c": "three\n", ".gitignore": "*.log\n"})
     return world.workspace
-
-
-@pytest.fixture
-def bubblewrap(tmp_path):
-    try:
-        executor_for(Settings({"sandbox": True, "dir": str(tmp_path / "work")})).check({"HOME": str(tmp_path)})
-    except CapabilityError as error:
-        pytest.skip(f"no working bubblewrap: {error}")

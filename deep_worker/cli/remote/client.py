@@ -15,11 +15,11 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from deep_worker.cli.output import note, notes
+from deep_worker.cli.output import in_foreground, note, notes
 from deep_worker.cli.pipes import is_output_of_a_command
 from deep_worker.cli.remote import HOST_VARIABLE, Choice, paths
 from deep_worker.cli.remote.held import Request
-from deep_worker.cli.remote.keyboard import Keyboard, in_foreground
+from deep_worker.cli.remote.keyboard import Keyboard
 from deep_worker.cli.remote.link import STDERR, STDIN, STDOUT, TERMINAL, Kind, background, chunks, write_all
 from deep_worker.cli.remote.session import Session
 from deep_worker.config import hosts

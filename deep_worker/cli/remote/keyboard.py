@@ -11,14 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from deep_worker.cli.output import in_foreground
 from deep_worker.cli.remote.link import TERMINAL, Kind, Link, background
-
-
-def in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # it is not the controlling terminal, so reading it cannot suspend us
-        return True
 
 
 class Keyboard:
