@@ -155,6 +155,7 @@ def _mounts(
         if os.readlink(f"/proc/self/fd/{fds[-1]}") != str(path) or os.path.islink(path):
             raise CapabilityError(f"{path} moved while the sandbox was being set up. Try again.")
         options += ["--ro-bind-fd" if path in fixed else "--bind-fd", str(fds[-1]), path]
+    launch.false_starts.append("bwrap: Can't find source path /proc/self/fd/")  # one of those was saved meanwhile
     if tree and tree.private.is_dir():
         for name, writable in PRIVATE_GIT.items():
             options += ["--bind" if writable else "--ro-bind", tree.private / name, tree.admin / name]

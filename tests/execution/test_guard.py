@@ -8,6 +8,7 @@ import string
 import psutil
 import pytest
 
+from deep_worker.execution import bubblewrap as sandbox
 from deep_worker.execution.guard.saves import Saves
 from tests.execution.podman import IMAGE
 from tests.execution.test_container import podman as podman
@@ -114,6 +115,18 @@ async def test_the_sandbox_covers_other_files_again_and_the_command_goes_on(box)
     box.put("go")
     assert await running == "new"
     assert {(box.root / name).read_text() for name in fixed} == {"new"}
+
+
+async def test_a_save_while_the_sandbox_starts_fails_no_command(box, monkeypatch):
+    rules, add_guard = box.put("AGENTS.md", "old"), sandbox.add_guard
+
+    def after_a_save(*arguments, **options):
+        if rules.read_text() == "old":
+            save(rules, "new")
+        return add_guard(*arguments, **options)
+
+    monkeypatch.setattr(sandbox, "add_guard", after_a_save)
+    assert await box.text("execute", command="exec 2>/dev/null; echo x > AGENTS.md; cat AGENTS.md") == "new"
 
 
 async def test_a_container_ends_a_command_whose_read_only_file_is_replaced(bench, podman):
