@@ -34,7 +34,7 @@ def options_of(question: Approval) -> list[str]:
 
 
 def describe_approval(approval: Approval) -> str:
-    """Show all that would run, never shortened, with its control characters spelt out."""
+    """Show a call's whole arguments, or an edit's diff, with control characters spelt out."""
     if approval["question"]:
         numbered = (f"{number}. {option}" for number, option in enumerate(options_of(approval), 1))
         return plain("\n".join([f"Question: {approval['arguments']['question']}", *numbered])).replace("\n", "\n  ")
