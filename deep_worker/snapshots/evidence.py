@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
-from deep_worker.snapshots import moves, products, versions
+from deep_worker.snapshots import editors, moves, products, versions
 from deep_worker.snapshots.intent import Intent
 from deep_worker.snapshots.versions import Change
 
 UNEXPLAINED = "it changed while a call ran, and nothing shows that the call wrote it"
+OUT_OF_REACH = "it changed while a command ran that writes no such file"
+BY_EDITOR = "an editor was at work on it while a call ran"
 MOMENT_NS = 10**9
 _GAP_NS = MOMENT_NS // 4  # between two writes of one burst
 _BURST, _LAST_BURST = 10, 3  # files. An editor's "save all" seldom has more; at a call's very end, fewer will do
@@ -26,14 +28,20 @@ class Run(NamedTuple):
     has_ended: bool
     written: Mapping[bytes, int]  # when each changed path was last written
     git_ran: int = 0  # when the repository's index was
+    companions: Mapping[bytes, bytes] = {}  # see `editors`
 
 
-def timed(root: bytes, changes: Iterable[Change], began: int, until: int, has_ended: bool) -> Run:
+def timed(
+    root: bytes, changes: Iterable[Change], began: int, until: int, has_ended: bool, companions: Mapping[bytes, bytes]
+) -> Run:
     written = {change.path: _written(root, change.path, began) for change in changes}
-    return Run(began, until, has_ended, written, _ctime(root + b"/.git/index"))
+    # Where the kernel tells no names, a swap file that is still there shows the editor.
+    swaps = {path: swap for path in written if _ctime(swap := editors.swap_of(path)) >= began}
+    return Run(began, until, has_ended, written, _ctime(root + b"/.git/index"), {**swaps, **companions})
 
 
 def with_doubts(changes: list[Change], intent: Intent, run: Run) -> list[Change]:
+    changes = [change._replace(doubt=change.doubt or _objection(change, intent, run)) for change in changes]
     if run.until - run.began <= MOMENT_NS and not intent.waits:
         return changes
     bursts = _bursts([change for change in changes if not change.is_of_folder], intent, run)
@@ -59,6 +67,28 @@ def with_doubts(changes: list[Change], intent: Intent, run: Run) -> list[Change]
     return [
         change if change.doubt or is_explained(change) else change._replace(doubt=UNEXPLAINED) for change in changes
     ]
+
+
+def _objection(change: Change, intent: Intent, run: Run) -> str:
+    """Return what speaks against the call, which outweighs all that speaks for it."""
+    give_way()
+    if change.is_of_folder:
+        return ""
+    if (companion := run.companions.get(change.path)) and not intent.uses_editor:
+        is_claimed = any(claim.covers(os.fsdecode(companion), "deleted") for claim in intent.claims)
+        if not is_claimed or os.path.lexists(companion):  # `git clean` removes the swap files that it meets
+            return BY_EDITOR
+    path = os.fsdecode(change.path).lower()
+    if intent.reach is None or any(claim.covers(path, change.status) for claim in intent.reach):
+        return ""
+    # A log may be that of a server which an earlier command left running.
+    return "" if products.is_machine_made(change.path) or _has_other_names(change.path) else OUT_OF_REACH
+
+
+def _has_other_names(path: bytes) -> bool:
+    with suppress(OSError):
+        return os.lstat(path).st_nlink > 1
+    return False
 
 
 def _bursts(changes: list[Change], intent: Intent, run: Run) -> dict[bytes, int]:

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from deep_worker.snapshots import git, versions
+from deep_worker.snapshots import editors, git, versions
 from deep_worker.snapshots.objects import Objects
 
 ALWAYS = ("__pycache__/", "node_modules/", ".venv/")  # a folder that is no repository has no rules for these
+_BUILT_IN = (*ALWAYS, *editors.IGNORED)
 
 
 def repository_top(root: bytes) -> bytes | None:
@@ -27,7 +28,7 @@ class Ignore:
     def __init__(self, root: bytes, objects: Objects, env: Mapping[str, str]) -> None:
         self._root, self._objects = root, objects
         self._followed: set[bytes] = set()
-        self._top, self._rules = root, "\n".join(ALWAYS).encode()
+        self._top, self._rules = root, "\n".join(_BUILT_IN).encode()
         own = {name: env[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in env}
         files = [_global_rules(own, root)]
         if top := repository_top(root):
@@ -40,7 +41,7 @@ class Ignore:
             self._top = top
             if top != root and self.among([root]):  # the rules that ignore it whole are not meant for work inside it
                 self._top = root
-            options = [f"--exclude={pattern}" for pattern in ALWAYS]
+            options = [f"--exclude={pattern}" for pattern in _BUILT_IN]
             tracked = git.run(
                 "ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *options, env=own, cwd=root
             )

@@ -6,15 +6,14 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import pairwise, zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from deep_worker.safety.shell.parser import Command, parse
 from deep_worker.safety.shell.words import Word
-from deep_worker.snapshots import versions
+from deep_worker.snapshots import editors, reach, versions
+from deep_worker.snapshots.claims import Claim, When, pattern_of
 
-When = Literal["start", "end", "any"]
 # A "checker" or a "wait" takes time and writes no source. Only a "program" may write anything at any time.
 _Kind = Literal["idle", "utility", "formatter", "wait", "checker", "program"]
 
@@ -47,21 +46,8 @@ _INSTALLER = re.compile(
     r"(i|install|add|remove|uninstall|get|update|upgrade|mod|require)( |$)"
 )
 _MANIFESTS = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "Gemfile", "composer.json")
-_EXPANSION = re.compile(r"\$\w+|\$\{[^}]*\}|\$\(.*\)|`.*`|\{[^}]*\}|^~", re.DOTALL)
 _NAME = re.compile(r"[\w./-]+")
 _MAX_TEXT = 100_000  # characters of a script or of arguments in which names are looked for
-
-
-class Claim(NamedTuple):
-    pattern: str  # for a path or one of its folders. A relative one may start in any folder, since a command can `cd`
-    when: When
-    status: str = ""  # the only kind of change that it explains, if there is one
-
-    def covers(self, path: str, status: str) -> bool:
-        if _is_plain(self.pattern):  # a command can name thousands of files, and each pattern must be compiled
-            return self.status in ("", status) and f"/{self.pattern.lstrip('/')}/" in f"{path}/"
-        pattern = self.pattern if self.pattern.startswith("/") else f"*/{self.pattern}"
-        return self.status in ("", status) and (fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern}/*"))
 
 
 @dataclass(slots=True)
@@ -72,6 +58,8 @@ class Intent:
     ends_with_program: bool = False
     waits: bool = False  # it runs tests or sleeps, and that is when people edit
     uses_git: bool = False
+    uses_editor: bool = False
+    reach: set[Claim] | None = None  # all that it can write, if that is known. See `reach`
 
 
 def of_call(words: str | tuple[str, Any], root: bytes) -> Intent:
@@ -82,7 +70,7 @@ def of_call(words: str | tuple[str, Any], root: bytes) -> Intent:
     if _CHECKER.search(name.lower()):
         return Intent(waits=True)
     mentions = _names(repr(arguments))
-    claims = {Claim(_pattern(Word(name)), "any", "added") for name in mentions if len(mentions) < 100}
+    claims = {Claim(pattern_of(Word(name)), "any", "added") for name in mentions if len(mentions) < 100}
     return Intent(claims, mentions, has_program=True, ends_with_program=True, uses_git="git" in name.lower())
 
 
@@ -97,15 +85,17 @@ def _of_command(text: str, root: bytes) -> Intent:
         ends_with_program=bool(slow) and kinds[slow[-1]] == "program",
         waits="wait" in kinds or "checker" in kinds,
         uses_git=any(part.program == "git" for part in parts),
+        uses_editor=any(editors.PROGRAMS.fullmatch(part.program) for part in parts),
+        reach=reach.of_script(script, root),
     )
     for index, (part, kind) in enumerate(zip(parts, kinds, strict=True)):
         outputs = [redirect.target for redirect in part.redirects if redirect.writes]
         if index in slow or not part.words:  # a group's redirection has no words, and lasts as long as the group
-            intent.claims.update(Claim(_pattern(word), "any") for word in outputs if word.literal)
+            intent.claims.update(Claim(pattern_of(word), "any") for word in outputs if word.literal)
         else:
             when: When = "any" if not slow else "start" if index < slow[0] else "end" if index > slow[-1] else "any"
             is_amid = bool(slow) and when == "any"  # its time is unknown, so only a plain name counts
-            for pattern, status in [*((_pattern(word), "") for word in outputs), *_targets(part, kind, root)]:
+            for pattern, status in [*((pattern_of(word), "") for word in outputs), *_targets(part, kind, root)]:
                 intent.claims.update([] if is_amid and "*" in pattern else [Claim(pattern, when, status)])
         if kind == "program":
             intent.mentions |= _names(_code(part, root))
@@ -141,26 +131,16 @@ def _targets(part: Command, kind: _Kind, root: bytes) -> Iterator[tuple[str, str
     operands = [word for word in part.words[1:] if not word.text.startswith("-")]
     if kind == "formatter":
         named = [word for word in operands if not word.literal or _is_path(word.text, root)]
-        yield from ((pattern, "modified") for pattern in [*map(_pattern, named)] or ["*"])
+        yield from ((pattern, "modified") for pattern in [*map(pattern_of, named)] or ["*"])
     elif kind == "utility" and _UNNAMED.match(_line(part)):
         yield "*", ""
     elif kind == "utility":
         status = {"rm": "deleted", "rmdir": "deleted", "mkdir": "added"}.get(part.program, "")
-        yield from ((_pattern(word), status) for word in operands)
-
-
-def _is_plain(pattern: str) -> bool:
-    return "*" not in pattern and "?" not in pattern and "[" not in pattern
+        yield from ((pattern_of(word), status) for word in operands)
 
 
 def _is_path(text: str, root: bytes) -> bool:
     return "/" in text or "." in text or os.path.lexists(os.path.join(os.fsdecode(root), text))
-
-
-def _pattern(word: Word) -> str:
-    text = re.sub(r"[*?[]", r"[\g<0>]", word.text) if word.literal else _EXPANSION.sub("*", word.text[:4096])
-    path = os.path.realpath(text) if text.startswith("/") else re.sub(r"^(\.\./)+", "", os.path.normpath(text))
-    return "*" if path in (".", "..") else path
 
 
 def _code(part: Command, root: bytes) -> str:

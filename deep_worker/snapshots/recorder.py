@@ -170,10 +170,13 @@ class Recorder:
         windows = [window for window in self.windows.values() if window.root == root and window.paths is None]
         if not (any_window := opening or next(iter(windows), None)):
             return
-        changes = self._scanner(any_window).scan(wants_changes=bool(windows))
+        changes = (scanner := self._scanner(any_window)).scan(wants_changes=bool(windows))
+        shares = {window: window.share_of(changes, scanner.companions) for window in windows}
+        # Sub-agents make several calls at once, and a change needs only one of them to explain it.
+        sure = {(window.thread_id, each.path) for window in windows for each in shares[window] if not each.doubt}
         recorded = set()
         for window in sorted(windows, key=lambda window: bool(window.doubt)):
-            share = window.share_of(changes)
+            share = [c._replace(doubt="") if (window.thread_id, c.path) in sure else c for c in shares[window]]
             if window.thread_id not in recorded:
                 recorded.add(window.thread_id)
                 self.store.record(window.thread_id, window.step, root, share)

@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from deep_worker.pacing import give_way
-from deep_worker.snapshots import carried, moves, private, versions
+from deep_worker.snapshots import carried, editors, moves, private, versions
 from deep_worker.snapshots.ignore import Ignore
 from deep_worker.snapshots.store import ERASED, SnapshotError, SnapshotStore, file_key, saved_oid
 from deep_worker.snapshots.versions import Change, Version
@@ -56,6 +56,7 @@ class Scanner:
         self.store, self.id, self.root, self.state, self._env = store, id, root, state, env
         self.watch, self.ignore = Watch(root), self._rules()
         self.linked: set[bytes] = set()  # files with several names, whose changes may be told under another
+        self.companions: dict[bytes, bytes] = {}  # see `editors`. They are those of the last scan
         self.seen_at = 0
         self._inode = 0
         self._pinned: set[bytes] = set()
@@ -80,6 +81,7 @@ class Scanner:
     def scan(self, wants_changes: bool) -> list[Change]:
         began, inode, names = time.time_ns(), os.stat(self.root).st_ino, self.watch.changed()
         is_first, is_same, self._inode = not self.seen_at, inode == self._inode, 0  # a failure leaves it at 0
+        self.companions = editors.companions(names or {})
         if names is not None and is_same:
             for path in self.linked | self._pinned:
                 names[os.path.dirname(path)].add(os.path.basename(path))

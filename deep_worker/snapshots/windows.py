@@ -10,6 +10,7 @@ import json
 import os
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,7 +68,7 @@ class Window:
                     first = other._claimed.get(change.path, change)
                     other._claimed[change.path] = change._replace(old=first.old)
 
-    def share_of(self, changes: list[Change]) -> list[Change]:
+    def share_of(self, changes: list[Change], companions: Mapping[bytes, bytes]) -> list[Change]:
         """Return the changes since the last scan that may be this window's, each with its doubt."""
         with _lock:
             others, claimed, rivals = self._overlapping(), self._claimed, self._rivals
@@ -82,7 +83,7 @@ class Window:
                 continue
             contested = "another thread edited it at the same time" if claim or change.path in held else ""
             share.append(change._replace(doubt=change.doubt or contested or doubt))
-        return self._weighed(share)
+        return self._weighed(share, companions)
 
     @property
     def doubt(self) -> str:
@@ -92,10 +93,10 @@ class Window:
             return "it changed while a question waited for you"
         return "it changed in a call that a crash cut off, or after that" if self.is_lost else ""
 
-    def _weighed(self, changes: list[Change]) -> list[Change]:
+    def _weighed(self, changes: list[Change], companions: Mapping[bytes, bytes]) -> list[Change]:
         if self.words is None or all(change.doubt for change in changes):
             return changes
-        run = evidence.timed(self.root, changes, self.began, self.ended or time.time_ns(), bool(self.ended))
+        run = evidence.timed(self.root, changes, self.began, self.ended or time.time_ns(), bool(self.ended), companions)
         return evidence.with_doubts(changes, intent.of_call(self.words, self.root), run)
 
     def _is_scanned_with(self, other: Window) -> bool:

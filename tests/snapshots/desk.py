@@ -72,12 +72,13 @@ class Desk:
     def read(self, name):
         return (self.root / name).read_text()
 
-    def open(self, thread="t", file=None):
+    def open(self, thread="t", file=None, words=None):
         self.steps += 1
         paths = file and dict.fromkeys([os.fsencode(self.root / file)])
         window = Window(
             f"{thread}/{self.steps}", thread, self.steps, os.fsencode(self.root), {"HOME": str(self.home)}, paths
         )
+        window.words = words
         self.warning = self.recorder.open(window)
         return window.tag
 
