@@ -132,5 +132,5 @@ def test_a_key_that_was_typed_for_a_base_url_flag_is_saved_with_that_address(wor
     elsewhere = catalogue.env | {"DEEPSEEK_BASE_URL": "http://127.0.0.1:1"}
     screen = terminal("--provider", "deepseek", "--base-url", url, env=elsewhere)
     answer(screen, (PROVIDERS, ""), ("(hidden)", KEY), ("1 of 1", ""))
-    screen.see("Saved deepseek")
+    screen.see("default · thread")
     assert saved(world).get("baseUrls") == {"deepseek": url}
