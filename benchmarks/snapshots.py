@@ -77,10 +77,11 @@ def _measure(bench, worker, files):
     saved = _settled_size(store)
     for kind, call in _KINDS.items():
         times = {"with": [], "without": []}
-        for _ in range(bench.sizes.repeats):
+        for repeat in range(bench.sizes.repeats):
             status.append(_git(folder, worker.env, "status"))
-            for agent, own in times.items():
-                own += _steps(bench, worker, agent, [call(number) for number in range(_STEPS)])
+            for agent in sorted(times, reverse=bool(repeat % 2)):
+                worker.settle()  # or the indexing of earlier turns would slow one agent's steps, and not the other's
+                times[agent] += _steps(bench, worker, agent, [call(number) for number in range(_STEPS)])
         added[kind] = median(times["with"]) - median(times["without"])
     worker.command("deep-worker", "with", "--restart")
     again = _steps(bench, worker, "with", [("execute", {"command": "true"})])[0]
