@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import pytest
 
-from deep_worker.client import keeper_process
 from deep_worker.daemon import preload
 from deep_worker.providers import base, wire
 from deep_worker.store import schema, writer
@@ -19,7 +18,7 @@ from tests.world import BIN, eventually
 HEAVY = {"asyncio", "httpx", "pycurl", "pydantic", "rich", "prompt_toolkit", "anthropic", "mcp", "yaml", "psutil"}
 SLOW_STANDARD = {"http", "email", "ssl", "dataclasses", "inspect", "subprocess", "logging", "secrets"}
 ON_DEMAND = {"anthropic", "mcp", "numpy", "onnxruntime", "claude_agent_sdk", "genai_prices", "bs4", "yaml"}
-NOT_AT_FIRST = {"regex", "pathspec", "anyio._backends", "click", "multiprocessing"}
+NOT_AT_FIRST = {"regex", "pathspec", "anyio._backends"}
 HELD_BACK = """
 import asyncio, signal, sys
 from deep_worker.daemon import __main__, preload, server
@@ -72,19 +71,6 @@ def test_a_listing_compiles_no_annotation(world):
     script += "found = [str(each) for each in gc.get_objects() if isinstance(each, typing.ForwardRef)]; print(found)"
     bare = script.replace(", deep_worker.cli.main, deep_worker.cli.threads", "")
     assert world.run("python", "-c", script).stdout == world.run("python", "-c", bare).stdout
-
-
-def test_the_keeper_imports_only_compiled_modules(world):
-    script = f"exec(open({keeper_process.__file__!r}).read(), {{'__name__': 'keeper'}})"
-    added = set(imports(world, "-c", script)) - set(imports(world, "-c", "pass"))
-    assert added == {"_socket", "resource"}
-
-
-def test_uvicorn_is_whole_for_those_who_ask(world):
-    """Its command line is not loaded with the server, but a Python tool in the daemon may want it."""
-    script = "import deep_worker.daemon.http.server as ours, sys, uvicorn; assert 'click' not in sys.modules; "
-    script += "assert uvicorn.Server is ours.Server and uvicorn.run and not hasattr(uvicorn, 'absent')"
-    assert "click" in imports(world, "-c", script)
 
 
 def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(world):

@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from starlette.types import ASGIApp
+from uvicorn import Server
 
 from deep_worker.config.paths import Home
 from deep_worker.daemon.http.auth import Guard
 from deep_worker.daemon.http.routing import Audience
-from deep_worker.daemon.http.server import Server, make_server
+from deep_worker.daemon.http.server import make_server
 from deep_worker.daemon.http.sign_in import SignIn
 from deep_worker.daemon.http.visitors import Members
 from deep_worker.errors import DeepWorkerError
