@@ -24,6 +24,12 @@ _FLAGS = [
     "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream",
 ]  # fmt: skip
 _REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', e => console.error('CSP: ' + e.violatedDirective))"
+_GO = """hash => new Promise((done) => {
+    const before = location.href;
+    location.hash = hash;
+    if (location.href === before) done();
+    else addEventListener("hashchange", () => done(), { once: true });
+})"""
 
 
 @contextmanager
@@ -66,7 +72,8 @@ class Tab:
         return self.page
 
     def go(self, place):
-        self.page.goto(f"{self.origin}/#/{place}")
+        """Return once the page that was on show is gone, so that nothing in it is taken for part of the next."""
+        self.page.evaluate(_GO, f"#/{place}")
 
     def _logged(self, message):
         if message.type == "error" and not any(part in message.text for part in self.expected):

@@ -40,7 +40,7 @@ export function listenToKeys(commands, signal) {
   const write = () => document.querySelector(".dock textarea")?.focus();
   const all = { j: () => move(1), k: () => move(-1), m: write, "?": showKeys, ...commands };
   function pressed(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
     const command = all[event.key.toLowerCase()];
     if (event.target.matches("input, textarea, select")) {
       if (event.key !== "Escape") return;

@@ -1,7 +1,7 @@
 // Where the page starts: sign in by the link's code or an earlier session, or say how to.
 
 import { ApiError, endSessions, greet, isSignedIn, mayAct, signIn, signInMember, unended } from "./api.js";
-import { h } from "./dom.js";
+import { h, patch } from "./dom.js";
 import { actions } from "./parts.js";
 import { showShell } from "./shell.js";
 import { message } from "./text.js";
@@ -9,6 +9,7 @@ import { applyTheme } from "./theme.js";
 
 const UNENDED = "This browser has forgotten its session, but the daemon did not answer, so it could not end it. \
 It does so when this page next loads.";
+const [why, unendedNote] = [h("p.muted"), h("p.warning", UNENDED)];
 let shown;
 
 async function start() {
@@ -39,15 +40,18 @@ function showGate(reason) {
   shown?.abort();
   shown = null;
   document.title = "Sign in · deep-worker";
+  patch(why, message(reason), " For a new link, run:");
+  unendedNote.hidden = isSignedIn() || !unended().length;
+  if (why.isConnected) return; // each request under way may be refused in turn, and must not wipe a token being typed
   document.body.replaceChildren(
     h(
       "main.gate",
       h("img", { src: "/web/logo.svg", alt: "" }),
       h("h1", "Sign in from your terminal"),
-      h("p.muted", message(reason), " For a new link, run:"),
+      why,
       h("pre.card", "dwcli web"),
       memberForm(),
-      !isSignedIn() && unended().length > 0 && h("p.warning", UNENDED),
+      unendedNote,
     ),
   );
 }

@@ -68,7 +68,10 @@ export function threadRow(thread) {
   );
 }
 
-/** Returns `act(work, kind)`, which runs one piece of work of a kind at a time and shows a refusal in `act.problem`. */
+/**
+ * Returns `act(work, kind)`, which runs one piece of work of a kind at a time and shows a refusal in `act.problem`.
+ * The stream can show a result before its work has ended, so the button that a user presses next needs another kind.
+ */
 export function actions() {
   const busy = new Set();
   async function act(work, kind) {

@@ -18,7 +18,7 @@ export function schedules() {
     act(async () => {
       await post(path`/internal/schedules/${schedule.id}/${action}`);
       await refresh();
-    }).then(() => act.problem.scrollIntoView({ block: "nearest" }));
+    }, `${action} ${schedule.id}`).then(() => act.problem.scrollIntoView({ block: "nearest" }));
 
   function draw({ schedules, problems }) {
     const none = empty("schedules", "No schedules", "Add one, and an agent does its task at the times that you set.");

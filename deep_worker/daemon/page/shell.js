@@ -132,7 +132,11 @@ export function showShell(signal) {
     }
     document.getElementById("search").select();
   }
-  const start = () => mayAct() && newThread(page.agent ?? new URLSearchParams(location.hash.split("?")[1]).get("agent"));
+  async function start() {
+    if (!state.agents.length) await refresh(); // just after a reload, they are not known yet
+    if (!mayAct() || signal.aborted || document.querySelector("dialog[open]")) return;
+    newThread(page.agent ?? new URLSearchParams(location.hash.split("?")[1]).get("agent"));
+  }
   const sidebar = h(
     "header.sidebar",
     h("a.brand", { href: "#/overview" }, h("img", { src: "/web/logo.svg", alt: "" }), "deep-worker"),

@@ -48,7 +48,7 @@ export function thread(agent, id, query) {
       act(async () => {
         box.restore((await post(route("internal", "withdraw"), { input_id: input })).text);
         await refresh();
-      }),
+      }, input),
     fork(step) {
       const part = step ? `up to the end of step ${step}` : "as it is now";
       const what = h("p", `This opens a copy of the thread ${part}. The original stays, and no file is taken back.`);

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from pathlib import Path
 
 from pydantic import Field
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 
 from deep_worker.client import answers
 from deep_worker.client.transport import PROTOCOL
@@ -112,10 +113,11 @@ async def sign_out(host: Host, request: Request, body: Hashes) -> Json:
 @routes.get("/web/{name}", Audience.ANYONE)
 async def get_file(host: Host, request: Request) -> Response:
     name = request.path_params.get("name", "index.html")
-    path = next((path for path in _FILES.iterdir() if path.name == name and path.suffix in _TYPES), None)
-    if not path:
+    path = _FILES / name
+    if name not in os.listdir(_FILES) or path.suffix not in _TYPES:
         raise NotFound("There is no such file.")
-    return FileResponse(path, headers=_PAGE_HEADERS, media_type=_TYPES[path.suffix])
+    # A page is some fifty small files, and a FileResponse goes to a thread four times for each.
+    return Response(await asyncio.to_thread(path.read_bytes), headers=_PAGE_HEADERS, media_type=_TYPES[path.suffix])
 
 
 @routes.get("/internal/threads", Audience.DASHBOARD, role="viewer")

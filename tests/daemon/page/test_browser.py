@@ -41,16 +41,18 @@ def test_signing_in_and_out(tab, world):
     expect(page.get_by_text("No agents yet")).to_be_visible()
     assert "code" not in page.url and not tab.context.cookies()
 
-    ground = "getComputedStyle(document.body).backgroundColor"
-    light = page.evaluate(ground)
+    body = page.locator("body")
+    light = body.evaluate("body => getComputedStyle(body).backgroundColor")
     page.emulate_media(color_scheme="dark")
-    assert page.evaluate(ground) != light
+    expect(body).not_to_have_css("background-color", light)
     button(page, "Light or dark").click()
     page.reload()
     expect(page.get_by_text("No agents yet")).to_be_visible()
-    assert page.evaluate(ground) == light
+    expect(body).to_have_css("background-color", light)
 
     button(page, "Sign out").click()
+    expect(page.get_by_text("You are signed out")).to_be_visible()
+    expect(page.get_by_text("could not end it")).to_be_hidden()
     tab.visit(link)
     expect(page.get_by_text("This link is used or has expired")).to_be_visible()
 
@@ -300,9 +302,10 @@ def test_agents_spend_and_schedules_at_a_glance(tab, world, model):
     expect(page.locator(".tile strong")).to_have_text(["1", "1 of 2", "$1.75", "None"])
     expect(page.locator(".tile").last).to_contain_text("1 schedule of a stopped agent")
     page.keyboard.press("5")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Spend")
     expect(page.locator(".day")).to_have_count(30)
     expect(page.get_by_role("img", name="docs $0.25, shop $1.50")).to_be_visible()
-    docs, shop = (piece.bounding_box()["height"] for piece in page.locator(".bar i").all())
+    docs, shop = page.locator(".bar i").evaluate_all("all => all.map(one => one.getBoundingClientRect().height)")
     assert round(shop / docs) == 6
 
     page.set_viewport_size({"width": 360, "height": 700})
@@ -310,7 +313,7 @@ def test_agents_spend_and_schedules_at_a_glance(tab, world, model):
         tab.go(place)
         expect(page.get_by_role("heading", level=1)).to_have_text(place.title())
         expect(page.locator(last).first).to_be_visible()
-        assert page.locator("main").evaluate("main => main.scrollWidth") == 360, place
+        expect(page.locator("main"), place).to_have_js_property("scrollWidth", 360)
     expect(page.locator(".schedule-row")).to_contain_text(re.compile("Check the links.*Every 2h.*deep-worker docs"))
     for key in ["j", "Enter"]:
         page.keyboard.press(key)

@@ -27,6 +27,7 @@ def test_stuck_work_is_mended_and_finished_work_is_reviewed(tab, world, model):
     expect(page).to_have_title("(5) Inbox · deep-worker")
     button(stuck.get_by_role("article", name="Agent shop"), "Start shop").click()
     expect(page).to_have_title("(4) Inbox · deep-worker")
+    expect(page.locator("nav.agents .state")).not_to_have_text("Stopped")  # which builds its cards anew
     runs = stuck.get_by_role("article", name="Check the stock")
     runs.get_by_text("3 runs failed").click()
     runs.locator(".run > summary").last.click()

@@ -17,6 +17,7 @@ from deep_worker.store.sessions import digest
 from tests.daemon.page.test_browser import button, set_hidden, start
 from tests.daemon.page.test_sign_in import call, trade
 from tests.fakes.model_server import Fail, Say
+from tests.world import eventually
 
 
 def stream(link, path, session):
@@ -109,13 +110,16 @@ def test_many_tabs_share_one_stream_and_tell_the_truth(tab, world, model):
     hold = threading.Event()
     model.queue(Say("The first half, and then the rest.", hold=hold))
     thread_id = start(world, "Work", "running")
+    streams = set()  # those that are open: a leader that is slow to answer rightly loses its place
+    tab.context.on("request", lambda request: request.url.endswith("/internal/live") and streams.add(request))
+    tab.context.on("requestfailed", lambda request: streams.discard(request))
     first = tab.sign_in(f"threads/shop/{thread_id}")
     pages = [first, *(tab.context.new_page() for _ in range(6))]
     for page in pages[1:]:
         page.goto(first.url)
     for page in pages:
         expect(page.locator(".prose")).to_contain_text("The first half")
-    assert sum(url.endswith("/internal/live") for url in tab.requests) == 1
+    eventually(lambda: first.title() and len(streams) == 1)  # events arrive only during a call of Playwright
 
     first.close()  # which led
     hold.set()
@@ -128,10 +132,11 @@ def test_many_tabs_share_one_stream_and_tell_the_truth(tab, world, model):
     for each in pages[2:-1]:
         each.close()
 
+    world.until_status(thread_id, "completed")
     hidden = pages[1]
     for each in (hidden, page):
         set_hidden(each, True)
-    before = int((re.match(r"\((\d+)\)", page.title()) or [0, 0])[1])
+    before = world.client.get("/internal/inbox")["count"]
     model.queue(Fail(400))
     start(world, "Break", "failed")
     for each in (hidden, page):

@@ -26,6 +26,10 @@ SET_UP = """async () => {
     document.body.append(stage);
     window.show = (...texts) => patch(stage, texts.map(markdown));
 }"""
+# The status is on show for a moment only, which a busy machine may miss.
+NOTE_STATUS = """stage => new MutationObserver(() => {
+    for (const status of stage.querySelectorAll("[role=status]")) stage.dataset.said = status.textContent;
+}).observe(stage, { childList: true, subtree: true })"""
 STREAM = """async text => {
     const frames = [];
     for (let end = 8; end <= text.length; end++) {
@@ -66,8 +70,9 @@ def test_replies_are_formatted_copied_streamed_and_readable_without_the_daemon(t
 
     tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.evaluate("text => show(text)", "    if a:\n        b")
+    stage.evaluate(NOTE_STATUS)
     stage.get_by_role("button", name="Copy the code").click()
-    expect(stage.get_by_role("status")).to_have_text("Copied")
+    expect(stage).to_have_attribute("data-said", "Copied")
     assert page.evaluate("navigator.clipboard.readText()") == "if a:\n    b"
 
     page.evaluate("text => show(text)", "**Bold**")

@@ -1,6 +1,7 @@
 """Talking to a thread in a real Chromium."""
 
 import io
+import re
 import threading
 
 from PIL import Image
@@ -50,6 +51,7 @@ def test_a_task_with_files_is_sent_once_then_steered_answered_and_raised_past_it
     task.press("Enter")
     transcript = page.get_by_role("region", name="Transcript")
     expect(transcript.get_by_role("img", name="red.png")).to_be_visible()
+    expect(transcript).to_contain_text("Let me")
     assert [row["agent"] for row in world.client.get("/internal/threads")["threads"]] == ["shop"]
     assert all(f"words of {name}.txt" in str(model.requests[0].body) for name in ("pasted", "dropped"))
 
@@ -65,6 +67,7 @@ def test_a_task_with_files_is_sent_once_then_steered_answered_and_raised_past_it
     for text in ("A slip", "Then tidy"):
         button(page.locator(".queued", has_text=text), "Withdraw").click()
         expect(page.locator(".queued", has_text=text)).to_have_count(0)
+        expect(box).to_have_value(re.compile(f"^{text}"))
     expect(box).to_have_value("Then tidy\n\nA slip")
     button(page, "Switch the model").click()
     page.get_by_role("dialog").get_by_label("Model").fill("other")
