@@ -7,17 +7,22 @@ import pytest
 from tests.fakes.model_server import FakeModel
 from tests.forking import Forks, ForkServer
 from tests.inprocess import Rig
-from tests.unflushed import skip_flushes
+from tests.unflushed import skip_fdatasync, skip_fsync
 from tests.world import World
 
-_LONGEST = {"test_chaos.py", "test_claude_code.py", "test_launchers.py", "test_soak.py"}
+_LONGEST = {  # and the quarter that each opens
+    "test_over_ssh": 1, "test_bench": 1,
+    "test_chaos": 2, "test_launchers": 2, "test_soak": 2,
+    "test_claude_code": 3, "test_container": 3, "test_walk_throughs": 3,
+}  # fmt: skip
 _FORK_SERVER = pytest.StashKey()
 
 
 def pytest_configure(config):
     gc.disable()  # until the tests are collected, which makes little garbage
     config.addinivalue_line("markers", "cold_start: `world` starts every command and daemon anew, and forks none")
-    skip_flushes()
+    skip_fsync()
+    skip_fdatasync()
 
 
 def pytest_configure_node(node):
@@ -48,11 +53,16 @@ def pytest_collection_modifyitems(items):
 
     The tests in a browser come in a row, since they then share one.
     """
-    longest = [item for item in items if item.path.name in _LONGEST]
-    others = [item for item in items if item.path.name not in _LONGEST]
-    others.sort(key=lambda item: "browser" not in item.fixturenames)
-    middle = len(items) // 2
-    items[:] = others[:middle] + longest + others[middle:]
+    openings, others, ordered = [[], [], [], []], [], []
+    for item in items:
+        place = 0 if "browser" in item.fixturenames else _LONGEST.get(item.path.stem)
+        (others if place is None else openings[place]).append(item)
+    for place, opening in enumerate(openings):
+        quarter = (len(items) - len(ordered)) // (len(openings) - place)  # as xdist deals them
+        room = max(quarter - len(opening), 0)
+        ordered += opening + others[:room]
+        del others[:room]
+    items[:] = ordered + others
 
 
 def pytest_collection_finish():

@@ -2,8 +2,9 @@
 
 Starting a daemon anew costs about a second of imports, which most tests have no reason to pay. A forked program runs
 the real entry point, with the arguments, environment, folder and streams that it would have been started with. Only
-the `exec`, the imports, the building of schemas and patterns, and the freeing of memory at exit are skipped. `ps` and
-`/proc` show the server's command line and environment, so a test that looks there needs the `cold_start` mark.
+the `exec`, the imports, the building of schemas and patterns, `fsync`, and the freeing of memory at exit are skipped.
+`ps` and `/proc` show the server's command line and environment, so a test that looks there needs the `cold_start`
+mark.
 """
 
 import atexit
@@ -30,6 +31,7 @@ from functools import partial
 from deep_worker.client import head_start
 from deep_worker.daemon import preload
 from tests.chaos import warm
+from tests.unflushed import skip_fsync
 
 LANG = "C.UTF-8"
 # Entry points, and modules that few tests need: whatever is loaded makes every fork dearer.
@@ -245,6 +247,7 @@ def _main():
     atexit.register(exit_without_freeing_memory)  # it runs last: after threads are joined, and after other handlers
     listener = socket.socket(fileno=int(sys.argv[1]))
     gc.disable()
+    skip_fsync()
     _preload()
     gc.enable()
     try:
