@@ -44,6 +44,10 @@ def may_be(path: bytes, found: os.stat_result) -> bool:
     return not (is_compiled or _PRODUCT.search(name) or products.has_machine_name(path))
 
 
+def is_settings(path: bytes) -> bool:
+    return has_secret_name([os.fsdecode(path)]) or bool(_SETTINGS.search(os.path.basename(path)))
+
+
 class Chooser:
     """It serves one scan. If a call was running, what has changed since the last one is taken for its work."""
 

@@ -16,7 +16,7 @@ from deep_worker.snapshots import git, versions
 from deep_worker.snapshots.scan import Scanner, TooLarge
 from deep_worker.snapshots.store import ERASED, SnapshotStore, explained
 from deep_worker.snapshots.versions import Change
-from deep_worker.snapshots.windows import Window
+from deep_worker.snapshots.windows import Window, shares
 from deep_worker.store.schema import transaction
 from deep_worker.tools.files.store import remove_drafts
 
@@ -171,12 +171,8 @@ class Recorder:
         if not (any_window := opening or next(iter(windows), None)):
             return
         changes = (scanner := self._scanner(any_window)).scan(wants_changes=bool(windows))
-        shares = {window: window.share_of(changes, scanner.companions) for window in windows}
-        # Sub-agents make several calls at once, and a change needs only one of them to explain it.
-        sure = {(window.thread_id, each.path) for window in windows for each in shares[window] if not each.doubt}
         recorded = set()
-        for window in sorted(windows, key=lambda window: bool(window.doubt)):
-            share = [c._replace(doubt="") if (window.thread_id, c.path) in sure else c for c in shares[window]]
+        for window, share in shares(windows, changes, scanner.companions, scanner.rewritten):
             if window.thread_id not in recorded:
                 recorded.add(window.thread_id)
                 self.store.record(window.thread_id, window.step, root, share)

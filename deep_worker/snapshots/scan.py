@@ -57,6 +57,7 @@ class Scanner:
         self.watch, self.ignore = Watch(root), self._rules()
         self.linked: set[bytes] = set()  # files with several names, whose changes may be told under another
         self.companions: dict[bytes, bytes] = {}  # see `editors`. They are those of the last scan
+        self.rewritten: set[bytes] = set()  # the private files that it found changed, other than settings
         self.seen_at = 0
         self._inode = 0
         self._pinned: set[bytes] = set()
@@ -81,7 +82,7 @@ class Scanner:
     def scan(self, wants_changes: bool) -> list[Change]:
         began, inode, names = time.time_ns(), os.stat(self.root).st_ino, self.watch.changed()
         is_first, is_same, self._inode = not self.seen_at, inode == self._inode, 0  # a failure leaves it at 0
-        self.companions = editors.companions(names or {})
+        self.companions, self.rewritten = editors.companions(names or {}), set()
         if names is not None and is_same:
             for path in self.linked | self._pinned:
                 names[os.path.dirname(path)].add(os.path.basename(path))
@@ -264,6 +265,8 @@ class _Walk:
             # Undoing its creation would delete the only copy.
             is_moved = self._has_lost_files and not old and found.st_mtime_ns < self._scanner.seen_at
             self._note(Change(path, old, new, _MOVED if is_moved else ""))
+            if entry.is_private and old and not private.is_settings(path):
+                self._scanner.rewritten.add(path)
 
     def _forget(self, path: bytes, row: _Row) -> None:
         self._db.execute(f"DELETE FROM files WHERE {_NAME}", self._scanner.key(path))

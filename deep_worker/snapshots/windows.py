@@ -10,7 +10,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,6 +85,19 @@ class Window:
             share.append(change._replace(doubt=change.doubt or contested or doubt))
         return self._weighed(share, companions)
 
+    def aimed_at(self, changes: list[Change]) -> list[Change]:
+        """Return those of the changes whose file the call's words point to. Without words, all may be meant."""
+        if self.words is None or not changes:
+            return changes
+        text, own = str(self.words), intent.of_call(self.words, self.root)
+        return [
+            change
+            for change in changes
+            if (name := os.path.basename(path := os.fsdecode(change.path))) in text
+            or any(os.path.basename(each) == name for each in own.mentions)
+            or (not change.doubt and any(claim.covers(path, change.status) for claim in own.claims))
+        ]
+
     @property
     def doubt(self) -> str:
         if self.is_job:
@@ -105,6 +118,24 @@ class Window:
 
     def _overlapping(self) -> list[Window]:
         return [other for other in _open if other is not self and overlap(self.root, other.root)]
+
+
+def shares(
+    windows: list[Window], changes: list[Change], companions: Mapping[bytes, bytes], rewritten: Set[bytes]
+) -> Iterator[tuple[Window, list[Change]]]:
+    """Share one scan's changes among the open windows, those with no doubt first. See `Scanner` for the last two."""
+    own = {window: window.share_of(changes, companions) for window in windows}
+    # Sub-agents make several calls at once, and a change needs only one of them to explain it.
+    sure = {(window.thread_id, change.path) for window in windows for change in own[window] if not change.doubt}
+    # An ignored file that is rewritten unasked is some program's state, as an IDE's is, and must block no undo.
+    meant = {
+        (window.thread_id, change.path)
+        for window in windows
+        for change in window.aimed_at([change for change in own[window] if change.path in rewritten])
+    }
+    for window in sorted(windows, key=lambda window: bool(window.doubt)):
+        kept = [each for each in own[window] if each.path not in rewritten or (window.thread_id, each.path) in meant]
+        yield window, [each._replace(doubt="") if (window.thread_id, each.path) in sure else each for each in kept]
 
 
 def overlap(one: bytes, other: bytes) -> bool:

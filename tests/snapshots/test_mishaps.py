@@ -204,3 +204,14 @@ def test_the_model_is_told_of_an_undo_after_the_snapshots_were_started_afresh(wo
     run(world, "--thread", thread.id)
     thread.undo(None, {})
     assert sum("has undone" in message["content"] for message in world.history(thread.id)) == 2
+
+
+def test_a_store_of_the_first_format_still_undoes(edited):
+    store = edited.recorder.store
+    store.objects.export(
+        [oid for (oid,) in store.db.execute("SELECT oid FROM blobs")], store.objects.folder / "objects"
+    )
+    store.db.executescript("DROP TABLE blobs; ALTER TABLE files DROP is_private; PRAGMA user_version = 1")
+    edited.restart()
+    edited.run("rm a")
+    assert edited.undo()["applied"] and [edited.read(name) for name in "abc"] == [LINES] * 3

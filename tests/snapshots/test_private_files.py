@@ -81,6 +81,18 @@ def test_a_file_stays_saved_when_a_command_ignores_it_or_moves_its_folder(desk, 
     assert desk.undo(1)["applied"] and tree(desk.root) == before
 
 
+@pytest.mark.parametrize(
+    ("words", "is_change"),
+    [("rspec", False), ("./tool", False), ("./tool -o TODO.txt", True), ("sed -i s/a/b/ *.txt", True)],
+)
+def test_a_program_that_keeps_its_state_in_an_ignored_file_blocks_no_undo(desk, words, is_change):
+    fill(desk.root)
+    tag = desk.open(words=words)
+    desk.write("TODO.txt", "state"), desk.write(".env", "other")
+    desk.recorder.finish(tag)
+    assert desk.changed().keys() == {".env", *["TODO.txt"] * is_change}
+
+
 def test_a_copy_of_a_public_file_hides_nothing_but_itself(desk):
     fill(desk.root)
     desk.write(".env", "KEY=\n")
