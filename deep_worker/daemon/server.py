@@ -96,7 +96,7 @@ async def serve(
         home.socket.unlink(missing_ok=True)
     host.agents.feeds.tell_closing()
     await server.shutdown([listener])
-    tcp.close()
+    await tcp.shut_down()
     await close_clients()
     logger.info("Stopped")
     return on_purpose

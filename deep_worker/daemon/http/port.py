@@ -15,7 +15,7 @@ from uvicorn import Server
 from deep_worker.config.paths import Home
 from deep_worker.daemon.http.auth import Guard
 from deep_worker.daemon.http.routing import Audience
-from deep_worker.daemon.http.server import make_server
+from deep_worker.daemon.http.server import GRACE_SECONDS, make_server
 from deep_worker.daemon.http.sign_in import SignIn
 from deep_worker.daemon.http.visitors import Members
 from deep_worker.errors import DeepWorkerError
@@ -68,6 +68,13 @@ class Port:
             for connection in list(server.server_state.connections):
                 connection.transport.abort()
         self._server = self.number = self.sign_in = None
+
+    async def shut_down(self) -> None:
+        """Close, and let the requests under way notice. One that the loop's end cancels is logged as an error."""
+        requests = set(self._server.server_state.tasks) if self._server else set()
+        self.close()
+        if requests:
+            await asyncio.wait(requests, timeout=GRACE_SECONDS)
 
     async def _move_to(self, wanted: stored.Saved, saved: stored.Saved | None = None) -> None:
         token = await asyncio.to_thread(stored.ensure_token, self._home)

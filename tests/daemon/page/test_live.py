@@ -103,6 +103,12 @@ def test_a_session_follows_starts_saved_agents_and_ends_with_its_streams(world, 
     assert "It lacks ANTHROPIC_API_KEY" in problem and "deep-worker shop --restart" in problem
     assert world.home.agent("shop").metadata.read_text() == saved
 
+    left_open = stream(link, "/internal/live", other)
+    assert next(left_open)["type"] == "open"
+    world.client.shutdown()
+    list(left_open)
+    assert "Traceback" not in world.home.daemon_log.read_text()
+
 
 def test_many_tabs_share_one_stream_and_tell_the_truth(tab, world, model):
     tab.expected += ["net::ERR_", "401"]
@@ -110,27 +116,27 @@ def test_many_tabs_share_one_stream_and_tell_the_truth(tab, world, model):
     hold = threading.Event()
     model.queue(Say("The first half, and then the rest.", hold=hold))
     thread_id = start(world, "Work", "running")
-    streams = set()  # those that are open: a leader that is slow to answer rightly loses its place
-    tab.context.on("request", lambda request: request.url.endswith("/internal/live") and streams.add(request))
-    tab.context.on("requestfailed", lambda request: streams.discard(request))
+    unfinished = set()
+    tab.context.on("request", lambda request: unfinished.add(request))
+    for end in ("requestfinished", "requestfailed"):
+        tab.context.on(end, lambda request: unfinished.discard(request))
     first = tab.sign_in(f"threads/shop/{thread_id}")
-    pages = [first, *(tab.context.new_page() for _ in range(6))]
+    pages = [first, *(tab.context.new_page() for _ in range(2))]
     for page in pages[1:]:
         page.goto(first.url)
     for page in pages:
         expect(page.locator(".prose")).to_contain_text("The first half")
-    eventually(lambda: first.title() and len(streams) == 1)  # events arrive only during a call of Playwright
+    # All tabs have six connections between them, so none may hold its own. Events arrive during a call of Playwright.
+    eventually(lambda: first.title() and [urlsplit(each.url).path for each in unfinished] == ["/internal/live"])
 
     first.close()  # which led
     hold.set()
     model.queue("Heard.")
     page = pages[-1]
-    page.get_by_label("Message shop").fill("From the seventh")
+    page.get_by_label("Message shop").fill("From the third")
     page.keyboard.press("Enter")
     for each in (pages[1], page):
         expect(each.locator(".prose")).to_have_text(["The first half, and then the rest.", "Heard."])
-    for each in pages[2:-1]:
-        each.close()
 
     world.until_status(thread_id, "completed")
     hidden = pages[1]
