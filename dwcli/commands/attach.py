@@ -80,7 +80,7 @@ def attach(client: Client, agent: str, target: str, flags: Flags) -> int:
     print_panel(client.home, dict(opened))
     if opened["problem"]:
         note(f"Warning: {opened['problem']}")
-    return TerminalChat(client, opened, caller(), apart=target == "new").run()
+    return TerminalChat(client, opened, caller(), flags, apart=target == "new").run()
 
 
 def _open(client: Client, agent: str, target: str, flags: Flags) -> OpenedThread:

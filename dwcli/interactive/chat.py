@@ -18,6 +18,7 @@ from deep_worker.client.mentions import mentions
 from deep_worker.client.routes import CallerBody, FilesBody, RemoteAgent, RemoteThread
 from deep_worker.client.stream import DaemonShutDown, follow
 from deep_worker.client.transport import Client
+from deep_worker.config.settings import Flags
 from deep_worker.errors import DeepWorkerError
 from deep_worker.log.events import Approval
 from dwcli.interactive import cards
@@ -39,8 +40,8 @@ _HISTORY_SECONDS = 2
 class TerminalChat:
     """Every method except `run` may be called from any Python thread."""
 
-    def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody, apart: bool = False) -> None:
-        self.caller, self.apart = caller, apart
+    def __init__(self, client: Client, opened: OpenedThread, caller: CallerBody, flags: Flags, apart: bool) -> None:
+        self.caller, self.launch_flags, self.apart = caller, flags, apart
         self.thread = RemoteThread(client, opened["agent"], opened["thread_id"])
         self._editor = Editor(self, InputCompleter(self), client.home.run / "input-history")
         self._screen = Screen(self._editor, self._frame)
@@ -191,10 +192,7 @@ class TerminalChat:
                     with self._changing() as current:
                         if self._detached or current is not view:
                             return
-                        was_planning = self.opened["plan"]
                         view.take(event)
-                        if was_planning and not self.opened["plan"]:  # or the next message would start it again
-                            self.caller["flags"].pop("plan", None)
         except Exception as error:  # raised again in the main thread
             if self._view is view and not self._detached:
                 self._failure = error

@@ -30,3 +30,17 @@ def test_rules_and_plan_mode_in_the_chat(world, model, terminal):
     do(screen, "more", "Refused.")
     assert not (world.workspace / "c").exists()
     do(screen, "/plan off", "Plan mode is off")
+
+
+def test_a_new_thread_keeps_the_folder_and_the_rules_of_the_launch(world, model, terminal):
+    (other := world.root / "other").mkdir()
+    screen = terminal("--dir", str(other), "--deny", "write_file(a)", "--deny", "write_file(b)")
+    do(screen, "/permissions remove write_file(b)", "Removed")
+    do(screen, "/new", "New thread.")
+    model.queue(Say(calls=[("write_file", {"file_path": name, "content": ""}) for name in "ab"]), "Written.")
+    do(screen, "go", "Written.", "Completed")
+    assert [path.name for folder in (other, world.workspace) for path in folder.iterdir()] == ["b"]
+    assert (other / "b").exists()
+    do(screen, "/fork", "Forked")
+    here = {"cwd": str(world.workspace), "env": world.env, "flags": {}, "thread": "main"}
+    assert world.client.post("/internal/agents/default/open", here)["dir"] == str(world.workspace)

@@ -17,6 +17,7 @@ from deep_worker.cli.flags import Parser
 from deep_worker.cli.output import one_line
 from deep_worker.client.answers import OpenedThread
 from deep_worker.client.routes import CallerBody, RemoteAgent, RemoteThread
+from deep_worker.config.settings import Flags
 from deep_worker.errors import NotFound, Refused
 from dwcli.plain.changes import Line
 from dwcli.subcommands import handler
@@ -28,7 +29,8 @@ class SlashContext(Protocol):
     """A slash command may use this much of the chat."""
 
     thread: RemoteThread
-    caller: CallerBody
+    caller: CallerBody  # with no flags, which would undo later changes to a thread's settings
+    launch_flags: Flags  # each new thread gets them
     apart: bool  # it was opened with --new, and leaves the main thread to other terminals
 
     @property
@@ -67,9 +69,15 @@ def agent_of(chat: SlashContext) -> RemoteAgent:
     return RemoteAgent(chat.thread.client, chat.thread.agent)
 
 
-def adopt(chat: SlashContext, caller: CallerBody, thread: str) -> OpenedThread:
-    """Give a thread the caller's flags, and make it the main one unless this chat works apart."""
+def in_folder(chat: SlashContext) -> CallerBody:
+    """Return the caller with its --dir, which says whose main thread is meant."""
+    return chat.caller | {"flags": {name: value for name, value in chat.launch_flags.items() if name == "dir"}}
+
+
+def adopt(chat: SlashContext, thread: str) -> OpenedThread:
+    """Make a thread the main one, unless this chat works apart. A new one gets the launch flags."""
     agent = agent_of(chat)
+    caller = chat.caller | {"flags": chat.launch_flags} if thread == "new" else in_folder(chat)
     return agent.configure(caller, thread) if chat.apart else agent.make_main(caller, thread)
 
 

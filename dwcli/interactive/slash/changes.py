@@ -12,7 +12,7 @@ from deep_worker.cli.output import counted
 from deep_worker.client.answers import Undone
 from deep_worker.errors import Refused
 from dwcli.commands.changes import add_diff_flags, add_undo_flags, undo_body
-from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, require_messages, words
+from dwcli.interactive.slash.base import BadArguments, SlashContext, agent_of, in_folder, require_messages, words
 from dwcli.plain import changes
 
 _MOST_LINES = 2000  # more would push the conversation out of the scrollback
@@ -62,7 +62,7 @@ def rewind(chat: SlashContext, text: str) -> None:
         if _show(chat, report, "rewind", args.dry_run):
             chat.say(f"The conversation would go back {where}.", "dim")
         return
-    agent, caller = agent_of(chat), chat.caller | {"flags": {}}
+    agent, caller = agent_of(chat), in_folder(chat)
     was_main = agent.open(caller, "main")["thread_id"] == old.id
     chat.switch(agent.make_main(caller, fork_id) if was_main else agent.open(caller, fork_id))
     chat.wait_for_history()

@@ -29,11 +29,12 @@ def permissions(chat: SlashContext, text: str) -> None:
     if change and (change not in CHANGES or not rule):
         raise BadArguments
     found = agent_of(chat).permissions(chat.caller, chat.thread.id, change, rule)
-    if change == "remove":  # the launch flags are sent with every message, and would bring it back
-        flags = chat.caller["flags"]
+    if change == "remove":  # or /new would bring it back
+        flags = chat.launch_flags
         for name in ("allow", "ask", "deny"):
             if rule in (flags.get(name) or ()):
-                flags[name] = [other for other in flags[name] if other != rule] or None
+                left = [other for other in flags.pop(name) if other != rule]
+                flags |= {name: left} if left else {}
     if change:
         chat.say(f"{'Removed' if change == 'remove' else 'Saved with the agent'}: {plain(rule, reveal=True)}")
     chat.say("\n".join(_MODES[mode] for mode in found["modes"]) or _USUAL)
@@ -49,9 +50,6 @@ def plan(chat: SlashContext, text: str) -> None:
     on = wish != "off"
     if on and chat.busy and not chat.opened["plan"]:  # its calls and sub-agents would go on changing things
         raise Refused("A turn is under way. Interrupt it with Esc, then type /plan again.")
-    # The launch flags are sent with every message, so a --plan among them would undo the change.
-    kept = {name: value for name, value in chat.caller["flags"].items() if name != "plan"}
-    opened = agent_of(chat).configure(chat.caller | {"flags": kept | {"plan": on}}, chat.thread.id)
-    chat.caller["flags"] = kept
+    opened = agent_of(chat).configure(chat.caller | {"flags": {"plan": on}}, chat.thread.id)
     chat.switch(opened)
     chat.say(f"{_MODES['plan']} /plan off ends it." if on else "Plan mode is off.")

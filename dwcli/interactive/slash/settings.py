@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from deep_worker.cli.agents import model_name
-from deep_worker.cli.flags import without_model
 from deep_worker.cli.suggest import did_you_mean
 from deep_worker.config import transcription
 from deep_worker.config.file import variable
@@ -19,16 +18,13 @@ def model(chat: SlashContext, text: str) -> None:
     given = words(text)
     if not (flags := _choose(chat, [word for word in given if word != "--default"])):
         return chat.say(f"The model stays {model_name(chat.opened)}.", "dim")
-    # The launch flags are sent with every message, so the old model's flags must go, or they would undo the switch.
-    kept = without_model(chat.caller["flags"], chat.opened["provider"], flags)
     # Check before saving, so that a working thread is not left with a model that cannot be called.
-    switched = chat.caller | {"flags": kept | flags}
+    switched = chat.caller | {"flags": flags}
     problem = agent_of(chat).open(switched, chat.thread.id)["problem"]
     if problem and not chat.caller["env"].get(variable(flags["provider"], "API_KEY")):
         remedy = problem.replace("`dwcli config", "`/config").replace(" KEY`", "`")
         raise Refused(f"{remedy} The model stays {model_name(chat.opened)}.")
     opened = agent_of(chat).configure(switched, chat.thread.id)
-    chat.caller["flags"] = kept
     chat.switch(opened)
     chat.say(f"This thread now uses {model_name(opened)}{', from its next step' * chat.busy}.")
     if "--default" in given:
@@ -55,11 +51,8 @@ def _choose(chat: SlashContext, given: list[str]) -> Flags | None:
 def effort(chat: SlashContext, text: str) -> None:
     if (level := text.strip().lower()) not in (*EFFORTS, "default"):
         raise BadArguments
-    # The launch flags are sent with every message, so an --effort among them would undo the change.
-    kept = {name: value for name, value in chat.caller["flags"].items() if name != "effort"}
-    changed = chat.caller | {"flags": kept | {"effort": None if level == "default" else level}}
+    changed = chat.caller | {"flags": {"effort": None if level == "default" else level}}
     opened = agent_of(chat).configure(changed, chat.thread.id)
-    chat.caller["flags"] = kept
     chat.switch(opened)
     chosen = "the default effort" if level == "default" else f"the effort {level}"
     chat.say(f"This thread now uses {chosen}{', from its next step' * chat.busy}.")

@@ -18,6 +18,7 @@ from dwcli.interactive.slash.base import (
     adopt,
     agent_of,
     ask,
+    in_folder,
     require_messages,
     subcommand,
     words,
@@ -65,9 +66,9 @@ def prune(chat: SlashContext, text: str) -> None:
 def _leave_if_removed(chat: SlashContext, going: set[str]) -> None:
     """Switch away from a thread that is about to be removed, since its removal would end the chat."""
     if chat.thread.id in going:
-        opened = agent_of(chat).open(chat.caller, "main")
+        opened = agent_of(chat).open(in_folder(chat), "main")
         if chat.apart or opened["thread_id"] in going:
-            opened = adopt(chat, chat.caller, "new")
+            opened = adopt(chat, "new")
         chat.switch(opened)
         chat.say(f"The thread that was on screen is gone. This is thread {opened['thread_id']}.", "dim")
 

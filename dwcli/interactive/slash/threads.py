@@ -16,7 +16,7 @@ _RECENT = 20
 
 
 def new(chat: SlashContext, text: str) -> None:
-    opened = adopt(chat, chat.caller, "new")
+    opened = adopt(chat, "new")
     in_use = {"provider": chat.opened["provider"], "model": chat.opened["model"]}
     if any(opened.get(name) != value for name, value in in_use.items()):
         opened = agent_of(chat).configure(chat.caller | {"flags": in_use}, opened["thread_id"])
@@ -60,11 +60,11 @@ def resume(chat: SlashContext, text: str) -> None:
             show_list(chat, "")
         return
     thread, result = RemoteDaemon(here.client).find(given[0])
-    opened = RemoteAgent(here.client, thread.agent).open(chat.caller | {"flags": {}}, thread.id)
+    opened = RemoteAgent(here.client, thread.agent).open(chat.caller, thread.id)
     if thread.agent == here.agent and opened["dir"] == chat.opened["dir"]:
-        opened = adopt(chat, chat.caller, thread.id)
+        opened = adopt(chat, thread.id)
     else:
-        chat.caller["flags"] = {}  # -sp and the like were given for another agent or folder
+        chat.launch_flags = {}  # -sp and the like were given for another agent or folder
     _move(chat, opened)
     if result["status"] == "paused":
         _resume_turn(chat, thread)
@@ -79,7 +79,7 @@ def fork(chat: SlashContext, text: str) -> None:
     require_messages(chat)
     here = chat.thread
     copy = here.fork(int(step) if step else None)
-    _move(chat, adopt(chat, chat.caller | {"flags": {}}, copy["thread_id"]))
+    _move(chat, adopt(chat, copy["thread_id"]))
     chat.say(f"Forked with {counted(copy['steps'], 'step')}. Back to the original: /resume {here.id}", "dim")
 
 
