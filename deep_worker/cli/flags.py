@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from deep_worker.client.routes import CallerBody
 
 _PREFIX = "launch_"  # keeps launch flags apart from a command's own
+_OF_SEVERAL_WORDS = ("TIME", "INTERVAL", "SECONDS", "USD", "SIZE")  # as in `tomorrow 9am` or `30 minutes`
 
 
 class Parser(argparse.ArgumentParser):
@@ -61,6 +62,21 @@ class Parser(argparse.ArgumentParser):
         """Add --format, and read the arguments."""
         self.add_format(*more_formats)
         return self.read(argv)
+
+    def refuse_spill(self, argv: list[str], task: list[str]) -> None:
+        """Refuse `--at tomorrow 9am "TASK"` and `--deny A B "TASK"`, where a part of a value would join the task."""
+        for flag, word in zip(argv, argv[2:], strict=False):
+            if len(task) < 2 or word not in task or not (action := self._declared.get(flag)):
+                continue
+            beside_quoted = any(other != word and (" " in other or other == "-") for other in task)
+            of_a_time = word[:1].isdigit() or word.lower() in ("am", "pm", "at")
+            if action.metavar in _OF_SEVERAL_WORDS and (beside_quoted or of_a_time):
+                remedy = "Put a value of several words in quotes"
+            elif (action.help or "").endswith("repeatable") and beside_quoted:
+                remedy = f"For another value, give {flag} again"
+            else:
+                continue
+            self.error(f"What follows the value of {flag} would join the task. {remedy}, and quote the whole task")
 
     def add_thread(self) -> None:
         self.add_argument("id", metavar="ID", help="a thread")

@@ -39,6 +39,7 @@ def schedule_command(parser: Parser, argv: list[str]) -> int:
         kinds = [name for name in given if name in _KINDS]
         if args.agent is None or len(kinds) != 1 or not args.words:
             parser.error("`schedule add` takes --agent, one of --every, --cron and --at, and a task")
+        parser.refuse_spill(argv, args.words)
         return _add(args, kinds[0])
     if stray := [*(f"--{name}" for name in given), *describe(launch_flags(args))]:
         parser.error(f"{stray[0].split()[0]} goes with `schedule add`")

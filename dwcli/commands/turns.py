@@ -35,6 +35,7 @@ def run_command(parser: Parser, argv: list[str]) -> int:
     add_yes(parser)
     add_launch_flags(parser)
     args = parser.parse(argv, "jsonl")
+    parser.refuse_spill(argv, args.task)
     shell = caller(launch_flags(args))
     text = read_stdin() if args.task == ["-"] else " ".join(args.task)
     if not text.strip():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import threading
 
@@ -56,6 +57,20 @@ def test_a_schedule_with_a_dot_in_its_time_is_at_half_past(world):
         "schedule", "add", "--agent", "default", "--at", "2090-03-01 09.30", "--timezone", "UTC", "x"
     )
     assert added["next_run"] == "2090-03-01T09:30:00.000Z"
+
+
+def test_a_part_of_a_value_never_joins_the_task(world, model):
+    for line, remedy in [
+        ("schedule add --agent default --at tomorrow 9am 'Sum it up'", "in quotes"),
+        ("schedule add 'Sum it up' --agent default --at 5:30 PM", "in quotes"),
+        ("schedule add --agent default --every 1h 30m sum it up", "in quotes"),
+        ("run --command-timeout 30 minutes 'Build it'", "in quotes"),
+        ("run --deny Edit 'Bash(git push *)' 'Look at it'", "--deny again"),
+        ("run --attach a.png b.png 'Compare these'", "--attach again"),
+    ]:
+        assert remedy in world.cli(*shlex.split(line), code=2).stderr, line
+    world.cli("run", "--deny", "Edit", "--command-timeout", "30", "Review these", "a.py", "b.py")
+    assert model.requests[0].last_text.endswith("Review these a.py b.py")
 
 
 def test_a_capital_m_is_no_interval(world):
