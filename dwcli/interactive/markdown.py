@@ -6,8 +6,10 @@ import re
 import textwrap
 
 from markdown_it import MarkdownIt
-from rich.markdown import Heading, Markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Heading, Markdown, TableElement
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 
 from deep_worker.cli.output import plain
@@ -17,6 +19,7 @@ TAIL_CHARS = 1200  # of an unfinished line, and of the lines before it in a bloc
 _TABLE_CHARS = 6000  # a table gets more, since each part of it has its own column widths
 _CONTEXT_CHARS = 2000  # of earlier code, which tells the lexer whether a line is inside a string
 _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})\s*([\w+#-]*)")
+_LIST_MARK = re.compile(r" *(?:[-+*]|\d{1,9}[.)]) +")
 _TABLE_RULE = re.compile(r"[ :-]*\|[ |:-]*-[ |:-]*")
 # HTML is off, or `List<String>` would vanish. Link references are off, because each block is parsed by itself.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable(["image", "reference"])
@@ -26,8 +29,16 @@ class _Heading(Heading):
     LEVEL_ALIGN = dict.fromkeys(Heading.LEVEL_ALIGN, "left")
 
 
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"  # rich would cut a long path or name short
+            yield table
+
+
 class _Prose(Markdown):
-    elements = Markdown.elements | {"heading_open": _Heading}
+    elements = Markdown.elements | {"heading_open": _Heading, "table_open": _Table}
 
     def __init__(self, source: str) -> None:
         super().__init__("", code_theme="ansi_dark", hyperlinks=False)  # a link shows its address
@@ -44,6 +55,7 @@ class MarkdownStream:
         self._line = ""  # unfinished
         self._block: list[str] = []  # whole lines that are not yet handed over
         self._fence = self._language = self._context = ""
+        self._margin = 0  # where the text of the open list item starts
         self._gap = True  # a blank row is due before the next one
         self._done: list[Text] = []
         self._tail: tuple[int, list[Text]] | None = None
@@ -90,7 +102,13 @@ class MarkdownStream:
             self._fence, self._language, self._context = opening[1], opening[2], ""
         elif not line.strip():
             self._end_block()
+        elif not self._block and line.startswith(" " * (self._margin + 4)):  # indented code
+            self._hand_over([Text(line)])
         else:
+            if mark := _LIST_MARK.match(line):
+                self._margin = mark.end()
+            elif not self._block:
+                self._margin = min(self._margin, len(line) - len(line.lstrip(" ")))
             table = len(self._block) > 1 and _TABLE_RULE.fullmatch(self._block[1][:500])
             if sum(map(len, self._block)) > (_TABLE_CHARS if table else TAIL_CHARS):
                 head = self._block[:2] if table else []

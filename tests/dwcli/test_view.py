@@ -160,3 +160,14 @@ def test_the_end_of_a_turn_shows_its_change_to_memory():
     }
     view.take(end | {"usage": {"input_tokens": 0, "output_tokens": 0}, "memory_diff": "+Use tabs.\x1b[2K\n"})
     assert "    +Use tabs.\\x1b[2K" in [row.plain for row in view.finished()]
+
+
+def test_indented_code_is_shown_as_written_and_a_lists_paragraph_is_not_code():
+    code = ["    def __init__(self, *args, **kwargs):", "        f(*args, **kwargs)", "", "    # the end"]
+    rows, _ = stream("\n".join(["1. one", "", "    **more**", "", "Use:", "", *code]), lambda: 7)
+    assert rows[-8:] == ["    more", "", "Use:", "", *code]
+
+
+def test_a_narrow_table_cuts_nothing_short():
+    rows, _ = stream(f"|a|b|\n|-|-|\n|{'x' * 70}|{'y' * 70}|", lambda: 7)
+    assert ("".join(rows).count("x"), "".join(rows).count("y")) == (70, 70)
