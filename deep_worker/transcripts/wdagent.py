@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,8 @@ from deep_worker.errors import Refused
 from deep_worker.log.entries import Input
 from deep_worker.log.parts import Call, Part, Text, Thinking
 from deep_worker.log.state import Step
+from deep_worker.safety.secret_files import holds_secrets
+from deep_worker.store.backup import copy_file
 from deep_worker.transcripts.importing import Transcript, mapping, parse_json, read_text, string
 from deep_worker.transcripts.record import Record, thought
 
@@ -90,11 +91,13 @@ def _copy(workspace: Path, name: str, folder: Path) -> str:
         return "outside the workspace"
     if not source.is_file():
         return "no longer a file"
+    if holds_secrets(str(source), str(workspace / name)):
+        return "such a file usually holds secrets"
     relative = source.relative_to(workspace)
     if relative.parts[0].lower() in _FORMAT_FILES:
         return "the format uses that name"
     make_private_dir((folder / relative).parent)
-    shutil.copy(source, folder / relative)
+    copy_file(source, folder / relative, masked=True)
     return ""
 
 

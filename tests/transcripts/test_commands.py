@@ -64,6 +64,18 @@ def test_a_wdagent_export_copies_the_written_files_and_names_the_missing_ones(wo
     assert json.loads((folder / "metadata.json").read_text())["title"] == "Counting <files>"
 
 
+def test_a_wdagent_export_holds_no_secrets(world, model):
+    (world.workspace / "app.py").write_text(f"old = '{world.env['ANTHROPIC_API_KEY']}'")
+    (world.workspace / ".env").write_text("PASSWORD=hunter2\nold=1\n")
+    edits = [
+        ("edit_file", {"file_path": name, "old_string": "old", "new_string": "new"}) for name in ("app.py", ".env")
+    ]
+    model.queue(Say(calls=edits), "Renamed.")
+    id, folder = world.cli_json("run", "-sp", "Rename it")["thread_id"], world.root / "out"
+    assert ".env (such a file usually" in world.cli("export", id, "--as", "wdagent", "-o", folder).stderr
+    assert (folder / "app.py").read_text() == "new = '[masked key]'" and not (folder / ".env").exists()
+
+
 def test_a_wdagent_export_imports_back_with_the_same_actions(world):
     def actions(thread_id):
         steps = world.cli_json("replay", thread_id)["steps"]
