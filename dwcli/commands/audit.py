@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -30,6 +31,8 @@ def audit_command(parser: Parser, argv: list[str]) -> int:
     parser.add_argument("--since", metavar="DATE", help="from this date or time on, or an age such as 7d")
     parser.add_argument("--agent", metavar="A", help="this agent only")
     args = parser.parse(argv, "jsonl", "csv")
+    if re.fullmatch(r"[\d.]+ ?m( ago)?", (args.since or "").strip().lower()):  # to `prune` it is months
+        parser.error(f"{args.since!r} is ambiguous: m may be minutes or months. Write min or mo")
     since = 0.0 if args.since is None else parse_cutoff(args.since, time.time())
     home, problems = Home(), list[str]()
     learn(config_in_force(home), os.environ)

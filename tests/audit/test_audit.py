@@ -82,6 +82,7 @@ def test_a_thread_with_its_sub_agent_and_fork_is_listed_once(world, model):
     assert audit(world, "--since", "tomorrow") == []
     total = sum(row["cost_usd"] for row in world.cli_json("audit"))
     assert total == pytest.approx(world.cli_json("usage")["total"]["cost_usd"])
+    assert "minutes or months" in world.cli("audit", "--since", "30m", code=2).stderr
     assert "is no date or age" in world.cli("audit", "--since", "", code=2).stderr
 
     key = {"EXA_API_KEY": "late-made-up-key"}  # it was no known key when the call was stored
