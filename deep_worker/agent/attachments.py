@@ -69,7 +69,7 @@ def _read_all(wanted: Wanted, settings: Settings, workspace: Workspace, deadline
         real = file.real()
         name = workspace.show(real)
         try:
-            _check_rules(file, settings)
+            check_readable(file, settings)
             if real in attached:
                 continue
             if len(attached) == MAX_FILES:
@@ -88,7 +88,7 @@ def _read_all(wanted: Wanted, settings: Settings, workspace: Workspace, deadline
             if len(attached) == MAX_FILES:
                 raise Refused(f"A message takes at most {MAX_FILES} files. Send the rest in another.")
             if path:
-                _check_rules(File(workspace, path), settings)
+                check_readable(File(workspace, path), settings)
             # An editor's text may be unsaved, or a part, so it does not count as having read the file.
             attached[str(number)] = _parse(BytesIO(_decoded(data)), Path(name), name, deadline, is_file=False)
         except (Refused, ToolError) as error:
@@ -111,7 +111,7 @@ def mentioned(wanted: Wanted, workspace: Workspace) -> Iterator[str]:
             yield path
 
 
-def _check_rules(file: File, settings: Settings) -> None:
+def check_readable(file: File, settings: Settings) -> None:
     """Only a deny rule refuses. Where a rule would ask, the user has answered by naming the file."""
     for rule in Action(READ_FILE.name, aliases=READ_FILE.aliases).limits(settings.deny):
         if not rule.pattern or file.matches(rule.pattern, limiting=True):

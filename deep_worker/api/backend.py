@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from deep_worker.agent.attachments import check_readable
 from deep_worker.config.file import Env
 from deep_worker.config.in_force import ConfigFile
 from deep_worker.config.paths import Home, new_id
@@ -17,6 +18,7 @@ from deep_worker.engine.hooks import ToolCall
 from deep_worker.engine.tool_calls import call_tool
 from deep_worker.errors import DeepWorkerError, Refused
 from deep_worker.safety import secrets
+from deep_worker.safety.path_rules import File
 from deep_worker.safety.paths import Workspace
 from deep_worker.tools.base import CallContext, Output, Tool, ToolError
 from deep_worker.tools.execute import EXECUTE
@@ -42,6 +44,7 @@ class Backend:
         """Return the whole text of a UTF-8 file."""
 
         def read(given: str) -> str:
+            check_readable(File(self._workspace, given), self._settings())
             with open_regular(self._workspace.resolve(given), given) as file:
                 return file.read().decode("utf-8-sig")
 

@@ -218,3 +218,9 @@ async def test_the_result_follows_the_job_and_shows_the_change_to_memory(create,
     model.respond = lambda request: request.last_text
     result = await agent.run("build")
     assert "exit code 7" in result.text and "+Use tabs." in result.memory_diff
+
+
+async def test_a_deny_rule_binds_the_backends_reads(create, world):
+    (world.workspace / "held.txt").write_text("private")
+    with pytest.raises(DeepWorkerError, match="deny rule"):
+        await create(deny=["Read(./held.txt)"])[1].read_file("held.txt")
