@@ -13,7 +13,7 @@ _DONE = (
     "|deleted|removed|set"
 )
 _CLAIM = re.compile(
-    rf"\b(?:I(?:'ve| have)?|ha(?:s|ve)(?: now)? been|(?:is|are) now)(?: now| successfully)? (?:{_DONE})\b"
+    rf"\b(?:I(?:['’]ve| have)?|ha(?:s|ve)(?: now)? been|(?:is|are) now)(?: now| successfully)? (?:{_DONE})\b"
     rf"|\bsuccessfully (?:{_DONE})\b|\b(?:{_DONE}) successfully\b|\bnow contains\b",
     re.IGNORECASE,
 )

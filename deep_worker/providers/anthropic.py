@@ -21,7 +21,7 @@ from deep_worker.providers.base import (
     UserMessage,
 )
 from deep_worker.providers.claude_options import claude_options
-from deep_worker.providers.stream import Decoder, HttpModel, read_stop
+from deep_worker.providers.stream import Decoder, HttpModel, lost_call, read_stop
 
 CACHE = {"type": "ephemeral"}
 _INLINE_TOOLS = "inline-tools-2026-09-15"
@@ -118,7 +118,9 @@ class MessageDecoder(Decoder):
             parts.pop()
         details = self._end.get("stop_details") or {}
         detail = str(details.get("explanation") or details.get("category") or "")
-        return Completion(parts, stop, read_usage(self._usage), stop_detail=detail)
+        return Completion(
+            parts, stop, read_usage(self._usage), stop_detail=detail, call_as_text=lost_call(reason, parts)
+        )
 
 
 def read_usage(counts: dict[str, Any]) -> Usage:

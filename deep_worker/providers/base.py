@@ -144,6 +144,7 @@ Stop = Literal[
     "refusal",
     "context_full",  # cut off by the context window
 ]
+CallAsText = Literal["", "maybe", "certain"]
 
 
 @dataclass(slots=True)
@@ -153,7 +154,7 @@ class Completion:
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = None  # only when the provider states it
     stop_detail: str = ""
-    call_as_text: Literal["", "maybe", "certain"] = ""  # its text holds a tool call that could not be recovered
+    call_as_text: CallAsText = ""  # the model wrote a tool call that neither the server nor we could read
     notices: list[str] = field(default_factory=list)  # for the user
 
 

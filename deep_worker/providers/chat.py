@@ -23,7 +23,7 @@ from deep_worker.providers.base import (
     OnDelta,
     UserMessage,
 )
-from deep_worker.providers.stream import Decoder, HttpModel, read_stop
+from deep_worker.providers.stream import Decoder, HttpModel, lost_call, read_stop
 
 _JSON_TEMPERATURE = 0.2  # at a server's default, a small model often picks the wrong tool
 _PROGRESS = ("reasoning_content", "reasoning", "content", "refusal", "reasoning_details", "tool_calls")
@@ -157,7 +157,7 @@ class ChatDecoder(Decoder):
         elif stop != "refusal":  # the reply was cut off, so drop the last call and any other unfinished one
             whole = [partial for partial in self._partials[:-1] if partial.call().malformed is None]
             parts += [part for partial in whole for part in partial.parts()]
-        return Completion(parts, stop, *self.reported(), wire.join(self._refusal))
+        return Completion(parts, stop, *self.reported(), wire.join(self._refusal), lost_call(self._finish, parts))
 
 
 def read_usage(stated: dict[str, Any]) -> tuple[Usage, float | None]:

@@ -89,9 +89,9 @@ def server_error(
     """Classify an error, which is either the error object of the response or its text."""
     error, headers = error if isinstance(error, dict) else {"message": error}, headers or {}
     if status == 200:
-        code = error.get("code")
-        named = _STATUSES.get(str(code)) or _STATUSES.get(str(error.get("type")), 500)
-        status = code if isinstance(code, int) and code >= 400 else named
+        code = str(error.get("code"))  # some gateways give the status as a string
+        named = _STATUSES.get(code) or _STATUSES.get(str(error.get("type")), 500)
+        status = int(code) if re.fullmatch("[45][0-9]{2}", code) else named
     said = str(error.get("message") or error.get("detail") or "no reason given")
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         said += f": {metadata['raw']}"  # OpenRouter relays the vendor's own words here

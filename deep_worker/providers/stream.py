@@ -11,10 +11,11 @@ from typing import Any
 
 from deep_worker import net
 from deep_worker.config.settings import Settings
-from deep_worker.log.parts import Usage
+from deep_worker.log.parts import Call, Part, Usage
 from deep_worker.providers import failures, wire
 from deep_worker.providers.base import (
     BYTES_A_TOKEN,
+    CallAsText,
     Completion,
     Conversation,
     Message,
@@ -33,20 +34,35 @@ _LINGER = 0.5  # seconds to wait for the end of the body after the last event, s
 _STOPS: dict[str, Stop] = {
     "max_tokens": "max_tokens",
     "length": "max_tokens",
+    "repetition": "max_tokens",  # vLLM ends a reply that loops
     "pause_turn": "pause",
     "compaction": "pause",
     "refusal": "refusal",
     "content_filter": "refusal",
+    "sensitive": "refusal",
     "model_context_window_exceeded": "context_full",
     "model_length": "context_full",
 }
-_FAILED_STOPS = ("schema_enforcement_failed", "server_timeout", "error", "insufficient_system_resource", "aborted")
+_FAILED_STOPS = (
+    "schema_enforcement_failed", "server_timeout", "error", "network_error", "insufficient_system_resource", "abort",
+    "aborted",
+)  # fmt: skip
 
 
 def read_stop(reason: str) -> Stop:
-    if reason in _FAILED_STOPS:
+    kind = reason.partition(":")[0].lower()  # Gemini adds a detail, as in "content_filter: RECITATION"
+    if kind in _FAILED_STOPS:
         raise ModelError("transient", f"The server gave up on the reply ({reason}).")
-    return _STOPS.get(reason, "end")
+    return _STOPS.get(kind, "end")
+
+
+def lost_call(reason: str, parts: list[Part]) -> CallAsText:
+    """Say whether the server dropped a call that it could not parse. The words before such a call are no answer."""
+    if any(isinstance(part, Call) for part in parts):
+        return ""
+    if "malformed_function_call" in reason.lower():
+        return "certain"
+    return "maybe" if reason in ("tool_calls", "tool_use") else ""
 
 
 @dataclass

@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from deep_worker.config.settings import Settings
 from deep_worker.log.parts import Call, Part, Text
 from deep_worker.providers import wire
-from deep_worker.providers.base import Completion, Conversation, Model, OnDelta
+from deep_worker.providers.base import CallAsText, Completion, Conversation, Model, OnDelta
 from deep_worker.providers.json_mode import JsonModeModel
 
 _MAX_CANDIDATES = 50  # opening braces that are tried as the start of a call
@@ -42,7 +42,8 @@ class TextCallModel:
             return done
         text, names = "".join(p.text for p in done.parts if isinstance(p, Text)), {t.name for t in conversation.tools}
         if recovered := recover(text, names):
-            done = replace(done, parts=[*(part for part in done.parts if not isinstance(part, Text)), *recovered])
+            others = [part for part in done.parts if not isinstance(part, Text)]
+            done = replace(done, parts=others + recovered, call_as_text="")
         elif found := looks_like_call(text, names):
             done.call_as_text = found
         else:
@@ -65,7 +66,7 @@ def recover(text: str, names: Collection[str]) -> list[Part]:
     return [*([Text(lead)] if lead.strip() else []), *(call for _, _, call in found)]
 
 
-def looks_like_call(text: str, names: Collection[str]) -> Literal["", "maybe", "certain"]:
+def looks_like_call(text: str, names: Collection[str]) -> CallAsText:
     """Say whether a reply that cannot be recovered was meant as a call. One that begins as a call certainly was."""
     tools = "|".join(map(re.escape, names))
     as_json = rf'"(?:name|tool)"\s*:\s*"(?:{tools})"\s*,\s*"(?:arguments|parameters|input|args)"'

@@ -64,6 +64,13 @@ async def test_an_answer_that_quotes_a_call_stands_once_it_is_repeated(rig, worl
     assert (await rig.turn("go")).status == "completed" and not (world.workspace / "a.txt").exists()
 
 
+async def test_the_words_before_a_call_that_the_server_lost_are_no_answer(rig, world, model):
+    lost = Say("I will write it.", stop="function_call_filter: MALFORMED_FUNCTION_CALL")
+    model.queue(lost, Say(AS_JSON, stop="tool_use"), "Done.")
+    await rig.start(tool_mode="native")
+    assert (await rig.turn("go")).status == "completed" and (world.workspace / "a.txt").read_text() == "hi"
+
+
 async def test_the_user_is_told_when_a_server_refuses_the_schema(rig, model):
     model.queue(Fail(400, "invalid JSON schema in format"), ANSWER)
     await rig.start(tool_mode="json")
@@ -71,8 +78,9 @@ async def test_the_user_is_told_when_a_server_refuses_the_schema(rig, model):
     assert any("refused the schema" in text for text in notices)
 
 
-async def test_a_claimed_change_that_no_call_made_goes_back_to_the_model(rig, world, model):
-    model.queue("I have created a.txt.", Say(calls=[("write_file", WRITE)]), "I have created a.txt.")
+@pytest.mark.parametrize("claim", ["I have created a.txt.", "I’ve created a.txt."])
+async def test_a_claimed_change_that_no_call_made_goes_back_to_the_model(rig, world, model, claim):
+    model.queue(claim, Say(calls=[("write_file", WRITE)]), "I have created a.txt.")
     await rig.turn("go")
     assert (world.workspace / "a.txt").exists() and len(model.requests) == 3
 

@@ -39,6 +39,7 @@ FAULTS = [
     (Fail(400, "Something new"), "fatal"),
     (Fail(307, headers={"location": "/elsewhere"}), "fatal"),
     (Fail(200, "No credit", extra={"code": 402}), "account"),
+    (Fail(200, "No credit", extra={"code": "402"}), "account"),
     (Fail(200, raw=b"<html>Welcome</html>"), "fatal"),
     (Fail(200, raw=b"data: {broken\n\n"), "transient"),
     (Fail(200, raw=b"data: [DONE]\n\n"), "transient"),
@@ -63,12 +64,32 @@ async def test_every_failure_has_its_fault_and_is_tried_once(server, provider):
         ("anthropic", "schema_enforcement_failed"),
         ("deepseek", "insufficient_system_resource"),
         ("deepseek", "aborted"),
+        ("openai-compatible", "abort"),
+        ("openai-compatible", "network_error"),
     ],
 )
 async def test_an_abandoned_reply_is_discarded(server, provider, reason):
     server.queue(Say("So", CALLS, stop=reason))
     error = await failure(server, provider)
     assert error.fault == "transient" and reason in str(error)
+
+
+async def test_a_reply_that_was_stopped_is_not_whole_in_any_servers_words(server):
+    for reason, stop in [
+        ("content_filter: RECITATION", "refusal"),
+        ("sensitive", "refusal"),
+        ("MAX_TOKENS", "max_tokens"),
+        ("repetition", "max_tokens"),
+        ("eos", "end"),
+    ]:
+        server.queue(Say("The first half", stop=reason))
+        assert (await ask(server, "openai-compatible")).stop == stop, reason
+
+
+@both_protocols
+async def test_a_call_that_the_server_announces_but_does_not_send_is_noticed(server, provider):
+    server.queue(Say("I will look.", stop="tool_use"), Say("I will look.", CALLS))
+    assert [(await ask(server, provider)).call_as_text for _ in range(2)] == ["maybe", ""]
 
 
 @both_protocols
