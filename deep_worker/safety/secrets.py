@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -16,15 +17,25 @@ MASK = "[masked key]"
 HOLDS_KEY = (
     "Not run: the call holds an API key. Refer to its variable instead, which the user can give with --pass-env."
 )
-_MIN_CHARS = 8  # a shorter one is a placeholder such as "ollama", and masking it would garble plain text
+_MIN_CHARS = 8  # a shorter one is a placeholder such as "ollama"
+# What guides tell people to set where no key is checked, and the default passwords of local databases.
+_PLACEHOLDER = re.compile(
+    r"lmstudio|llamacpp|localhost|anything|whatever|placeholder|changeme|(not?|none)(key)?(needed|required|used)"
+    r"|sknokeyrequired|(dummy|fake|test|no|your)(api)?key(here)?|password|postgres(ql)?|minioadmin|rootpassword"
+)
 
 # The keys of every agent in this process, longest first. One agent's command may come upon another's key.
 _keys: tuple[str, ...] = ()
 
 
+def is_secret(value: str) -> bool:
+    """Tell a key from a placeholder. Masking one of those would garble plain text, and refuse calls that hold it."""
+    return len(value) >= _MIN_CHARS and not _PLACEHOLDER.fullmatch(re.sub(r"[-_. ]", "", value.lower()))
+
+
 def remember(keys: Iterable[str]) -> None:
     global _keys
-    if new := {key for key in map(str.strip, keys) if len(key) >= _MIN_CHARS} - set(_keys):
+    if new := set(filter(is_secret, map(str.strip, keys))) - set(_keys):
         _keys = tuple(sorted({*_keys, *new}, key=len, reverse=True))
 
 
@@ -77,9 +88,7 @@ def for_children(settings: Settings, passed: Collection[str] | None = None) -> d
     config, env = settings.config, settings.env
     passed = settings.pass_env if passed is None else passed
     hidden = {*_key_variables(config), *settings.row.credential_variables}
-    keys = [
-        key for key in (*config.secrets(), *(env.get(name, "").strip() for name in hidden)) if len(key) >= _MIN_CHARS
-    ]
+    keys = list(filter(is_secret, (*config.secrets(), *(env.get(name, "").strip() for name in hidden))))
     return {
         name: value
         for name, value in env.items()

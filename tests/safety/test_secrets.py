@@ -35,6 +35,12 @@ def test_keys_are_withheld_from_commands_and_masked_everywhere(world, model):
     assert all("[masked key]" in text and FILE_KEY not in text for text in texts)
 
 
+def test_a_placeholder_for_a_key_garbles_no_text_and_hides_no_variable(world, model):
+    env = {"OPENAI_API_KEY": "lm-studio", "GROQ_API_KEY": "Anything", "TOOLS": "/opt/lm-studio/bin"}
+    model.queue(Say(calls=[("execute", {"command": "echo Anything in $TOOLS"})]), lambda r: r.last_text)
+    assert world.cli("run", "-sp", "go", env=env).stdout == "Anything in /opt/lm-studio/bin\n"
+
+
 def test_a_named_key_reaches_commands_and_is_still_masked(world, model):
     model.queue(Say(calls=[("execute", {"command": "echo $ANTHROPIC_API_KEY | tee ../seen"})]), lambda r: r.last_text)
     assert world.cli("run", "-sp", "--pass-env", "ANTHROPIC_API_KEY", "go").stdout == "[masked key]\n"

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 from deep_worker.config.binding import EDITOR_SERVERS
 from deep_worker.config.mcp_servers import parse_json, servers_in
 from deep_worker.errors import Refused
+from deep_worker.safety.secrets import is_secret
 
 MAX_FILE_BYTES = 50_000_000  # ~/.claude.json also holds history
 MAX_SERVERS = 64
@@ -21,6 +22,11 @@ _VARIABLE = re.compile(r"\$\{(env:)?([A-Za-z_]\w*|/)(?::-([^}]*))?\}", re.ASCII)
 _INPUT = re.compile(r"\$\{(?:input|command|config):[^}]*\}")  # only VS Code can fill these in
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"(.*?)"|'(.*?)'|(.*?))(?:\s+#.*|\s*)""")
 _CREDENTIAL = re.compile(r"key|token|secret|passw|credential|auth|cookie|(?<![a-z])(pat|pass)$", re.IGNORECASE)
+# These only look like the names of credentials. Their values are ordinary words, which masking would garble.
+_NO_CREDENTIAL = re.compile(
+    r"^.*(method|type|mode|realm|(auth|token|redirect|callback).?ur[il])$|keycloak|author(?!i[sz])|jira.?project.?key",
+    re.IGNORECASE,
+)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
 _TRANSPORTS = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
@@ -241,7 +247,7 @@ def _secrets(named: list[tuple[str, str]], url: str, args: tuple[str, ...]) -> t
     found = [
         re.sub(r"(?i)^(bearer|basic|token) +", "", value.strip())
         for name, value in named
-        if _CREDENTIAL.search(name) and not os.path.exists(value) and "${" not in value
+        if _CREDENTIAL.search(_NO_CREDENTIAL.sub("", name)) and not os.path.exists(value) and "${" not in value
     ]
     found += _URL_PASSWORD.findall(" ".join([url, *args, *(value for _, value in named)]))
-    return tuple(sorted({value for value in found if len(value) >= 8}, key=lambda value: (-len(value), value)))
+    return tuple(sorted(set(filter(is_secret, found)), key=lambda value: (-len(value), value)))

@@ -39,6 +39,14 @@ def test_variables_secrets_and_disabled_servers(load, tmp_path):
     assert "BASE" in unset.problem
 
 
+def test_a_default_password_and_a_setting_named_like_a_credential_are_no_secrets(load):
+    plain = ["AUTH_METHOD", "OAUTH_REDIRECT_URI", "GIT_AUTHOR_NAME", "KEYCLOAK_REALM", "JIRA_PROJECT_KEY", "tokenType"]
+    secret = ["Authorization", "KEYCLOAK_SECRET", "VAULT_SECRET_ID", "apiKey"]
+    env = {name: f"value of {name}" for name in plain + secret} | {"DB_PASSWORD": "password"}
+    (server,) = load(db={"command": "x", "args": ["postgresql://postgres:postgres@localhost/app"], "env": env})
+    assert set(server.secrets) == {env[name] for name in secret}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_claude_codes_own_file_and_a_later_file(tmp_path, encoding):
     def commands(**servers):
