@@ -17,7 +17,7 @@ import regex
 
 from deep_worker.execution.ripgrep import find_ripgrep
 from deep_worker.safety.paths import Workspace
-from deep_worker.tools.files.matches import MAY_BE_SKIPPED
+from deep_worker.tools.files.matches import MAY_BE_SKIPPED, NOT_UTF8
 from deep_worker.tools.files.rust_regex import loosened
 from deep_worker.tools.limits import Deadline
 
@@ -55,7 +55,8 @@ def _sieve(
     """Return a function that tells which of some files need no search."""
     if not (program := find_ripgrep(workspace.roots)) or not (loose := loosened(pattern, deadline)):
         return lambda paths: set()
-    command = [program, *_OPTIONS, f"--regexp={loose}", f"--regexp={MAY_BE_SKIPPED}", "--"]
+    wanted = [loose, MAY_BE_SKIPPED] if pattern.pattern.isascii() else [loose, MAY_BE_SKIPPED, NOT_UTF8]
+    command = [program, *_OPTIONS, *(f"--regexp={each}" for each in wanted), "--"]
 
     def ruled_out(paths: Iterable[str]) -> set[str]:
         given = list(filter(_is_small, paths))

@@ -75,9 +75,11 @@ def _matcher(glob: str, top: Path) -> Callable[[str], bool]:
 
 
 def _glob(arguments: GlobArguments, context: CallContext, deadline: Deadline) -> Iterator[str]:
-    workspace = context.workspace
-    top = existing(arguments.path, context, folders=True)
-    matches = _matcher(arguments.pattern, top)
+    return _named_like(arguments.pattern, existing(arguments.path, context, folders=True), context, deadline)
+
+
+def _named_like(glob: str, top: Path, context: CallContext, deadline: Deadline) -> Iterator[str]:
+    workspace, matches = context.workspace, _matcher(glob, top)
     return (workspace.show(path) for path, _ in walk.files(top, workspace, deadline) if matches(path))
 
 
@@ -113,6 +115,8 @@ def _grep(arguments: GrepArguments, context: CallContext, deadline: Deadline) ->
     notes = [_skipped_note(reason, names) for reason, names in skipped.items()]
     if not found and is_glob:
         yield from _files_instead(arguments.pattern, top, context, deadline)
+    elif not found and arguments.glob and top.is_dir() and not any(_named_like(arguments.glob, top, context, deadline)):
+        yield "No file matches that glob. Ignored files were not searched: to search one, give it as `path`."
     elif not found:
         near: list[str] = []
         with suppress(OutOfTime, TimeoutError):  # the search itself was complete
@@ -131,7 +135,11 @@ def _search(
 ) -> Iterator[Match]:
     workspace, each = context.workspace, 1 if arguments.files_only else None
     if not top.is_dir():
-        yield from islice(matches_in(str(top), workspace.show(top), pattern, arguments.context, deadline, True), each)
+        shown = workspace.show(top)
+        try:
+            yield from islice(matches_in(str(top), shown, pattern, arguments.context, deadline, True), each)
+        except Skipped as why:
+            skipped[str(why)] = [shown]
         return
     wanted, forbidden = _matcher(arguments.glob or "*", top), _forbidden(arguments, context)
     files = (
@@ -190,9 +198,7 @@ def _files_instead(glob: str, top: Path, context: CallContext, deadline: Deadlin
     yield "No matches: `pattern` is the text to find inside files, not a file name. Call grep with a word to find."
     names: list[str] = []
     with suppress(ToolError, NotADirectoryError):
-        wanted = _matcher(glob.removeprefix("./"), top)
-        paths = (path for path, _ in walk.files(top, context.workspace, deadline) if wanted(path))
-        names = [context.workspace.show(path) for path in islice(paths, _MAX_LISTED + 1)]
+        names = list(islice(_named_like(glob.removeprefix("./"), top, context, deadline), _MAX_LISTED + 1))
     if names:
         yield from [f"These files are named like {glob}:", *names[:_MAX_LISTED]]
     if len(names) > _MAX_LISTED:
@@ -231,7 +237,8 @@ def find(arguments: LsArguments | GlobArguments | GrepArguments, context: CallCo
     """Do the search that the arguments describe. This blocks."""
     limit = context.settings.max_result
     if isinstance(arguments, LsArguments):
-        return _collect(_ls(arguments, context, deadline), limit, "(empty folder)")
+        nothing = "(empty folder)" if arguments.pattern in ("", "*") else "No name in the folder matches the pattern."
+        return _collect(_ls(arguments, context, deadline), limit, nothing)
     if isinstance(arguments, GlobArguments):
         return _collect(_glob(arguments, context, deadline), limit, "No files match. Ignored files were not searched.")
     return _collect(_grep(arguments, context, deadline), limit, _NO_MATCHES)

@@ -61,7 +61,7 @@ def _draft_prefix(path: Path) -> str:
 
 def _copy_attributes(source: Path, target: Path) -> None:
     before = source.stat()
-    with suppress(PermissionError):  # only root may give a file away
+    with suppress(OSError):  # only root may give a file away, and in a container not to every owner
         os.chown(target, -1, before.st_gid)
         os.chown(target, before.st_uid, -1)
     shutil.copystat(source, target)  # the mode and, on Linux, extended attributes and ACLs

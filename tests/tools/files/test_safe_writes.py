@@ -98,3 +98,13 @@ def test_the_database_asks_for_full_syncs(tmp_path):
     settings = [db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("fullfsync", "checkpoint_fullfsync")]
     db.close()
     assert settings == [1, 1]
+
+
+async def test_a_file_whose_owner_a_container_cannot_name_is_still_edited(bench, monkeypatch):
+    def chown(*arguments):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("os.chown", chown)
+    file = bench.put("a", "old")
+    await bench.run("edit_file", file_path="a", old_string="old", new_string="new")
+    assert file.read_text() == "new"

@@ -5,9 +5,11 @@ import threading
 
 import pytest
 
+from deep_worker.safety import secrets
 from deep_worker.tools.base import ToolError
 from deep_worker.tools.files import matches, walk
 from deep_worker.tools.limits import OutOfTime, in_thread
+from tests.tools.files.test_users_files import pdf
 
 
 async def test_ignore_rules_agree_with_git(bench):
@@ -86,6 +88,36 @@ async def test_grep_searches_a_named_binary_file_but_refuses_utf16(bench):
     assert (await bench.text("grep", pattern="hit", path="binary")).startswith("binary:1:hit")
     with pytest.raises(ToolError, match="UTF-16"):
         await bench.run("grep", pattern="hit", path="wide")
+
+
+@pytest.mark.parametrize("others", [0, 250])  # past 200 files, ripgrep sifts them first
+async def test_grep_names_the_files_whose_text_it_cannot_see(bench, others):
+    for number in range(others):
+        bench.put(f"{number}.txt")
+    bench.put("a.pdf", pdf("x"))
+    bench.put("b.PDF", pdf("x", start=b"\0"))
+    bench.put("c.DOCX", b"PK\3\4\0")
+    bench.put("d.jar", b"PK\3\4\0")
+    bench.put("e.csv", "Name\nGröße\n".encode("cp1252"))
+    text = await bench.text("grep", pattern="Größe")
+    assert "Skipped a.pdf, b.PDF: in PDF" in text and "Skipped c.DOCX: " in text and "d.jar" not in text
+    assert "Skipped e.csv: not UTF-8" in text and "e.csv:1:Name" in await bench.text("grep", pattern="Name")
+    with pytest.raises(ToolError, match="read_file"):
+        await bench.run("grep", pattern="x", path="a.pdf")
+
+
+async def test_a_filter_that_leaves_no_file_is_not_taken_for_absence(bench):
+    bench.put(".gitignore", "*.log")
+    bench.put("run.log", "ERROR")
+    assert "Ignored files" in await bench.text("grep", pattern="ERROR", glob="*.log")
+    assert "empty" not in await bench.text("ls", pattern="*.py")
+
+
+async def test_cutting_a_long_line_leaves_no_half_of_a_key(bench, monkeypatch):
+    monkeypatch.setattr(secrets, "_keys", (key := "sk-made-up-0123456789",))
+    bench.put("a", f"hit{'.' * 380}{key}\n{key}{'.' * 90}hit{'.' * 400}\n")
+    text = await bench.text("grep", pattern="hit")
+    assert text.count("hit") == 2 and "made-up" not in text and "789" not in text
 
 
 @pytest.mark.parametrize(("pattern", "cause"), [("(", "not a valid"), ("((a{999}){999}){999}", "too large")])
