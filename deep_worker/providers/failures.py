@@ -32,7 +32,12 @@ _WINDOW = (
     r'(?:tokens > |\+ \d+ > |"n_ctx": |(?:context|prompt) length (?:is only |is |of |\()|allowed (?:input )?length '
     r"(?:of |\()|tokens allowed \(?|model token limit: |for model with |\d exceeds the limit of )(\d{3,9})(?![\d,]\d)"
 )
-_NO_CREDIT = "(enforced|contract)_spend_limit_reached|insufficient_quota|credit balance"
+# These two may come as a rate limit, but no wait would help.
+_NO_CREDIT = (
+    r"(enforced|contract)_spend_limit_reached|insufficient_quota|(credit|insufficient) balance|billing_not_active"
+    r"|billing_hard_limit_reached|free_tier_\w+, limit: 0\b"
+)
+_OVER_A_MINUTES_TOKENS = "tokens must be reduced"
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,6}(?:\.\d+)? ?(?:ms|h|m|s))+)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _NO_MODEL = r"model not exist|not a valid model|model_not_found|invalid model|supported api model names"
@@ -135,7 +140,7 @@ def _classify(settings: Settings, status: int, text: str) -> tuple[Fault, str]:
         return "account", f"Add credit or raise the spending limit at {provider}, then resume."
     if status == 403:
         return "account", f"Check that this key may use {model}, then resume."
-    if status == 413 or (status != 429 and re.search(_OVERFLOW, text)):
+    if status == 413 or _OVER_A_MINUTES_TOKENS in text or (status != 429 and re.search(_OVERFLOW, text)):
         return "overflow", ""
     if "image input" in text:  # a 404 from OpenRouter, a 500 from llama.cpp
         return "images", ""
