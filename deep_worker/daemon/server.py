@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from starlette.datastructures import State
+from uvicorn import Server
 
 from deep_worker import __version__, clock
 from deep_worker.agent.environments import Environments
@@ -27,7 +28,7 @@ from deep_worker.daemon.host import Host
 from deep_worker.daemon.http.apps import App
 from deep_worker.daemon.http.port import Port
 from deep_worker.daemon.http.routing import Audience
-from deep_worker.daemon.http.server import Server, make_server
+from deep_worker.daemon.http.server import make_server
 from deep_worker.daemon.http.visitors import Members
 from deep_worker.daemon.preload import preload
 from deep_worker.daemon.recovery import recover
