@@ -71,7 +71,8 @@ def agent_of(chat: SlashContext) -> RemoteAgent:
 
 def in_folder(chat: SlashContext) -> CallerBody:
     """Return the caller with its --dir, which says whose main thread is meant."""
-    return chat.caller | {"flags": {name: value for name, value in chat.launch_flags.items() if name == "dir"}}
+    flags = {name: value for name, value in chat.launch_flags.items() if name == "dir"}
+    return {**chat.caller, "flags": flags}
 
 
 def adopt(chat: SlashContext, thread: str) -> OpenedThread:
