@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from deep_worker.client.transport import Client, DaemonGone, Json
 from deep_worker.config.paths import Home, check_agent_name, new_id
-from deep_worker.errors import Refused
+from deep_worker.errors import NotFound, Refused
 
 if TYPE_CHECKING:
     from deep_worker.client import answers
@@ -292,6 +292,8 @@ def _post_until_answered(client: Client, path: str, body: Json) -> Any:
 def _segment(id: str) -> str:
     if not id.strip():
         raise Refused("The id is empty. `dwcli list` shows the threads.")
+    if "/" in id:  # the daemon unquotes a path before it picks the route
+        raise NotFound(f"{id!r} is not an id, since it has a slash. `dwcli list` shows the threads.")
     return quote(id.strip(), safe="", errors="replace")
 
 

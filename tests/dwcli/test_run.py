@@ -88,7 +88,9 @@ def test_wait_prints_the_answer_of_a_detached_run(shared):
 
 
 def test_an_id_cannot_change_the_route(shared):
-    shared.cli("wait", "no/such?id", code=1)
+    id = shared.cli_json("run", "go")["thread_id"]
+    for wrong in (f"{id}/messages", f"{id}?agent=default", f"{id}#"):
+        assert repr(wrong) in shared.cli("wait", wrong, code=1).stderr
 
 
 def test_approvals_without_a_terminal(world, model):
