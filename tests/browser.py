@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.world import eventually
+
 # The headless shell is the same engine without the browser's own interface, and so is cheaper to start.
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium") or shutil.which("chromium-browser")
 # Chromium would draw its own address bar in a renderer for each profile, which costs a second. It heeds only the last
@@ -74,6 +76,15 @@ class Tab:
     def go(self, place):
         """Return once the page that was on show is gone, so that nothing in it is taken for part of the next."""
         self.page.evaluate(_GO, f"#/{place}")
+
+    @contextmanager
+    def delaying(self, pattern):
+        """The daemon gets the next request that matches, but the page gets its answer only when the block ends."""
+        held = []
+        self.page.route(pattern, lambda route: held.append((route, route.fetch())), times=1)
+        yield
+        eventually(lambda: self.page.title() and held)  # handlers run only during a call of Playwright
+        held[0][0].fulfill(response=held[0][1])
 
     def _logged(self, message):
         if message.type == "error" and not any(part in message.text for part in self.expected):

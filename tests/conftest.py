@@ -13,7 +13,7 @@ from tests.world import World
 _LONGEST = {  # and the quarter that each opens
     "test_over_ssh": 1, "test_bench": 1,
     "test_chaos": 2, "test_launchers": 2, "test_soak": 2,
-    "test_claude_code": 3, "test_container": 3, "test_walk_throughs": 3,
+    "test_claude_code": 3, "test_container": 3, "test_guard": 3, "test_walk_throughs": 3,
 }  # fmt: skip
 _FORK_SERVER = pytest.StashKey()
 

@@ -27,6 +27,7 @@ def test_a_viewer_gets_no_control_and_an_operator_is_named(world, model, tab):
 
     def sign_in(token):
         page.get_by_label("as a team member").fill(token)
+        page.evaluate("dispatchEvent(new Event('signed-out'))")  # as when an earlier request is refused only now
         page.get_by_role("button", name="Sign in").click()
 
     tab.expected.append("401")

@@ -72,9 +72,10 @@ def test_the_life_of_a_schedule_and_the_spend_of_45_threads(browser, world, mode
     press("Done")
     expect(row).to_contain_text(re.compile(r"Check the links.*shop.*Weekdays at 07:05, Asia/Tokyo.*7:05\sAM"))
 
-    press("Pause")
-    expect(row).to_contain_text("Next runPaused")
-    press("Run now")
+    with tab.delaying("**/pause"):
+        press("Pause")
+        expect(row).to_contain_text("Next runPaused")
+        press("Run now")
     expect(row).to_contain_text(re.compile("Paused.*Done"))
     press("Resume")
     expect(row).to_contain_text(re.compile(r"7:05\sAM"))

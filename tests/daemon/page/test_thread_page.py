@@ -46,8 +46,10 @@ def test_a_task_with_files_is_sent_once_then_steered_answered_and_raised_past_it
     page.route("**/messages", lambda route: (route.fetch(), route.abort()), times=1)
     task.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("The daemon does not answer")
-    page.reload()
-    button(page, "New thread").click()
+    page.goto("about:blank")  # so that the request held back is one of the new page
+    with tab.delaying("**/v1/agents"):
+        page.go_back()
+        button(page, "New thread").click()
     task.press("Enter")
     transcript = page.get_by_role("region", name="Transcript")
     expect(transcript.get_by_role("img", name="red.png")).to_be_visible()
