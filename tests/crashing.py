@@ -18,7 +18,7 @@ from deep_worker.daemon.__main__ import main
 from deep_worker.snapshots import journal, restore
 from deep_worker.snapshots.objects import Objects
 from deep_worker.snapshots.recorder import Recorder
-from deep_worker.store import log, schedules, schema
+from deep_worker.store import log, schedules, schema, statements
 from deep_worker.tools.files import write
 
 _STEPS = {
@@ -35,32 +35,35 @@ _STEPS = {
 
 def arm(when, pattern, left):
     written = threading.local()
-    append, enqueue, save = log.append, log.enqueue, schedules.save
+    appending, enqueue, save = log.appending, log.enqueue, schedules.save
 
-    def name(db, kind, detail):
-        agent = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent.name
-        written.names = [*getattr(written, "names", []), f"{agent}:{kind}:{detail}"]
+    def name(kind, detail):
+        written.names = [*getattr(written, "names", []), f"{kind}:{detail}"]
 
-    def naming_append(db, row, entries):
+    def naming_appending(row, entries):
         for entry in entries:
             detail = getattr(entry, "name", None) or getattr(entry, "source", "child" if row.parent_id else "")
-            name(db, entry.kind, detail)
-        append(db, row, entries)
+            name(entry.kind, detail)
+        return appending(row, entries)
 
     def naming_enqueue(db, thread_id, queued):
-        name(db, "queued", queued.input.source)
+        name("queued", queued.input.source)
         enqueue(db, thread_id, queued)
 
     def naming(write, kind):
         def named(db, *arguments):
-            name(db, kind, "")
+            name(kind, "")
             return write(db, *arguments)
 
         return named
 
-    def commit(db, *error):
-        names, written.names = getattr(written, "names", []), []
-        return fatal(names, lambda: sqlite3.Connection.__exit__(db, *error))
+    def committing(commit):
+        def named(db, *arguments):
+            names, written.names = getattr(written, "names", []), []
+            agent = names and Path(db.execute("PRAGMA database_list").fetchone()[2]).parent.name
+            return fatal([f"{agent}:{name}" for name in names], lambda: commit(db, *arguments))
+
+        return named
 
     def save_schedules(agent, all):
         fatal([f"{agent.name}:schedules:"], lambda: save(agent, all))
@@ -84,7 +87,9 @@ def arm(when, pattern, left):
             os.kill(os.getpid(), signal.SIGKILL)
         return result
 
-    log.append, log.enqueue, schema._Writer.__exit__ = naming_append, naming_enqueue, commit
+    log.appending, log.enqueue = naming_appending, naming_enqueue
+    schema._Writer.__exit__ = committing(sqlite3.Connection.__exit__)
+    statements._commit_joined = committing(statements._commit_joined)
     schedules.save = save_schedules
     for point, (owner, attribute) in _STEPS.items():
         setattr(owner, attribute, step(point, getattr(owner, attribute)))

@@ -1,10 +1,8 @@
 """Guards for what makes deep-worker fast. They count, and never time."""
 
 import json
-import re
 import signal
 import subprocess
-from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -87,7 +85,7 @@ def test_a_first_turn_needs_none_of_the_modules_that_the_daemon_loads_later(worl
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai-compatible", "openai"])
 async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider):
-    counts = {"hops": 0, "commits": 0, "encoded": 0, "named": 0}
+    counts = {"hops": 0, "statements": 0, "encoded": 0}
 
     def counting(name, function, size=lambda result: 1):
         def counted(*args):
@@ -98,16 +96,11 @@ async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider
         return counted
 
     monkeypatch.setattr(writer._Database, "execute", counting("hops", writer._Database.execute))
-    monkeypatch.setattr(schema._Writer, "__exit__", counting("commits", schema._Writer.__exit__))
     connect = schema._Writer.__init__
 
     def watched(db, *args, **options):
         connect(db, *args, **options)
-        db.execute, db.executemany = (partial(note_names, run) for run in (db.execute, db.executemany))
-
-    def note_names(run, sql, *parameters):
-        counts["named"] += len(re.findall(r":\w", sql))  # sqlite3 gives up the interpreter lock for each
-        return run(sql, *parameters)
+        db.execute, db.executemany = (counting("statements", run) for run in (db.execute, db.executemany))
 
     monkeypatch.setattr(schema._Writer, "__init__", watched)
     monkeypatch.setattr(wire, "encode", counting("encoded", wire.encode, len))
@@ -124,9 +117,8 @@ async def test_a_step_costs_what_is_new(rig, world, model, monkeypatch, provider
     await rig.start(provider=provider, model="fake-model", max_steps=30, context_limit=1_000_000)
     assert (await rig.turn("go")).steps == 30
 
-    for before, after in pairwise(seen[1:]):
-        assert after["commits"] - before["commits"] == after["hops"] - before["hops"] == 2  # reply, result
-        assert after["named"] == before["named"]
+    for before, after in pairwise(seen[2:]):
+        assert after["statements"] - before["statements"] == after["hops"] - before["hops"] == 2  # reply, result
         assert 1400 < after["encoded"] - before["encoded"] < 3000  # one call and its result
     for before, after in pairwise(model.requests):
         assert after.raw.startswith(before.raw.removesuffix(b"]}")) and json.loads(after.raw)

@@ -35,7 +35,7 @@ class Bill:
         held = self.reservation
         if held and sum(entry.cost_usd or 0 for entry in entries) > held.most:
             ledger_of(self.thread.store).mispriced.add(held.estimate.model)
-        await self.thread.commit(*entries, also=self.drop_trace)
+        await self.thread.commit(*entries, also=self.drop_trace if held else None)
 
     def drop_trace(self, db: Connection) -> None:
         if self.reservation:

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
@@ -38,10 +38,10 @@ from deep_worker.providers.base import Conversation
 from deep_worker.safety.secrets import mask, mask_value
 from deep_worker.snapshots.service import Snapshots
 from deep_worker.store import log as sql
-from deep_worker.store import spend
+from deep_worker.store import spend, statements
 from deep_worker.store.agent_log import AgentLog
 from deep_worker.store.log import Loaded, Queued, ThreadSettings
-from deep_worker.store.schema import StoreError, transaction
+from deep_worker.store.schema import StoreError
 from deep_worker.store.writer import Store, Work
 
 E = TypeVar("E", bound=Entry)
@@ -238,17 +238,13 @@ class Thread:
             row.add(mask_value(entry))
         taken = [queued for queued in self.inbox if any(queued.input is entry for entry in entries)]
         records = [record(self, e) for e in entries if e is not self._announced for record in self._recorders]
+        dequeues = [partial(sql.dequeue, thread_id=self.id, input_id=queued.input.id) for queued in taken]
+        more = [extra for extra in (*dequeues, *records, also) if extra]
 
         def work(db: Connection) -> None:
             if before:
                 before(db)
-            with transaction(db):
-                sql.append(db, row, entries)
-                spend.record(db, self.root_id, entries)
-                for queued in taken:
-                    sql.dequeue(db, self.id, queued.input.id)
-                for more in filter(None, (*records, also)):
-                    more(db)
+            statements.commit(db, [*sql.appending(row, entries), *spend.recording(self.root_id, entries)], more)
 
         await self.store.run(work)
         if (activity := self._feeds.activity).watched:

@@ -16,9 +16,10 @@ from deep_worker.log.parts import Usage, as_dict
 from deep_worker.log.state import Step, ThreadRow, Turn
 from deep_worker.store.packs import Unpacker
 from deep_worker.store.seals import FAULTS, Damaged, naming, seal, unseal
+from deep_worker.store.statements import Statement, execute
 
 _COLUMNS = ThreadRow.__slots__
-# A step's statements name no parameter, because sqlite3 gives up the interpreter lock to look up each name.
+_ADD_ENTRY = "INSERT INTO entries (thread_id, kind, seq, time, data) VALUES (?, ?, ?, ?, ?)"
 _SAVE_ROW = f"INSERT OR REPLACE INTO threads ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -66,15 +67,17 @@ def load(db: Connection, thread_id: str) -> Loaded:
 
 def append(db: Connection, row: ThreadRow, entries: Sequence[Entry]) -> None:
     """Add entries that are already numbered, and save `row`, which must already count them."""
-    places = [(row.id, entry.kind, entry.seq, entry.time) for entry in entries]
-    db.executemany(
-        "INSERT INTO entries (thread_id, kind, seq, time, data) VALUES (?, ?, ?, ?, ?)",
-        [(*place, seal(dumps(entry.data()), *place)) for place, entry in zip(places, entries, strict=True)],
-    )
+    execute(db, appending(row, entries))
+
+
+def appending(row: ThreadRow, entries: Sequence[Entry]) -> Iterator[Statement]:
+    for entry in entries:
+        place = row.id, entry.kind, entry.seq, entry.time
+        yield _ADD_ENTRY, (*place, seal(dumps(entry.data()), *place))
     values = as_dict(row)
     turn = as_dict(values.pop("turn")) | {"usage": as_dict(row.turn.usage)}
     values["turn"] = seal(dumps(turn), *values.values())
-    db.execute(_SAVE_ROW, [values[name] for name in _COLUMNS])
+    yield _SAVE_ROW, [values[name] for name in _COLUMNS]
 
 
 def read_row(db: Connection, thread_id: str) -> ThreadRow | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
@@ -17,6 +17,7 @@ from deep_worker.config.paths import new_id
 from deep_worker.log.entries import Charge, Entry, Reply
 from deep_worker.log.parts import Usage, as_dict
 from deep_worker.log.text import clean_text, clean_value
+from deep_worker.store.statements import Statement, execute
 
 DICTATION = "dictation"  # stands for the thread where a dictation is for a new one, or for a schedule
 FIGURES = (
@@ -32,14 +33,19 @@ def day_of(timestamp: float) -> str:
 
 
 def record(db: Connection, root_id: str, entries: Iterable[Entry]) -> None:
+    execute(db, recording(root_id, entries))
+
+
+def recording(root_id: str, entries: Iterable[Entry]) -> Iterator[Statement]:
     for entry in entries:
         if isinstance(entry, Reply | Charge) and entry.model:
-            _add(db, root_id, day_of(entry.time), entry)
+            yield _adding(root_id, day_of(entry.time), entry)
 
 
-def _add(db: Connection, root_id: str, day: str, entry: Reply | Charge) -> None:
+def _adding(root_id: str, day: str, entry: Reply | Charge) -> Statement:
     call = {"calls": 1, "unpriced_calls": entry.cost_usd is None, "cost_usd": entry.cost_usd or 0}
-    restore(db, [{"thread_id": root_id, "day": day, **call, **as_dict(entry.usage)}])
+    figures = call | as_dict(entry.usage)
+    return _ADD, [root_id, day, *(figures[name] for name in FIGURES)]
 
 
 def trace_key(thread_id: str, model: str) -> str:
@@ -47,7 +53,7 @@ def trace_key(thread_id: str, model: str) -> str:
 
 
 def add_trace(db: Connection, root_id: str, key: str, estimate: Charge) -> None:
-    _add(db, root_id, key, estimate)
+    db.execute(*_adding(root_id, key, estimate))
 
 
 def drop_trace(db: Connection, root_id: str, key: str) -> None:

@@ -20,14 +20,14 @@ from deep_worker.store import log, schema
 
 schema.BUSY_SECONDS, runner._STORE_RETRY_SECONDS = 0.2, 0.05
 store_wait.SHORTEST_WAIT = store_wait.LONGEST_WAIT = 0.05
-append, bug = log.append, pathlib.Path("bug").absolute()
+appending, bug = log.appending, pathlib.Path("bug").absolute()
 
-def faulty(db, row, entries):
+def faulty(row, entries):
     if row.title == "mine" and bug.exists() and bug.read_text() in [entry.kind for entry in entries]:
         raise KeyError("planted")
-    append(db, row, entries)
+    return appending(row, entries)
 
-log.append = faulty
+log.appending = faulty
 main()
 """
 

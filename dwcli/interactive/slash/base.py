@@ -72,7 +72,7 @@ def agent_of(chat: SlashContext) -> RemoteAgent:
 def in_folder(chat: SlashContext) -> CallerBody:
     """Return the caller with its --dir, which says whose main thread is meant."""
     flags = {name: value for name, value in chat.launch_flags.items() if name == "dir"}
-    return {**chat.caller, "flags": flags}
+    return CallerBody(cwd=chat.caller["cwd"], env=chat.caller["env"], flags=flags)
 
 
 def adopt(chat: SlashContext, thread: str) -> OpenedThread:
