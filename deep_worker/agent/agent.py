@@ -91,11 +91,12 @@ class Agent:
         await self.jobs.recover()
 
     async def end_leftover_turns(self) -> None:
-        """End the turns that are still unfinished although the agent was stopped on purpose."""
+        """End the turns and the jobs that are still unfinished although the agent was stopped on purpose."""
         for thread_id in await asyncio.to_thread(self._threads_with_work, waiting=False):
             with suppress(Damaged):
                 async with self.threads.open(thread_id) as runner:
                     await runner.stop(STOPPED)
+        await self.jobs.close(stop=True)
         await self.release()
 
     async def stop(self, reason: str) -> list[str]:

@@ -19,9 +19,9 @@ def busy(world, model):
     """Start an agent with a command under way, and return the daemon's and the command's process ids."""
     started = []
 
-    def start(*flags):
+    def start(*flags, **arguments):
         pid = world.workspace / "pid"
-        model.queue(Say(calls=[("execute", {"command": "echo $$ > pid; exec sleep 60"})]))
+        model.queue(Say(calls=[("execute", {"command": "echo $$ > pid; exec sleep 60", **arguments})]))
         world.dw("a", "-sp", *flags)
         world.detach("go", "--agent", "a")
         pids = world.daemon_pid(), int(eventually(lambda: pid.exists() and pid.read_text().strip()))
@@ -53,19 +53,16 @@ def test_a_stop_works_once_the_socket_is_deleted(world, busy):
     assert not alive(command)
 
 
-def test_a_shutdown_works_once_the_run_folder_is_deleted(world, busy):
+def test_once_the_run_folder_is_deleted_no_second_daemon_starts_and_a_shutdown_works(world, busy):
     daemon, command = busy()
+    shutil.rmtree(world.home.run)
+    world.dw("b")
+    assert world.dw_json("--status")["daemon"]["pid"] == daemon
+
     shutil.rmtree(world.home.run)
     assert world.dw("--shutdown").stdout == "The daemon stopped.\n"
     assert not alive(command)
     eventually(lambda: not alive(daemon), 5)
-
-
-def test_no_second_daemon_starts_once_the_run_folder_is_deleted(world, busy):
-    daemon, _ = busy()
-    shutil.rmtree(world.home.run)
-    world.dw("b")
-    assert world.dw_json("--status")["daemon"]["pid"] == daemon
 
 
 def test_the_work_ends_with_the_state_folder(world, busy):
@@ -92,6 +89,16 @@ def test_a_shutdown_after_a_crash_ends_the_commands_of_a_memory_only_agent(world
     world.kill_daemon()
     world.dw("--shutdown")
     assert not alive(command)
+
+
+@pytest.mark.parametrize("stop", [("--stop", "a"), ("--shutdown",)])
+def test_a_stop_after_a_crash_ends_a_background_job(world, busy, stop):
+    _, job = busy(background=True)
+    world.kill_daemon()
+    assert alive(job)
+    world.dw(*stop)
+    assert not alive(job)
+    world.dw("--shutdown")  # --stop leaves a new daemon
 
 
 @pytest.mark.parametrize("stop", [("--stop", "a"), ("--shutdown",)])
