@@ -1,8 +1,8 @@
 """The files that agents read: distinct 2 KB pieces of real Python source."""
 
+import os
 import random
 import sysconfig
-from pathlib import Path
 
 FILE_BYTES = 2048
 _MAX_LINES = 95  # deepagents reads 100 lines unless asked for more
@@ -23,12 +23,15 @@ def _pieces(size):
 
     They are shuffled across files, or one large generated file would decide how well the corpus compresses.
     """
-    roots = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")}
-    sources = sorted({path for root in roots for path in root.rglob("*.py")})
-    places = [(path, at) for path in sources for at in range(0, min(path.stat().st_size, _MAX_BYTES) - size, size)]
+    roots = {sysconfig.get_path(name) for name in ("stdlib", "purelib")}
+    found = {
+        f"{at}/{name}" for root in roots for at, _, names in os.walk(root) for name in names if name.endswith(".py")
+    }
+    sources = sorted(found, key=lambda path: path.split("/"))  # as strings, since so many Paths take a second
+    places = [(path, at) for path in sources for at in range(0, min(os.path.getsize(path), _MAX_BYTES) - size, size)]
     random.Random(0).shuffle(places)
     for path, at in places:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             file.seek(at)
             yield file.read(size)
 

@@ -5,8 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
-import venv
 import zipfile
 from pathlib import Path
 
@@ -22,6 +22,10 @@ def main():
     print(json.dumps({"args": sys.argv[1:], "cwd": os.getcwd(), "env": dict(os.environ),
                       "stdin": sys.stdin.read(), "pinned": pinned.VERSION, "file": __file__}))
     return 7
+"""
+ENSUREPIP = f"""
+import os, sysconfig
+os.symlink({str(Path(pip.__file__).parent)!r}, sysconfig.get_path("purelib") + "/pip")
 """
 
 
@@ -55,6 +59,20 @@ def test_the_tests_run_on_the_versions_that_users_get():
     assert run <= dev
 
 
+def python_that_lends_pip(prefix):
+    """A twin of this Python whose `ensurepip` links the tests' own pip in, since installing pip takes seconds."""
+    original = Path(sysconfig.get_path("stdlib"))
+    stdlib = prefix / original.parent.name / original.name
+    (stdlib / "ensurepip").mkdir(parents=True)
+    (stdlib / "ensurepip/__init__.py").touch()
+    (stdlib / "ensurepip/__main__.py").write_text(ENSUREPIP)
+    for folder, twin in ((original, stdlib), (original.parent, stdlib.parent)):
+        for name in {*os.listdir(folder)} - {*os.listdir(twin)}:
+            (twin / name).symlink_to(folder / name)
+    (prefix / "bin").mkdir()
+    return shutil.copy(Path(sys.executable).resolve(), prefix / "bin")
+
+
 class Checkout:
     def __init__(self, base):
         self.base = base
@@ -68,7 +86,7 @@ class Checkout:
             (module.parent / "__init__.py").touch()
         for folder in ("home", "bin", "wheels", "project"):
             (base / folder).mkdir()
-        (base / "bin/python3").symlink_to(Path(sys.executable).resolve())
+        (base / "bin/python3").symlink_to(python_that_lends_pip(base / "python"))
         for tool in ("readlink", "cmp"):
             (base / "bin" / tool).symlink_to(shutil.which(tool))
         self.env = {
@@ -91,12 +109,6 @@ class Checkout:
 
     def pin(self, version):
         (self.root / "requirements.lock").write_text(f"pinned=={version}\n")
-
-    def make_environment(self):
-        """Make a .venv that borrows the tests' own pip, since installing pip takes seconds."""
-        venv.create(self.root / ".venv", symlinks=True, clear=True)
-        site = next(self.root.glob(".venv/lib/python*/site-packages"))
-        (site / "pip").symlink_to(Path(pip.__file__).parent)
 
     def kill_the_set_up(self):
         options = {"env": self.env, "stderr": subprocess.PIPE, "start_new_session": True}
@@ -127,7 +139,6 @@ def test_symlinks_a_new_lock_a_move_and_a_killed_set_up(tmp_path):
     """It is one story, because making an environment takes seconds."""
     checkout = Checkout(tmp_path)
     checkout.kill_the_set_up()
-    checkout.make_environment()
     assert "installing" in report(checkout.start())["stderr"]
 
     (tmp_path / "project/json.py").write_text("raise SystemExit('shadowed')")

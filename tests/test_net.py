@@ -41,7 +41,8 @@ class Tunnel(socketserver.StreamRequestHandler):
 @pytest.fixture
 def proxy(world, model):
     certificate = world.env["SSL_CERT_FILE"] = str(world.root / "certificate.pem")
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=DNS:*.proxied.invalid"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    make += " -addext subjectAltName=DNS:*.proxied.invalid"
     key = world.root / "key.pem"
     subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     with DataServices() as services, socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:

@@ -15,6 +15,7 @@ _IMPORTED_LATE = [
     "httpx", "pycurl", "http.cookiejar", "anyio._backends._asyncio", "anyio._core._subprocesses",
     "genai_prices.data", "uvicorn.protocols.http.auto", "uvicorn.lifespan.off",
 ]  # fmt: skip
+_UNUSED = ("__main__", "deep_worker.api", "embeddings", "claude_code", "local.convert")  # by any workload
 
 
 class Patterns:
@@ -44,7 +45,7 @@ class Patterns:
 def warm_up():
     gc.disable()
     ours = [module.name for module in pkgutil.walk_packages(deep_worker.__path__, "deep_worker.")]
-    for name in [*_IMPORTED_LATE, *(name for name in ours if "__main__" not in name)]:
+    for name in [*_IMPORTED_LATE, *(name for name in ours if not any(part in name for part in _UNUSED))]:
         with suppress(ImportError):  # an extra that is not installed
             importlib.import_module(name)
     fill_caches()

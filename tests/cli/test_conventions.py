@@ -21,7 +21,7 @@ def test_slips_get_a_suggestion_and_start_nothing(world):
 
 
 def test_a_flag_typed_without_its_dashes_creates_no_agent(world):
-    terminal = Terminal([BIN / "deep-worker", "status"], world.env, world.workspace)
+    terminal = Terminal([BIN / "deep-worker", "status"], world.env, world.workspace, forks=world.forks)
     assert terminal.exit_code() == 2 and "Did you mean --status?" in terminal.text
     assert not world.client.running()
 
@@ -32,7 +32,7 @@ def test_help_shows_examples(world):
 
 def test_tables_and_tab_completion(world):
     thread = world.cli_json("run", "漢字のとても長い題名" * 5)["thread_id"]
-    terminal = Terminal([BIN / "dwcli", "list"], world.env, world.workspace, columns=80)
+    terminal = Terminal([BIN / "dwcli", "list"], world.env, world.workspace, columns=80, forks=world.forks)
     assert terminal.exit_code() == 0 and len(terminal.text.splitlines()) == 2 and terminal.text.endswith("…")
 
     lines = {

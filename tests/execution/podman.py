@@ -34,14 +34,26 @@ graphroot = "{0}/graph"
 rootless_storage_path = "{0}/graph"
 runroot = "{0}/run"
 """
+# `podman info` searches the package manager's files, which takes longer than a container's start.
+_REMEMBERING = """#!/bin/sh
+[ "$1" = info ] || exec podman "$@"
+[ -e {0}/info ] || {{ podman "$@" > {0}/info.$$ && mv {0}/info.$$ {0}/info; }} || exit
+exec cat {0}/info
+"""
 
 
 class Podman:
+    """`program` is Podman too, but asks it for its `info` only once. `flags` choose that program and the main image."""
+
     def __init__(self, folder):
         self.folder = folder
         (folder / "containers.conf").write_text(_SETTINGS.format(folder))
         (folder / "storage.conf").write_text(_STORAGE.format(folder))
         self.env = {"CONTAINERS_CONF": f"{folder}/containers.conf", "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf"}
+        self.program = str(program := folder / "podman")
+        program.write_text(_REMEMBERING.format(folder))
+        program.chmod(0o755)
+        self.flags = ["--container", IMAGE, "--container-engine", self.program]
 
     def run(self, *arguments, input=b""):
         env = self.env | {"PATH": PATH, "HOME": str(self.folder)}
@@ -64,6 +76,10 @@ class Podman:
         if not (done := self.build(IMAGE, _PROGRAMS)).returncode:
             done = self.run("run", "--rm", "--pull=never", "--network=none", "--memory=64m", IMAGE, "id")
         return done.stderr.decode() if done.returncode else ""
+
+    def stored_containers(self):
+        """A look at the storage, which is cheap enough to repeat."""
+        return list(self.folder.glob("graph/vfs-containers/*/userdata"))
 
     def containers(self):
         done = self.run("ps", "--all", "--quiet")

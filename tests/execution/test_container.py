@@ -2,11 +2,7 @@
 
 import asyncio
 import json
-import shutil
-import tempfile
-import time
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
@@ -17,35 +13,21 @@ from deep_worker.errors import CapabilityError
 from deep_worker.execution.container import engine, lease
 from deep_worker.execution.executors import executor_for
 from deep_worker.tools.base import ToolError
-from tests.execution.podman import IMAGE, NO_BASH, NO_SHELL, Podman
+from tests.execution.podman import IMAGE, NO_BASH, NO_SHELL
 from tests.fakes.model_server import Say
 from tests.tools.conftest import bench as bench
 from tests.worktrees.conftest import commit, git
 from tests.world import eventually
 
 
-@pytest.fixture(scope="module")
-def podman():
-    made = Podman(Path(tempfile.mkdtemp(prefix="podman")))  # Podman refuses a long path
-    try:
-        if problem := made.problem():
-            pytest.skip(f"no container engine runs here: {problem}")
-        yield made
-    finally:
-        if shutil.which("podman"):
-            made.run("rm", "--all", "--force", "--time=0")
-            made.run("system", "migrate")  # ends the process that holds a rootless Podman's namespace
-        shutil.rmtree(made.folder, ignore_errors=True)
-
-
 def until_none_is_left(podman):
-    eventually(lambda: time.sleep(0.3) or not podman.containers())
+    eventually(lambda: not podman.stored_containers() and not podman.containers())
 
 
 def use(bench, podman, **flags):
     bench.context.env |= podman.env | {"PRIVATE": "SECRET", "GIVEN": "it's\n$given"}
     bench.context.meter = object()  # as in a call of the model's
-    flags = {"container": IMAGE, "container_engine": "podman", "dir": str(bench.root)} | flags
+    flags = {"container": IMAGE, "container_engine": podman.program, "dir": str(bench.root)} | flags
     bench.context.settings = Settings(flags, bench.context.env)
 
 
@@ -120,7 +102,7 @@ def test_a_killed_daemon_repeats_nothing_and_leaves_nothing(podman, world, model
     world.use_state(world.workspace / "state")
     world.env |= podman.env | {"DEEP_WORKER_HOME": str(world.state)}
     model.queue(shell("true"), shell('echo "once$ANTHROPIC_API_KEY" >> ran; sleep 100'))
-    thread = world.detach("go", "--container", IMAGE)
+    thread = world.detach("go", *podman.flags)
     eventually((world.workspace / "ran").exists)
     world.kill_daemon()
     until_none_is_left(podman)  # with no daemon there

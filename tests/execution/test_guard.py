@@ -10,8 +10,6 @@ import pytest
 
 from deep_worker.execution import bubblewrap as sandbox
 from deep_worker.execution.guard.saves import Saves
-from tests.execution.podman import IMAGE
-from tests.execution.test_container import podman as podman
 from tests.execution.test_container import shell, until_none_is_left, use
 from tests.execution.test_sandbox import box as box
 from tests.execution.test_sandbox import bubblewrap as bubblewrap
@@ -38,17 +36,24 @@ async def begin(bench, command):
     return running
 
 
+@pytest.fixture
+def ending_jobs(world):
+    """A job outlives its daemon, so one that a failed test left would poll for good."""
+    yield
+    world.dw("--shutdown", code=None)
+
+
 def processes_with(word):
     return [p.pid for p in psutil.process_iter(["cmdline"]) if word in " ".join(p.info["cmdline"] or ())]
 
 
 @pytest.mark.parametrize("place", ["sandbox", "container"])
-def test_a_job_is_ended_when_a_secret_is_saved_with_no_daemon_there(place, request, world, model):
+def test_a_job_is_ended_when_a_secret_is_saved_with_no_daemon_there(place, request, world, model, ending_jobs):
     engine = request.getfixturevalue("podman" if place == "container" else "bubblewrap")
     world.env |= engine.env if engine else {}
     (world.workspace / ".env.example").write_text("PASSWORD=change-me\n")
     model.queue(shell(f"cp .env.example .env; {REREAD}", background=True))
-    thread = world.detach("go", *(["--container", IMAGE] if engine else ["--sandbox"]))
+    thread = world.detach("go", *(engine.flags if engine else ["--sandbox"]))
     eventually(lambda: world.thread(thread)["code"] == "jobs")
     log = eventually(lambda: next((p for p in world.state.rglob("job-*.log") if "change-me" in p.read_text()), None))
     world.kill_daemon()
@@ -64,9 +69,10 @@ def test_a_job_is_ended_when_a_secret_is_saved_with_no_daemon_there(place, reque
         until_none_is_left(engine)
 
 
-def test_the_user_is_told_why_a_job_was_ended(bubblewrap, world, model):
+def test_the_user_is_told_why_a_job_was_ended(bubblewrap, world, model, ending_jobs):
     (world.workspace / ".env").write_text("old")
     model.queue(shell(REREAD, background=True))
+    world.client.start_daemon()
     client = world.spawn("dwcli", "run", "--sandbox", "go")
     eventually((world.workspace / "began").exists)
     save(world.workspace / ".env", SECRET)

@@ -9,7 +9,6 @@ import pytest
 
 from deep_worker.execution import spellings
 from deep_worker.execution.executors import end_tagged
-from tests.execution.test_container import podman as podman
 from tests.execution.test_container import until_none_is_left, use
 from tests.execution.test_sandbox import bubblewrap as bubblewrap
 from tests.fakes.model_server import Say

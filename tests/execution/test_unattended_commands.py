@@ -38,17 +38,13 @@ def person(world):
     return dict.fromkeys(("EDITOR", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "PAGER", "GIT_ASKPASS"), str(script))
 
 
-@pytest.mark.parametrize(("command", "background"), [("commit --allow-empty", False), ("rebase -i --root", True)])
-def test_an_editor_fails_at_once_with_the_remedy(world, model, person, command, background):
-    call = execute(f"{GIT}; git {command}", timeout=3, background=background)
-    assert "git commit -m or --no-edit" in told(world, model, call, env=person)
-
-
-def test_a_pager_only_prints(world, model, person):
+def test_a_pager_only_prints_and_an_editor_or_a_credential_prompt_fails_at_once_with_the_remedy(world, model, person):
     assert told(world, model, execute("echo text | $PAGER", timeout=3), env=person) == "text"
 
+    for command, background in [("commit --allow-empty", False), ("rebase -i --root", True)]:
+        call = execute(f"{GIT}; git {command}", timeout=3, background=background)
+        assert "git commit -m or --no-edit" in told(world, model, call, env=person)
 
-def test_a_credential_prompt_fails_at_once_with_the_remedy(world, model, person):
     class Locked(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(401)
@@ -75,30 +71,27 @@ def start_as_on_macos(world):
 
 
 def sleeper(world):
-    return int(eventually(lambda: (path := world.workspace / "pid").exists() and path.read_text()))
+    path = world.workspace / "pid"
+    pid = int(eventually(lambda: path.exists() and path.read_text()))
+    path.unlink()  # for the next one
+    return pid
 
 
-def test_a_time_out_ends_a_command_whose_environment_is_hidden(world, model):
-    start_as_on_macos(world)
-    told(world, model, execute(SLEEP, timeout=0.4))
-    assert not alive(sleeper(world))
-
-
-def test_a_stop_ends_a_job_whose_environment_is_hidden(world, model):
-    start_as_on_macos(world)
-    model.queue(execute(SLEEP, background=True))
-    world.detach("go", "-sp")
-    pid = sleeper(world)
-    world.dw("--stop", "default")
-    assert not alive(pid)
-
-
-def test_recovery_ends_a_command_whose_environment_is_hidden(world, model):
+def test_recovery_a_time_out_and_a_stop_end_a_command_whose_environment_is_hidden(world, model):
     model.queue(execute(SLEEP))
     id, pid = world.detach("go", "-sp"), sleeper(world)
     world.kill_daemon()
     start_as_on_macos(world)
     world.until_status(id, "completed")
+    assert not alive(pid)
+
+    told(world, model, execute(SLEEP, timeout=0.4))
+    assert not alive(sleeper(world))
+
+    model.queue(execute(SLEEP, background=True))
+    world.detach("go", "-sp")
+    pid = sleeper(world)
+    world.dw("--stop", "default")
     assert not alive(pid)
 
 

@@ -35,7 +35,7 @@ def test_a_running_server_is_used_and_nothing_is_set_up(world, machine, model, h
 
 
 def test_the_guide_offers_it_and_asks(world, machine):
-    screen = Terminal([BIN / "dwcli", "setup"], world.env, world.workspace)
+    screen = Terminal([BIN / "dwcli", "setup"], world.env, world.workspace, forks=world.forks)
     try:
         screen.see("This machine")
         screen.enter("This machine")

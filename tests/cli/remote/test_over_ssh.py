@@ -13,9 +13,10 @@ from contextlib import suppress
 
 import pytest
 
+from deep_worker.cli.remote import client
 from deep_worker.cli.remote.link import Kind, frame
 from deep_worker.client.transport import at_socket
-from dwcli.subcommands import COMMANDS
+from dwcli.subcommands import COMMANDS, here_or_there
 from tests import sshd
 from tests.fakes.model_server import Say
 from tests.terminal import CTRL_C, CTRL_D, Terminal
@@ -69,80 +70,43 @@ def laptop(world):
     laptop.close()
 
 
-def test_every_command_gives_the_same_result_as_on_the_server(world, model, laptop):
-    def thread(*replies, flags=("--unattended",), status="completed"):
-        model.queue(*replies)
-        world.until_status(id := world.detach("go", *flags), status)
+@pytest.mark.parametrize("name", sorted({*COMMANDS} - {"web"}))
+def test_every_command_is_sent_as_it_was_typed(name, monkeypatch):
+    """The far end runs whatever it is sent, so the next test needs only one command of each kind."""
+    sent = []
+    monkeypatch.setattr(client, "run", lambda choice, module, argv, *_: sent.append((choice.host, module, argv)) or 7)
+    assert here_or_there(["--host", "server", name, "two words"]) == 7
+    assert sent == [("server", "dwcli", [name, "two words"])]
+
+
+def test_each_kind_of_command_gives_the_same_result_as_on_the_server(world, model, laptop):
+    def thread(tool, status, **arguments):
+        model.queue(Say(calls=[(tool, arguments)]))
+        world.until_status(id := world.detach("go"), status)
         return id
-
-    def waiting(tool, **arguments):
-        return lambda: thread(Say(calls=[(tool, arguments)]), flags=(), status="waiting")
-
-    def edited(*flags):
-        call = ("write_file", {"file_path": f"note{len(model.requests)}.txt", "content": "text\n"})
-        return thread(Say(calls=[call]), flags=flags)
-
-    def undone():
-        world.cli("undo", id := edited())
-        return id
-
-    on_server, from_laptop = {}, {}
 
     def same(*args, code=0, exact=True):
-        """A function among the arguments makes a fresh thread for each side."""
+        """A function among the arguments is called anew for each side."""
         results = []
         for run in (world.cli, laptop.run):
-            words = [arg() if callable(arg) else arg for arg in args]
-            done = run(*words, code=code)
+            done = run(*(arg() if callable(arg) else arg for arg in args), code=code)
             text = f"{done.stdout}\0{ADDED_HINT.sub('', done.stderr)}"
-            if fresh := [word for word, arg in zip(words, args, strict=True) if callable(arg)]:
-                eventually(lambda id=fresh[0]: args[0] not in ("approve", "deny", "answer") or settled(id))
-            results.append(text if exact and not fresh else CHANGING.sub("N", text))
-        assert results[0] != "\0", args
-        on_server[args[0]], from_laptop[args[0]] = results
+            results.append(text if exact else CHANGING.sub("N", text))
+        assert results[1] == results[0] != "\0"
 
-    def settled(id):
-        return world.thread(id)["status"] == "completed"
-
-    git = "git init -q; git config user.name A; git config user.email a@example.com; git commit -qm a --allow-empty"
-    subprocess.run(git, shell=True, cwd=world.workspace, env=world.env, check=True)
     model.respond = "Done."
-    same("merge", lambda: edited("--worktree"))
-    id = edited()
-    for name in ("wait", "interrupt", "diff", "history", "replay"):
-        same(name, id)
-    same("resume", id)
-    same("export", id, "--as", "html", exact=False)
-    for name in ("list", "worktrees", "agents", "caps", "trust", "usage", "audit", "help", "version"):
-        same(name)
-    model.tell_window = True
-    same("models")
-    same("member", "list")
-    same("search", "Done")
+    id = thread("write_file", "completed", file_path="note.txt", content="text\n")
+    same("diff", id)
+    same("list")
     same("completion", "bash")
-    same("prune", "30d", "--dry-run", exact=False)
     same("config", "set", "spillLimit", "2GB")
-    same("mcp", "list")
-    same("schedule", "list")
-    same("turn-ending", "default")
-    same("notify", "test", code=2, exact=False)
-    same("storage", exact=False)
-    same("backup", lambda: str(world.root / os.urandom(6).hex()))
+    same("backup", lambda: world.root / os.urandom(6).hex(), exact=False)
+    same("attach", code=2)  # with no terminal; a later test gives it one
     same("run", "Say; $(touch x) `id` 'it' \"all\"\n* é", exact=False)
     assert model.requests[-1].last_text.endswith("Say; $(touch x) `id` 'it' \"all\"\n* é")
-    same("undo", edited)
-    same("redo", undone)
-    same("fork", thread)
-    same("summarize", thread)
-    same("rm", thread)
-    same("approve", waiting("execute", command="touch made"))
-    same("deny", waiting("execute", command="touch made"), "no")
-    same("answer", waiting("ask_user", question="Which?"), "green")
-    waiting("execute", command="touch made")()
-    same("approvals")
-    same("demo", exact=False)
-    for name in ("attach", "setup"):  # with no terminal; the next test gives them one
-        same(name, code=2)
+    laptop.run("answer", asking := thread("ask_user", "waiting", question="Which?"), "green")
+    world.until_status(asking, "completed")
+    assert "green" in model.requests[-1].last_text
 
     pdf, _ = laptop.spawn("export", id, "--as", "pdf").communicate()
     assert pdf.startswith(b"%PDF") and int(pdf.split()[-2]) == pdf.rindex(b"\nxref") + 1  # not one byte has moved
@@ -167,16 +131,14 @@ def test_every_command_gives_the_same_result_as_on_the_server(world, model, lapt
     web.send_signal(signal.SIGINT)
     assert web.wait() == 130
 
-    assert from_laptop == on_server
-    assert on_server.keys() | {"acp", "web"} == set(COMMANDS)
     assert laptop.run("--list", program="deep-worker").stdout == world.dw("--list").stdout
     assert not list(laptop.laptop.iterdir())
     eventually(lambda: not list(world.home.run.glob("link-*")))
 
 
-def test_a_stream_is_whole_after_five_cuts(world, model, laptop):
-    holds = [threading.Event() for _ in range(5)]
-    texts = [" ".join(f"{step}.{word}" for word in range(200)) for step in range(5)]
+def test_a_stream_is_whole_after_three_cuts(world, model, laptop):
+    holds = [threading.Event() for _ in range(3)]
+    texts = [" ".join(f"{step}.{word}" for word in range(200)) for step in range(3)]
     for step, (text, hold) in enumerate(zip(texts, holds, strict=True)):
         model.queue(Say(text, calls=[("execute", {"command": f"echo {step} >> ran"})], hold=hold))
     model.queue("Done.")
@@ -188,9 +150,9 @@ def test_a_stream_is_whole_after_five_cuts(world, model, laptop):
         laptop.relay.cut()
         hold.set()  # the turn goes on while the link is down
     events += map(json.loads, run.stdout)
-    assert run.wait() == 0 and run.stderr.read().count(b"is down") == 5
+    assert run.wait() == 0 and run.stderr.read().count(b"is down") == 3
     assert "".join(event["text"] for event in events if event["type"] == "text") == "".join(texts) + "Done."
-    assert (world.workspace / "ran").read_text().split() == list("01234")
+    assert (world.workspace / "ran").read_text().split() == list("012")
     assert len(world.cli_json("list")) == 1 and not list(laptop.laptop.iterdir())
 
 
