@@ -16,7 +16,29 @@ CTRL_C, CTRL_D = "\x03", "\x04"
 ESC, UP, DOWN = "\x1b", "\x1b[A", "\x1b[B"
 
 
-class _Screen(pyte.HistoryScreen):
+class _Screen(pyte.Screen):
+    """It keeps its scrollback as text. pyte's `HistoryScreen` wraps every attribute, and is several times slower."""
+
+    def reset(self):
+        super().reset()
+        self.scrollback = []
+
+    def index(self):
+        top, bottom = self.margins or (0, self.lines - 1)
+        if self.cursor.y == bottom:
+            self.scrollback.append(self.line(top))
+        super().index()
+
+    def erase_in_display(self, how=0, *args, **options):
+        super().erase_in_display(how, *args, **options)
+        if how == 3:
+            self.scrollback.clear()
+
+    def line(self, y):
+        """pyte's `display` measures every cell, which is too slow to do after each read."""
+        row = self.buffer[y]
+        return "".join([row[x].data for x in range(min(max(row, default=-1) + 1, self.columns))]).rstrip()
+
     def select_graphic_rendition(self, *codes, **options):
         """pyte knows no dim text, so it becomes grey."""
         grey = codes if 38 in codes or 48 in codes else [90 if code == 2 else code for code in codes]
@@ -70,7 +92,7 @@ class Terminal:
 
     def __init__(self, argv, env, cwd, rows=40, columns=120, forks=None):
         self.raw = ""
-        self._screen = _Screen(columns, rows, history=10_000)
+        self._screen = _Screen(columns, rows)
         self._stream = pyte.Stream(self._screen)
         argv, env = list(map(str, argv)), env | {"TERM": "xterm-256color"}
         if forks and forking.can_fork(env):
@@ -82,10 +104,8 @@ class Terminal:
     @property
     def text(self):
         """The scrollback and the screen."""
-        screen = self._screen  # its own `display` measures every cell, which is too slow to do after each read
-        rows = [*screen.history.top, *(screen.buffer[y] for y in range(screen.lines))]
-        lines = ("".join(row[x].data for x in range(min(max(row, default=-1) + 1, screen.columns))) for row in rows)
-        return "\n".join(line.rstrip() for line in lines).rstrip()
+        screen = self._screen
+        return "\n".join([*screen.scrollback, *map(screen.line, range(screen.lines))]).rstrip()
 
     def press(self, keys):
         self._child.send(keys)

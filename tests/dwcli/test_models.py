@@ -110,7 +110,7 @@ def test_the_browser_changes_provider_off_the_main_thread_in_a_narrow_window(wor
         "print(asyncio.run(asyncio.to_thread(choose_model, 'claude-code', None)))"
     )
     env = world.environment(catalogue.env | {"OPENROUTER_API_KEY": KEY})
-    screen = Terminal([sys.executable, "-c", code], env, world.workspace, rows=16, columns=40)
+    screen = Terminal([sys.executable, "-c", code], env, world.workspace, rows=16, columns=40, forks=world.forks)
     try:
         screen.see("has no list")
         screen.press("\t")

@@ -3,6 +3,7 @@
 import json
 import threading
 
+from deep_worker.store.reader import list_threads
 from tests.fakes.model_server import Say
 from tests.on_disk import on_disk
 from tests.terminal import CTRL_C
@@ -27,11 +28,16 @@ def do(screen, line, *expected):
         screen._until(lambda text=text, count=count: screen.text.count(text) > count, f"{line}: no {text!r}")
 
 
+def threads(world):
+    """What `dwcli list` would show, newest first."""
+    return list_threads(world.home.agents())[0]
+
+
 def turn(world, screen, model, message):
     """Send a message, and return its finished thread's id."""
     model.queue(answer := f"Reply {len(model.requests)} ends.")
     do(screen, message, answer)
-    return world.until_status(world.cli_json("list")[0]["thread_id"], "completed")["thread_id"]
+    return world.until_status(threads(world)[0]["thread_id"], "completed")["thread_id"]
 
 
 def inputs(request):
@@ -148,7 +154,7 @@ def test_settings_and_what_the_agent_works_with(world, model, terminal):
     do(screen, "/config set maxSteps 1", "maxSteps = 1")
     model.queue(Say(calls=[("execute", {"command": "sleep 300", "server": True})]), "Went on.")
     do(screen, "rise")
-    eventually(lambda: [row for row in world.cli_json("list") if row["status"] == "paused"])
+    eventually(lambda: [row for row in threads(world) if row["status"] == "paused"])
     do(screen, "/jobs", "running", "latest one's output")
     do(screen, "/agents", "IN ALL", "paused: warm up")
     do(screen, "/resume", "Went on.")

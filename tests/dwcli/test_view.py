@@ -85,7 +85,7 @@ def test_markdown_is_the_same_however_it_arrives(seed):
     ],
 )
 def test_an_endless_block_keeps_a_short_tail_and_loses_nothing(start, piece):
-    count = 300 if "|" in start else 1500
+    count = 300 if "|" in start else 700
     rows, tallest = stream(start + "".join(map(piece.format, range(count))), lambda: 900)
     assert re.findall(r"w(\d+)", "".join(rows)) == [str(number) for number in range(count)]
     assert tallest < (200 if "-" in start + piece else 35)

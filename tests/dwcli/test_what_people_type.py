@@ -52,11 +52,12 @@ def test_bare_dwcli_asks_before_it_joins_an_agent_of_another_folder(world, termi
     screen.see("default · thread")
 
 
-def test_a_schedule_with_a_dot_in_its_time_is_at_half_past(world):
+def test_a_schedule_with_a_dot_in_its_time_is_at_half_past_and_a_capital_m_is_no_interval(world):
     added = world.cli_json(
         "schedule", "add", "--agent", "default", "--at", "2090-03-01 09.30", "--timezone", "UTC", "x"
     )
     assert added["next_run"] == "2090-03-01T09:30:00.000Z"
+    assert "ambiguous" in world.cli("schedule", "add", "--agent", "default", "--every", "1M", "x", code=2).stderr
 
 
 def test_a_part_of_a_value_never_joins_the_task(world, model):
@@ -71,10 +72,6 @@ def test_a_part_of_a_value_never_joins_the_task(world, model):
         assert remedy in world.cli(*shlex.split(line), code=2).stderr, line
     world.cli("run", "--deny", "Edit", "--command-timeout", "30", "Review these", "a.py", "b.py")
     assert model.requests[0].last_text.endswith("Review these a.py b.py")
-
-
-def test_a_capital_m_is_no_interval(world):
-    assert "ambiguous" in world.cli("schedule", "add", "--agent", "default", "--every", "1M", "x", code=2).stderr
 
 
 def test_a_cutoff_with_a_dot_in_its_time_is_at_half_past(world):

@@ -6,20 +6,22 @@ import time
 
 import pytest
 
+from deep_worker.store import usage
 from tests.fakes import model_server
 from tests.fakes.model_server import Fail, Say
+from tests.inprocess import until
 from tests.world import eventually
 
 # A reply of CHATTER costs about $0.40. With the window that `priced` sets, a call can cost up to $20.
 PRICES = {"input": 1, "output": 1000}
 CHATTER = "word " * 320
-ROUTER = ("--provider", "openrouter", "--model", "vendor/new")
+ROUTER = {"provider": "openrouter", "model": "vendor/new"}
 KEYS = {"OPENROUTER_API_KEY": "made-up-router-key", "OPENAI_API_KEY": "made-up-openai-key"}
 WIRES = {
-    "chat": (),
-    "anthropic": ("--model", "anthropic:claude-opus-5-6"),
-    "responses": ("--model", "openai:fake-model"),
-    "json mode": ("--tool-mode", "json"),
+    "chat": {},
+    "anthropic": {"provider": "anthropic", "model": "claude-opus-5-6"},
+    "responses": {"provider": "openai", "model": "fake-model"},
+    "json mode": {"tool_mode": "json"},
 }
 
 
@@ -31,7 +33,12 @@ def priced(world, model):
 
 
 def total(world):
-    return world.cli_json("usage")["total"]
+    return usage.report(world.home.agents(), days=0)["total"]
+
+
+async def run(rig, **flags):
+    await rig.start(**flags)
+    return await rig.turn("go")
 
 
 def tasks(count):
@@ -46,10 +53,10 @@ def stall(model):
     model.queue(Say(CHATTER, hold=threading.Event()))
 
 
-def test_a_message_that_fans_out_passes_its_budget_by_one_call_at_most(world, model):
+async def test_a_message_that_fans_out_passes_its_budget_by_one_call_at_most(rig, world, model):
     model.queue(tasks(6))
     model.respond = lambda request: time.sleep(0.05) or Say(CHATTER)
-    assert world.cli_json("run", "--budget", 0.3, "go", code=3)["code"] == "budget"
+    assert (await run(rig, budget=0.3)).code == "budget"
     assert len(model.requests) == 2 and 0.3 <= total(world)["cost_usd"] < 0.3 + 0.41
 
 
@@ -64,19 +71,19 @@ def test_many_messages_at_once_pass_the_daily_budget_by_one_call_at_most(world, 
     assert (ends.count("completed"), len(model.requests)) == (3, 3) and total(world)["cost_usd"] < 1 + 0.41
 
 
-@pytest.mark.parametrize("flags", [(), ROUTER], ids=["known price", "listed price"])
-def test_sub_agents_work_side_by_side_far_from_the_cap(world, model, flags):
+@pytest.mark.parametrize("flags", [{}, ROUTER], ids=["known price", "listed price"])
+async def test_sub_agents_work_side_by_side_far_from_the_cap(rig, world, model, flags):
     model.models, model.pricing = ["fake-model", "vendor/new"], {"prompt": "0.000001", "completion": "0.001"}
     together = threading.Barrier(3, timeout=10)
     model.queue(tasks(3), *[lambda request: Say(f"arrived {together.wait()}")] * 3)
-    world.cli("run", *flags, "--budget", 100, "--max-retries", 0, "go")
+    assert (await run(rig, budget=100, max_retries=0, **flags)).status == "completed"
     assert not together.broken
 
 
-def test_calls_with_no_known_bound_go_one_at_a_time(world, model):
+async def test_calls_with_no_known_bound_go_one_at_a_time(rig, world, model):
     model.queue(tasks(4))
     model.respond = lambda request: time.sleep(0.05) or Say("done", cost=0.6)
-    assert world.cli_json("run", *ROUTER, "--budget", 1, "go", code=3)["code"] == "budget"
+    assert (await run(rig, budget=1, **ROUTER)).code == "budget"
     assert total(world)["cost_usd"] == 1.2
 
 
@@ -97,39 +104,40 @@ def test_a_call_that_waits_can_be_interrupted_and_costs_nothing(world, model):
 
 
 @pytest.mark.parametrize("wire", WIRES)
-def test_a_broken_stream_is_counted(world, model, wire):
+async def test_a_broken_stream_is_counted(rig, world, model, wire):
     model.queue(Say(CHATTER, cut=True))
-    world.cli("run", *WIRES[wire], "--max-retries", 0, "go", code=1)
+    assert (await run(rig, max_retries=0, **WIRES[wire])).status == "failed"
     spent = total(world)
     assert spent["calls"] == 1 and spent["output_tokens"] >= 200 and spent["cost_usd"] > 0
     assert wire != "anthropic" or spent["input_tokens"] == model.requests[0].tokens
 
 
-def test_usage_that_comes_with_an_error_is_counted_as_stated(world, model, monkeypatch):
+async def test_usage_that_comes_with_an_error_is_counted_as_stated(rig, world, model, monkeypatch):
     failure = {"error": {"code": 502, "message": "The host went away"}, "usage": {"prompt_tokens": 7, "cost": 0.25}}
     monkeypatch.setattr(model_server.replies, "stream_error", lambda *_: f"data: {json.dumps(failure)}\n\n")
     model.queue(Say("some words", error="broken"))
-    world.cli("run", *ROUTER, "--max-retries", 0, "go", code=1)
+    assert (await run(rig, max_retries=0, **ROUTER)).status == "failed"
     assert total(world)["cost_usd"] == 0.25
 
 
-def test_retries_of_broken_streams_stop_at_the_cap(world, model):
+async def test_retries_of_broken_streams_stop_at_the_cap(rig, model):
     model.respond = lambda request: Say(CHATTER, cut=True)
-    assert world.cli_json("run", "--budget", 0.2, "--max-retries", 1, "go", code=3)["code"] == "budget"
+    assert (await run(rig, budget=0.2, max_retries=1)).code == "budget"
     assert len(model.requests) == 1
 
 
-def test_a_refused_request_is_free(world, model):
+async def test_a_refused_request_is_free(rig, world, model):
     model.queue(Fail(500))
-    world.cli("run", "--budget", 1, "--max-retries", 0, "go", code=1)
+    assert (await run(rig, budget=1, max_retries=0)).status == "failed"
     assert total(world)["calls"] == 0
 
 
-def test_an_interrupted_call_is_counted(world, model):
+async def test_an_interrupted_call_is_counted(rig, world, model):
     stall(model)
-    thread = world.detach("go")
-    eventually(lambda: model.requests)
-    world.http("POST", f"/v1/threads/{thread}/interrupt", {})
+    thread = await rig.send("go")
+    await until(lambda: model.requests)
+    async with rig.agent.threads.open(thread) as runner:
+        await runner.interrupt()
     assert total(world)["cost_usd"] > 0
 
 
@@ -162,10 +170,10 @@ def test_a_fork_counts_nothing_again(world, model):
     assert total(world) == before
 
 
-def test_the_cost_at_the_host_is_added_when_openrouter_uses_your_own_key(world, model):
-    usage = {"cost": 0.02, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.44}}
-    model.queue(Say(calls=[("ls", {})], usage=usage), Say("done", usage=usage | {"is_byok": False}))
-    world.cli("run", *ROUTER, "go")
+async def test_the_cost_at_the_host_is_added_when_openrouter_uses_your_own_key(rig, world, model):
+    stated = {"cost": 0.02, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.44}}
+    model.queue(Say(calls=[("ls", {})], usage=stated), Say("done", usage=stated | {"is_byok": False}))
+    assert (await run(rig, **ROUTER)).status == "completed"
     assert total(world)["cost_usd"] == 0.48
 
 

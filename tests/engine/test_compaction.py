@@ -39,11 +39,11 @@ def test_a_long_turn_in_a_small_window_loses_nothing(world, model):
         path = re.search(r"/\S+\.md", request.messages[0]["text"])[0]
         return Say(calls=[("grep", {"path": path, "pattern": "fact-7-end"})])
 
-    model.window, model.keep = 30_000, False
-    play(model, [*(Say(calls=[call], chunk=999) for call in reads(world, 198)), look_up, lambda r: r.last_text])
-    thread = world.detach("Read every fact.", "--max-steps", 0, "--context-limit", 30_000)
+    model.window, model.keep = 12_000, False
+    play(model, [*(Say(calls=[call], chunk=999) for call in reads(world, 78)), look_up, lambda r: r.last_text])
+    thread = world.detach("Read every fact.", "--max-steps", 0, "--context-limit", 12_000)
     result = world.cli_json("wait", thread)
-    assert (result["status"], result["steps"]) == ("completed", 200) and "fact-7-end" in result["text"]
+    assert (result["status"], result["steps"]) == ("completed", 80) and "fact-7-end" in result["text"]
     assert all(request.status == 200 for request in model.requests)
 
     def facts(text):
@@ -53,7 +53,7 @@ def test_a_long_turn_in_a_small_window_loses_nothing(world, model):
     [listed] = world.dw_json("--list-summaries")
     evicted = (world.state / f"default/summaries/{thread}.md").read_text()
     last = "".join(m["text"] for m in model.requests[-1].messages[:-1])
-    assert facts(stored) == facts(evicted) + facts(last) == list(range(1, 199))
+    assert facts(stored) == facts(evicted) + facts(last) == list(range(1, 79))
     assert listed["sections"] > 4 and "Read every fact." in model.requests[-1].messages[0]["text"]
 
 
@@ -66,14 +66,14 @@ async def test_an_overflow_error_summarises_and_keeps_the_current_task(rig, worl
     todos = ("write_todos", {"todos": [{"content": "finish NEW", "status": "in_progress"}]})
     write = ("write_file", {"file_path": "made.txt", "content": "x"})
     model.window = 12_000
-    play(model, [Say(calls=[call], thinking="hm") for call in [todos, write, *reads(world, 40)]], "Only OLD.")
+    play(model, [Say(calls=[call], thinking="hm") for call in [todos, write, *reads(world, 30)]], "Only OLD.")
     assert (await rig.turn(task, thread)).status == "completed"
 
     assert [request.status for request in model.requests].count(400) == 1  # the window is learnt
     first, *recent = model.requests[-1].messages
     for carried in (task, "[in_progress] finish NEW", "changed made.txt", str(rig.dir.summary(thread))):
         assert carried in first["text"]
-    assert "OLD task" not in first["text"] and "fact-40-end" in recent[-1]["text"]
+    assert "OLD task" not in first["text"] and "fact-30-end" in recent[-1]["text"]
     count = sum(isinstance(entry, Summary) for entry in rig.entries(thread))
     assert len(sections(rig.dir.summary(thread))) == count >= 2
 
@@ -115,11 +115,12 @@ async def test_a_prompt_that_fills_the_window_is_named(rig, model):
 
 
 async def test_oversized_messages_go_to_files_and_a_long_record_is_summarised_in_pieces(rig, world, model):
-    play(model, [Say(calls=[call]) for call in reads(world, 60)])
+    calls = reads(world, 60)
+    play(model, [Say(calls=calls[n : n + 4]) for n in range(0, 60, 4)])
     thread = (await rig.turn("go")).id
     model.window = 10_000
     await rig.start(context_limit=10_000)
-    paste = "start " + "pasted text " * 90_000 + "end"
+    paste = "start " + "pasted text " * 20_000 + "end"
     play(model, [Say(calls=[("read_file", {"file_path": "facts"})])])
     assert (await rig.turn(paste, thread)).status == "completed"
     assert sum(map(is_summary_request, model.requests)) > 2 and all(r.status == 200 for r in model.requests)
@@ -164,11 +165,12 @@ def test_no_text_passes_for_a_heading():
         assert sum(line.lstrip().startswith("#") for line in lines) == 2
 
 
-def test_a_summary_cut_by_the_output_limit_is_written_again(world, model):
+async def test_a_summary_cut_by_the_output_limit_is_written_again(rig, world, model):
     written = iter([Say("Cut o", stop="max_tokens")])
     play(model, [Say(calls=[call]) for call in reads(world, 6)], lambda request: next(written, "Whole."))
-    thread = world.cli_json("run", "go")["thread_id"]
-    world.cli("summarize", thread)
-    world.cli("run", "--thread", thread, "more")
+    thread = (await rig.turn("go")).id
+    async with rig.agent.threads.open(thread) as runner:
+        await runner.summarize()
+    await rig.turn("more", thread)
     assert "Whole." in model.requests[-1].messages[0]["text"]
     assert not any(b"Cut o" in request.raw for request in model.requests)

@@ -153,14 +153,10 @@ def test_a_refused_history_is_repaired_once_and_then_the_step_at_fault_is_named(
     assert "Step 2 is at fault" in failed and f"dwcli fork {thread} --at 1" in failed
 
 
-def test_a_fork_past_the_last_step_is_refused(world):
-    thread = world.cli_json("run", "go")["thread_id"]
-    assert "from 0 to 1" in world.cli("fork", thread, "--at", 9, code=2).stderr
-
-
 def test_a_fork_goes_on_with_its_own_files_after_its_source_is_removed(world, model):
     model.queue(Say("one", [("execute", {"command": "seq 9999"})], "hm"), Say("two", [LS]))
     thread = world.cli_json("run", "-sp", "--model", "anthropic:claude-opus-5-6", "go")["thread_id"]
+    assert "from 0 to 3" in world.cli("fork", thread, "--at", 9, code=2).stderr
     forked = world.cli_json("fork", thread, "--at", 1)["thread_id"]
     world.cli("rm", thread)
     assert world.cli_json("resume", forked)["text"] == "ok"

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.fakes.model_server import Say
+from tests.inprocess import until
 from tests.world import eventually
 
 BUILD = "until [ -e go ]; do sleep 0.02; done; echo broken; exit 7"
@@ -29,6 +30,18 @@ def outcome(world, id):
     return world.cli_json("wait", id)["text"]
 
 
+async def answer(rig, text):
+    row = await ended(rig, await rig.send(text))
+    assert row.status == "completed"
+    return rig.history(row.id)[-1]["content"]
+
+
+async def ended(rig, id):
+    async with rig.agent.threads.open(id) as runner:
+        await until(lambda: runner.thread.row.steps and not runner.thread.row.unfinished)
+        return runner.thread.row
+
+
 @pytest.fixture
 def waiting(world, model):
     model.queue(job(), "I will wait.")
@@ -38,11 +51,6 @@ def waiting(world, model):
     return id
 
 
-def test_the_reason_names_the_job_and_the_answer_follows_its_end(world, waiting):
-    assert "until [ -e go ]" in world.thread(waiting)["reason"]
-    assert "exit code 7" in outcome(world, waiting)
-
-
 def test_run_and_the_notification_give_only_the_answer_after_the_job(world, model):
     model.queue(job("sleep 0.3; exit 7"), "I will wait.", echo)
     told = world.root / "told"
@@ -50,9 +58,9 @@ def test_run_and_the_notification_give_only_the_answer_after_the_job(world, mode
     assert "exit code 7" in json.loads(eventually(lambda: told.exists() and told.read_text()))["text"]
 
 
-def test_a_sub_agent_reports_after_its_job(world, model):
+async def test_a_sub_agent_reports_after_its_job(rig, model):
     model.queue(Say(calls=[("task", {"description": "build"})]), job("sleep 0.3; exit 7"), "I will wait.", echo, echo)
-    assert "exit code 7" in world.cli_json("run", "-sp", "delegate")["text"]
+    assert "exit code 7" in await answer(rig, "delegate")
 
 
 def test_crashes_during_the_wait_are_no_crash_loop(world, waiting):
@@ -64,15 +72,17 @@ def test_crashes_during_the_wait_are_no_crash_loop(world, waiting):
     assert "exit code 7" in outcome(world, waiting)
 
 
-def test_a_server_does_not_hold_the_turn(world, model):
+async def test_a_server_does_not_hold_the_turn(rig, model):
     model.queue(job(server=True), echo)
-    assert "as a server" in world.cli_json("run", "-sp", "serve")["text"]
+    assert "as a server" in await answer(rig, "serve")
 
 
-def test_new_input_is_taken_at_once_and_the_wait_goes_on(world, waiting):
+def test_the_reason_names_the_job_and_new_input_is_taken_at_once_while_the_wait_goes_on(world, waiting):
+    assert "until [ -e go ]" in world.thread(waiting)["reason"]
     _, receipt = world.http("POST", "/v1/agents/default/messages", {"text": "How goes it?", "thread_id": waiting})
     eventually(lambda: world.thread(waiting)["text"] == "How goes it?")
     assert not receipt["queued"] and until_waiting(world, waiting)
+    assert "exit code 7" in outcome(world, waiting)
 
 
 def test_an_interrupt_leaves_the_job_and_resume_waits_for_it_again(world, waiting):
@@ -87,16 +97,20 @@ def test_a_job_that_was_stopped_with_its_agent_is_told_on_resume(world, waiting)
     assert "was stopped" in world.cli_json("resume", waiting)["text"]
 
 
-def test_a_job_that_the_model_stops_holds_the_turn_no_longer(world, model, waiting):
-    id = world.thread(waiting)["reason"].split()[3]
-    model.queue(Say(calls=[("jobs", {"id": id, "stop": True})]), "Stopped.")
-    world.http("POST", "/v1/agents/default/messages", {"text": "Stop it.", "thread_id": waiting})
-    assert world.until_status(waiting, "completed")["text"] == "Stopped."
+async def test_a_job_that_the_model_stops_holds_the_turn_no_longer(rig, model):
+    model.queue(job(), "I will wait.")
+    async with (await rig.start()).threads.open(id := await rig.send("build")) as runner:
+        await until(lambda: runner.thread.row.code == "jobs")
+        job_id = runner.thread.row.reason.split()[3]
+    model.queue(Say(calls=[("jobs", {"id": job_id, "stop": True})]), "Stopped.")
+    await rig.send("Stop it.", id)
+    assert (await ended(rig, id)).status == "completed" and rig.history(id)[-1]["content"] == "Stopped."
 
 
-def test_the_step_limit_pauses_a_turn_whose_job_has_ended(world, model):
+async def test_the_step_limit_pauses_a_turn_whose_job_has_ended(rig, model):
     model.queue(job("sleep 0.3"), "I will wait.")
-    assert world.cli_json("run", "-sp", "--max-steps", 2, "build", code=3)["code"] == "step_limit"
+    await rig.start(max_steps=2)
+    assert (await ended(rig, await rig.send("build"))).code == "step_limit"
 
 
 def test_a_turn_ending_tool_does_not_end_the_turn_before_the_job(world, model):

@@ -36,27 +36,19 @@ def spend_a_dollar(world):
     return world.cli_json("run", "--agent", "capped", "go", code=3)
 
 
-def test_a_budget_counts_sub_agents(world, model):
+def test_a_budget_counts_sub_agents_and_holds_after_a_crash_until_it_is_raised(world, model):
     paused = spend_a_dollar(world)
     assert (paused["code"], len(model.requests)) == ("budget", 10) and "$1.00 of its $1.00 budget" in paused["reason"]
-
-
-def test_a_spent_budget_holds_after_a_crash_until_it_is_raised(world, model):
-    thread = spend_a_dollar(world)["thread_id"]
+    thread = paused["thread_id"]
     world.kill_daemon()
     assert world.cli_json("resume", thread, code=3)["code"] == "budget" and len(model.requests) == 10
     assert world.cli_json("resume", thread, "--budget", 1.2, code=3)["code"] == "budget" and len(model.requests) == 12
 
 
-def test_a_removed_thread_still_counts_against_the_daily_budget(world, model):
+def test_a_removed_thread_still_counts_against_the_daily_budget_and_in_the_usage(world, model):
     world.cli("rm", spend_a_dollar(world)["thread_id"])
     assert "at midnight" in world.cli_json("run", "--agent", "capped", "go", code=3)["reason"]
     assert len(model.requests) == 15
-
-
-def test_usage_adds_up_spending_by_thread_and_day(world):
-    world.cli("rm", spend_a_dollar(world)["thread_id"])
-    world.cli("run", "--agent", "capped", "go", code=3)
     usage = world.cli_json("usage")
     threads = [(row["title"], row["calls"], row["cost_usd"]) for row in usage["threads"]]
     days = [(row["agent"], row["day"], row["cost_usd"]) for row in usage["days"]]

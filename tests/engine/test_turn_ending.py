@@ -134,7 +134,7 @@ def counts(world):
     return found
 
 
-def test_starting_an_agent_reports_which_declared_tools_were_found(world):
+def test_starting_an_agent_reports_which_declared_tools_were_found_and_even_refused_restarts_keep_the_list(world):
     started = start_filer(world, FLAG, "t.wo")
     assert "turn_ending_tool_registered name=one" in started
     assert "turn_ending_tool_not_found name=t.wo candidates=[" in started
@@ -142,9 +142,6 @@ def test_starting_an_agent_reports_which_declared_tools_were_found(world):
     assert len(lines) == 2 and "_registered" in lines[0] and "one" in lines[0] and "_not_found" in lines[1]
     assert counts(world) == [1, 2]
 
-
-def test_a_restart_keeps_the_list_even_after_refused_restarts(world):
-    start_filer(world)
     assert "declared as turn-ending already" in world.dw("filer", "--restart", FLAG, "a", FLAG, "a:b", code=2).stderr
     assert "no module is named" in world.dw("filer", "--restart", "--tools", "absent:x", code=2).stderr
     assert "turn_ending_tool_registered name=one" in world.dw("filer", "--restart").stderr
@@ -158,18 +155,13 @@ def test_a_restart_with_the_flag_replaces_the_list_and_reloads_the_tools(world):
     assert counts(world) == [2, 1]
 
 
-def test_the_client_changes_the_list_of_a_running_agent(world):
+def test_the_client_changes_the_list_of_a_running_agent_and_shows_it_without_a_daemon(world):
     start_filer(world)
     assert world.cli("turn-ending", "filer").stdout == "one\n"
     world.cli("turn-ending", "filer", "--clear")
     assert counts(world) == [2, 2]
     assert "not_found name=three" in world.cli("turn-ending", "filer", "one", "two:done", "three").stderr
     assert counts(world) == [1, 1]
-
-
-def test_the_client_shows_the_saved_list_without_a_daemon(world):
-    start_filer(world)
-    world.cli("turn-ending", "filer", "two:done", "three")
     world.dw("--shutdown")
-    assert world.cli_json("turn-ending", "filer")["specs"] == ["two:done", "three"]
+    assert world.cli_json("turn-ending", "filer")["specs"] == ["one", "two:done", "three"]
     assert not world.client.running()

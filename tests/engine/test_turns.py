@@ -1,4 +1,4 @@
-"""The loop, through the real daemon."""
+"""The loop, through the real daemon or in this process."""
 
 import json
 import subprocess
@@ -7,13 +7,14 @@ from itertools import pairwise
 
 import pytest
 
-from deep_worker.cli.flags import caller
 from tests.fakes.model_server import Fail, Say
+from tests.inprocess import until
 from tests.world import BIN, alive, eventually
 
 LS = ("ls", {"path": "."})
 TOUCH = ("execute", {"command": "touch marker"})
 CLAUDE = ("--model", "anthropic:claude-opus-5-6")
+ON_CLAUDE = {"provider": "anthropic", "model": "claude-opus-5-6"}
 
 
 def events_of(world, *args, code=0):
@@ -42,19 +43,19 @@ async def test_a_bad_call_goes_back_to_the_model_with_its_cause(rig, model):
     assert "no tool named" in sent[0] and "JSON object" in sent[1] and "file_path: required" in sent[2]
 
 
-def test_reads_see_the_writes_that_come_before_them_in_a_reply(world, model):
+async def test_reads_see_the_writes_that_come_before_them_in_a_reply(rig, model):
     write = ("write_file", {"file_path": "f", "content": "one"})
     edit = ("edit_file", {"file_path": "f", "old_string": "one", "new_string": "two"})
     read = ("read_file", {"file_path": "f"})
     model.queue(Say(calls=[write, read, read, edit, read]))
-    got = results(world, world.cli_json("run", "go")["thread_id"])
+    got = rig.results((await rig.turn("go")).id)
     assert [status for status, _ in got] == ["ok"] * 5
     assert "one" in got[1][1] and "one" in got[2][1] and "two" in got[4][1]
 
 
-def test_a_read_outside_the_workspace_is_refused_when_nobody_is_asked(world, model):
+async def test_a_read_outside_the_workspace_is_refused_when_nobody_is_asked(rig, model):
     model.queue(Say(calls=[("read_file", {"file_path": "/etc/passwd"})]))
-    assert [status for status, _ in results(world, world.cli_json("run", "-sp", "go")["thread_id"])] == ["denied"]
+    assert [status for status, _ in rig.results((await rig.turn("go")).id)] == ["denied"]
 
 
 def test_a_denied_call_does_not_run_and_the_model_hears_why(world, model):
@@ -82,42 +83,38 @@ def test_broken_streams_are_retried_visibly_and_no_fragment_runs(world, model, f
     assert len({request.raw for request in model.requests}) == 1
 
 
-def test_a_refused_key_fails_at_once_and_names_the_remedy(world, model):
+async def test_a_refused_key_fails_at_once_and_names_the_remedy(rig, model):
     model.queue(Fail(401, "bad key"))
-    assert "dwcli config set" in world.cli("run", "go", code=1).stderr
-    assert len(model.requests) == 1
+    row = await rig.turn("go")
+    assert (row.status, len(model.requests)) == ("failed", 1) and "dwcli config set" in row.reason
 
 
-def test_a_turn_that_used_up_its_retries_can_be_resumed(world, model):
+async def test_a_turn_that_used_up_its_retries_can_be_resumed(rig, model):
     model.queue(*[Fail(500, headers={"retry-after": "0"})] * 4)
-    thread = world.cli_json("run", "--max-retries", 1, "go", code=1)["thread_id"]
-    world.cli("resume", thread, code=1)
-    assert len(model.requests) == 4
-    assert world.cli_json("resume", thread)["text"] == "ok"
+    await rig.start(max_retries=1)
+    row = await rig.turn("go")
+    assert row.status == (await rig.resume(row.id)).status == "failed" and len(model.requests) == 4
+    assert (await rig.resume(row.id)).status == "completed" and rig.history(row.id)[-1]["content"] == "ok"
 
 
-def test_a_reply_cut_by_the_output_limit_is_asked_for_again_with_a_higher_one(world, model):
+async def test_a_reply_cut_by_the_output_limit_is_asked_for_again_with_a_higher_one(rig, world, model):
     model.queue(Say("cut", [TOUCH], stop="max_tokens"), "Whole.")
-    assert world.cli_json("run", "-sp", *CLAUDE, "go")["text"] == "Whole."
+    await rig.start(**ON_CLAUDE)
+    row = await rig.turn("go")
+    assert (row.status, rig.history(row.id)[-1]["content"]) == ("completed", "Whole.")
     assert model.requests[1].body["max_tokens"] > model.requests[0].body["max_tokens"]
     assert not (world.workspace / "marker").exists()
 
 
-@pytest.mark.parametrize(
-    ("replies", "code", "text"),
-    [
-        ([Say("paused", stop="pause_turn"), "Whole."], 0, "Whole."),
-        ([Say(""), "Whole."], 0, "Whole."),
-        ([Say("a", stop="max_tokens"), Say("b", stop="max_tokens")], 3, "b"),
-    ],
-    ids=["paused by the server", "empty", "cut twice"],
-)
-def test_a_thread_goes_on_after_an_unusual_stop(world, model, replies, code, text):
-    model.queue(*replies)
-    first = world.cli_json("run", *CLAUDE, "go", code=code)
-    assert first["text"] == text
-    more = ("resume", first["thread_id"]) if code else ("run", "--thread", first["thread_id"], "more")
-    assert world.cli_json(*more)["text"] == "ok"
+def test_a_thread_goes_on_after_an_unusual_stop(world, model):
+    for unusual in (Say("paused", stop="pause_turn"), Say("")):
+        model.queue(unusual, "Whole.")
+        first = world.cli_json("run", *CLAUDE, "go")
+        assert first["text"] == "Whole."
+        assert world.cli_json("run", "--thread", first["thread_id"], "more")["text"] == "ok"
+    model.queue(Say("a", stop="max_tokens"), Say("b", stop="max_tokens"))
+    cut_twice = world.cli_json("run", *CLAUDE, "go", code=3)
+    assert cut_twice["text"] == "b" and world.cli_json("resume", cut_twice["thread_id"])["text"] == "ok"
 
 
 def test_a_refusal_fails_the_turn_without_running_its_calls_and_the_thread_goes_on(world, model):
@@ -128,15 +125,14 @@ def test_a_refusal_fails_the_turn_without_running_its_calls_and_the_thread_goes_
     assert not (world.workspace / "marker").exists()
 
 
-def test_steering_enters_before_the_next_step(world, model):
+async def test_steering_enters_before_the_next_step(rig, model):
     hold = threading.Event()
     model.queue(Say("Working on it", [LS], hold=hold))
-    thread = world.detach("go")
-    eventually(lambda: model.requests)
-    body = caller() | {"env": world.env, "thread": thread, "text": "turn left", "steer": True}
-    assert world.client.post("/internal/agents/default/send", body)["queued"]
+    thread = await rig.send("go")
+    await until(lambda: model.requests)
+    assert (await rig.agent.inbox.send(thread, "turn left", steer=True))["queued"]
     hold.set()
-    eventually(lambda: len(model.requests) == 2)
+    await rig.idle(thread)
     assert [m["role"] for m in model.requests[1].messages] == ["user", "assistant", "tool", "user"]
 
 
@@ -171,30 +167,32 @@ def test_a_scripted_agent_gets_a_repository_green(world):
     assert (world.workspace / "calc.py").read_bytes() == b"def add(a, b):\r\n    return a + b\r\n"
 
 
-def execute(world, *calls):
-    world.model.queue(Say(calls=[("execute", arguments) for arguments in calls]))
-    return results(world, world.cli_json("run", "-sp", "go")["thread_id"])
+async def execute(rig, command, **options):
+    rig.world.model.queue(Say(calls=[("execute", {"command": command, **options})]))
+    [result] = rig.results((await rig.turn("go")).id)
+    return result
 
 
-def test_background_processes_outlive_their_command_and_end_with_their_agent(world):
+def test_background_processes_outlive_their_command_and_end_with_their_agent(world, model):
     commands = [f"{start} 60 & echo $! >> ../pids; echo ok" for start in ("sleep", "setsid sleep")]
-    assert execute(world, *({"command": command} for command in commands)) == [("ok", "ok")] * 2
+    model.queue(Say(calls=[("execute", {"command": command}) for command in commands]))
+    assert results(world, world.cli_json("run", "-sp", "go")["thread_id"]) == [("ok", "ok")] * 2
     pids = list(map(int, (world.root / "pids").read_text().split()))
     assert all(map(alive, pids))
     world.dw("--stop", "default")
     assert not any(map(alive, pids))
 
 
-def test_a_command_that_reads_its_input_does_not_hang(world):
-    assert execute(world, {"command": "cat; echo ok"}) == [("ok", "ok")]
+async def test_a_command_that_reads_its_input_does_not_hang(rig):
+    assert await execute(rig, "cat; echo ok") == ("ok", "ok")
 
 
-def test_a_command_that_ignores_sigterm_still_times_out(world):
-    [(_, text)] = execute(world, {"command": "trap '' TERM; sleep 60", "timeout": 0.3})
+async def test_a_command_that_ignores_sigterm_still_times_out(rig):
+    _, text = await execute(rig, "trap '' TERM; sleep 60", timeout=0.3)
     assert "timed out" in text
 
 
-def test_only_a_bounded_part_of_a_flood_of_output_is_kept(world):
-    [(_, text)] = execute(world, {"command": "head -c 20000000 /dev/zero | tr '\\0' x"})
-    [spilled] = world.state.glob("default/spill/*/*")
+async def test_only_a_bounded_part_of_a_flood_of_output_is_kept(rig):
+    _, text = await execute(rig, "head -c 6000000 /dev/zero | tr '\\0' x")
+    [spilled] = rig.dir.path.glob("spill/*/*")
     assert len(text) <= 10_000 and str(spilled) in text and spilled.stat().st_size <= 5_000_000

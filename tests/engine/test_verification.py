@@ -60,10 +60,6 @@ async def test_a_turn_that_a_tool_ends_is_checked_and_the_tool_can_be_required(r
     assert (await rig.turn("only words")).code == "tool_required"
 
 
-def test_a_tool_cannot_be_required_unless_one_is_declared(world):
-    assert "--turn-ending-tool" in world.cli("run", "--require-tool", "go", code=2).stderr
-
-
 @pytest.mark.parametrize(
     "flags, limit", [({}, 50), ({"verify": ["x"]}, 0), ({"budget": 1}, 0), ({"verify": ["x"], "max_steps": 9}, 9)]
 )
@@ -71,11 +67,12 @@ def test_a_check_or_a_budget_lifts_the_default_step_limit(flags, limit):
     assert Settings(flags).max_steps == limit
 
 
-def test_a_mistyped_check_fails_at_once_and_can_be_corrected(world, model):
+def test_a_mistyped_check_fails_at_once_can_be_corrected_and_only_a_declared_tool_can_be_required(world, model):
     failed = world.cli_json("run", "--verify", "cd . && CI=1 pytets -q", "go", code=1)
     assert (failed["code"], len(model.requests)) == ("verify_failed", 1)
     assert "the program pytets was not found" in str(failed)
     assert "verified" in world.cli("resume", failed["thread_id"], "--verify", "true").stderr
+    assert "--turn-ending-tool" in world.cli("run", "--require-tool", "go", code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -76,15 +76,18 @@ async def test_each_request_is_the_log_and_nothing_else(world, model):
     assert "claude_agent_sdk" not in sys.modules
 
 
-async def test_odd_endings_take_one_request_each(world, model):
+async def test_odd_endings_take_one_request_each_and_the_settings_reach_the_api(world, model):
     talk = conversation()
     talk.messages.append(AssistantMessage([Text("Paused")]))
     model.queue(Say("Half", stop="max_tokens"), Say("No", stop="refusal"), Say(calls=[("ls", '{"a":')]))
     assert (await ask(world, talk)).stop == "max_tokens"
-    refused = await ask(world)
+    refused = await ask(world, model="claude-opus-5-6", effort="xhigh", temperature=0.2)
     assert (refused.stop, refused.stop_detail) == ("refusal", "Against policy.")
-    assert [part.malformed for part in (await ask(world)).parts] == ['{"a":']
-    assert len(model.requests) == 3
+    malformed = await ask(world, model="claude-haiku-4-5", temperature=0.2, max_output_tokens=500)
+    assert [part.malformed for part in malformed.parts] == ['{"a":']
+    _, opus, haiku = (request.body for request in model.requests)
+    assert not model.refused and opus["output_config"] == {"effort": "xhigh"}
+    assert (haiku["temperature"], haiku["max_tokens"]) == (0.2, 500)
 
 
 @pytest.mark.parametrize(
@@ -178,15 +181,3 @@ def test_approvals_a_crash_and_another_provider_in_the_daemon(world, model):
         "assistant",
     ]
     assert "claude-cli" not in model.requests[-1].headers["user-agent"]
-
-
-@pytest.mark.parametrize(
-    ("name", "flags", "sent"),
-    [
-        ("opus-5-6", {"effort": "xhigh", "temperature": 0.2}, {"output_config": {"effort": "xhigh"}}),
-        ("haiku-4-5", {"temperature": 0.2, "max_output_tokens": 500}, {"temperature": 0.2, "max_tokens": 500}),
-    ],
-)
-async def test_the_settings_reach_the_api(world, model, name, flags, sent):
-    await ask(world, model=f"claude-{name}", **flags)
-    assert not model.refused and sent.items() <= model.requests[0].body.items()

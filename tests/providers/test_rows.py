@@ -1,6 +1,7 @@
 """A provider is one row, and only that row knows its name."""
 
 import ast
+import re
 import subprocess
 from pathlib import Path
 
@@ -72,7 +73,9 @@ def test_nothing_else_branches_on_a_providers_name():
     exempt = {*ROOT.glob("deep_worker/config/*.py"), *(ROOT / f"deep_worker/providers/{n}.py" for n in WIRE_FORMATS)}
     exempt.add(ROOT / "dwcli/commands/mcp.py")  # its "local" is a scope of MCP servers
     paths = {*ROOT.glob("deep_worker/**/*.py"), *ROOT.glob("dwcli/**/*.py")} - exempt
-    assert [f"{path}:{line}" for path in sorted(paths) for line in names_tested(path.read_text())] == []
+    quoted = re.compile(f"[\"']({'|'.join(map(re.escape, PROVIDERS))})[\"']")  # parsing every file takes seconds
+    sources = {path: text for path in sorted(paths) if quoted.search(text := path.read_text())}
+    assert [f"{path}:{line}" for path, text in sources.items() for line in names_tested(text)] == []
 
 
 STEP = """

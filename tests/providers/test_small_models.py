@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from deep_worker.config.options import rule as parse_rule
 from tests.fakes.model_server import Say
 
 ANSWER = '{"thought": "", "action": {"answer": "Done."}}'
@@ -120,10 +121,11 @@ async def test_appending_adds_whole_lines_in_the_files_style(rig, world, small, 
 
 
 @pytest.mark.parametrize("rule", ["Edit", "Edit(a)", "write_file(a)", "edit_file", "append_file", "append_file(a)"])
-def test_a_rule_against_edits_binds_appending(world, model, rule):
+async def test_a_rule_against_edits_binds_appending(rig, world, model, rule):
     (path := world.workspace / "a").write_text("one\n")
     model.queue(Say("", [("append_file", {"file_path": "a", "content": "two"})]), "Done.")
-    world.cli("run", "--deny", rule, "go")
+    await rig.start(skip_permissions=False, deny=[parse_rule(rule)])
+    await rig.turn("go")
     assert path.read_text() == "one\n" and "denies this call" in model.requests[1].last_text
 
 

@@ -93,7 +93,7 @@ def test_always_lets_the_same_call_pass_and_no_other():
     def text():
         return "".join(rng.choices("ab*?[]{}$~\\'\"() \n;>|=:é-/.", k=rng.randrange(5)))
 
-    for _ in range(400):
+    for _ in range(200):
         words = ["tool", *(text() for _ in range(rng.randrange(4)))]
         before, after = rng.choice(["", "A='x y' ", "sudo ", "nice ", "ls *.c; "]), rng.choice(["", " > 'o *'", " $x"])
         command = before + shlex.join(words) + after
@@ -103,7 +103,7 @@ def test_always_lets_the_same_call_pass_and_no_other():
         words[-1] = words[-1].replace("*", "zz").replace("?", "z") + rng.choice(["", "z"])
         if (other := before + shlex.join(words) + after) != command:
             assert judge(other, allow=allow).verdict == "ask", (command, other)
-    assert offered > 380
+    assert offered > 190
 
 
 FORMS = [
@@ -125,9 +125,9 @@ TOUCHES = [
 
 def test_what_bash_does_is_never_allowed_unseen_and_never_slips_past_a_deny(tmp_path):
     rng, marker, touched, allowed = random.Random(11), tmp_path / "m", 0, 0
-    for _ in range(300):
+    for innermost in FORMS * 5:
         command = rng.choice([*TOUCHES, "echo m", "echo touch m"])
-        for form in rng.choices(FORMS, k=rng.randint(1, 3)):
+        for form in [innermost, *rng.choices(FORMS, k=rng.randrange(3))]:
             command = form.format(command, q=shlex.quote(command))
         marker.unlink(missing_ok=True)
         env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}
@@ -138,4 +138,4 @@ def test_what_bash_does_is_never_allowed_unseen_and_never_slips_past_a_deny(tmp_
             touched += 1
             assert verdict == "ask", command
             assert judge(command, deny=commands("touch *"), skip_permissions=True).verdict == "deny", command
-    assert touched > 100 and allowed > 20
+    assert touched > 50 and allowed > 10

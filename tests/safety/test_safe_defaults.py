@@ -1,4 +1,4 @@
-"""Secrets, URLs, files that steer later work, Claude Code's rules and "always", through the real daemon."""
+"""Secrets, URLs, files that steer later work, Claude Code's rules and "always", in real turns."""
 
 import json
 
@@ -49,18 +49,25 @@ def play(world, model, calls, *flags, verdict=None, **options):
     return asked, results(model)
 
 
-def all_ask(world, model, calls, *flags, **options):
-    asked, said = play(world, model, calls, *flags, **options)
+async def deny_all(rig, calls, **flags):
+    """As `play`, without a daemon."""
+    rig.world.model.queue(Say(calls=calls), "done")
+    await rig.start(skip_permissions=False, **flags)
+    return await rig.answer_all(await rig.send("go"), approve=False), results(rig.world.model)
+
+
+async def all_ask(rig, calls, **flags):
+    asked, said = await deny_all(rig, calls, **flags)
     assert sorted(asked, key=str) == sorted((arguments for _, arguments in calls), key=str)
     return said
 
 
-def test_reading_a_secret_asks(world, model):
+async def test_reading_a_secret_asks(rig, world):
     put(world.workspace, {".env": "A=hunter2", "app/.ENV.local": "A=hunter2", "deploy": KEY, ".netrc": "hunter2"})
     (world.workspace / "notes").symlink_to(".env")
     probe = "edit_file", {"file_path": ".env", "old_string": "A=hunter3", "new_string": "b"}
     calls = [*map(read, (".env", "app/.ENV.local", "deploy", ".netrc", "notes")), probe]
-    said = all_ask(world, model, [*calls, ("grep", {"pattern": ".", "path": "notes"})])
+    said = await all_ask(rig, [*calls, ("grep", {"pattern": ".", "path": "notes"})])
     assert set(said) == {"The user denied this call."}
 
 
@@ -70,10 +77,10 @@ def test_a_secret_does_not_reach_the_prompt_through_a_link(world, model):
     assert "usually holds secrets" in world.dw("a").stderr
 
 
-def test_grep_names_the_files_that_it_passes_over(world, model):
+async def test_grep_names_the_files_that_it_passes_over(rig, world):
     wide = {"bom.txt": "hunter2".encode("utf-16"), "bare.txt": "hunter2".encode("utf-16-le")}
     put(world.workspace, {".env": "A=hunter2", "deploy": KEY, **wide})
-    asked, [said] = play(world, model, [("grep", {"pattern": "hunter"})])
+    asked, [said] = await deny_all(rig, [("grep", {"pattern": "hunter"})])
     assert not asked and "hunter2" not in said and said.startswith("No matches")
     assert "Skipped .env, deploy: may hold secrets" in said and "Skipped bare.txt, bom.txt: UTF-16" in said
 
@@ -90,13 +97,15 @@ def test_every_tool_that_takes_a_url_is_judged_as_fetch_url(world, model):
     assert len(asked) == len(asking) and "denies this call" in said[-2] and said[-1] == "got"
 
 
-def test_writing_what_steers_later_work_asks(world, model):
+async def test_writing_what_steers_later_work_asks(rig, world):
     put(world.workspace, {".git/config": "[core]\n\thooksPath = ci/hooks\n", ".git/hooks/x": "", "skills/x": ""})
     for link, target in {"CLAUDE.md": "docs/rules.md", ".git/hooks/pre-push": "../../check.sh", "w": ".github"}.items():
         (world.workspace / link).symlink_to(target)
     paths = ["pkg/agents.MD", ".claude/settings.json", ".envrc", ".mcp.json", "w/workflows/ci.yml", "docs/rules.md"]
     latex = "documents__generateLatex", {"output_path": "skills/a.tex", "content": [{"type": "text", "text": "x"}]}
-    all_ask(world, model, [*map(write, [*paths, "check.sh", "ci/hooks/pre-commit"]), latex], "--skills", "skills")
+    await all_ask(
+        rig, [*map(write, [*paths, "check.sh", "ci/hooks/pre-commit"]), latex], skills=[str(world.workspace / "skills")]
+    )
 
 
 def test_writing_the_agents_own_tools_and_servers_asks(world, model):
@@ -119,22 +128,22 @@ def test_an_ordinary_job_asks_only_for_its_command(world, model):
     assert play(world, model, calls)[0] == [{"command": "make test"}]
 
 
-def test_claude_codes_deny_and_ask_rules_bind_and_its_allow_rules_do_not(world, model):
+async def test_claude_codes_deny_and_ask_rules_bind_and_its_allow_rules_do_not(rig, world):
     lib, odd = world.workspace / "lib", ["Bash(curl * | sh)", "Agent(Explore)", "no rule", 7, "mcp__*"]
     shared = "\ufeff// ours\r\n" + rules(deny=[*odd, "Read(/lib/a)", "Bash(npm run test:*)"])[:-1] + ",}"
     local = rules(deny=["Edit(./gen/**)", f"Read(/{lib}/b)"], ask=["Read(c)"], allow=["Bash"])
     put(world.workspace, {".git/HEAD": "", ".claude/settings.json": shared, "lib/.claude/settings.local.json": local})
     put(world.user_home, {".claude/settings.json": rules(deny=["Read(/d)"])})
     denied = [*map(read, "abd"), write("gen/x"), execute("npm run test -- x")]
-    asked, said = play(world, model, [*denied, read("c"), execute("sleep 0")], cwd=lib)
+    asked, said = await deny_all(rig, [*denied, read("c"), execute("sleep 0")], dir=str(lib))
     assert all("denies this call" in text for text in said[:5])
     assert asked == [{"file_path": "c"}, {"command": "sleep 0"}]
 
 
-def test_an_edit_to_claude_codes_settings_reaches_a_running_turn(world, model):
+async def test_an_edit_to_claude_codes_settings_reaches_a_running_turn(rig, world, model):
     put(world.workspace, {"next.json": rules(deny=["Read(a)"]), ".claude/x": ""})
     model.queue(Say(calls=[execute("cp next.json .claude/settings.json")]), Say(calls=[read("a")]), "done")
-    world.cli("run", "-sp", "go")
+    await rig.turn("go")
     assert "denies this call" in results(model)[-1]
 
 
@@ -179,14 +188,16 @@ def test_always_holds_for_one_workspace(world, model):
     assert play(world, model, [execute("sleep 0")], cwd=world.root / "other")[0]
 
 
-def test_a_blocked_command_piped_into_a_shell_is_denied(world, model):
-    asked, [said] = play(world, model, [execute("echo 'dd if=/dev/null of=/dev/null' | sh")])
+async def test_a_blocked_command_piped_into_a_shell_is_denied(rig):
+    asked, [said] = await deny_all(rig, [execute("echo 'dd if=/dev/null of=/dev/null' | sh")])
     assert not asked and "never run" in said
 
 
-def test_a_read_outside_asks_unless_its_folder_was_added(world, model):
+async def test_a_read_outside_asks_unless_its_folder_was_added(rig, world, model):
     base = world.workspace.parent
     put(base, {"added/a": "first", "other/b": "second"})
     calls = [read("../added/a"), read("../other/b")]
-    asked, told = play(world, model, calls, "--add-dir", str(base / "added"), verdict={"approve": True})
-    assert asked == [{"file_path": "../other/b"}] and told == ["1\tfirst", "1\tsecond"]
+    model.queue(Say(calls=calls))
+    await rig.start(skip_permissions=False, add_dir=[str(base / "added")])
+    asked = await rig.answer_all(await rig.send("go"), approve=True)
+    assert asked == [{"file_path": "../other/b"}] and results(model) == ["1\tfirst", "1\tsecond"]

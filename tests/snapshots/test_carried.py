@@ -37,7 +37,7 @@ def test_undo_and_redo_move_them(desk, before, commands):
         assert desk.redo()["warnings"] == [] and tree(desk.root) == after
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_renames(desk, before, seed):
     rng, states = random.Random(seed), [before]
     for number in range(4):

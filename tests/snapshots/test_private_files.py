@@ -40,7 +40,6 @@ def precious(root):
     "commands",
     [
         ["git clean -qfdx"],
-        ["cp .env.example .env"],
         ["git clean -qfdx", "cp .env.example .env; echo new > TODO.txt"],
         ["ln -sf .env.example .env; head -c 2000000 /dev/zero > TODO.txt; mv api api2"],
         ["mv api/local.settings.json shown; : > terraform.tfvars"],

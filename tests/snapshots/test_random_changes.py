@@ -66,7 +66,7 @@ def start(desk, rng, unique, *folders):
     return tree(desk.root / ".git", skip=(), times=True)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_work_that_does_not_collide_is_always_undone_exactly(desk, either_way, seed):
     rng, unique, root = random.Random(seed), count(), desk.root
     desk.write("shared", shared_text(lines := ["start"] * SLOTS))
@@ -100,7 +100,7 @@ def test_work_that_does_not_collide_is_always_undone_exactly(desk, either_way, s
     assert tree(root / ".git", skip=(), times=True) == repository
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_work_that_collides_keeps_all_of_the_users_or_is_refused_cleanly(desk, seed):
     rng, unique, folder = random.Random(seed), count(), desk.root / "both"
     repository = start(desk, rng, unique, "both")

@@ -67,11 +67,11 @@ def test_any_flipped_byte_is_found_stays_in_its_thread_and_is_repaired(agent):
     with closing(open_for_writing(agent)) as db:
         add(db, "good")
         good = log.load(db, "good")
-        for case in range(60):
+        for case, place in enumerate(COLUMNS * 3):
             before = add(db, id := f"bad{case}")
             if case % 2:
                 index.catch_up(db, 100)
-            flip(db, rng, *(place := rng.choice(COLUMNS)), id)
+            flip(db, rng, *place, id)
 
             with pytest.raises(Damaged, match=f"Thread {id} "):
                 log.load(db, id)

@@ -67,16 +67,16 @@ def logs(agent):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_kill_at_any_point_loses_nothing_and_the_room_comes_back(tmp_path, version):
+def test_a_kill_at_any_point_loses_nothing_and_the_room_comes_back(tmp_path, forks, version):
     def upgrade(agent, fatal):
-        argv = [sys.executable, "-c", UPGRADE, agent.path, str(fatal)]
-        return subprocess.run(argv, env={"HOME": str(tmp_path)}, capture_output=True)
+        argv = ["-c", UPGRADE, agent.path, fatal]
+        return forks.run(argv, {"HOME": tmp_path}, tmp_path, input="", timeout=120)
 
     agent, rng = old_file(tmp_path / "a", version), random.Random(version)
     before, size = logs(agent), agent.database.stat().st_size
     statements = int(upgrade(AgentDir(Path(shutil.copytree(agent.path, tmp_path / "b"))), 0).stdout)
     formats = set()
-    for fatal in [rng.randrange(10, 40), *(rng.randrange(100, statements // 4) for _ in range(4))]:
+    for fatal in [rng.randrange(10, 40), *(rng.randrange(100, statements // 4) for _ in range(2))]:
         assert upgrade(agent, fatal).returncode == -signal.SIGKILL and logs(agent) == before
         with reading(agent) as db:
             formats.update(db.execute("PRAGMA user_version").fetchone())

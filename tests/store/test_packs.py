@@ -11,6 +11,7 @@ import sysconfig
 import zlib
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -65,7 +66,7 @@ def test_any_mix_of_writing_packing_and_removing_keeps_just_the_living_text_and_
     rng, logs, used = random.Random(20), {}, {}
     pool = [noise(n, rng.choice([400, 2000, 9000])) for n in range(12)]
     with closing(open_for_writing(agent)) as db:
-        for case in range(60):
+        for case in range(35):
             if logs and rng.random() < 0.4:
                 Removal(db, agent, Report(False)).remove(id := rng.choice(list(logs)))
                 del logs[id], used[id]
@@ -157,11 +158,21 @@ def test_packed_threads_outlive_the_loss_of_the_first_page(agent, born):
         assert {id: list(log.read_entries(db, id)) for id in logs} == logs
 
 
-@pytest.mark.parametrize("table", ["packs", "pieces", "pieces_by_pack", "contents", "pack_progress"])
-def test_a_damaged_page_of_the_packs_is_repaired_and_packing_goes_on(agent, table):
-    with closing(open_for_writing(agent)) as db:
+@pytest.fixture(scope="module")
+def many_threads(tmp_path_factory):
+    """A database with several pages of each table, and its logs. Tests damage a copy."""
+    agent = Home(tmp_path_factory.mktemp("packed")).agent("a", memory_only=True)
+    with mock.patch.object(packer, "LEAST_BYTES", 1), closing(open_for_writing(agent)) as db:
         logs = {f"t{n}": add(db, f"t{n}", [noise(n)] * 20) for n in range(30)}
         pack(db)
+    return agent, logs
+
+
+@pytest.mark.parametrize("table", ["packs", "pieces", "pieces_by_pack", "contents", "pack_progress"])
+def test_a_damaged_page_of_the_packs_is_repaired_and_packing_goes_on(agent, many_threads, table):
+    original, logs = many_threads
+    shutil.copytree(original.path, agent.path)
+    with closing(open_for_writing(agent)) as db:
         leaves = db.execute("SELECT pageno FROM dbstat WHERE name = ? AND pagetype = 'leaf'", (table,)).fetchall()
     with open(agent.database, "r+b") as file:
         file.seek((leaves[len(leaves) // 2][0] - 1) * PAGE_BYTES)

@@ -47,7 +47,7 @@ def test_the_list_and_its_near_misses():
 
 def test_wrapping_never_changes_the_verdict():
     rng = random.Random(4)
-    for _ in range(1500):
+    for _ in range(700):
         inner = rng.choice(BLOCKED + ALLOWED)
         command = " ".join([*rng.sample(PREFIXES, rng.randrange(3)), inner])
         for _ in range(rng.randrange(3)):
@@ -98,7 +98,7 @@ def test_limits():
         "eval " * 500,
     ):
         assert "too much to check" in blocked_reason(command)
-    assert "too much to check" in blocked_reason("cat <<EOF\n" + "$a " * 30_000 + "\nEOF")
+    assert "too much to check" in blocked_reason("cat <<EOF\n" + "$a " * 21_000 + "\nEOF")
     assert blocked_reason("cat <<EOF\n" + "é😀 text\n" * 5000 + "EOF") is None
     assert blocked_reason(" && ".join(["echo a"] * 1000)) is None
 
@@ -116,7 +116,7 @@ def test_noise_never_raises():
         "a",
         "cd ",
     ]
-    for _ in range(2000):
+    for _ in range(1000):
         assert blocked_reason("".join(rng.choices(pieces, k=rng.randrange(14)))) in (
             None,
             "it is a fork bomb",

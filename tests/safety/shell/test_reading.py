@@ -70,8 +70,9 @@ READS = [
     "find . -name '*.py' -not -path './.git/*' | sort | uniq -c", "sed -n '1,2p' src/a.py", "cd src && cat a.py",
     "cat missing 2>/dev/null || true", "git status", "git status --short -uno", "git diff",
     "git diff HEAD~1 -U1 -- src", "git --no-pager log --oneline -5", "git log -p -1", "git show",
-    "git show --stat HEAD^",
-    "git branch -a", "git -C src blame a.py", "git diff HEAD^..HEAD", "git ls-files\ngit rev-parse --abbrev-ref HEAD",
+    "git show --stat HEAD^", "git branch -a",
+    "git -C src blame -s a.py",  # without -s, an uncommitted line shows the current second
+    "git diff HEAD^..HEAD", "git ls-files\ngit rev-parse --abbrev-ref HEAD",
 ]  # fmt: skip
 ASKS = [
     "cat ../outside", "cat odd/out", "cat odd/o*", "cat odd/up/outside", "ls ..", "ls odd/up", "cat ~/outside",

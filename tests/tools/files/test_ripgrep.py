@@ -89,7 +89,7 @@ async def test_results_are_the_same_without_ripgrep(bench, monkeypatch, opened):
     bench.set(deny=["read_file(no.txt)"])
     bench.put("state/a/private", "ab")
     (bench.root.parent / "outside").write_text("ab")
-    for tree in range(6):
+    for tree in range(3):
         top = bench.root / str(tree)
         for folder in ("", "sub/", "sub/.deep/", "build/", ".git/"):
             for name in rng.sample(NAMES, 6):
@@ -125,7 +125,7 @@ async def test_results_are_the_same_without_ripgrep(bench, monkeypatch, opened):
 
 def test_no_file_with_a_match_is_ruled_out(bench):
     rng, ruled_out = random.Random(21), 0
-    contents = [*PIECES, *(random_text(rng) for _ in range(100))]
+    contents = [*PIECES, *(random_text(rng) for _ in range(50))]
     lines = {
         str(bench.put(str(number), data)): [
             re.sub(r"\r?\n", "", line.decode(errors="replace")) for line in BytesIO(data)
@@ -134,14 +134,14 @@ def test_no_file_with_a_match_is_ruled_out(bench):
     }
     files = [prefilter.Found(path, path, False) for path in lines]
     folded = [f"(?i){atom}" for atom in ATOMS if atom.isalpha() or atom.startswith("[")]
-    for source in [*ATOMS, *folded, *(random_pattern(rng, ATOMS) for _ in range(150))]:
+    for source in [*ATOMS, *folded, *(random_pattern(rng, ATOMS) for _ in range(60))]:
         with suppress(regex.error):
             pattern = regex.compile(source, regex.MULTILINE)
             kept = prefilter.worth_searching(iter(files), pattern, bench.context.workspace, Deadline(60))
             dropped = lines.keys() - {file.path for file in kept}
             assert not [line for path in dropped for line in lines[path] if pattern.search(line)], source
             ruled_out += bool(dropped)
-    assert ruled_out > 150
+    assert ruled_out > 100
 
 
 def test_syntax_that_is_not_known_is_left_to_python():

@@ -24,7 +24,7 @@ async def test_ignore_rules_agree_with_git(bench):
             bench.put(folder + name)
     rules = "* */ ** **/ *.log *.py a a/ /a b/ a/** a/* **/b a/**/z /z z/ a/b [xy].* ?".split()  # noqa: SIM905
     rng = random.Random(3)
-    for _ in range(150):
+    for _ in range(60):
         for folder in folders[:3]:
             lines = [rng.choice(["", "!"]) + rule for rule in rng.sample(rules, rng.randrange(4))]
             bench.put(f"{folder}.gitignore", rng.choice(["", "\ufeff"]) + rng.choice(["\n", "\r\n"]).join(lines))

@@ -1,4 +1,4 @@
-"""Through the real daemon: no write loses what the model has not seen, or differs from what was approved."""
+"""In real turns, no write loses what the model has not seen, or differs from what was approved."""
 
 import io
 import os
@@ -40,10 +40,6 @@ def script(model, *steps):
     model.respond = respond
 
 
-def results(world, thread):
-    return [message["content"] for message in world.history(thread) if message["role"] == "tool"]
-
-
 @pytest.fixture
 def file(world):
     (path := world.workspace / "a").write_text("one\ntwo\n")
@@ -51,55 +47,60 @@ def file(world):
 
 
 @pytest.fixture
-def play(world, model):
-    def play(*steps, flags=()):
+def play(rig, model):
+    async def play(*steps, **flags):
         script(model, *steps)
-        return results(world, world.cli_json("run", *flags, "go")["thread_id"])
+        await rig.start(**{"skip_permissions": False} | flags)
+        row = await rig.turn("go")
+        assert row.status == "completed"
+        return [text for _, text in rig.results(row.id)]
 
     return play
 
 
-def test_an_unread_file_is_replaced_only_after_a_read(file, play):
-    refused, seen, done = play(write(), read(), write())
+async def test_an_unread_file_is_replaced_only_after_a_read(file, play):
+    refused, seen, done = await play(write(), read(), write())
     assert "have not read it" in refused and "two" in seen and done == "Replaced a."
 
 
-def test_a_read_in_the_same_step_does_not_count(file, play):
-    assert "have not read it" in play([read(), write()])[1]
+async def test_a_read_in_the_same_step_does_not_count(file, play):
+    assert "have not read it" in (await play([read(), write()]))[1]
 
 
-def test_an_edit_does_not_hide_the_users_change(file, play):
-    said = play(read(), lambda: file.write_text("one\ntwo\nmine\n"), edit("one", "1"), write())
+async def test_an_edit_does_not_hide_the_users_change(file, play):
+    said = await play(read(), lambda: file.write_text("one\ntwo\nmine\n"), edit("one", "1"), write())
     assert "has changed since" in said[2] and file.read_text() == "1\ntwo\nmine\n"
 
 
-def test_an_empty_file_and_the_threads_own_changes_are_known_but_not_a_commands(file, play):
+async def test_an_empty_file_and_the_threads_own_changes_are_known_but_not_a_commands(file, play):
     file.write_text("")
     command = ("execute", {"command": "echo more >> a"})
-    said = play([write("x"), write("y")], edit("y", "z"), write("w"), command, write(), flags=["-sp"])
+    said = await play([write("x"), write("y")], edit("y", "z"), write("w"), command, write(), skip_permissions=True)
     assert "has changed since" in said[-1] and file.read_text() == "wmore\n"
 
 
-def test_the_parts_of_a_long_file_must_add_up(file, play):
+async def test_the_parts_of_a_long_file_must_add_up(file, play):
     file.write_text(LONG)
-    said = play(read(limit=1500), read(offset=3400), write(), read(offset=1501), read(offset=3000, limit=400), write())
+    said = await play(
+        read(limit=1500), read(offset=3400), write(), read(offset=1501), read(offset=3000, limit=400), write()
+    )
     assert "only part" in said[2] and "offset=1501" in said[2] and said[-1] == "Replaced a."
 
 
-def test_a_read_too_large_for_the_window_does_not_count(file, play):
+async def test_a_read_too_large_for_the_window_does_not_count(file, play):
     file.write_text(LONG[:40_000])
-    assert "Nothing was written" in play(read(), write(), flags=["--context-limit", 12_000])[1]
+    assert "Nothing was written" in (await play(read(), write(), context_limit=12_000))[1]
 
 
-def test_a_sub_agent_must_read_for_itself(file, play):
-    play(read(), ("task", {"description": "Write it."}), write())
+async def test_a_sub_agent_must_read_for_itself(file, play):
+    await play(read(), ("task", {"description": "Write it."}), write())
     assert file.read_text() == "one\ntwo\n"
 
 
-def test_a_document_replaces_no_unread_file(world, play):
+async def test_a_document_replaces_no_unread_file(world, play):
     (world.workspace / "a.tex").write_text("mine")
     document = {"output_path": "a.tex", "title": "T", "content": [{"type": "text", "text": "x"}]}
-    assert "have not read it" in play(("documents__generateLatex", document))[0]
+    assert "have not read it" in (await play(("documents__generateLatex", document)))[0]
 
 
 def test_what_was_read_outlasts_a_summary_a_crash_and_a_fork(world, model, file):
@@ -164,24 +165,24 @@ def test_an_approval_to_create_a_file_replaces_none(world, model, guarded):
     assert guarded.read_text() == "mine"
 
 
-def test_another_encoding_is_named_and_never_damaged(file, play):
+async def test_another_encoding_is_named_and_never_damaged(file, play):
     file.write_bytes(GROESSE)
-    seen, *refused, done = play(read(), edit("5", "schön"), write("Gr\ufffd\ufffde: 6\n"), edit("5", "7"))
+    seen, *refused, done = await play(read(), edit("5", "schön"), write("Gr\ufffd\ufffde: 6\n"), edit("5", "7"))
     assert "not UTF-8" in seen and all(re.search("not UTF-8.*iconv", text) for text in refused)
     assert "Edited" in done and file.read_bytes() == GROESSE.replace(b"5", b"7")
 
 
-def test_a_miss_shows_the_nearest_text(file, play):
+async def test_a_miss_shows_the_nearest_text(file, play):
     lines = ["say(“it’s here”)", "\tif ready:", "total = price * quantity"]
     file.write_text(LONG + "\n".join(lines))
-    said = play([edit(old, "x") for old in ['say("it\'s here")', "    if ready:", "total = cost * quantity"]])
+    said = await play([edit(old, "x") for old in ['say("it\'s here")', "    if ready:", "total = cost * quantity"]])
     for number, (line, text) in enumerate(zip(lines, said, strict=True), 5001):
         assert text.endswith(f"line {number}:\n{line}")
 
 
-def test_hard_links_are_not_parted(world, file, play):
+async def test_hard_links_are_not_parted(world, file, play):
     os.link(file, world.workspace / "b")
-    assert "hard links" in play(edit("one", "1"))[0] and file.samefile(world.workspace / "b")
+    assert "hard links" in (await play(edit("one", "1")))[0] and file.samefile(world.workspace / "b")
 
 
 def pdf(*pages, start=b""):
@@ -200,14 +201,14 @@ def pdf(*pages, start=b""):
     return data + f"{table}trailer\n<</Size {len(objects) + 1}/Root 1 0 R>>\nstartxref\n{len(data)}\n%%EOF".encode()
 
 
-def test_a_pdf_gives_its_text(world, file, play):
+async def test_a_pdf_gives_its_text(world, file, play):
     file.write_bytes(pdf("Hello", ""))
     (world.workspace / "b").write_bytes(pdf("Hello", "", start=b"\0"))
     text = "1\t[Page 1 of 2]\n2\tHello\n3\t[Page 2 of 2 has no text. It may be a scan.]"
-    assert play([read(), read("b")]) == [text, text]
+    assert await play([read(), read("b")]) == [text, text]
 
 
-def test_a_pdf_that_gives_no_text_says_why(world, play):
+async def test_a_pdf_that_gives_no_text_says_why(world, play):
     import pypdf
 
     writer, locked = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Hello"))), io.BytesIO()
@@ -216,5 +217,5 @@ def test_a_pdf_that_gives_no_text_says_why(world, play):
     files = {"probably a scan": pdf(""), "password": locked.getvalue(), "cannot be read": pdf("Hello")[:60]}
     for number, data in enumerate(files.values()):
         (world.workspace / str(number)).write_bytes(data)
-    said = play([read(str(number)) for number in range(3)])
+    said = await play([read(str(number)) for number in range(3)])
     assert all(cause in text for cause, text in zip(files, said, strict=True)), said

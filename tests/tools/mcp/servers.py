@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import os
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
 
+from tests.forking import Forked
 from tests.world import eventually
 
 HERE = Path(__file__).parent
@@ -40,15 +41,19 @@ async def until(condition):
 
 
 class HttpServer:
-    def __init__(self, folder, transport="streamable-http"):
-        self.folder, self.transport = folder, transport
+    """It is forked, since importing the SDK takes over a second."""
+
+    def __init__(self, forks, folder, transport="streamable-http"):
+        self.forks, self.folder, self.transport = forks, folder, transport
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/{'sse' if transport == 'sse' else 'mcp'}"
 
     def start(self):
-        command = [sys.executable, HERE / "sdk_server.py", self.transport, str(self.port)]
-        self.process = subprocess.Popen(command, cwd=self.folder, env={"HOME": str(self.folder)})
+        argv = [HERE / "sdk_server.py", self.transport, self.port]
+        with open(os.devnull, "r+") as nothing:
+            streams = [nothing.fileno(), nothing.fileno(), 2]
+            self.process = Forked(self.forks.address, argv, {"HOME": self.folder}, self.folder, streams)
         eventually(self._listening)
 
     def _listening(self):

@@ -23,7 +23,7 @@ def test_real_work_through_git_time_and_an_http_server(world, model):
         Say(calls=[("time__convert_time", noon), ("notes__save", {"text": "committed"})]),
         "Done.",
     )
-    with HttpServer(world.root) as notes:
+    with HttpServer(world.forks, world.root) as notes:
         file = write_servers(
             world.root / "servers.json",
             git={"command": "mcp-server-git", "args": ["--repository", "${workspaceFolder}"]},

@@ -153,8 +153,8 @@ async def test_bad_servers_say_why_and_closing_leaves_nothing(connect, bench):
     await until(lambda: len(os.listdir("/dev/fd")) <= files)
 
 
-async def test_an_http_server_changes_its_tools_dies_and_restarts(connect, bench):
-    with HttpServer(bench.root) as server:
+async def test_an_http_server_changes_its_tools_dies_and_restarts(connect, bench, forks):
+    with HttpServer(forks, bench.root) as server:
         hub = await connect(n={"type": "http", "url": server.url, "headers": {"Authorization": "Bearer made-up"}})
         assert (await hub.call("n__save", text="one")).data == {"saved": True, "by": "Bearer made-up"}
         assert (await hub.call("n__save")).status == "error"
@@ -171,8 +171,8 @@ async def test_an_http_server_changes_its_tools_dies_and_restarts(connect, bench
         assert "n__grown" not in names(hub)
 
 
-async def test_the_old_sse_transport(connect, bench):
-    with HttpServer(bench.root, "sse") as server:
+async def test_the_old_sse_transport(connect, bench, forks):
+    with HttpServer(forks, bench.root, "sse") as server:
         hub = await connect(n={"url": server.url, "headers": {"Authorization": "x"}})
         assert (await hub.call("n__save", text="one")).data == {"saved": True, "by": "x"}
         with pytest.raises(ToolError, match="was lost"):

@@ -29,11 +29,12 @@ def web(world):
     ],
     ids=["openrouter with your own key", "exa"],
 )
-def test_a_stated_fee_counts_against_the_cap(world, model, web, call, answer):
+async def test_a_stated_fee_counts_against_the_cap(rig, model, web, call, answer):
     web.queue(answer, answer)
     model.queue(Say(calls=[call, call]))
-    paused = world.cli_json("run", "-sp", "--budget", 0.4, "go", code=3)
-    assert "spent $0.44 " in paused["reason"] and len(web.seen) == 1
+    await rig.start(budget=0.4)
+    row = await rig.turn("go")
+    assert row.status == "paused" and "spent $0.44 " in row.reason and len(web.seen) == 1
 
 
 def test_with_no_cap_a_crash_repeats_no_paid_call_and_makes_none_free(world, model, web):
