@@ -22,8 +22,7 @@ from tests.world import World, alive
 
 _STUCK_SECONDS = 30
 _INTO_TICK = 120  # seconds; by then the schedules that were added just after the first midnight are due
-_PAUSE = 0.05  # real seconds between looks, which cost as much as the daemon's own work
-_CREEP = 1.25  # seconds that the clock gains with each look at a busy daemon, to speed up its quick retries
+_CREEP = 0.5  # seconds that the clock gains with each look at a busy daemon, to speed up its quick retries
 _FULL_DISK_SECONDS = 0.15  # real ones for each tick, as nothing tells when a daemon that cannot write has tried
 _WARM_UP_DAYS = 2  # a new daemon loads modules and fills caches
 
@@ -130,7 +129,7 @@ class Run:
             if pending:
                 if time.monotonic() > deadline:
                     raise Stuck(f"nothing moves: {'; '.join(pending)}")
-                time.sleep(_PAUSE)
+                time.sleep(0.02)
                 self._clock.move_to(self._clock.now() + _CREEP)
 
     def _kill(self):
@@ -148,7 +147,7 @@ class Run:
                 self._pid, self._killed_at = health["pid"], None
             elif time.monotonic() > self._killed_at + _STUCK_SECONDS:
                 raise Stuck("the daemon did not come back after a kill")
-            time.sleep(_PAUSE)
+            time.sleep(0.02)
 
     def _health(self):
         with suppress(DeepWorkerError):
