@@ -79,7 +79,8 @@ def test_attach_streams_steers_approves_and_detaches(world, model, terminal):
     assert back.exit_code() == 0
 
 
-def test_attach_picks_an_agent_interrupts_and_follows_other_clients(world, model, terminal):
+def test_attach_picks_an_agent_sends_a_typed_path_interrupts_and_follows_other_clients(world, model, terminal):
+    (world.workspace / "field notes.txt").write_text("The heron is grey.")
     world.dw("alpha")
     world.dw("beta")
     model.queue(Say("on and on", pings=True), command("touch made"))
@@ -87,8 +88,10 @@ def test_attach_picks_an_agent_interrupts_and_follows_other_clients(world, model
     screen.see("which agent?")
     screen.enter("beta")
     screen.see("ready ·")
-    screen.enter("go")
+    screen.enter("Read @field\\ notes.txt")
+    screen.see("Attached: field notes.txt")
     screen.see("on a")
+    assert "The heron is grey." in model.requests[0].last_text
     screen.press(CTRL_C)
     screen.see("Interrupted")
     screen.press(CTRL_D)
@@ -103,13 +106,3 @@ def test_attach_picks_an_agent_interrupts_and_follows_other_clients(world, model
     world.dw("--shutdown")
     assert screen.exit_code() == 0 and "shut down" in screen.text
     assert not world.client.running()
-
-
-def test_the_terminal_attaches_a_typed_path(world, model, terminal):
-    (world.workspace / "field notes.txt").write_text("The heron is grey.")
-    screen = terminal()
-    screen.see("ready")
-    screen.enter("Read @field\\ notes.txt")
-    screen.see("Attached: field notes.txt")
-    screen.see("Completed")
-    assert "The heron is grey." in model.requests[0].last_text

@@ -18,11 +18,6 @@ def run_with(world, stdin):
     return subprocess.Popen(argv, env=world.env, cwd=world.workspace, stdin=stdin, stderr=subprocess.PIPE, text=True)
 
 
-def test_a_task_and_piped_input_both_reach_the_model(world, model):
-    world.cli("run", "Review this", input="+ a new line\n")
-    assert "Review this\n\n<stdin>\n+ a new line\n</stdin>" in model.requests[0].last_text
-
-
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
 def test_a_slow_command_in_a_pipeline_is_waited_for(world, model):
     world.client.ensure_daemon()
@@ -60,7 +55,7 @@ def test_a_schedule_with_a_dot_in_its_time_is_at_half_past_and_a_capital_m_is_no
     assert "ambiguous" in world.cli("schedule", "add", "--agent", "default", "--every", "1M", "x", code=2).stderr
 
 
-def test_a_part_of_a_value_never_joins_the_task(world, model):
+def test_a_part_of_a_value_never_joins_the_task_but_piped_input_does(world, model):
     for line, remedy in [
         ("schedule add --agent default --at tomorrow 9am 'Sum it up'", "in quotes"),
         ("schedule add 'Sum it up' --agent default --at 5:30 PM", "in quotes"),
@@ -70,8 +65,10 @@ def test_a_part_of_a_value_never_joins_the_task(world, model):
         ("run --attach a.png b.png 'Compare these'", "--attach again"),
     ]:
         assert remedy in world.cli(*shlex.split(line), code=2).stderr, line
-    world.cli("run", "--deny", "Edit", "--command-timeout", "30", "Review these", "a.py", "b.py")
-    assert model.requests[0].last_text.endswith("Review these a.py b.py")
+    world.cli(
+        "run", "--deny", "Edit", "--command-timeout", "30", "Review these", "a.py", "b.py", input="+ a new line\n"
+    )
+    assert "Review these a.py b.py\n\n<stdin>\n+ a new line\n</stdin>" in model.requests[0].last_text
 
 
 def test_a_cutoff_with_a_dot_in_its_time_is_at_half_past(world):

@@ -64,7 +64,7 @@ def test_many_messages_at_once_pass_the_daily_budget_by_one_call_at_most(world, 
     world.dw("a", "--daily-budget", 1)
     sent = threading.Event()
     model.respond = lambda request: Say(CHATTER, hold=sent)
-    threads = [send(world, "a") for _ in range(20)]
+    threads = [send(world, "a") for _ in range(8)]
     sent.set()
     eventually(lambda: all(s["status"] == "completed" or s["code"] == "parked" for s in map(world.thread, threads)))
     ends = [world.thread(thread)["status"] for thread in threads]

@@ -12,16 +12,12 @@ def remember(world):
     return Say(calls=[("write_file", {"file_path": str(world.state / "default/AGENTS.md"), "content": "Use tabs.\n"})])
 
 
-def test_run_prints_the_diff(world, model):
-    model.queue(remember(world), "Done.")
-    assert "+Use tabs." in world.cli("run", "go").stderr
-
-
-def test_a_change_by_a_sub_agent_is_in_the_json_the_state_and_the_notification(world, model):
+def test_a_change_by_a_sub_agent_is_in_the_text_the_json_the_state_and_the_notification(world, model):
     model.queue(TASK, remember(world), "Noted.", "Done.")
     told = world.root / "told"
     result = world.cli_json("run", "--notify", f"cat >> {told}", "go")
     notified = json.loads(eventually(lambda: told.exists() and told.read_text()))
+    assert "+Use tabs." in world.cli("wait", result["thread_id"]).stderr
     assert all("+Use tabs." in each["memory_diff"] for each in (result, world.thread(result["thread_id"]), notified))
 
 

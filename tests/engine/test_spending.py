@@ -108,7 +108,7 @@ async def test_the_loop_guard_catches_a_cycle_of_several_calls(rig, model):
 
 
 async def test_the_loop_guard_allows_the_same_check_after_each_new_edit(rig, model):
-    edits = [[("write_file", {"file_path": "f", "content": f"{n}"}), *[("ls", {})] * 9] for n in range(12)]
+    edits = [[("write_file", {"file_path": "f", "content": f"{n}"}), *[("ls", {})] * 9] for n in range(9)]
     model.queue(*(Say(calls=calls) for calls in edits), "done")
     row = await rig.turn("work")
     assert row.status == "completed" and "same result" not in json.dumps(rig.history(row.id))

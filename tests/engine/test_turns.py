@@ -9,7 +9,7 @@ import pytest
 
 from tests.fakes.model_server import Fail, Say
 from tests.inprocess import until
-from tests.world import BIN, alive, eventually
+from tests.world import BIN, alive
 
 LS = ("ls", {"path": "."})
 TOUCH = ("execute", {"command": "touch marker"})
@@ -117,11 +117,12 @@ def test_a_thread_goes_on_after_an_unusual_stop(world, model):
     assert cut_twice["text"] == "b" and world.cli_json("resume", cut_twice["thread_id"])["text"] == "ok"
 
 
-def test_a_refusal_fails_the_turn_without_running_its_calls_and_the_thread_goes_on(world, model):
+async def test_a_refusal_fails_the_turn_without_running_its_calls_and_the_thread_goes_on(rig, world, model):
     model.queue(Say("No.", [TOUCH], stop="refusal"))
-    refused = world.cli_json("run", "-sp", *CLAUDE, "go", code=1)
-    assert "Against policy" in refused["text"]
-    assert world.cli_json("run", "--thread", refused["thread_id"], "more")["text"] == "ok"
+    await rig.start(**ON_CLAUDE)
+    row = await rig.turn("go")
+    assert row.status == "failed" and "Against policy" in rig.history(row.id)[-1]["content"]
+    assert (await rig.turn("more", row.id)).status == "completed"
     assert not (world.workspace / "marker").exists()
 
 
@@ -136,11 +137,13 @@ async def test_steering_enters_before_the_next_step(rig, model):
     assert [m["role"] for m in model.requests[1].messages] == ["user", "assistant", "tool", "user"]
 
 
-def test_an_interrupt_does_not_wait_for_the_model(world, model):
+async def test_an_interrupt_does_not_wait_for_the_model(rig, model):
     model.queue(Say("Silent from here", hold=threading.Event()))
-    thread = world.detach("go")
-    eventually(lambda: model.requests)
-    assert world.client.post(f"/v1/threads/{thread}/interrupt")["status"] == "interrupted"
+    thread = await rig.send("go")
+    await until(lambda: model.requests)
+    async with rig.agent.threads.open(thread) as runner:
+        await runner.interrupt()
+        assert runner.thread.row.status == "interrupted"
 
 
 def test_each_request_extends_the_one_before_across_steps_turns_and_restarts(world, model):

@@ -21,6 +21,8 @@ from tests.fakes.model_server import Fail, Say
 from tests.providers.talk import answer, conversation
 from tests.world import alive, eventually
 
+pytestmark = pytest.mark.cold_start  # one test has a daemon, and a fork server would cost more than it saves
+
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 

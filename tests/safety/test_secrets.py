@@ -55,10 +55,10 @@ async def test_rewriting_a_file_cannot_put_the_mask_in_place_of_its_key(rig, wor
     assert "edit_file" in rig.history(row.id)[2]["content"] and (world.workspace / ".env").read_text() == content
 
 
-def test_a_long_line_is_never_cut_inside_a_key(world, model):
+async def test_a_long_line_is_never_cut_inside_a_key(rig, world, model):
     world.write_config(apiKeys={"exa": FILE_KEY})
     for shift in range(0, len(FILE_KEY), 5):
         (world.workspace / f"long{shift}").write_text("x" * shift + FILE_KEY * 3000)
     model.queue(Say(calls=[("read_file", {"file_path": path.name}) for path in world.workspace.iterdir()]), "done")
-    shown = [m["content"] for m in world.history(world.cli_json("run", "look")["thread_id"]) if m["role"] == "tool"]
+    shown = [text for _, text in rig.results((await rig.turn("look")).id)]
     assert len(shown) == 5 and all("[masked key]\n[The line goes on" in text for text in shown)

@@ -24,7 +24,7 @@ def git(folder, *arguments, input=b""):
 def make_repository(folder):
     git(folder, "init", "-q", "-b", "main")
     git(folder, "add", "-A")
-    git(folder, "commit", "-q", "--allow-empty", "-m", "Start")
+    git(folder, "-c", "maintenance.auto=false", "commit", "-q", "--allow-empty", "-m", "Start")
 
 
 def rows(store, query):

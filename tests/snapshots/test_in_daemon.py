@@ -167,7 +167,10 @@ def test_a_backup_has_the_snapshots_only_with_the_keys(world, model):
     assert thread.undo(None, {})["applied"] and not tree(world.workspace)
 
 
-def test_a_turn_that_only_reads_takes_no_snapshot_and_nor_does_one_that_is_told_not_to(world, model):
+async def test_a_turn_that_only_reads_takes_no_snapshot_and_nor_does_one_that_is_told_not_to(rig, model):
     model.queue(Say(calls=[("ls", {})]), shell("ls"), "Done.", shell("touch made"), "Done.")
-    assert world.cli_json("run", "go")["changes"] == run(world, "--no-snapshots")[1]["changes"] == []
-    assert not (world.state / "default/snapshots").exists()
+    for flags in ({"skip_permissions": False}, {"skip_permissions": True, "snapshots": False}):
+        await rig.start(**flags)
+        row = await rig.turn("go")
+        assert (row.status, row.turn.changes) == ("completed", [])
+    assert not rig.dir.snapshots.exists()
