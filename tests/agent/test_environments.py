@@ -42,9 +42,13 @@ def post(world, text="go", **body):
 
 
 def test_an_agent_has_its_own_key_and_variables_after_another_shell_revives_the_daemon(world, model, theirs):
+    (world.workspace / "notes").write_text(f"the key is {GATEWAY_KEY}")
     world.dw("a", "-sp", env=OURS)
     world.kill_daemon()
     world.cli("approvals", env=theirs)
+    model.queue(Say(calls=[("read_file", {"file_path": "notes"})]), "Done.")
+    world.cli("run", "--agent", "a", "go", env=theirs)
+    assert not files_holding(world, GATEWAY_KEY) and not files_holding(world, "staging")
     model.queue(SHOW_TARGET, "Done.")
     thread_id = world.cli_json("run", "--agent", "a", "go", env=theirs)["thread_id"]
     assert outputs(world, thread_id) == ["target=staging"] and keys_sent(model) == {GATEWAY_KEY}
@@ -65,9 +69,8 @@ def test_a_schedule_of_default_has_the_key_and_variables_of_the_shell_that_added
     world.cli("run", "first", env=theirs)
     model.queue(SHOW_TARGET, "Done.")
     world.cli("schedule", "add", "--agent", "default", "--at", "+1s", "go", env=OURS)
-    run = eventually(
-        lambda: (last := world.cli_json("schedule", "list")[0]["last_run"]) and last["status"] == "completed" and last
-    )
+    run = eventually(lambda: world.client.get("/internal/schedules")["schedules"][0]["last_run"])
+    world.until_status(run["thread_id"], "completed")
     assert outputs(world, run["thread_id"]) == ["target=staging"] and keys_sent(model) == {GATEWAY_KEY}
 
 
@@ -84,32 +87,17 @@ def target() -> str:
     assert said.startswith("staging") and "production" not in said
 
 
-def test_a_key_stays_masked_after_a_crash_and_no_variable_reaches_the_disk(world, model, theirs):
-    (world.workspace / "notes").write_text(f"the key is {GATEWAY_KEY}")
-    world.dw("a", env=OURS)
-    world.kill_daemon()
-    model.queue(Say(calls=[("read_file", {"file_path": "notes"})]), "Done.")
-    world.cli("run", "--agent", "a", "go", env=theirs)
-    assert not files_holding(world, GATEWAY_KEY) and not files_holding(world, "staging")
-
-
-def test_after_a_reboot_an_agent_pauses_and_names_its_key_rather_than_take_another(world, model, theirs):
+def test_after_a_reboot_an_agent_takes_no_other_key_and_its_own_brings_no_variables(world, model, theirs):
     world.write_config(apiKeys={"openai-compatible": "key-of-the-config-file"})
-    world.dw("a", env=OURS)
+    world.dw("a", "-sp", env=OURS)
     world.reboot()
     paused = world.cli_json("run", "--agent", "a", "go", env=theirs, code=3)
     assert paused["code"] == "no_model" and KEY in paused["reason"] and not model.requests
     status = world.dw("--status")
     assert KEY in status.stdout + status.stderr
-
-
-def test_after_a_reboot_the_same_key_lets_it_go_on_without_that_shells_variables(world, model, theirs):
-    world.dw("a", "-sp", env=OURS)
-    world.reboot()
-    thread_id = world.cli_json("run", "--agent", "a", "go", env=theirs, code=3)["thread_id"]
     model.queue(SHOW_TARGET, "Done.")
-    done = world.cli("resume", thread_id, env=theirs | {KEY: GATEWAY_KEY})
-    assert outputs(world, thread_id) == ["target="] and keys_sent(model) == {GATEWAY_KEY}
+    done = world.cli("resume", paused["thread_id"], env=theirs | {KEY: GATEWAY_KEY})
+    assert outputs(world, paused["thread_id"]) == ["target="] and keys_sent(model) == {GATEWAY_KEY}
     assert "--this-shell" in done.stderr
 
 
@@ -146,7 +134,9 @@ def test_starting_a_stopped_agent_sends_no_key_to_a_saved_address_that_it_did_no
 
 def test_a_command_that_starts_an_agent_only_to_speak_to_it_gives_it_nothing(world, model, theirs):
     world.dw("a", "-sp", env=OURS)
+    assert world.home.keeper_socket.exists()
     world.dw("--shutdown")
+    assert not world.home.keeper_socket.exists()
     thread_id = world.cli_json("run", "--agent", "a", "go", env=theirs, code=3)["thread_id"]
     model.queue(SHOW_TARGET, "Done.")
     world.cli("resume", thread_id, env=theirs | {KEY: GATEWAY_KEY})
@@ -167,14 +157,10 @@ def test_a_restart_with_the_same_key_keeps_the_saved_address(world, model):
     assert keys_sent(model) == {GATEWAY_KEY}
 
 
-def test_another_shell_cannot_point_an_agents_key_at_another_address(world, other):
+def test_only_a_shell_that_holds_an_agents_key_can_point_it_at_another_address(world, other):
     world.dw("a", env=OURS)
     world.cli("run", "--agent", "a", "--base-url", f"{other.url}/v1", "go", code=3)
     assert not other.requests
-
-
-def test_a_shell_that_holds_the_key_can_correct_its_address(world, other):
-    world.dw("a", env=OURS)
     world.cli("run", "--agent", "a", "--base-url", f"{other.url}/v1", "go", env=OURS)
     assert keys_sent(other) == {GATEWAY_KEY}
 
@@ -187,33 +173,19 @@ def test_a_key_from_the_environment_does_not_follow_a_new_address_in_the_config_
     assert keys_sent(model) == {GATEWAY_KEY} and not other.requests
 
 
-def test_a_shutdown_ends_the_keeper(world):
-    world.dw("a", env=OURS)
-    assert world.home.keeper_socket.exists()
-    world.dw("--shutdown")
-    assert not world.home.keeper_socket.exists()
+def test_a_key_is_stored_from_no_flag_message_reply_or_call(world, model):
+    assert "--notify holds an API key" in world.dw("a", "--notify", f"echo {GATEWAY_KEY}", env=OURS, code=2).stderr
+    assert not files_holding(world, GATEWAY_KEY)
 
-
-def test_a_typed_key_is_masked_in_the_store_and_the_user_is_told(world, model):
-    done = world.cli("run", f"my key is {GATEWAY_KEY}", env=OURS)
-    assert "was masked" in done.stderr
-    assert not files_holding(world, GATEWAY_KEY) and GATEWAY_KEY.encode() not in model.requests[0].raw
+    write = ("write_file", {"file_path": "out", "content": GATEWAY_KEY})
+    model.queue(Say(f"Writing {GATEWAY_KEY}.", calls=[write]), f"It is {GATEWAY_KEY}.")
+    assert "was masked" in world.cli("run", f"my key is {GATEWAY_KEY}", env=OURS).stderr
+    assert GATEWAY_KEY.encode() not in model.requests[0].raw
+    assert not files_holding(world, GATEWAY_KEY) and not (world.workspace / "out").exists()
 
 
 def test_a_key_in_a_queued_message_is_masked(world, model):
     world.dw("a", env=OURS)
     model.queue(Say("Never ends.", hold=model.stopped))
     post(world, f"my key is {GATEWAY_KEY}", thread_id=post(world))
-    assert not files_holding(world, GATEWAY_KEY)
-
-
-def test_a_key_that_the_model_says_is_masked_and_a_call_that_holds_it_does_not_run(world, model):
-    write = ("write_file", {"file_path": "out", "content": GATEWAY_KEY})
-    model.queue(Say(f"Writing {GATEWAY_KEY}.", calls=[write]), f"It is {GATEWAY_KEY}.")
-    world.cli("run", "go", env=OURS)
-    assert not files_holding(world, GATEWAY_KEY) and not (world.workspace / "out").exists()
-
-
-def test_a_flag_that_holds_a_key_is_refused_rather_than_saved(world):
-    assert "--notify holds an API key" in world.dw("a", "--notify", f"echo {GATEWAY_KEY}", env=OURS, code=2).stderr
     assert not files_holding(world, GATEWAY_KEY)

@@ -128,24 +128,26 @@ asyncio.run(main())
 
 
 async def test_a_script_exits_with_a_tool_hanging_and_a_crash_is_recovered(create, world, model):
-    def script(source):
-        done = subprocess.run([sys.executable, "-c", source], env=world.env, capture_output=True, text=True, timeout=60)
-        return done.returncode, done.stdout, "Traceback" in done.stderr or "RuntimeWarning" in done.stderr
+    def crash():
+        done = world.forks.run(["-c", CRASHES], world.env, world.workspace, input="", timeout=60)
+        assert "Traceback" not in done.stderr and "RuntimeWarning" not in done.stderr
+        return done.returncode, done.stdout
 
     def pay():
         raise AssertionError("paid twice")
 
     model.queue(Say(calls=[("hang", {})]))
-    assert script(CRASHES) == (0, "", False)
+    done = world.run("python", "-c", CRASHES)  # not forked, since the interpreter's own exit is the point
+    assert not done.stdout and "RuntimeWarning" not in done.stderr
     agent, _ = create(tools=[pay], approve=lambda call: True)
     assert await agent.unfinished() == []
     model.queue(Say(calls=[("pay", {})]))
-    assert script(CRASHES) == (9, "paid\n", False)
+    assert crash() == (9, "paid\n")
     [crashed] = await agent.unfinished()
     assert (await agent.run("and now?", thread_id=crashed)).status == "completed"
     assert "unknown" in model.requests[-2].last_text and model.requests[-1].last_text == "and now?"
     model.queue(shell("touch a"), Say(calls=[("task", {"description": "touch it"})]), shell("touch b"))
-    assert script(CRASHES)[0] == script(CRASHES)[0] == 9  # each waits for an approval, the second in a sub-agent
+    assert crash() == crash() == (9, "")  # each waits for an approval, the second in a sub-agent
     assert [(await agent.resume(id)).status for id in await agent.unfinished()] == ["completed"] * 2
     assert sorted(path.name for path in world.workspace.iterdir()) == ["a", "b"]
 

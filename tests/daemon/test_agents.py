@@ -32,52 +32,35 @@ def write_a_file(world, *flags):
 
 
 @pytest.mark.cold_start
-def test_a_detached_job_is_done_and_its_cost_reported(world):
+def test_a_detached_job_is_done_and_costed_and_leaves_private_files_with_no_key(world):
     result = write_a_file(world, *CLAUDE)
     assert (result["status"], result["text"], result["steps"]) == ("completed", "Done.", 2)
     assert result["cost_usd"] > 0 < result["usage"]["input_tokens"]
     assert (world.workspace / "a.txt").read_text() == "hi"
-
-
-def test_only_the_user_can_read_the_state_folder(world):
-    write_a_file(world)
     for path in [world.state, *world.state.rglob("*")]:
         assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600), path
-
-
-def test_the_api_key_is_never_stored(world):
-    write_a_file(world, *CLAUDE)
-    world.dw("--shutdown")
+    world.client.shutdown()
     assert not any(b"made-up-key" in on_disk(path) for path in world.state.rglob("*") if path.is_file())
 
 
-def test_history_is_read_without_a_daemon(world):
+def test_the_history_and_the_agent_log_are_read_without_a_daemon(world):
+    world.model.queue(Say(calls=[("read_file", {"file_path": "missing"})]))
     thread = write_a_file(world)["thread_id"]
     world.dw("--shutdown")
-    assert [m["role"] for m in world.history(thread)] == ["user", "assistant", "tool", "assistant"]
+    assert [m["role"] for m in world.history(thread)] == ["user", *["assistant", "tool"] * 2, "assistant"]
     [row] = world.dw_json("--list", "--with-counts")
-    assert (row["title"], row["steps"], row["messages"]) == ("write a.txt", 2, 4)
+    assert (row["title"], row["steps"], row["messages"]) == ("write a.txt", 3, 6)
     assert world.dw_json("--status")["daemon"] is None
-
-
-def test_the_agent_log_lists_what_happened(world):
-    world.model.queue(Say(calls=[("read_file", {"file_path": "missing"})]))
-    write_a_file(world)
-    world.dw("--shutdown")
     lines = [json.loads(line) for line in (world.state / "worker/agent.log").read_text().splitlines()]
     assert [line["event"] for line in lines] == ["agent_started", "input", "tool", "turn_end", "agent_stopped"]
     assert (lines[2]["name"], lines[2]["status"], lines[3]["totals"]["steps"]) == ("read_file", "error", 3)
 
 
-def test_a_running_agent_takes_other_flags_only_with_a_restart(world):
+def test_only_a_restart_changes_the_settings_of_a_running_agent_and_only_those_that_it_names(world):
+    home = {"dir": str(world.workspace)}
     world.dw("a", "-sp", "--max-steps", 7)
     assert "already running" in world.dw("a", "-sp", "--max-steps", 7).stdout
     assert "--restart" in world.dw("a", "--max-steps", 8, code=2).stderr
-
-
-def test_a_restart_changes_only_the_settings_that_it_names(world):
-    home = {"dir": str(world.workspace)}
-    world.dw("a", "-sp", "--max-steps", 7)
     world.dw("a", "--restart", "--max-steps", 8, cwd=world.root)
     assert saved(world, "a") == home | {"skip_permissions": True, "max_steps": 8}
     world.dw("a", "--restart", "--no-skip-permissions", "--no-max-steps", "--system-prompt", "Be brief.")
@@ -93,13 +76,6 @@ def test_a_stopped_agent_keeps_its_settings_unless_it_is_started_with_flags(worl
     world.dw("--stop", "a")
     assert "--system-prompt 'Be brief.'" in world.dw("a", "--max-steps", 3).stderr
     assert saved(world, "a") == {"dir": str(world.workspace), "max_steps": 3}
-
-
-def test_a_bad_or_unknown_agent_name_is_refused(world):
-    world.dw("a")
-    for name in ("A", "skills", "../x", "-"):
-        world.dw(name, code=2)
-    assert "Known agents: a." in world.cli("run", "--agent", "b", "hi", code=1).stderr
 
 
 def test_clean_erases_history_but_not_memory(world):
@@ -132,7 +108,6 @@ def test_memory_only_agents_leave_nothing(world):
     assert not list(world.home.scratch.iterdir())
 
 
-@pytest.mark.cold_start
 def test_each_agent_uses_the_path_and_key_of_its_own_shell(world, model):
     def ask(name, **options):
         model.queue(Say(calls=[("execute", {"command": "whose"})]), lambda request: request.last_text)
@@ -177,8 +152,15 @@ def test_a_turn_without_a_key_pauses_until_one_is_set(world, model):
     assert model.requests[-1].key == "made-up"
 
 
-def test_another_protocol_version_is_told_what_to_do(world):
+def test_a_bad_name_body_path_or_protocol_version_is_refused(world):
     world.dw("a")
+    for name in ("A", "skills", "../x", "-"):
+        world.dw(name, code=2)
+    assert "Known agents: a." in world.cli("run", "--agent", "b", "hi", code=1).stderr
+    for body in ({}, {"text": " "}, {"text": 1}, {"text": "x", "what": 1}, b"{", b"[" * 100_000):
+        assert send(world, body)[0] == 400
+    assert world.http("GET", "/v1/threads/ffff0")[0] == world.http("GET", "/v1/nothing")[0] == 404
+
     status, body = world.http("POST", "/internal/agents/a/stop", {}, {PROTOCOL_HEADER: "99"})
     assert status == 409 and "deep-worker --shutdown" in body["error"]
     assert states(world) == {"a": "idle"}
@@ -209,31 +191,14 @@ def send(world, body, **headers):
     return world.http("POST", "/v1/agents/a/messages", body, headers)
 
 
-def test_a_repeated_idempotency_key_gets_the_first_receipt(world):
-    world.dw("a")
-    status, receipt = send(world, {"text": "once"}, **{"Idempotency-Key": "k"})
-    assert status == 202 and send(world, {"text": "again"}, **{"Idempotency-Key": "k"})[1] == receipt
-
-
-def test_a_message_to_a_busy_thread_is_queued_for_the_next_turn(world, model):
+def test_a_message_is_taken_once_with_its_text_mended_and_is_queued_if_the_thread_is_busy(world, model):
     world.dw("a")
     model.queue(Say("slow answer", hold=(hold := threading.Event())))
-    thread = send(world, {"text": "first"})[1]["thread_id"]
+    status, receipt = send(world, {"text": "bad \ud800 text"}, **{"Idempotency-Key": "k"})
+    assert status == 202 and send(world, {"text": "again"}, **{"Idempotency-Key": "k"})[1] == receipt
+    thread = receipt["thread_id"]
     assert send(world, {"text": "next", "thread_id": thread})[1]["queued"]
     assert states(world) == {"a": "working"}
     hold.set()
     eventually(lambda: len(model.requests) == 2 and world.thread(thread)["status"] == "completed")
-    assert [m["content"] for m in world.history(thread)] == ["first", "slow answer", "next", "ok"]
-
-
-def test_a_lone_surrogate_in_a_message_is_replaced(world):
-    world.dw("a")
-    thread = send(world, {"text": "bad \ud800 text"})[1]["thread_id"]
-    assert world.history(thread)[0]["content"] == "bad \ufffd text"
-
-
-def test_the_public_api_refuses_bad_bodies_and_unknown_paths(world):
-    world.dw("a")
-    for body in ({}, {"text": " "}, {"text": 1}, {"text": "x", "what": 1}, b"{", b"[" * 100_000):
-        assert send(world, body)[0] == 400
-    assert world.http("GET", "/v1/threads/ffff0")[0] == world.http("GET", "/v1/nothing")[0] == 404
+    assert [m["content"] for m in world.history(thread)] == ["bad \ufffd text", "slow answer", "next", "ok"]

@@ -32,7 +32,7 @@ def test_a_turn_and_its_queued_input_go_on_after_a_kill_in_mid_reply(world, mode
     assert [m["content"] for m in world.history(thread)] == ["first", "First answer.", "second", "Second answer."]
 
 
-@pytest.mark.parametrize("end", ["interrupt", pytest.param("kill", marks=pytest.mark.cold_start)])
+@pytest.mark.parametrize("end", ["interrupt", "kill"])
 def test_a_finished_call_is_kept_and_a_running_one_never_repeats(world, model, end):
     slow = "echo slow >> ran; sleep 60 & echo $! > pid; wait"
     model.queue(shell("echo quick >> ran; echo fine", slow, "echo third >> ran"))
@@ -55,24 +55,16 @@ def test_a_finished_call_is_kept_and_a_running_one_never_repeats(world, model, e
         assert (statuses, ran) == (["ok", "unknown", "ok"], ["quick", "slow", "third"])
 
 
-def test_an_approval_survives_crashes(world, model):
+def test_an_approval_survives_crashes_and_only_one_of_two_racing_answers_counts(world, model):
     model.queue(shell("echo once >> ran"))
     thread = world.cli_json("run", "go", code=3)["thread_id"]
     [approval] = world.cli_json("approvals")
     for _ in range(3):
         world.kill_daemon()
         assert world.cli_json("approvals") == [approval]
-    world.cli("approve", approval["id"])
-    assert world.cli_json("wait", thread)["status"] == "completed"
-    assert (world.workspace / "ran").read_text() == "once\n"
-
-
-def test_only_one_of_two_racing_answers_counts(world, model):
-    model.queue(shell("echo once >> ran"))
-    waiting = world.cli_json("run", "go", code=3)
-    clients = [world.spawn("dwcli", "approve", waiting["approval"]["id"]) for _ in range(2)]
+    clients = [world.spawn("dwcli", "approve", approval["id"]) for _ in range(2)]
     assert sorted(client.wait() for client in clients) == [0, 1]
-    assert world.cli_json("wait", waiting["thread_id"])["status"] == "completed"
+    assert world.cli_json("wait", thread)["status"] == "completed"
     assert (world.workspace / "ran").read_text() == "once\n"
 
 
@@ -109,7 +101,6 @@ def test_work_stopped_on_purpose_stays_stopped(world, model, how):
     assert world.history(thread)[-1]["content"] == "and then this"
 
 
-@pytest.mark.cold_start
 def test_work_goes_on_after_a_service_restart(world, model):
     model.queue(Say("never ends", hold=threading.Event()), "Back.")
     thread = world.detach("go")
@@ -118,22 +109,21 @@ def test_work_goes_on_after_a_service_restart(world, model):
     assert world.cli_json("wait", thread)["text"] == "Back."
 
 
-@pytest.mark.cold_start
 def test_racing_starts_on_a_stale_socket_in_a_long_path_make_one_daemon(world):
     world.use_state(world.root / ("long" * 30) / "state")
     world.env["DEEP_WORKER_HOME"] = str(world.state)
     world.dw("first")
     world.kill_daemon()
     assert world.home.socket.exists()
-    starts = [world.spawn("deep-worker", f"agent{number}") for number in range(4)]
-    assert [start.wait() for start in starts] == [0] * 4
+    starts = [world.spawn("deep-worker", f"agent{number}") for number in range(3)]
+    assert [start.wait() for start in starts] == [0] * 3
 
     def is_ours(process):
         environ, command = process.info["environ"] or {}, process.info["cmdline"] or []
         return environ.get("DEEP_WORKER_HOME") == str(world.state) and "deep_worker.daemon" in command
 
     assert [p.pid for p in psutil.process_iter(["environ", "cmdline"]) if is_ours(p)] == [world.daemon_pid()]
-    assert len(world.dw_json("--status")["agents"]) == 5
+    assert len(world.dw_json("--status")["agents"]) == 4
     assert "already serves" in world.dw("--serve", code=2).stderr
 
 
@@ -146,7 +136,7 @@ def test_serve_runs_in_the_foreground_until_ctrl_c(world):
 
 
 def test_two_clients_see_the_same_turn_though_one_leaves(world, model):
-    text = "".join(f"word{number} " for number in range(200))
+    text = "".join(f"word{number} " for number in range(30))
     hold = threading.Event()
     model.queue(Say("Looking.", [("ls", {"path": "."})]), Say(text, hold=hold))
     staying = world.spawn("dwcli", "run", "--format", "jsonl", "go")

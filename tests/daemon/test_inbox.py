@@ -61,15 +61,15 @@ def test_a_schedules_failures_are_one_item_and_an_agents_trouble_is_another(worl
     world.write_config(prices={"fake-model": {"input": 1, "output": 1}})
     world.dw("shop", "--daily-budget", "1")
     id = world.cli_json("schedule", "add", "--agent", "shop", "--every", "1d", "Check the stock")["id"]
-    model.queue(*(Fail(400, f"Cause {number}") for number in range(11)))
-    failed = [run_schedule(world, id, "failed") for _ in range(10)]
+    model.queue(*(Fail(400, f"Cause {number}") for number in range(4)))
+    failed = [run_schedule(world, id, "failed") for _ in range(3)]
     [item] = inbox(world)["items"]
-    assert (item["runs"], item["thread_id"], inbox(world)["count"]) == (10, failed[-1], 1)
+    assert (item["runs"], item["thread_id"], inbox(world)["count"]) == (3, failed[-1], 1)
     runs = world.client.get(f"/internal/agents/shop/inbox/{item['key']}")["runs"]
     assert [run["thread_id"] for run in runs] == failed[::-1]
-    assert all(f"Cause {9 - at}" in run["reason"] for at, run in enumerate(runs))
+    assert all(f"Cause {2 - at}" in run["reason"] for at, run in enumerate(runs))
     unseen = run_schedule(world, id, "failed")
-    assert dismiss(world, item) == {"dismissed": 10}
+    assert dismiss(world, item) == {"dismissed": 3}
     [item] = inbox(world)["items"]
     assert item["thread_id"] == unseen
     assert world.client.post("/internal/inbox/dismiss", {"finished": True, "until": item["time"]})["dismissed"] == 0

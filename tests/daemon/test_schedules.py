@@ -253,12 +253,6 @@ def test_a_run_has_the_flags_of_its_schedule_on_top_of_the_agents(world, model):
     assert world.cli_json("run", "--agent", "a", "another thread asks", code=3)["status"] == "waiting"
 
 
-def test_adding_a_schedule_shows_its_next_run_in_the_callers_time_zone(world):
-    world.dw("a")
-    added = world.cli("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "go", env={"TZ": "Europe/Paris"})
-    assert "(Europe/Paris)" in added.stdout and "01-01 09:00:00" in added.stdout and "--daily-budget" in added.stderr
-
-
 def test_a_wrong_schedule_command_names_its_mistake(world):
     world.dw("a")
     for words, code, cause in [
@@ -285,24 +279,20 @@ def test_a_schedule_of_the_default_agent_runs_in_the_folder_where_it_was_added(w
     world.until_status(listed["last_run"]["thread_id"], "completed")
 
 
-def add_yearly(world):
+def test_a_schedule_has_the_callers_time_zone_outlasts_the_history_and_is_removed_by_the_start_of_its_id(world):
     world.dw("a")
-    return world.cli_json("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "new", "\x1b[2Jyear")["id"]
-
-
-def test_a_schedule_is_removed_by_the_start_of_its_id(world):
-    world.cli("schedule", "rm", add_yearly(world)[:5].upper())
+    added = world.cli("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "go", env={"TZ": "Europe/Paris"})
+    assert "(Europe/Paris)" in added.stdout and "01-01 09:00:00" in added.stdout and "--daily-budget" in added.stderr
+    [schedule] = stored.load(world.home.agent("a"))
+    world.dw("a", "--restart", "--clean")
+    assert [row["id"] for row in world.cli_json("schedule", "list")] == [schedule.id]
+    world.cli("schedule", "rm", schedule.id[:5].upper())
     assert world.cli_json("schedule", "list") == []
 
 
-def test_erasing_the_history_keeps_the_schedules(world):
-    id = add_yearly(world)
-    world.dw("a", "--restart", "--clean")
-    assert [row["id"] for row in world.cli_json("schedule", "list")] == [id]
-
-
 def test_schedules_are_listed_and_removed_without_a_daemon(world):
-    id = add_yearly(world)
+    world.dw("a")
+    id = world.cli_json("schedule", "add", "--agent", "a", "--cron", "0 9 1 1 *", "new", "\x1b[2Jyear")["id"]
     world.dw("--shutdown")
     listed = world.cli("schedule", "list")
     assert "new year" in listed.stdout and "is not running" in listed.stderr

@@ -167,7 +167,6 @@ async def test_a_search_does_not_wait_for_a_backlog(store, folder, monkeypatch):
     assert found == ["new", "car"] and "catching up" in note
 
 
-@pytest.mark.cold_start
 def test_words_are_still_found_while_the_models_download_stalls(world, model):
     pytest.importorskip("onnxruntime")
     with socket.create_server(("127.0.0.1", 0)) as hub:  # it never answers

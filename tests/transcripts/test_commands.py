@@ -36,32 +36,18 @@ def import_and_write_files(world):
     return id
 
 
-def test_import_only_leaves_the_agent_stopped_and_counts_what_was_skipped(world):
+def test_import_only_leaves_a_stopped_agent_with_a_thread_that_can_be_read_and_forked(world):
     done = import_sample(world)
     assert (done["agent"]["state"], done["skipped"]["thinking blocks"]) == ("stopped", 1)
-
-
-def test_a_lone_surrogate_in_a_transcript_is_stored_as_a_replacement_character(world):
-    reply = world.history(import_sample(world)["thread_id"])[1]
-    assert reply["tool_calls"][0]["arguments"] == {"command": "ls \ufffd"}
+    reply = world.history(done["thread_id"])[1]
+    assert reply["tool_calls"][0]["arguments"] == {"command": "ls \ufffd"}  # it was a lone surrogate
+    fork = world.cli("fork", done["thread_id"][:6], "--at", 1).stdout.strip()
+    assert [message["content"] for message in world.history(fork)] == ["Count the files", "", "a.txt", MARKUP]
 
 
 def test_an_imported_thread_goes_on_as_the_main_thread(world, model):
     id = import_sample(world, "--provider", "anthropic")["thread_id"]
     assert (go_on(world, "a"), model.requests[-1].protocol) == (id, "anthropic")
-
-
-def test_an_imported_thread_can_be_forked(world):
-    fork = world.cli("fork", import_sample(world)["thread_id"][:6], "--at", 1).stdout.strip()
-    assert [message["content"] for message in world.history(fork)] == ["Count the files", "", "a.txt", MARKUP]
-
-
-def test_a_wdagent_export_copies_the_written_files_and_names_the_missing_ones(world):
-    id, folder = import_and_write_files(world), world.root / "out"
-    (world.workspace / "gone.txt").unlink()
-    assert "gone.txt (no longer a file)" in world.cli("export", id, "--as", "wdagent", "-o", folder).stderr
-    assert (folder / "sub/made.txt").read_text() == "kept" and (folder / "log.txt").read_text() == "old\nnew\n"
-    assert json.loads((folder / "metadata.json").read_text())["title"] == "Counting <files>"
 
 
 def test_a_wdagent_export_holds_no_secrets(world, model):
@@ -76,45 +62,39 @@ def test_a_wdagent_export_holds_no_secrets(world, model):
     assert (folder / "app.py").read_text() == "new = '[masked key]'" and not (folder / ".env").exists()
 
 
-def test_a_wdagent_export_imports_back_with_the_same_actions(world):
+def test_exports_hold_every_entry_and_written_file_and_import_back_with_the_same_actions(world):
     def actions(thread_id):
         steps = world.cli_json("replay", thread_id)["steps"]
         return [(a["name"], a["arguments"], a["result"]["output"]) for step in steps for a in step["actions"]]
 
     id, folder = import_and_write_files(world), world.root / "out"
-    world.cli("export", id, "--as", "wdagent", "-o", folder)
+    entries = json.loads(world.cli("export", id, "--as", "json").stdout)["entries"]
+    assert [entry["seq"] for entry in entries] == list(range(1, len(entries) + 1))
+    assert (entries[0]["time"], entries[3]["text"]) == ("2025-03-01T10:00:00.000Z", MARKUP)
+    assert {"prompt", "started", "turn_end"} <= {entry["kind"] for entry in entries}
+
+    (world.workspace / "gone.txt").unlink()
+    assert "gone.txt (no longer a file)" in world.cli("export", id, "--as", "wdagent", "-o", folder).stderr
+    assert (folder / "sub/made.txt").read_text() == "kept" and (folder / "log.txt").read_text() == "old\nnew\n"
+    assert json.loads((folder / "metadata.json").read_text())["title"] == "Counting <files>"
+
     back = world.dw_json("default", "--import-wdagent", folder)["thread_id"]
     assert go_on(world, "default") == back
     original = actions(id)
     assert len(original) == 6 and actions(back) == original
 
 
-def test_replay_and_export_need_no_daemon(world):
-    id = import_sample(world)["thread_id"]
-    world.dw("--shutdown")
-    assert "  Result (ok, 0 ms): a.txt\n" in world.cli("replay", id[:6]).stdout
-    assert "a.txt" in world.cli("export", id, "--as", "md").stdout
-    assert not world.client.running()
-
-
-def test_the_json_export_holds_every_entry(world):
-    entries = json.loads(world.cli("export", import_and_write_files(world), "--as", "json").stdout)["entries"]
-    assert [entry["seq"] for entry in entries] == list(range(1, len(entries) + 1))
-    assert (entries[0]["time"], entries[3]["text"]) == ("2025-03-01T10:00:00.000Z", MARKUP)
-    assert {"prompt", "started", "turn_end"} <= {entry["kind"] for entry in entries}
-
-
-def test_an_export_never_overwrites_a_file(world):
-    (page := world.root / "page.md").write_text("mine")
-    refused = world.cli("export", import_sample(world)["thread_id"], "--as", "md", "-o", page, code=2)
-    assert "exists already" in refused.stderr and page.read_text() == "mine"
-
-
-def test_markup_in_a_message_is_inert_in_the_html_and_markdown_exports(world):
+def test_replay_and_export_need_no_daemon_overwrite_no_file_and_leave_markup_inert(world):
     id, page = import_sample(world)["thread_id"], world.root / "page.html"
+    world.client.shutdown()
+    assert "  Result (ok, 0 ms): a.txt\n" in world.cli("replay", id[:6]).stdout
     world.cli("export", id, "--as", "html", "-o", page)
-    assert "default-src 'none'" in page.read_text()
-    for html in (page.read_text(), MarkdownIt().render(world.cli("export", id, "--as", "md").stdout)):
+    written, markdown = page.read_text(), world.cli("export", id, "--as", "md").stdout
+    assert "default-src 'none'" in written and "a.txt" in markdown
+    for html in (written, MarkdownIt().render(markdown)):
         assert "&lt;script&gt;" in html
         assert html.count("<pre>") == html.count("</pre>")
         assert not any(markup in html for markup in ("<script", "<img", "<files>", "<h1>heading", "\x1b"))
+    refused = world.cli("export", id, "--as", "md", "-o", page, code=2)
+    assert "exists already" in refused.stderr and page.read_text() == written
+    assert not world.client.running()

@@ -2,11 +2,12 @@
 
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
+from contextlib import closing
 
-import pexpect
 import pypdf
 import pytest
 
@@ -16,6 +17,8 @@ from deep_worker.transcripts import pdf, prose
 from deep_worker.transcripts.answer import Answer, final_answer
 from deep_worker.transcripts.record import Record
 from tests.fakes.model_server import Say
+from tests.forking import Forked
+from tests.terminal import Terminal
 from tests.transcripts.test_prose import random_texts
 from tests.world import BIN
 
@@ -42,6 +45,12 @@ def typeset(text):
     return pdf.render_answer(Answer(None, text, prose.parse(text)))
 
 
+def on_a_terminal(world, command):
+    with closing(Terminal(command, world.env, world.workspace, forks=world.forks)) as terminal:
+        terminal.exit_code()
+        return terminal.raw
+
+
 def test_a_thread_and_its_answer_are_shared(world, model):
     (world.workspace / "notes.txt").write_text("private figures")
     model.queue(Say("Reading.", calls=[("read_file", {"file_path": "notes.txt"})]), REPORT, Say("No", stop="refusal"))
@@ -63,13 +72,15 @@ def test_a_thread_and_its_answer_are_shared(world, model):
     assert world.cli("export", id, "--as", "md", "--answer").stdout == REPORT + "\n"
     assert "whole thread" in world.cli("export", id, "--as", "wdagent", "--answer", code=2).stderr
 
-    command = [str(BIN / "dwcli"), "export", id, "--as", "pdf"]
-    options = {"env": world.environment(), "cwd": world.workspace, "timeout": 60}
-    assert pexpect.spawn(command[0], command[1:], **options).read().count(b"%PDF") == 0
+    command = [BIN / "dwcli", "export", id, "--as", "pdf"]
+    assert "%PDF" not in on_a_terminal(world, command)
     whole = text_in((world.workspace / f"{id}.pdf").read_bytes())
     assert all(part in whole for part in ("My own prompt", "read_file", "private figures", "Findings"))
-    assert b"cannot be shown on a terminal" in pexpect.spawn(command[0], [*command[1:], "-o", "-"], **options).read()
-    assert subprocess.run(command, capture_output=True, **options).stdout.startswith(b"%PDF")
+    assert "cannot be shown on a terminal" in on_a_terminal(world, [*command, "-o", "-"])
+    with open(world.root / "redirected", "w+b") as file, open(os.devnull, "r+") as nothing:
+        streams = [stream.fileno() for stream in (nothing, file, nothing)]
+        assert Forked(world.forks.address, command, world.env, world.workspace, streams).wait(60) == 0
+    assert (world.root / "redirected").read_bytes().startswith(b"%PDF")
 
     world.cli("run", "--thread", id, "More", code=None)
     done = world.cli("export", id, "--as", "json", "--answer")

@@ -57,22 +57,12 @@ async def test_an_unknown_kind_of_sub_agent_is_an_error(rig, model):
     assert model.requests[-1].last_text.startswith("There is no sub-agent kind 'no'")
 
 
-def test_a_sub_agent_can_neither_ask_the_user_nor_send_mail(world, model):
-    model.queue(Say(calls=[task("child")]))
-    world.cli("run", "lead")
-    assert not {"ask_user", "send_message_to_agent"} & set(requests_of(model, "child")[0].tool_names)
-
-
-def test_a_run_reports_its_sub_agents_and_includes_their_cost(world, model):
+def test_sub_agents_are_reported_costed_and_listed_under_their_parent_and_speak_to_nobody_else(world, model):
     calls = [task("child 1"), task("child 2")]
     by_job(model, lead=[Say(calls=calls, cost=0), Say("done", cost=0)], child=[Say("done", cost=0.25)])
     progress = world.cli("run", "lead").stderr
     assert "completed: child 2" in progress and "$0.50" in progress
-
-
-def test_sub_agents_are_listed_under_their_parent(world, model):
-    model.queue(Say(calls=[task("child 1"), task("child 2")]))
-    world.cli("run", "lead")
+    assert not {"ask_user", "send_message_to_agent"} & set(requests_of(model, "child")[0].tool_names)
     parent, *below = world.cli_json("list")
     assert [row["parent_id"] for row in below] == [parent["thread_id"]] * 2
     assert "└ child 1" in world.cli("list").stdout
@@ -160,18 +150,15 @@ def wait_on(world, *call):
     return world.cli_json("run", "go", code=3)["approval"]
 
 
-def test_a_question_cannot_be_approved_and_an_approval_cannot_be_answered(world):
+def test_a_wait_takes_only_its_own_kind_of_answer_or_an_interrupt_even_once_its_agent_is_stopped(world):
     question = wait_on(world, "ask_user", {"question": "Which colour?"})
     approval = wait_on(world, "execute", {"command": "touch marker"})
     assert "is a question" in world.cli("approve", question["id"], code=2).stderr
     assert "is an approval" in world.cli("answer", approval["id"], "no", code=2).stderr
-
-
-def test_a_waiting_turn_of_a_stopped_agent_can_be_interrupted(world):
-    approval = wait_on(world, "execute", {"command": "touch marker"})
     world.dw("--stop", "default")
     assert world.cli_json("interrupt", approval["thread_id"])["status"] == "interrupted"
-    assert not world.cli_json("approvals") and not (world.workspace / "marker").exists()
+    assert [left["id"] for left in world.cli_json("approvals")] == [question["id"]]
+    assert not (world.workspace / "marker").exists()
 
 
 async def test_delegating_wins_back_no_tool_that_a_kind_lacks(rig, world, model):

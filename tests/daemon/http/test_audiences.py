@@ -196,8 +196,10 @@ def test_every_route_with_every_role(world, model):
     before = everything()
     for route in (route for route, audience in TABLE.items() if audience not in (ANYONE, SOCKET)):
         ids = [schedule] if "schedules" in route else [approval] if "approvals" in route else [waiting]
+        if "{id}" in route + str(BODIES.get(route)):
+            ids.append(ids[0][:4])
         for who, key in limited:
-            for id, query in product([*ids, ids[0][:4]], ("", "?agent={name}")) if who in TABLE[route] else ():
+            for id, query in product(ids, ("", "?agent={name}")) if who in TABLE[route] else ():
                 status, text = aimed(route, key, "vault", id, query)
                 absent = aimed(route, key, "ghost", "f" * len(id), query)
                 assert (status, text.replace(id, "f" * len(id))) == absent, (route, who)

@@ -11,7 +11,7 @@ import pytest
 from deep_worker.errors import DeepWorkerError
 from deep_worker.store import port as stored
 from tests.fakes.model_server import Say
-from tests.world import eventually
+from tests.world import BIN, eventually
 
 
 def request(port, method, path, headers, body=None):
@@ -130,6 +130,6 @@ def test_the_files_as_an_editor_leaves_them(world):
 
 
 def test_a_foreground_daemon_takes_a_port(world):
-    world.spawn("deep-worker", "--serve", "--port", 0)
+    world.patched_daemon(BIN / "deep-worker", "--serve", "--port", 0)
     eventually(world.client.running)
     assert status(world.client.get("/v1/health")["port"], "GET", "/v1/agents", signed(world)) == 200
