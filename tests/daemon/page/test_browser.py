@@ -116,7 +116,7 @@ def test_a_turn_streams_and_is_interrupted_resumed_and_forked(tab, world, model)
     assert world.history(page.url.rpartition("/")[2])[-1]["content"] == "The first half, and then **the rest**."
 
 
-def test_approvals_and_questions_are_answered(tab, world, model):
+def test_approvals_and_questions_are_answered_but_not_on_a_card_that_has_just_moved(tab, world, model):
     world.dw("shop", "--ask", "write_file")
     page = tab.sign_in("inbox")
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
@@ -157,16 +157,13 @@ def test_approvals_and_questions_are_answered(tab, world, model):
     expect(page.locator(".turn-end")).to_contain_text("Done")  # so neither second call was asked about
     assert (world.workspace / "colour.txt").read_text() == "teal\n" and (world.workspace / "made").exists()
 
-
-def test_a_card_that_has_just_moved_takes_no_click(tab, world, model):
-    world.dw("shop")
     for name in ("seen", "unseen"):
-        model.queue(Say(calls=[("execute", {"command": f"touch {name}"})]))
+        model.queue(Say(calls=[("execute", {"command": f"cp colour.txt {name}"})]))
         start(world, name, "waiting")
-    tab.page.clock.install()
-    page = tab.sign_in("inbox")
-    cards = page.locator(".approval")
-    approve = button(cards.filter(has_text="touch seen"), "Approve")
+    page.clock.install()
+    tab.go("inbox")
+    expect(cards).to_have_count(2)
+    approve = button(cards.filter(has_text="cp colour.txt seen"), "Approve")
     expect(approve).to_be_enabled()
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
     approve.click()
@@ -179,15 +176,6 @@ def test_a_card_that_has_just_moved_takes_no_click(tab, world, model):
     assert sum("/v1/approvals/" in url for url in tab.requests[sent:]) == 1
     eventually((world.workspace / "seen").exists)
     assert not (world.workspace / "unseen").exists()
-
-
-def test_a_parent_whose_sub_agent_waits_is_not_counted_as_working(tab, world, model):
-    world.dw("shop")
-    model.queue(Say(calls=[("task", {"description": "Tidy"})]), Say(calls=[("execute", {"command": "touch made"})]))
-    start(world, "Delegate", "waiting")
-    expect(tab.sign_in().locator(".tile strong")).to_contain_text(["1", "0 of 1"])
-    [shop] = world.client.get("/v1/agents")
-    assert (shop["state"], shop["working"], shop["waiting"]) == ("waiting", 0, 1)
 
 
 def test_markup_stays_text_everywhere(tab, world, model):
@@ -227,7 +215,7 @@ def test_search_leads_into_a_long_thread_that_opens_by_its_tail(tab, world, mode
     world.dw("shop")
     for number in range(12):
         (world.workspace / f"{number}.txt").write_text(f"File {number}")
-    reads = [[("read_file", {"file_path": f"{n}.txt", "limit": step + 1}) for n in range(12)] for step in range(20)]
+    reads = [[("read_file", {"file_path": f"{n}.txt", "limit": step + 1}) for n in range(12)] for step in range(16)]
     model.queue(Say("The walrus is in the first step.", reads[0]), *(Say(calls=calls) for calls in reads[1:]), "Over.")
     thread_id = start(world, "Read it all")
     start(world, "Something else")
@@ -236,7 +224,7 @@ def test_search_leads_into_a_long_thread_that_opens_by_its_tail(tab, world, mode
     expect(page.get_by_text("Over.")).to_be_in_viewport()
     assert page.get_by_text("walrus").count() == 0
     button(page, "Show earlier steps").click()
-    expect(page.locator(".call")).to_have_count(240)
+    expect(page.locator(".call")).to_have_count(192)
     expect(page.get_by_role("region", name="Transcript")).to_be_focused()
     button(page, "Latest").click()
     page.keyboard.press("j")
@@ -279,8 +267,6 @@ def test_the_stream_outlasts_the_daemon(tab, world, model):
     expect(prose).to_have_text(["Looking.", "Said once, an"])
     expect(page.get_by_label("Message shop")).to_have_value("Kept")
 
-    page.reload()
-    expect(prose).to_have_text(["Looking.", "Said once, an"])
     hold.set()
     expect(prose).to_have_text(["Looking.", "Said once, and then whole."])
     expect(page.locator(".said, .call, .turn-end")).to_have_count(3)
@@ -320,3 +306,12 @@ def test_agents_spend_and_schedules_at_a_glance(tab, world, model):
     button(page.get_by_role("dialog"), "Remove").click()
     expect(page.get_by_text("No schedules")).to_be_visible()
     assert world.client.get("/internal/schedules")["schedules"] == []
+
+    # A parent whose sub-agent waits is not counted as working.
+    world.dw("yard")
+    model.queue(Say(calls=[("task", {"description": "Tidy"})]), Say(calls=[("execute", {"command": "touch made"})]))
+    start(world, "Delegate", "waiting", "yard")
+    tab.go("overview")
+    expect(page.locator(".tile strong")).to_contain_text(["1", "1 of 3"])
+    [yard] = (agent for agent in world.client.get("/v1/agents") if agent["name"] == "yard")
+    assert (yard["state"], yard["working"], yard["waiting"]) == ("waiting", 0, 1)

@@ -173,22 +173,3 @@ def test_many_tabs_share_one_stream_and_tell_the_truth(tab, world, model):
     page.reload()
     expect(page.get_by_text("Sign in from your terminal")).to_be_visible()
     assert call(tab.origin, "GET", "/v1/agents", session)[0] == 401
-
-
-def test_back_keeps_the_place_in_a_long_list_and_a_parked_thread_says_so(tab, world, model):
-    world.dw("shop")
-    for number in range(55):
-        start(world, f"Task {number}")
-    model.queue(Fail(429, headers={"retry-after": "3600"}))
-    start(world, "Held up", "running")
-    page = tab.sign_in("threads")
-    rows = page.locator(".thread-row")
-    expect(rows.first.locator(".badge")).to_have_text("Parked")
-    page.get_by_role("button", name="Show more").click()
-    expect(rows).to_have_count(56)
-    rows.last.click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Task 0")
-    page.go_back()
-    expect(rows.last).to_be_in_viewport()
-    expect(rows.last).to_be_focused()
-    expect(rows).to_have_count(56)

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from deep_worker.daemon import diff_rows
 from tests.daemon.page.test_browser import MARKUP, button
 from tests.daemon.page.test_sign_in import call, trade
-from tests.fakes.model_server import Say
+from tests.fakes.model_server import Fail, Say
 from tests.worktrees.conftest import commit, git, put, shell
 
 
@@ -138,21 +138,38 @@ def test_a_change_is_reviewed_undone_redone_and_merged(tab, world, model):
     assert (world.workspace / "page.html").read_text() == MARKUP
 
 
-def test_every_hit_is_reached_and_a_fork_is_marked(tab, world, model):
+def test_long_lists_of_hits_and_threads_are_reached_to_their_ends_and_back_keeps_the_place(tab, world, model):
     put(world.workspace, {"animal": "A walrus.\n"})
-    model.queue(Say(calls=[("read_file", {"file_path": "animal", "limit": n + 1}) for n in range(30)]), "Done.")
+    model.queue(Say(calls=[("read_file", {"file_path": "animal", "limit": n + 1}) for n in range(5)]), "Done.")
     agent, id = run(world, "Read it")
     page = tab.sign_in("threads?q=walrus")
-    expect(page.get_by_text("30 results.")).to_be_visible()
-    for _ in range(13):
+    search, more = page.locator("#search"), page.locator("button", has_text="Show more")
+    expect(page.get_by_text("5 results.")).to_be_visible()
+    for _ in range(50):
         world.client.post(f"/internal/threads/{id}/fork", {"step": None})
-    page.get_by_role("searchbox").press("Enter")
+    search.press("Enter")
     for shown in (50, 250):
+        expect(page.locator(".hit")).to_have_count(shown)
         expect(page.get_by_text(f"The best {shown} results.")).to_be_visible()
-        button(page, "Show more results").click()
-    expect(page.locator(".hit")).to_have_count(420)
-    expect(button(page, "Show more results")).to_have_count(0)
-    expect(page.locator(f".hit[href='#/threads/{agent}/{id}?step=1&q=walrus']")).to_have_count(30)
-    page.get_by_role("searchbox").fill("")
-    expect(page.locator(".thread-row")).to_have_count(14)
-    expect(page.locator(".thread-row .fork-tag")).to_have_count(13)
+        more.click()
+    expect(page.locator(".hit")).to_have_count(255)
+    expect(more).to_have_count(0)
+    expect(page.locator(f".hit[href='#/threads/{agent}/{id}?step=1&q=walrus']")).to_have_count(5)
+
+    model.queue(Fail(429, headers={"retry-after": "3600"}))
+    world.detach("Held up")
+    search.fill("")
+    rows = page.locator(".thread-row")
+    expect(rows).to_have_count(50)
+    expect(rows.first.locator(".badge")).to_have_text("Parked")
+    more.click()
+    expect(rows).to_have_count(52)
+    expect(rows.locator(".fork-tag")).to_have_count(50)
+    address = rows.last.get_attribute("href")
+    rows.last.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Read it")
+    assert page.url.endswith(address)
+    page.go_back()
+    expect(rows).to_have_count(52)
+    expect(rows.last).to_be_in_viewport()
+    expect(rows.last).to_be_focused()

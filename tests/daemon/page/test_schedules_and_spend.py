@@ -66,11 +66,14 @@ def test_the_life_of_a_schedule_and_the_spend_of_45_threads(browser, world, mode
     page.keyboard.press("Escape")
     press("New schedule")  # the draft is kept
     dialog.get_by_role("combobox", name="Runs").select_option("Weekdays")
-    dialog.locator("input").fill("07:05")
+    hour = 7 if time.gmtime().tm_hour < 12 else 11  # 22:05 or 02:05 in UTC, so that it never comes due in the test
+    dialog.locator("input").fill(f"{hour:02}:05")
     press("Add schedule")
     expect(page.get_by_text("Nothing caps the total spend")).to_be_visible()
     press("Done")
-    expect(row).to_contain_text(re.compile(r"Check the links.*shop.*Weekdays at 07:05, Asia/Tokyo.*7:05\sAM"))
+    expect(row).to_contain_text(
+        re.compile(rf"Check the links.*shop.*Weekdays at {hour:02}:05, Asia/Tokyo.*{hour}:05\sAM")
+    )
 
     with tab.delaying("**/pause"):
         press("Pause")
@@ -78,7 +81,7 @@ def test_the_life_of_a_schedule_and_the_spend_of_45_threads(browser, world, mode
         press("Run now")
     expect(row).to_contain_text(re.compile("Paused.*Done"))
     press("Resume")
-    expect(row).to_contain_text(re.compile(r"7:05\sAM"))
+    expect(row).to_contain_text(re.compile(rf"{hour}:05\sAM"))
     world.client.post("/internal/agents/shop/stop")
     expect(row).to_contain_text("Next runIts agent is stopped")
     expect(page.get_by_role("button", name="Run now")).to_be_disabled()
