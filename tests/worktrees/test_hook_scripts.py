@@ -75,6 +75,7 @@ ONLY_READ = [
     "npx -y prettier@3 --write app.js && bash -n app.sh",
     "test -f app.py && grep -c TODO app.py | head -1; git add app.js",
     "sh lint.sh",
+    "npx tsc --noEmit app.js && node_modules/.bin/eslint app.js",
 ]
 MAY_RUN = [
     "ruff check app.py && python app.py",
@@ -83,6 +84,9 @@ MAY_RUN = [
     "uv run app.py ruff",
     "uv run --with ruff app.py",
     "./lint.sh app.py",
+    "scripts/test app.py",
+    "pnpm test app.js",
+    "hatch run test app.py",
     "eslint -c app.js src",
     "prettier --plugin=./app.js src",
     "cat app.sh | sh",

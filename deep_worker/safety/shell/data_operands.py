@@ -15,13 +15,15 @@ _CHECKERS = (
     "(?:ba|z)?sh -n|node --check|ruby -c|php -l"
 )
 # What these print or build may be run by another command, as in `cat a.sh | sh`.
-_READERS = r"cat|head|tail|wc|grep|diff|cmp|ls|stat|test|\[|tsc|sha256sum|git (?:add|diff|status|log)"
+_READERS = r"cat|head|tail|wc|grep|diff|cmp|ls|stat|test|\[|sha256sum|git (?:add|diff|status|log)"
 _IDLE = ("", "cd", "echo", "printf", "exit", "true", "false", "set")
 _LAUNCHER = (
     r"(?:uvx|npx|bunx|(?:uv|pipx|poetry|pdm|hatch|pipenv) run|(?:npm|pnpm|yarn|bundle) exec|pnpm|yarn|python[\d.]* -m)"
     r"(?: -(?:-|q|y|-quiet|-yes|-no-install|-no-sync|-frozen|-locked))* "
 )
-_KNOWN = re.compile(rf"(?:{_LAUNCHER})*(?:(?P<checker>{_CHECKERS})(?:@\S+)?|{_READERS})(?= |$)")
+_FOLDER = r"(?:\S{0,200}/)?"
+# A reader counts only by its bare name, since `pnpm test` and `scripts/test` are the project's own programs.
+_KNOWN = re.compile(rf"(?:{_FOLDER}(?:{_LAUNCHER})*(?:(?P<checker>{_CHECKERS})(?:@\S+)?|tsc)|{_READERS})(?= |$)")
 # A checker's settings, plug-ins and formatters can be code, as in `eslint -c rules.js`.
 _LOADS = re.compile(r"-[cfr]|--.*(?:config|rc|plugin|rule|require|format|parser|exec|python|hook|bootstrap).*")
 
@@ -34,7 +36,7 @@ def data_operands(source: str) -> Iterator[str]:
 
     if (script := parse(source)).problems:
         return
-    lines = [[command.program, *(word.text for word in command.words[1:])] for command in script.commands]
+    lines = [[word.text for word in command.words] or [""] for command in script.commands]
     found = [(words, _KNOWN.match(" ".join(words))) for words in lines]
     runs_nothing = all(known or words[0] in _IDLE for words, known in found)
     for words, known in found:
