@@ -30,6 +30,8 @@ _PRODUCT = re.compile(
     re.IGNORECASE,
 )
 _COMPILED = re.compile(rb"\.([cm]?js|css|html|c|cpp)\Z")  # if they are ignored, then most likely as a compiler's output
+# These have the names of secrets, but programs keep them. An undo cannot take back what Terraform's state describes.
+_STATE = re.compile(rb"\.(tfstate(\.backup)?|sw[a-p]|kate-swp)\Z")
 _ANY_NAME = b"/deep-worker-any-name"
 
 
@@ -37,7 +39,7 @@ def may_be(path: bytes, found: os.stat_result) -> bool:
     """Judge an ignored entry without reading it."""
     if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_BYTES:
         return False
-    if has_secret_name([os.fsdecode(path)]):
+    if _is_users_secret(path):
         return True
     name = os.path.basename(path)
     is_compiled = _COMPILED.search(name) and not _SETTINGS.search(name)
@@ -45,7 +47,11 @@ def may_be(path: bytes, found: os.stat_result) -> bool:
 
 
 def is_settings(path: bytes) -> bool:
-    return has_secret_name([os.fsdecode(path)]) or bool(_SETTINGS.search(os.path.basename(path)))
+    return _is_users_secret(path) or bool(_SETTINGS.search(os.path.basename(path)) and not _STATE.search(path))
+
+
+def _is_users_secret(path: bytes) -> bool:
+    return has_secret_name([os.fsdecode(path)]) and not _STATE.search(path)
 
 
 class Chooser:
@@ -65,9 +71,9 @@ class Chooser:
         for path, found in files:
             give_way()
             name = os.path.basename(path)
-            if has_secret_name([os.fsdecode(path)]):
+            if _is_users_secret(path):
                 chosen.update([path] if self._take(MAX_SETTINGS) else [])
-            elif _SETTINGS.search(name):
+            elif is_settings(path):
                 chosen.update([path] if _is_by_hand(path, found) and self._take(MAX_SETTINGS) else [])
             elif (not self._is_after_call or name in saved or path in self._deleted) and self._has_room(MAX_OTHERS):
                 others.append((path, found))

@@ -92,6 +92,19 @@ def test_a_program_that_keeps_its_state_in_an_ignored_file_blocks_no_undo(desk, 
     assert desk.changed().keys() == {".env", *["TODO.txt"] * is_change}
 
 
+def test_an_undo_leaves_terraforms_state_and_a_swap_file_unless_the_state_was_deleted(desk):
+    fill(desk.root)
+    desk.write(".git/info/exclude", "*.tfstate*\n"), desk.write("terraform.tfstate", "one server")
+    written = dict.fromkeys(["terraform.tfstate", "api/terraform.tfstate", ".env.swp"], "two servers")
+    tag = desk.open(words="terraform apply -auto-approve")
+    for name, text in written.items():
+        desk.write(name, text)
+    desk.recorder.finish(tag)
+    assert not desk.changed()
+    desk.run("git clean -qfdx")
+    assert desk.undo()["applied"] and desk.read("terraform.tfstate") == "two servers"
+
+
 def test_a_copy_of_a_public_file_hides_nothing_but_itself(desk):
     fill(desk.root)
     desk.write(".env", "KEY=\n")
