@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -68,8 +69,12 @@ class Parser(argparse.ArgumentParser):
         for flag, word in zip(argv, argv[2:], strict=False):
             if len(task) < 2 or word not in task or not (action := self._declared.get(flag)):
                 continue
-            beside_quoted = any(other != word and (" " in other or other == "-") for other in task)
-            of_a_time = word[:1].isdigit() or word.lower() in ("am", "pm", "at")
+            if _begins_a_sentence(word, action):
+                continue
+            beside_quoted = any(other != word and (" " in other or other == "-") for other in (task[0], task[-1]))
+            of_a_time = action.metavar not in ("USD", "SIZE") and (
+                word[:1].isdigit() or word.lower() in ("am", "pm", "at")
+            )
             if action.metavar in _OF_SEVERAL_WORDS and (beside_quoted or of_a_time):
                 remedy = "Put a value of several words in quotes"
             elif (action.help or "").endswith("repeatable") and beside_quoted:
@@ -95,6 +100,12 @@ class Parser(argparse.ArgumentParser):
         flag = next((word.partition("=")[0] for word in stray if word.startswith("-")), "")
         hint = flag and did_you_mean(flag, self.flags())
         raise Refused(" ".join(filter(None, [f"{message.rstrip('.')}.", hint, f"See: {self.prog} --help"])))
+
+
+def _begins_a_sentence(word: str, action: argparse.Action) -> bool:
+    """A capital shows that, except in the name of a file, of a tool in a rule, or of a day."""
+    is_name = os.path.lexists(word) or (action.metavar in ("RULE", "TIME") and " " not in word)
+    return bool(re.match(r"[A-Z][a-z]+:?( |$)", word)) and not is_name
 
 
 def add_launch_flags(parser: Parser) -> None:

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from deep_worker.cli.flags import Parser, add_launch_flags
 from tests.fakes.model_server import Say
 from tests.transcripts.samples import record, save
 from tests.world import BIN, eventually
@@ -62,6 +63,7 @@ def test_a_part_of_a_value_never_joins_the_task_but_piped_input_does(world, mode
         ("schedule add --agent default --every 1h 30m sum it up", "in quotes"),
         ("run --command-timeout 30 minutes 'Build it'", "in quotes"),
         ("run --deny Edit 'Bash(git push *)' 'Look at it'", "--deny again"),
+        ("run --deny Edit Write 'Look at it'", "--deny again"),
         ("run --attach a.png b.png 'Compare these'", "--attach again"),
     ]:
         assert remedy in world.cli(*shlex.split(line), code=2).stderr, line
@@ -115,3 +117,22 @@ def test_an_import_keeps_the_conversation_and_all_that_was_typed_among_commands(
     ]
     assert sorted(said, key=sent.index) == said and "<command-" not in sent
     assert world.cli_json("list")[0]["title"] == "Count the files"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--budget 5 'Review these' a.md 'my notes.md'",
+        "--deny Edit 'Explain this error:' 'no such file'",
+        "--deny Edit rename 'old name' to new",
+        "--budget 5 Fix 'the failing test'",
+        "--budget 5 3 tests fail",
+    ],
+)
+def test_a_task_in_several_words_may_follow_a_value(line):
+    parser = Parser("dwcli run")
+    parser.add_argument("task", nargs="+")
+    add_launch_flags(parser)
+    task = parser.read(argv := shlex.split(line)).task
+    parser.refuse_spill(argv, task)
+    assert task == argv[2:]
