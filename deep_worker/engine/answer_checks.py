@@ -14,6 +14,7 @@ from deep_worker.engine.thread import Thread, note
 from deep_worker.engine.user_hooks.firing import BLOCKED
 from deep_worker.engine.user_hooks.turns import on_stop
 from deep_worker.engine.verification import failed_checks, missing_program
+from deep_worker.execution.executors import executor_for
 from deep_worker.log.entries import Notice, TurnEnd
 
 MAX_OBJECTIONS = 3
@@ -118,6 +119,10 @@ async def _is_verified(thread: Thread, runtime: Runtime, end: TurnEnd) -> Object
     for check, _ in failed:
         if program := missing_program(check, runtime.workspace):
             cause = f"The check `{check.command}` cannot run, because the program {program} was not found."
+            if runtime.settings.container:
+                cause += " A check runs in the container, so the program must be in its image or in the workspace."
+            elif executor_for(runtime.settings).confined:
+                cause += " A check runs in the sandbox, which hides programs under /tmp and in key folders."
             remedy = f"Install it and resume, or correct the check: dwcli resume {thread.id} --verify COMMAND"
             return Objection("verify_failed", "", cause, 0, remedy)
     outputs = "\n\n".join(f"$ {check.command}\n{output}" for check, output in failed)

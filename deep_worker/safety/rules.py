@@ -99,7 +99,8 @@ def check_pattern(rule: Rule, tools: Collection[RuleTarget]) -> None:
     takers = [tool for kind in get_args(RuleKind) for tool in tools if tool.rule_kind == kind]
     kinds = {tool.rule_kind for tool in takers if rule.names_tool(tool.name, tool.aliases)}
     if rule.pattern and not kinds:
-        raise ValueError(f"{rule.name} takes no pattern. Those that do: {', '.join(tool.name for tool in takers)}")
+        names = ", ".join(tool.name for tool in takers)
+        raise ValueError(f"{rule.name} is not a tool that takes a pattern. Those that do: {names}")
     if rule.pattern and "command" in kinds:
         command_tokens(rule.pattern)
     elif re.search(r"(?<!\\)\)[\s,;]*[\w.*-]+\s*\(", rule.pattern):

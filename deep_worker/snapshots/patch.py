@@ -71,8 +71,11 @@ def patch(objects: Objects, root: bytes, changes: list[Change]) -> bytes:
 
 
 def omissions(objects: Objects, root: bytes, changes: list[Change]) -> list[str]:
-    reasons = ((change.path, _why_left_out(objects, change)) for change in changes)
-    return [f"{versions.shown(path, root)} {why}, so the patch lacks it." for path, why in reasons if why]
+    return [
+        f"{versions.shown(change.path, root)} was {change.status}. It {why}, so the patch lacks it."
+        for change in changes
+        if (why := _why_left_out(objects, change))
+    ]
 
 
 def _why_left_out(objects: Objects, change: Change) -> str:

@@ -109,7 +109,9 @@ def _activity(agent: Json, dwcli: str) -> list[str]:
             what = f"asks: {one_line(approval['arguments']['question'])}"
         else:
             what = f"waits for approval: {describe_call(approval | {'name': approval['tool']})}"
-        lines.append(f"{approval['id']}  {what}")
+        lines.append(
+            f"{approval['thread_id']}  {what} ({'question' if approval['question'] else 'approval'} {approval['id']})"
+        )
     for thread in agent["threads"][:_MOST_THREADS]:
         state = in_words(thread["state"])
         reason = f" ({one_line(thread['reason'], 200)})" if state in ("paused", "parked", "failed") else ""

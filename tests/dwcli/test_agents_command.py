@@ -17,7 +17,8 @@ def test_who_works_who_waits_and_the_spend(world, model):
     assert [approval["thread_id"] for approval in builder["approvals"]] == [waiting]
     assert (default["state"], default["cost_usd"], default["approvals"]) == ("working", 0, [])
     text = world.cli("agents").stdout
-    assert f"{builder['approvals'][0]['id']}  waits for approval: execute touch file" in text
+    [asked] = builder["approvals"]
+    assert f"{asked['thread_id']}  waits for approval: execute touch file (approval {asked['id']})" in text
     assert f"{working}  running: think long" in text
 
     world.kill_daemon()

@@ -182,6 +182,11 @@ async def test_the_python_backend_is_confined_and_gets_no_key(bubblewrap, world,
     assert done.output.startswith("key=\n") and "Read-only file system" in done.output
 
 
+async def test_a_check_whose_program_is_missing_says_what_the_sandbox_hides(bubblewrap, rig):
+    await rig.start(sandbox=True, verify=["no-such-program"])
+    assert "the sandbox, which hides programs under /tmp" in (await rig.turn("go")).reason
+
+
 def test_through_the_daemon_a_confined_job_survives_a_kill(bubblewrap, world, model):
     world.use_state(world.workspace / "state")
     world.env["DEEP_WORKER_HOME"] = str(world.state)

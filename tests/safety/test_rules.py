@@ -62,7 +62,7 @@ def test_a_pattern_that_could_never_match_is_refused_with_the_remedy(text, remed
 
 def test_a_bad_pattern_in_the_config_file_is_named_by_its_key():
     config = Config({"permissions": {"ask": ["exec(ls)"]}})
-    with pytest.raises(Refused, match=r"^config\.json: permissions\.ask: exec takes no pattern"):
+    with pytest.raises(Refused, match=r"^config\.json: permissions\.ask: exec is not a tool that takes"):
         check_rules(Settings(config=config), TOOLS.values())
 
 

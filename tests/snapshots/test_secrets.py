@@ -66,7 +66,8 @@ def test_no_output_shows_a_secret_and_only_a_backup_with_keys_has_the_key(world,
     thread, result = run(world)
     diff = thread.diff()
     assert paths(result) == {".env": (None, None)} and "hush" not in json.dumps(result)
-    assert not base64.b64decode(diff["patch"]) and diff["warnings"] == [".env may hold secrets, so the patch lacks it."]
+    assert not base64.b64decode(diff["patch"])
+    assert diff["warnings"] == [".env was deleted. It may hold secrets, so the patch lacks it."]
     assert b"hush" not in readable(world.state / "default/snapshots")
     assert rows(world.state / "default/snapshots", "SELECT count(*) FROM secrets") == [(1,)]  # id_rsa's went
     world.cli("backup", world.root / "plain")
