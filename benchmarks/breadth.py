@@ -55,11 +55,16 @@ def commands(bench):
         )
 
 
-def _at_rest(pid):
-    time.sleep(_LINGER)
+def _share_of_a_core(pid):
     before = settled_cpu_seconds(pid)
     time.sleep(_WATCH)
-    cpu, process = (cpu_seconds(pid) - before) / _WATCH, psutil.Process(pid)
+    return (cpu_seconds(pid) - before) / _WATCH
+
+
+def _at_rest(pid):
+    time.sleep(_LINGER)
+    # The median leaves out the hourly housekeeping, whose first pass may fall into one watch.
+    cpu, process = median(_share_of_a_core(pid) for _ in range(3)), psutil.Process(pid)
     return {"rss_mb": rss_mb(pid), "threads": process.num_threads(), "files": process.num_fds(), "cpu": cpu}
 
 

@@ -15,6 +15,7 @@ from benchmarks.isolation import end_guests, guest_cpu_seconds, guests
 from benchmarks.processes import Run, require, wait_for
 from deep_worker.client.transport import Client
 from deep_worker.config.paths import Home
+from deep_worker.store import packer
 
 KEY, MODEL = "sk-ant-made-up-key-0123456789", "claude-sonnet-4-6"
 TASK = "Work through the files."
@@ -110,9 +111,9 @@ class DeepWorker(Contender):
         require(all(text in shown for text in texts), "The snapshots lack a change.")
 
     def settle(self):
-        """The search index is built after the turn. Its time, memory and bytes must count."""
+        """The log is indexed and packed after the turn. The time, memory and bytes of both must count."""
         for database in self.home.root.rglob(self.home.agent("default").database.name):
-            require(wait_for(partial(_indexed, database), 120), "The search index never caught up.")
+            require(wait_for(partial(_caught_up, database), 120), "Indexing or packing never caught up.")
         super().settle()
 
     def shutdown(self):
@@ -162,6 +163,7 @@ class DeepWorker(Contender):
         return self.client.get("/v1/health")["pid"]
 
 
-def _indexed(database):
+def _caught_up(database):
     with closing(sqlite3.connect(database)) as db:
-        return not db.execute("SELECT 1 FROM entries WHERE id > (SELECT last_id FROM search_progress)").fetchone()
+        unindexed = db.execute("SELECT 1 FROM entries WHERE id > (SELECT last_id FROM search_progress)").fetchone()
+        return not unindexed and not packer.is_behind(db)

@@ -103,7 +103,7 @@ def snapshots(bench):
         status = found["status_ms"]
         for kind, added in found["added_ms"].items():
             work, reads = f"What snapshots add to {kind}, among {files:,} files", kind == "a read"
-            measured = f"**{added / status:.2f}×** a `git status`: {added:.1f} ms against {status:.1f} ms"
+            measured = f"**{added / status:z.2f}×** a `git status`: {added:.1f} ms against {status:.1f} ms"
             target = f"nothing, within {_NOISE_MS} ms" if reads else f"at most {_TARGET}×"
             yield Row(work, measured, target, added <= (_NOISE_MS if reads else _TARGET * status))
         measured = f"{found['first_ms']:,.0f} ms and {found['first_bytes'] / 1e6:.1f} MB"
