@@ -141,9 +141,11 @@ def _drop_environment() -> dict[str, str]:
 
 
 def _prepare_process() -> None:
+    from deep_worker.daemon.memory import use_one_heap
     from deep_worker.execution.processes import TAG_VARIABLE
     from deep_worker.safety.secrets import mask
 
+    use_one_heap()
     # httpx would import its own command line, with rich and pygments. It does without if that import fails.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     os.environ.pop(TAG_VARIABLE, None)
