@@ -14,7 +14,9 @@ time.time = lambda: _time() + _offset[0]
 if "deep_worker.daemon" in sys.orig_argv:
     from deep_worker import clock
     from deep_worker.daemon import log_file
+    from deep_worker.snapshots import service
     from deep_worker.store import agent_log
 
     clock.LONGEST_NAP = 0.05
+    service.LINGER_SECONDS = 1  # it goes by real time, so an idle agent would never seem to let go of its snapshots
     agent_log.MAX_BYTES = log_file.MAX_BYTES = int(Path(sys.prefix, "log-bytes").read_text())
