@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import fcntl
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from deep_worker.config.jsonc import plain_json
 from deep_worker.config.paths import Home, make_private_dir, private_opener, write_private
 from deep_worker.errors import Refused
-
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
-_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])", re.DOTALL)
 
 
 def user_file(home: Home) -> Path:
@@ -27,10 +23,7 @@ def parse_json(data: bytes) -> Any:
     try:
         return json.loads(data)
     except json.JSONDecodeError as error:
-        text = error.doc
-    for pattern in (_COMMENT, _LAST_COMMA):  # blanks keep the line and column of a fault right
-        text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
-    return json.loads(text)
+        return json.loads(plain_json(error.doc))
 
 
 def servers_in(top: dict[str, Any]) -> dict[str, Any] | None:

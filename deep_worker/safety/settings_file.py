@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from deep_worker.config.jsonc import plain_json
+
 SETTINGS_NAMES = (".claude/settings.json", ".claude/settings.local.json")
 _MAX_BYTES = 5_000_000
-_STRING = r'("(?:\\.|[^"\\])*+"?)'  # an open string or comment matches to the end, or the search would be quadratic
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])", re.DOTALL)
 
 Stamp = tuple[int, ...]
 
@@ -22,10 +20,7 @@ def json_text(path: Path) -> str:
     with open(path, "rb") as file:
         if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES:,} bytes")
-    text = data.decode(json.detect_encoding(data), "replace")
-    for extra in (_COMMENT, _TRAILING_COMMA):
-        text = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-    return text
+    return plain_json(data.decode(json.detect_encoding(data), "replace"))
 
 
 def claude_folder(home: Path, env: Mapping[str, str]) -> Path:
