@@ -12,3 +12,7 @@ def plain_json(text: str) -> str:
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
     return text
+
+
+def has_comments(text: str) -> bool:
+    return any(not match[1] for match in _COMMENT.finditer(text))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from deep_worker.config.jsonc import plain_json
+from deep_worker.config.jsonc import has_comments, plain_json
 from deep_worker.config.paths import Home, make_private_dir, private_opener, write_private
 from deep_worker.errors import Refused
 
@@ -73,7 +73,10 @@ def editing(home: Home, file: Path) -> Iterator[dict[str, Any]]:
     """Yield the file's content, and save it whole or not at all. The user's file is readable only by them."""
     with open(make_private_dir(home.run) / "mcp.lock", "w", opener=private_opener) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield (top := read(file))
+        top = read(file)
+        if file.exists() and has_comments((data := file.read_bytes()).decode(json.detect_encoding(data), "replace")):
+            raise Refused(f"{file} has comments, which saving it would erase. Make this change with an editor.")
+        yield top
         try:
             mode = file.stat().st_mode & 0o777 if file != user_file(home) and file.exists() else 0o600
             write_private(file.resolve(), json.dumps(top, indent=2) + "\n")
